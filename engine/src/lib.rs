@@ -1,0 +1,1 @@
+//! A segmented, memory-mapped log of Kafka record batches.

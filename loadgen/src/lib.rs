@@ -1,0 +1,7 @@
+//! Load, audit, local clusters, faults and reports for any broker that speaks Kafka's protocol.
+
+pub mod cluster;
+pub mod lab;
+pub mod load;
+pub mod report;
+pub mod results;

@@ -1,0 +1,10 @@
+//! `acklog broker`.
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("`acklog broker` is not built yet")
+}

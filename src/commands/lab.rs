@@ -1,0 +1,10 @@
+//! `acklog lab`.
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("`acklog lab` is not built yet")
+}

@@ -1,0 +1,12 @@
+//! One module for each subcommand, with its `Args` and its `run`.
+
+pub mod broker;
+pub mod cluster;
+pub mod compare;
+pub mod consume;
+pub mod dump;
+pub mod lab;
+pub mod load;
+pub mod produce;
+pub mod report;
+pub mod topics;

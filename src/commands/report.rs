@@ -1,0 +1,10 @@
+//! `acklog report`.
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("`acklog report` is not built yet")
+}
