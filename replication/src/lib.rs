@@ -1,1 +1,13 @@
-//! ISR replication and the Raft controller as state machines, with their TCP transport and a simulator.
+//! ISR replication and the Raft controller as state machines, with their TCP transport.
+//!
+//! Only [`transport`] opens sockets, reads the clock or starts threads. Everything else takes the
+//! time and messages as arguments and returns effects, so the simulator runs the production code.
+
+pub mod config;
+pub mod controller;
+pub mod membership;
+pub mod metadata;
+#[allow(dead_code)]
+mod planted;
+pub mod replica;
+pub mod transport;

@@ -1,0 +1,42 @@
+//! Deliberate bugs that prove the simulator's checkers can fail.
+//!
+//! The switch exists only in this crate's own test build. Anywhere else [`is_on`] is the constant
+//! `false`, so no feature, flag or variable can turn a bug on in a shipped binary.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Bug {
+    /// A new follower cuts its log at its high watermark instead of asking the leader.
+    TruncateToHighWatermark,
+    /// A follower keeps whatever it has, even where the leader's epochs disagree.
+    SkipEpochReconciliation,
+    /// The high watermark moves although the ISR is under the minimum.
+    HighWatermarkUnderMinIsr,
+    /// A leader drops a lagging follower without waiting for the controller.
+    ShrinkIsrAlone,
+    /// A replica reports bytes as stored before its sync has finished.
+    ReportUnsynced,
+    /// A leader forgets what producers have sent, so a retry is stored twice.
+    ForgetSequences,
+    /// A replica stays electable after a crash that may have cost it records.
+    KeepElrAfterCrash,
+    /// The controller admits a replica to the ISR under an old broker epoch.
+    AdmitStaleBrokerEpoch,
+    /// The controller elects a replica that is in neither the ISR nor the ELR.
+    ElectAnyReplica,
+}
+
+#[cfg(not(test))]
+pub(crate) const fn is_on(_: Bug) -> bool {
+    false
+}
+
+#[cfg(test)]
+thread_local! {
+    /// The bug that is on in this thread's simulation.
+    pub(crate) static PLANTED: std::cell::Cell<Option<Bug>> = const { std::cell::Cell::new(None) };
+}
+
+#[cfg(test)]
+pub(crate) fn is_on(bug: Bug) -> bool {
+    PLANTED.get() == Some(bug)
+}

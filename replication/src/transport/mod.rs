@@ -1,0 +1,3 @@
+//! The TCP shell around the state machines.
+
+pub mod voter;
