@@ -1,0 +1,139 @@
+//! What the load generator saw in one measured run.
+
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+use super::Latencies;
+
+/// One run of the load generator.
+///
+/// Rates and latencies cover the measured window, which starts when the warm-up ends. The audit
+/// and the errors cover every record, those of the warm-up too.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Measurement {
+    /// When the window opened, in milliseconds since 1970.
+    pub started_unix_ms: u64,
+    /// The window's length.
+    pub seconds: f64,
+    /// Records that fell due in the window. Without a schedule, those that were sent.
+    pub offered: u64,
+    /// Those of them that were never sent, because the broker did not keep up.
+    pub unsent: u64,
+    /// Acks that arrived in the window. Zero at acks=0.
+    pub acked: u64,
+    /// Distinct records that reached a consumer in the window. At acks=0 this is the throughput.
+    pub delivered: u64,
+    /// From when a record was due until its ack. Empty at acks=0.
+    pub ack: Latencies,
+    /// From when a record was due until a consumer had it.
+    pub end_to_end: Latencies,
+    /// From when a record was due until it was first sent. Both other latencies include it.
+    pub send_delay: Latencies,
+    pub audit: Audit,
+    /// Records in failed attempts, by Kafka's error name (`NOT_ENOUGH_REPLICAS`) or by the
+    /// client's own (`TIMEOUT`, `DISCONNECTED`).
+    pub errors: BTreeMap<String, u64>,
+    /// Records sent again.
+    pub retries: u64,
+    /// Batches first sent in the window, the records in them, and their size after compression.
+    pub batches: u64,
+    pub batch_records: u64,
+    pub batch_bytes: u64,
+    /// The longest time in the window for which records waited and none was acknowledged (at
+    /// acks=0, delivered), on the worst partition.
+    pub outage_ms: f64,
+    /// How the consumers caught up, if the workload has a backlog.
+    pub drain: Option<Drain>,
+    pub timeline: Timeline,
+    pub generator: Generator,
+}
+
+/// The fate of every record, established after the cluster has healed and drained.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Audit {
+    pub sent: u64,
+    pub acked: u64,
+    /// Every attempt was refused before the append.
+    pub refused: u64,
+    /// Some attempt may have been appended, but none was acknowledged.
+    pub unknown: u64,
+    /// Distinct records read back.
+    pub read: u64,
+    /// Acknowledged (at acks=0, sent) and gone.
+    pub lost: u64,
+    /// Copies beyond the first.
+    pub duplicated: u64,
+    /// Read after a later record of the same producer and partition.
+    pub reordered: u64,
+    /// On a partition that is still offline.
+    pub unavailable: u64,
+    /// Removed by retention before they were read.
+    pub expired: u64,
+    /// Read back with other bytes than were sent.
+    pub corrupt: u64,
+    /// Refused, and yet in the log.
+    pub phantom: u64,
+}
+
+impl AddAssign for Audit {
+    fn add_assign(&mut self, other: Self) {
+        self.sent += other.sent;
+        self.acked += other.acked;
+        self.refused += other.refused;
+        self.unknown += other.unknown;
+        self.read += other.read;
+        self.lost += other.lost;
+        self.duplicated += other.duplicated;
+        self.reordered += other.reordered;
+        self.unavailable += other.unavailable;
+        self.expired += other.expired;
+        self.corrupt += other.corrupt;
+        self.phantom += other.phantom;
+    }
+}
+
+/// A backlog, and the time that the consumers took to read it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Drain {
+    pub bytes: u64,
+    pub seconds: f64,
+}
+
+/// The window in equal steps, one column for each figure. A column may be empty.
+///
+/// The recorder chooses the step: at most about 100 steps keep the raw data small.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Timeline {
+    pub step_ms: u32,
+    /// Acks that arrived in each step.
+    pub acked: Vec<u32>,
+    /// Records in attempts that failed in each step.
+    pub failed: Vec<u32>,
+    pub delivered: Vec<u32>,
+    /// Of the acks that arrived in each step (at acks=0, of the deliveries). Zero if none did.
+    pub p50_us: Vec<u32>,
+    pub p99_us: Vec<u32>,
+    /// The most records in each step that were acknowledged but above the high watermark.
+    pub unreplicated: Vec<u32>,
+}
+
+/// Whether the generator and the machine kept up, so that the figures describe the broker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Generator {
+    /// Processor time of all its threads in the window, without time spent spinning for a deadline.
+    pub cpu_seconds: f64,
+    /// The share of the window (0 to 1) in which its busiest thread had work.
+    pub busiest_thread: f64,
+    /// How late it noticed due records. Unlike the send delay, this excludes back-pressure.
+    pub lateness_p50_us: f64,
+    pub lateness_p99_us: f64,
+    /// The share of the machine's processor time (0 to 1) that the hypervisor took away.
+    pub steal: f64,
+}
