@@ -1,1 +1,20 @@
-//! The config module.
+//! Topic settings: their names, types and defaults, and the values that apply to one topic.
+//!
+//! A topic's own override wins over a cluster-wide default, which wins over the broker's file.
+//! Brokers check values with [`TopicSetting::check`] before they forward a change; the controller
+//! stores the strings that it is given.
+
+mod setting;
+mod table;
+#[cfg(test)]
+mod tests;
+mod topic;
+mod value;
+
+pub use setting::{Candidate, ConfigError, Layers, Source};
+pub use table::{Synonym, TOPIC_SETTINGS, TopicSetting};
+pub use topic::TopicConfig;
+pub use value::{Kind, excerpt, suggest};
+
+/// Settings by name, as text.
+pub type ConfigMap = std::collections::BTreeMap<String, String>;

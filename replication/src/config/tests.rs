@@ -1,0 +1,107 @@
+use std::time::Duration;
+
+use super::*;
+
+fn map(pairs: &[(&str, &str)]) -> ConfigMap {
+    let owned = pairs.iter().map(|&(k, v)| (k.to_owned(), v.to_owned()));
+    owned.collect()
+}
+
+fn with_overrides(pairs: &[(&str, &str)]) -> TopicConfig {
+    TopicConfig::resolve(&map(pairs), &map(&[]), &map(&[]))
+}
+
+fn check(name: &str, value: &str) -> Result<String, String> {
+    let checked = TopicSetting::named(name).and_then(|setting| setting.check(value));
+    checked.map_err(|error| error.to_string())
+}
+
+#[test]
+fn every_default_is_valid_and_in_its_stored_spelling() {
+    for setting in TOPIC_SETTINGS {
+        assert_eq!(
+            setting.check(setting.default).as_deref(),
+            Ok(setting.default)
+        );
+    }
+}
+
+#[test]
+fn defaults_are_kafkas() {
+    let config = TopicConfig::default();
+    assert_eq!(config.min_insync_replicas, 1);
+    assert!(!config.unclean_leader_election && !config.sync_before_ack);
+    assert_eq!((config.flush_messages, config.flush_interval), (None, None));
+    assert_eq!(config.retention_time, Some(Duration::from_hours(7 * 24)));
+    assert_eq!(config.retention_bytes, None);
+    assert_eq!(config.max_message_bytes, 1_048_588);
+    assert_eq!(config.timestamp_after_max_ms, 3_600_000);
+}
+
+#[test]
+fn the_topic_beats_the_cluster_which_beats_the_broker() {
+    let broker = map(&[("log.retention.ms", "3")]);
+    let cluster = map(&[("log.retention.hours", "2")]);
+    let retention = |topic: &ConfigMap, cluster: &ConfigMap| {
+        TopicConfig::resolve(topic, cluster, &broker).retention_time
+    };
+    let none = map(&[]);
+    assert_eq!(retention(&none, &none), Some(Duration::from_millis(3)));
+    assert_eq!(retention(&none, &cluster), Some(Duration::from_hours(2)));
+    assert_eq!(retention(&map(&[("retention.ms", "-1")]), &cluster), None);
+}
+
+#[test]
+fn finer_units_win_and_unlimited_is_not_scaled() {
+    let retention = |pairs| TopicConfig::resolve(&map(&[]), &map(&[]), &map(pairs)).retention_time;
+    let both = [("log.retention.hours", "1"), ("log.retention.minutes", "5")];
+    assert_eq!(retention(&both), Some(Duration::from_mins(5)));
+    assert_eq!(retention(&[("log.retention.hours", "-1")]), None);
+    assert_eq!(
+        retention(&[("log.retention.hours", "9000000000000000")]),
+        None
+    );
+}
+
+#[test]
+fn only_one_message_or_zero_milliseconds_sync_before_the_ack() {
+    assert!(with_overrides(&[("flush.messages", "1")]).sync_before_ack);
+    assert!(with_overrides(&[("flush.ms", "0"), ("flush.messages", "9")]).sync_before_ack);
+    assert!(!with_overrides(&[("flush.ms", "1"), ("flush.messages", "2")]).sync_before_ack);
+}
+
+#[test]
+fn a_stored_value_of_the_wrong_kind_is_passed_over() {
+    let config = with_overrides(&[("segment.bytes", "big"), ("min.insync.replicas", " 2 ")]);
+    assert_eq!(config.segment_bytes, 1 << 30);
+    assert_eq!(config.min_insync_replicas, 2);
+}
+
+#[test]
+fn case_and_spaces_are_forgiven() {
+    let stored = |name, value| check(name, value).unwrap();
+    assert_eq!(stored("unclean.leader.election.enable", " TRUE "), "true");
+    assert_eq!(
+        stored("message.timestamp.type", "logappendtime"),
+        "LogAppendTime"
+    );
+    assert_eq!(stored("cleanup.policy", "Delete, delete"), "delete");
+}
+
+#[test]
+fn refusals_name_the_cause_and_the_fix() {
+    let refusal = |name, value| check(name, value).unwrap_err();
+    assert_eq!(
+        refusal("min.insync.replica", "2"),
+        "unknown topic setting \"min.insync.replica\"; did you mean min.insync.replicas?"
+    );
+    assert!(refusal("log.retention.ms", "2").ends_with("did you mean retention.ms?"));
+    assert_eq!(refusal("colour", "2"), "unknown topic setting \"colour\"");
+    assert_eq!(
+        refusal("min.insync.replicas", "0"),
+        "invalid value \"0\" for min.insync.replicas: expected a whole number from 1 to 2147483647"
+    );
+    assert!(refusal("cleanup.policy", "delete,compact").contains("does not compact"));
+    assert!(refusal("compression.type", "zstd").ends_with("use compression.type=producer"));
+    assert!(refusal("retention.ms", &"9".repeat(100_000)).len() < 300);
+}
