@@ -1,1 +1,9 @@
 //! What both ends of a Kafka connection share: framing, length guards, properties files and a lean client.
+//!
+//! Hot paths read and write messages in place with [`wire`]. Everything else uses the message
+//! types of `kafka-protocol`, decoded only through [`guard`].
+
+pub mod connection;
+pub mod guard;
+pub mod properties;
+pub mod wire;
