@@ -1,0 +1,359 @@
+//! What load to offer.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::results::{self, Acks, Rate};
+
+/// Each record's value begins with its identity and its due time.
+pub const MIN_RECORD_BYTES: u32 = 24;
+/// With its framing, a record must fit the 100 MiB request that Kafka takes by default.
+const MAX_RECORD_BYTES: u32 = 64 << 20;
+/// One a nanosecond is the finest schedule that the clock can tell apart.
+const MAX_RATE: u64 = 1_000_000_000;
+const MAX_DURATION: Duration = Duration::from_secs(30 * 86_400);
+/// Each client holds a connection to every broker.
+const MAX_CLIENTS: u32 = 10_000;
+const MAX_IN_FLIGHT: u32 = 100_000;
+const MAX_THREADS: u32 = 256;
+/// A broker remembers this many batches of an idempotent producer.
+pub(super) const IDEMPOTENT_WINDOW: u32 = 5;
+
+/// Everything that shapes one run. Settings that Kafka's clients have too mean what they mean
+/// there.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Workload {
+    pub acks: Acks,
+    /// Over all producers and topics. `serial` keeps one record in flight for each producer.
+    pub rate: Rate,
+    pub arrivals: Arrivals,
+    #[serde(with = "duration_text")]
+    pub warmup: Duration,
+    #[serde(with = "duration_text")]
+    pub duration: Duration,
+
+    /// The size of a record's value.
+    pub record_bytes: u32,
+    /// The share of each value that is random. The rest is zeros.
+    pub random_percent: u8,
+    pub keys: Keys,
+    pub compression: Compression,
+
+    /// For each topic.
+    pub producers: u32,
+    /// Independent readers of each topic, each of which reads every record.
+    pub subscriptions: u32,
+    /// For each subscription, sharing its partitions. With none, only the audit reads.
+    pub consumers: u32,
+
+    /// The most in one partition's batch, before compression. A batch holds at least one record.
+    pub batch_bytes: u32,
+    /// How long a record may wait for others to share its batch.
+    #[serde(with = "duration_text")]
+    pub linger: Duration,
+    /// Unanswered requests on one connection.
+    pub in_flight: u32,
+    /// How often a batch is sent again after a failure that may pass.
+    pub retries: u32,
+    #[serde(with = "duration_text")]
+    pub retry_backoff: Duration,
+    pub idempotence: bool,
+    #[serde(with = "duration_text")]
+    pub request_timeout: Duration,
+    /// A batch is not sent again this long after its first attempt.
+    #[serde(with = "duration_text")]
+    pub delivery_timeout: Duration,
+    /// The most that a consumer asks of one partition at a time.
+    pub fetch_bytes: u32,
+    /// Consumers pause when the window opens, until this much has piled up.
+    pub backlog_bytes: u64,
+
+    /// How long after the window due records are still sent, and failed ones retried.
+    #[serde(with = "duration_text")]
+    pub grace: Duration,
+    /// The run ends early if for this long after its start every write is refused. Zero: never.
+    #[serde(with = "duration_text")]
+    pub give_up_after: Duration,
+    /// How long the audit waits for a partition that yields nothing, before it is unavailable.
+    #[serde(with = "duration_text")]
+    pub drain_timeout: Duration,
+    /// Event loops. Zero chooses by the number of processors.
+    pub threads: u32,
+    /// Of payloads, keys and Poisson arrivals.
+    pub seed: u64,
+}
+
+impl Default for Workload {
+    fn default() -> Self {
+        Self {
+            acks: Acks::All,
+            rate: Rate::Fixed(1000),
+            arrivals: Arrivals::Uniform,
+            warmup: Duration::from_secs(1),
+            duration: Duration::from_secs(10),
+            record_bytes: 1024,
+            random_percent: 100,
+            keys: Keys::None,
+            compression: Compression::None,
+            producers: 1,
+            subscriptions: 1,
+            consumers: 1,
+            batch_bytes: 16 << 10,
+            linger: Duration::ZERO,
+            in_flight: 5,
+            retries: u32::MAX,
+            retry_backoff: Duration::from_millis(10),
+            idempotence: false,
+            request_timeout: Duration::from_secs(10),
+            delivery_timeout: Duration::from_secs(120),
+            fetch_bytes: 1 << 20,
+            backlog_bytes: 0,
+            grace: Duration::from_secs(3),
+            give_up_after: Duration::from_secs(2),
+            drain_timeout: Duration::from_secs(10),
+            threads: 0,
+            seed: 1,
+        }
+    }
+}
+
+/// A workload that cannot run. The text names the setting and what it may be.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidWorkload(pub(super) String);
+
+impl Workload {
+    /// Checks each setting's range, and that the settings can be had together.
+    pub fn validate(&self) -> Result<(), InvalidWorkload> {
+        self.check_ranges()?;
+        self.check_combinations()
+    }
+
+    /// The workload as a report records it.
+    pub fn describe(&self, topics: u32, partitions_per_topic: u32) -> results::Workload {
+        results::Workload {
+            record_bytes: self.record_bytes,
+            topics,
+            partitions: partitions_per_topic,
+            producers: self.producers.saturating_mul(topics),
+            consumers: (self.consumers.saturating_mul(self.subscriptions)).saturating_mul(topics),
+            batch_bytes: self.batch_bytes,
+            linger_us: self.linger.as_micros() as u64,
+            in_flight: self.in_flight,
+            retries: self.retries > 0,
+            keys: self.keys.to_string(),
+            random_percent: self.random_percent,
+            codec: self.compression.to_string(),
+            arrivals: self.arrivals.to_string(),
+            backlog_bytes: self.backlog_bytes,
+            warmup_ms: self.warmup.as_millis() as u64,
+            duration_ms: self.duration.as_millis() as u64,
+        }
+    }
+
+    /// Whether anybody reads while the load runs.
+    pub(super) fn has_consumers(&self) -> bool {
+        self.consumers > 0 && self.subscriptions > 0
+    }
+
+    fn check_ranges(&self) -> Result<(), InvalidWorkload> {
+        let sizes = MIN_RECORD_BYTES..=MAX_RECORD_BYTES;
+        for (name, value, range) in [
+            ("the record size", self.record_bytes, sizes),
+            ("the random percent", self.random_percent.into(), 0..=100),
+            ("producers", self.producers, 1..=MAX_CLIENTS),
+            ("subscriptions", self.subscriptions, 0..=MAX_CLIENTS),
+            ("consumers", self.consumers, 0..=MAX_CLIENTS),
+            ("the batch size", self.batch_bytes, 0..=MAX_RECORD_BYTES),
+            ("requests in flight", self.in_flight, 1..=MAX_IN_FLIGHT),
+            ("the fetch size", self.fetch_bytes, 1..=MAX_RECORD_BYTES),
+            ("threads", self.threads, 0..=MAX_THREADS),
+        ] {
+            let (low, high) = (range.start(), range.end());
+            let message = || format!("{name} must be from {low} to {high}, not {value}");
+            require(range.contains(&value), message)?;
+        }
+        let (zero, millisecond) = (Duration::ZERO, Duration::from_millis(1));
+        for (name, value, least) in [
+            ("warm-up", self.warmup, zero),
+            ("duration", self.duration, millisecond),
+            ("linger", self.linger, zero),
+            ("retry backoff", self.retry_backoff, zero),
+            ("request timeout", self.request_timeout, millisecond),
+            ("delivery timeout", self.delivery_timeout, millisecond),
+            ("grace", self.grace, zero),
+            ("time to give up after", self.give_up_after, zero),
+            ("drain timeout", self.drain_timeout, millisecond),
+        ] {
+            let message = || format!("the {name} must be from {least:?} to 30 days, not {value:?}");
+            require((least..=MAX_DURATION).contains(&value), message)?;
+        }
+        match self.rate {
+            Rate::Fixed(rate) => require((1..=MAX_RATE).contains(&rate), || {
+                format!("the rate must be from 1 to {MAX_RATE} records a second, not {rate}")
+            }),
+            Rate::Search { .. } => Err(InvalidWorkload(
+                "a rate search takes many runs: use `acklog lab`, or a number, max or serial"
+                    .into(),
+            )),
+            Rate::Serial | Rate::Max => Ok(()),
+        }
+    }
+
+    fn check_combinations(&self) -> Result<(), InvalidWorkload> {
+        if self.idempotence {
+            require(self.acks == Acks::All, || {
+                format!("idempotence needs acks=all, not acks={}", self.acks)
+            })?;
+            require(self.in_flight <= IDEMPOTENT_WINDOW, || {
+                let found = self.in_flight;
+                format!("idempotence allows {IDEMPOTENT_WINDOW} requests in flight, not {found}")
+            })?;
+            require(self.retries > 0, || {
+                "idempotence needs retries: allow at least one".into()
+            })?;
+        }
+        if self.backlog_bytes > 0 {
+            require(self.has_consumers(), || {
+                "a backlog needs a consumer to drain it".into()
+            })?;
+            if let Rate::Fixed(rate) = self.rate {
+                let bytes_per_second = rate as f64 * f64::from(self.record_bytes);
+                let seconds = self.backlog_bytes as f64 / bytes_per_second;
+                require(seconds < self.duration.as_secs_f64(), || {
+                    format!(
+                        "a backlog of {} bytes takes {seconds:.1} s to pile up at this rate: \
+                         run for longer, or ask for less",
+                        self.backlog_bytes
+                    )
+                })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn require(holds: bool, message: impl FnOnce() -> String) -> Result<(), InvalidWorkload> {
+    match holds {
+        true => Ok(()),
+        false => Err(InvalidWorkload(message())),
+    }
+}
+
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$about])* #[serde(rename = $word)] $variant,)*
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self {
+                    $(Self::$variant => $word,)*
+                })
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = InvalidWorkload;
+
+            fn from_str(text: &str) -> Result<Self, InvalidWorkload> {
+                match text {
+                    $($word => Ok(Self::$variant),)*
+                    _ => {
+                        let words = [$($word),*].join(", ");
+                        Err(InvalidWorkload(format!("{text:?} is not one of {words}")))
+                    }
+                }
+            }
+        }
+    };
+}
+
+choice! {
+    /// How the records of a fixed rate are spaced.
+    Arrivals {
+        Uniform = "uniform",
+        Poisson = "poisson",
+    }
+}
+
+choice! {
+    /// How keys are drawn, which decides each record's partition.
+    Keys {
+        /// A producer stays on one partition for a batch's worth of records, as Java's does.
+        None = "none",
+        /// Ten thousand keys in turn.
+        RoundRobin = "round-robin",
+        Random = "random",
+    }
+}
+
+choice! {
+    Compression {
+        None = "none",
+        Gzip = "gzip",
+        Snappy = "snappy",
+        Lz4 = "lz4",
+        Zstd = "zstd",
+    }
+}
+
+/// Durations as people write them, such as `10s` or `500us`.
+mod duration_text {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(value: &Duration, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(&humantime::format_duration(*value))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+        humantime::parse_duration(&String::deserialize(input)?).map_err(D::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn problem(toml: &str) -> String {
+        match toml::from_str::<Workload>(toml) {
+            Ok(workload) => workload.validate().unwrap_err().to_string(),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn the_defaults_are_valid_and_read_back() {
+        let workload = Workload::default();
+        assert_eq!(workload.validate(), Ok(()));
+        let text = toml::to_string(&workload).unwrap();
+        assert_eq!(toml::from_str::<Workload>(&text).unwrap(), workload);
+    }
+
+    #[test]
+    fn a_bad_setting_is_named_with_what_it_may_be() {
+        for (toml, expected) in [
+            ("record_bytes = 8", "record size must be from 24 to"),
+            ("duration = '0s'", "duration must be from 1ms"),
+            ("idempotence = true\nacks = 1", "needs acks=all, not acks=1"),
+            ("idempotence = true\nin_flight = 6", "allows 5 requests"),
+            ("backlog_bytes = 20480000", "takes 20.0 s to pile up"),
+            ("backlog_bytes = 1\nconsumers = 0", "needs a consumer"),
+            ("rate = 'p99=1ms'", "use `acklog lab`"),
+            ("keys = 'sticky'", "`round-robin`"),
+            ("lingre = '1ms'", "unknown field `lingre`"),
+        ] {
+            assert!(problem(toml).contains(expected), "{}", problem(toml));
+        }
+    }
+}
