@@ -1,0 +1,127 @@
+//! The records inside a batch.
+
+use super::{Batch, BatchError, TimestampType, varint};
+use crate::{Offset, Timestamp};
+
+/// One record, borrowed from its batch.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Record<'a> {
+    pub offset: Offset,
+    /// What a consumer sees: in a LogAppendTime batch, the batch's time.
+    pub timestamp: Timestamp,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: Headers<'a>,
+}
+
+/// A record header. Clients write the key as UTF-8, but nothing checks that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header<'a> {
+    pub key: &'a [u8],
+    pub value: Option<&'a [u8]>,
+}
+
+/// A record's headers, in order.
+#[derive(Clone, Debug)]
+pub struct Headers<'a> {
+    rest: &'a [u8],
+}
+
+impl<'a> Iterator for Headers<'a> {
+    type Item = Header<'a>;
+
+    fn next(&mut self) -> Option<Header<'a>> {
+        take_header(&mut self.rest)
+    }
+}
+
+/// A batch's records, in order. Stops after the first error.
+#[derive(Clone, Debug)]
+pub struct Records<'a> {
+    rest: &'a [u8],
+    index: i32,
+    count: i32,
+    base_offset: Offset,
+    base_timestamp: Timestamp,
+    log_append_time: Option<Timestamp>,
+}
+
+impl<'a> Records<'a> {
+    pub(super) fn new(batch: &Batch<'_>, plain: &'a [u8]) -> Self {
+        let stamped = batch.timestamp_type() == TimestampType::LogAppendTime;
+        Self {
+            rest: plain,
+            index: 0,
+            count: batch.record_count(),
+            base_offset: batch.base_offset(),
+            base_timestamp: batch.base_timestamp(),
+            log_append_time: stamped.then(|| batch.max_timestamp()),
+        }
+    }
+
+    /// Yields the times that the producer wrote, whatever the batch's flag says.
+    pub(super) fn with_create_times(mut self) -> Self {
+        self.log_append_time = None;
+        self
+    }
+
+    #[inline]
+    fn take_record(&mut self) -> Option<Record<'a>> {
+        let (_attributes, mut body) = take_nullable(&mut self.rest)??.split_first()?;
+        let timestamp_delta = varint::take_i64(&mut body)?;
+        let offset_delta = varint::take_i32(&mut body)?;
+        let key = take_nullable(&mut body)?;
+        let value = take_nullable(&mut body)?;
+        let header_count = u32::try_from(varint::take_i32(&mut body)?).ok()?;
+        let headers = Headers { rest: body };
+        for _ in 0..header_count {
+            take_header(&mut body)?;
+        }
+        let created = Timestamp(self.base_timestamp.0.wrapping_add(timestamp_delta));
+        body.is_empty().then_some(Record {
+            offset: Offset(self.base_offset.0.wrapping_add(offset_delta.into())),
+            timestamp: self.log_append_time.unwrap_or(created),
+            key,
+            value,
+            headers,
+        })
+    }
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Result<Record<'a>, BatchError>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let error = if self.index < self.count {
+            if let Some(record) = self.take_record() {
+                self.index += 1;
+                return Some(Ok(record));
+            }
+            BatchError::MalformedRecord { index: self.index }
+        } else if self.rest.is_empty() {
+            return None;
+        } else {
+            BatchError::LeftoverBytes
+        };
+        (self.rest, self.count) = (&[], 0);
+        Some(Err(error))
+    }
+}
+
+fn take_header<'a>(bytes: &mut &'a [u8]) -> Option<Header<'a>> {
+    Some(Header {
+        key: take_nullable(bytes)??,
+        value: take_nullable(bytes)?,
+    })
+}
+
+/// The outer `None` is a malformed field, the inner one a null.
+#[inline]
+fn take_nullable<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    match varint::take_i32(bytes)? {
+        -1 => Some(None),
+        length => bytes.split_off(..usize::try_from(length).ok()?).map(Some),
+    }
+}
