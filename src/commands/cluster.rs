@@ -1,10 +1,181 @@
 //! `acklog cluster`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use acklog_loadgen::cluster::control::{self, Request, Server};
+use acklog_loadgen::cluster::{Cluster, ClusterSpec, Controllers, Error, NodeId, Target};
+use anyhow::{Context, bail};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+const DEFAULT_PORT: u16 = 9092;
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// How long the nodes get to shut down cleanly before they are killed.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// How many brokers to start
+    #[arg(long, default_value_t = 3)]
+    brokers: usize,
+    /// The first broker's port; the others follow it. 0 takes free ports [default: 9092]
+    #[arg(long, global = true)]
+    port: Option<u16>,
+    /// Keep data and logs here, to be used again [default: a temporary folder]
+    #[arg(long, global = true)]
+    dir: Option<PathBuf>,
+    /// A setting for every node; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_setting)]
+    set: Vec<(String, String)>,
+    /// Voters in the controller quorum: 1, 3 or 5
+    #[arg(long, default_value_t = 1)]
+    controllers: usize,
+    /// Run the voters inside the first brokers, not as processes of their own
+    #[arg(long)]
+    combined: bool,
+    /// Run Apache Kafka from this folder instead of acklog
+    #[arg(long, value_name = "DIR")]
+    kafka_home: Option<PathBuf>,
+}
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`acklog cluster` is not built yet")
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Kill a node of the running cluster with SIGKILL
+    Kill { node: NodeId },
+    /// Shut a node down cleanly with SIGTERM
+    Stop { node: NodeId },
+    /// Start a node again, and wait until it is ready
+    Start { node: NodeId },
+    /// List the nodes with their addresses, process ids and logs
+    Status,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let request = match args.action {
+        None => return serve(args).map(|()| ExitCode::SUCCESS),
+        Some(Action::Kill { node }) => Request::Kill(node),
+        Some(Action::Stop { node }) => Request::Stop(node),
+        Some(Action::Start { node }) => Request::Start(node),
+        Some(Action::Status) => Request::Status,
+    };
+    println!("{}", control::send(find_cluster(&args)?, request)?);
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn parse_setting(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=') {
+        Some((key, value)) if !key.trim().is_empty() => {
+            Ok((key.trim().to_owned(), value.trim().to_owned()))
+        }
+        _ => Err("write it as KEY=VALUE".to_owned()),
+    }
+}
+
+/// A flag that Ctrl-C, SIGTERM or a closed terminal sets. A second signal ends the process at once,
+/// and the nodes with it.
+pub(super) fn interrupt_flag() -> anyhow::Result<Arc<AtomicBool>> {
+    let flag = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, flag.clone())?;
+        signal_hook::flag::register(signal, flag.clone())?;
+    }
+    Ok(flag)
+}
+
+fn find_cluster(args: &Args) -> anyhow::Result<u16> {
+    if let Some(dir) = &args.dir {
+        return Ok(control::port_of(dir)?);
+    }
+    if let Some(port) = args.port {
+        return Ok(port);
+    }
+    match control::running_ports()[..] {
+        [] => bail!("no cluster is running; start one with `acklog cluster`"),
+        [only] => Ok(only),
+        ref ports if ports.contains(&DEFAULT_PORT) => Ok(DEFAULT_PORT),
+        ref ports => bail!("clusters are running on the ports {ports:?}; choose one with --port"),
+    }
+}
+
+fn serve(args: Args) -> anyhow::Result<()> {
+    let interrupt = interrupt_flag()?;
+    let keeps_data = args.dir.is_some();
+    let mut cluster = Cluster::prepare(spec(args)?.interrupt(interrupt.clone()))?;
+    let server = Server::bind(&cluster)?;
+    cluster.start_stopped()?;
+    match cluster.wait_ready() {
+        Err(Error::Interrupted) => return Ok(()),
+        outcome => outcome?,
+    }
+    println!("{}\n", control::status(&cluster));
+    println!("Ready: --bootstrap-server {}", cluster.bootstrap());
+    println!("In another terminal, try `acklog cluster kill 1` and `acklog cluster start 1`.");
+    if keeps_data {
+        println!("Ctrl-C stops the cluster.");
+    } else {
+        println!("Ctrl-C stops the cluster and removes its data; --dir would keep it.");
+    }
+    while !interrupt.load(Ordering::Relaxed) {
+        if let Some(change) = server.poll(&mut cluster) {
+            println!("{change}");
+        }
+        if let Err(error) = cluster.check_alive() {
+            eprintln!("{error}");
+        }
+        std::thread::sleep(POLL_INTERVAL);
+    }
+    if keeps_data {
+        shut_down(&mut cluster);
+    }
+    Ok(())
+}
+
+fn spec(args: Args) -> anyhow::Result<ClusterSpec> {
+    let target = match args.kafka_home {
+        Some(home) => Target::kafka(home),
+        None => Target::acklog(std::env::current_exe().context("cannot find this binary")?),
+    };
+    let placement = if args.combined {
+        Controllers::Combined
+    } else {
+        Controllers::Dedicated
+    };
+    let mut spec = ClusterSpec::new(target)
+        .brokers(args.brokers)
+        .controllers(placement(args.controllers));
+    if args.port != Some(0) {
+        spec = spec.first_port(args.port.unwrap_or(DEFAULT_PORT));
+    }
+    if let Some(dir) = args.dir {
+        spec = spec.dir(dir);
+    }
+    Ok(args
+        .set
+        .into_iter()
+        .fold(spec, |spec, (key, value)| spec.set(key, value)))
+}
+
+/// Voters go last, since a broker's controlled shutdown needs them.
+fn shut_down(cluster: &mut Cluster) {
+    for voters in [false, true] {
+        let nodes = cluster
+            .nodes()
+            .filter(|node| node.is_controller() == voters);
+        let mut ids: Vec<_> = nodes.map(|node| node.id()).collect();
+        ids.retain(|&id| cluster.terminate(id).is_ok());
+        let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
+        for id in ids {
+            if cluster
+                .wait_exit(id, deadline.saturating_duration_since(Instant::now()))
+                .is_err()
+            {
+                eprintln!("node {id} did not shut down in time, and is killed");
+            }
+        }
+    }
 }

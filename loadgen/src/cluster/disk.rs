@@ -1,0 +1,198 @@
+//! A real ext4 whose power can be cut, on a loop device.
+//!
+//! It leaves nothing behind however this process ends: the image has no name, the loop device
+//! clears itself with its last user, and the file system is mounted in no namespace but the node's.
+#![allow(unsafe_code)]
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
+
+use super::POLL_INTERVAL;
+use super::error::{Context, Error};
+
+const LOOP_CTL_GET_FREE: u32 = 0x4C82;
+const LOOP_CONFIGURE: u32 = 0x4C0A;
+const LO_FLAGS_AUTOCLEAR: u32 = 4;
+const EXT4_IOC_SHUTDOWN: u32 = 0x8004_587D;
+const EXT4_GOING_FLAGS_NOLOGFLUSH: u32 = 2;
+
+/// Another process can take a free loop device between our asking and our using it.
+const ATTACH_ATTEMPTS_MAX: usize = 64;
+const REMOUNT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// `struct loop_config` of `<linux/loop.h>`, with the fields that stay zero folded together.
+#[repr(C, align(8))]
+struct LoopConfig {
+    backing_file: u32,
+    before_flags: [u8; 56],
+    flags: u32,
+    after_flags: [u8; 240],
+}
+const _: () = assert!(size_of::<LoopConfig>() == 304);
+
+/// Whether this process can make loop disks, and if not, why.
+pub fn loop_disks_available() -> Result<(), String> {
+    if !rustix::process::geteuid().is_root() {
+        return Err("power cuts need root, to mount a loop device".to_owned());
+    }
+    LoopDisk::create(&std::env::temp_dir(), 8 << 20)
+        .map(drop)
+        .map_err(|error| format!("power cuts need a loop-mounted ext4: {error}"))
+}
+
+pub(super) struct LoopDisk {
+    /// Keeps the file system, and so its page cache, alive while the node is down.
+    root: Option<OwnedFd>,
+    device_path: PathBuf,
+    _device: File,
+}
+
+impl LoopDisk {
+    /// Makes a sparse disk on the file system that holds `dir`.
+    pub fn create(dir: &Path, bytes: u64) -> Result<Self, Error> {
+        let image = tempfile::tempfile_in(dir)
+            .and_then(|image| image.set_len(bytes).map(|()| image))
+            .context(format!("create a disk image in {}", dir.display()))?;
+        let (device, device_path) = attach(&image).context("attach a loop device")?;
+        make_ext4(&device_path).context("run mkfs.ext4 (from e2fsprogs)")?;
+        let mut disk = Self {
+            root: None,
+            device_path,
+            _device: device,
+        };
+        disk.root = Some(disk.mount()?);
+        Ok(disk)
+    }
+
+    /// A path to the disk's root that works from outside the node, until the next power cut.
+    pub fn path(&self) -> PathBuf {
+        let descriptor = self.root.as_ref().map_or(-1, AsRawFd::as_raw_fd);
+        format!("/proc/{}/fd/{descriptor}", std::process::id()).into()
+    }
+
+    /// A new mount of the disk, attached nowhere.
+    pub fn mount(&self) -> Result<OwnedFd, Error> {
+        let mount = || {
+            let context = mount::fsopen("ext4", FsOpenFlags::FSOPEN_CLOEXEC)?;
+            mount::fsconfig_set_string(&context, "source", &self.device_path)?;
+            mount::fsconfig_set_flag(&context, "noinit_itable")?;
+            mount::fsconfig_create(&context)?;
+            mount::fsmount(
+                &context,
+                FsMountFlags::FSMOUNT_CLOEXEC,
+                MountAttrFlags::empty(),
+            )
+        };
+        mount().context(format!("mount {}", self.device_path.display()))
+    }
+
+    pub fn sync(&self) -> Result<(), Error> {
+        let root = File::open(self.path()).context("open the loop disk")?;
+        rustix::fs::syncfs(root).context("sync the loop disk")
+    }
+
+    /// From now on nothing reaches the disk: neither data nor journal is flushed.
+    pub fn cut_power(&self) -> Result<(), Error> {
+        let root = File::open(self.path()).context("open the loop disk")?;
+        let flags = EXT4_GOING_FLAGS_NOLOGFLUSH;
+        // SAFETY: this request reads one u32, which outlives the call.
+        let status = unsafe { libc::ioctl(root.as_raw_fd(), EXT4_IOC_SHUTDOWN as _, &flags) };
+        checked(status).map(drop).context("shut the loop disk down")
+    }
+
+    /// Forgets the page cache and replays the journal, as a boot would. The node must be gone.
+    pub fn restore_power(&mut self) -> Result<(), Error> {
+        let deadline = Instant::now() + REMOUNT_TIMEOUT;
+        loop {
+            self.root = None;
+            self.root = Some(self.mount()?);
+            // While anything still holds the dead file system, a mount returns that same one.
+            match tempfile::tempfile_in(self.path()) {
+                Ok(_) => return Ok(()),
+                Err(error) if error.kind() == io::ErrorKind::StorageFull => return Ok(()),
+                Err(_) if Instant::now() < deadline => std::thread::sleep(POLL_INTERVAL),
+                Err(error) => return Err(error).context("remount a disk that is still in use"),
+            }
+        }
+    }
+}
+
+fn attach(image: &File) -> io::Result<(File, PathBuf)> {
+    let open = |path: &Path| fs::OpenOptions::new().read(true).write(true).open(path);
+    let control = open(Path::new("/dev/loop-control"))?;
+    let config = LoopConfig {
+        backing_file: image.as_raw_fd().cast_unsigned(),
+        before_flags: [0; 56],
+        flags: LO_FLAGS_AUTOCLEAR,
+        after_flags: [0; 240],
+    };
+    for _ in 0..ATTACH_ATTEMPTS_MAX {
+        // SAFETY: this request takes no argument.
+        let number = checked(unsafe { libc::ioctl(control.as_raw_fd(), LOOP_CTL_GET_FREE as _) })?;
+        let path = PathBuf::from(format!("/dev/loop{number}"));
+        let device = open(&path)?;
+        // SAFETY: this request reads one `struct loop_config`, whose size and layout `config` has.
+        match checked(unsafe { libc::ioctl(device.as_raw_fd(), LOOP_CONFIGURE as _, &config) }) {
+            Ok(_) => return Ok((device, path)),
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::BUSY) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Err(Errno::BUSY.into())
+}
+
+fn make_ext4(device: &Path) -> io::Result<()> {
+    // The image is sparse and so reads as zeros: there is nothing to initialise.
+    let lazy = "lazy_itable_init=1,lazy_journal_init=1,nodiscard";
+    let output = Command::new("mkfs.ext4")
+        .args(["-q", "-F", "-b", "4096", "-m", "0", "-E", lazy])
+        .arg(device)
+        .output()?;
+    if output.status.success() {
+        return Ok(());
+    }
+    Err(io::Error::other(
+        String::from_utf8_lossy(&output.stderr).trim().to_owned(),
+    ))
+}
+
+fn checked(status: libc::c_int) -> io::Result<libc::c_int> {
+    if status < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(status)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_power_cut_keeps_synced_bytes_and_drops_the_rest() {
+        if let Err(reason) = loop_disks_available() {
+            assert!(std::env::var_os("CI").is_none(), "{reason}");
+            return eprintln!("skipped: {reason}");
+        }
+        let mut disk = LoopDisk::create(&std::env::temp_dir(), 16 << 20).unwrap();
+        fs::write(disk.path().join("log"), b"synced").unwrap();
+        disk.sync().unwrap();
+        let mut log = File::options()
+            .append(true)
+            .open(disk.path().join("log"))
+            .unwrap();
+        io::Write::write_all(&mut log, &[7; 100_000]).unwrap();
+        drop(log);
+
+        disk.cut_power().unwrap();
+        disk.restore_power().unwrap();
+        assert_eq!(fs::read(disk.path().join("log")).unwrap(), b"synced");
+    }
+}

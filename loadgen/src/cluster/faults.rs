@@ -1,0 +1,139 @@
+//! What can be done to a cluster beyond starting and stopping its nodes.
+
+use std::time::Duration;
+use std::{fs, io};
+
+use rustix::process::Signal;
+
+use super::disk::LoopDisk;
+use super::error::{Context, Error};
+use super::network::Network;
+use super::{Cluster, NodeId};
+
+impl Cluster {
+    /// SIGSTOP: the node falls silent, while its sockets stay open and still accept.
+    pub fn freeze(&mut self, id: NodeId) -> Result<(), Error> {
+        let node = self.find(id)?;
+        node.signal(Signal::STOP)?;
+        node.frozen = true;
+        node.wait_stopped()
+    }
+
+    pub fn thaw(&mut self, id: NodeId) -> Result<(), Error> {
+        let node = self.find(id)?;
+        node.frozen = false;
+        node.signal(Signal::CONT)
+    }
+
+    /// Kills the node if it runs, and removes its data as though its disk had been replaced.
+    pub fn wipe(&mut self, id: NodeId) -> Result<(), Error> {
+        self.kill(id)?;
+        let node = self.node(id);
+        let data = node.data_dir();
+        match fs::remove_dir_all(&data) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            outcome => outcome.context(format!("remove {}", data.display()))?,
+        }
+        node.disk.as_ref().map_or(Ok(()), LoopDisk::sync)
+    }
+
+    /// Cuts the power of these nodes together: they die, and what they had not synced is gone.
+    /// Their disks come back, ready for [`Self::start`]. Needs [`super::ClusterSpec::loop_disks`].
+    pub fn power_cut(&mut self, ids: &[NodeId]) -> Result<(), Error> {
+        for &id in ids {
+            self.disk(id)?;
+        }
+        // Frozen first, so that none sees its disk fail or its peers go, and reacts.
+        let running: Vec<_> = ids
+            .iter()
+            .copied()
+            .filter(|&id| self.node(id).is_running())
+            .collect();
+        running
+            .iter()
+            .try_for_each(|&id| self.node(id).signal(Signal::STOP))?;
+        running
+            .iter()
+            .try_for_each(|&id| self.node(id).wait_stopped())?;
+        ids.iter().try_for_each(|&id| self.disk(id)?.cut_power())?;
+        ids.iter().try_for_each(|&id| self.kill(id))?;
+        ids.iter()
+            .try_for_each(|&id| self.disk(id)?.restore_power())
+    }
+
+    /// Cuts a node off from all other nodes, in both directions, but not from clients. They hear
+    /// silence, not a reset. What was sent meanwhile arrives on [`Self::reconnect`], unless the
+    /// node died in between. Needs [`super::ClusterSpec::fault_network`], as do the delays.
+    pub fn isolate(&mut self, id: NodeId) -> Result<(), Error> {
+        self.set_isolated(id, true)
+    }
+
+    pub fn reconnect(&mut self, id: NodeId) -> Result<(), Error> {
+        self.set_isolated(id, false)
+    }
+
+    /// Delays all traffic between brokers by this much each way: a round trip grows by twice that.
+    pub fn set_delay(&mut self, one_way: Duration) -> Result<(), Error> {
+        self.peer_network()?
+            .set_delay(one_way)
+            .context("set the delay")
+    }
+
+    /// Further delays what this broker exchanges with other brokers, each way. Zero ends it.
+    pub fn slow_down(&mut self, id: NodeId, one_way: Duration) -> Result<(), Error> {
+        self.position(id)?;
+        self.peer_network()?
+            .slow_down(id, one_way)
+            .context("slow a node down")
+    }
+
+    /// Every connection that produces loses its next reply and is closed, so the client cannot
+    /// know that its write took effect. Needs [`super::ClusterSpec::client_proxies`].
+    pub fn drop_acks(&mut self) -> Result<(), Error> {
+        let network = self.network.as_ref().filter(|_| self.spec.client_proxies);
+        let missing = || Error::Invalid("this cluster was started without client proxies".into());
+        network
+            .ok_or_else(missing)?
+            .drop_acks()
+            .context("drop acknowledgements")
+    }
+
+    /// Thaws, reconnects and starts whatever needs it, and waits until the cluster is ready.
+    /// The delay of [`Self::set_delay`] stays.
+    pub fn heal(&mut self) -> Result<(), Error> {
+        let ids: Vec<_> = self.nodes().map(super::Node::id).collect();
+        for id in ids {
+            if self.spec.peer_proxies {
+                self.reconnect(id)?;
+                self.slow_down(id, Duration::ZERO)?;
+            }
+            if self.node(id).frozen {
+                self.thaw(id)?;
+            }
+        }
+        self.start_stopped()?;
+        self.wait_ready()
+    }
+
+    fn set_isolated(&mut self, id: NodeId, isolated: bool) -> Result<(), Error> {
+        self.position(id)?;
+        self.peer_network()?
+            .set_isolated(id, isolated)
+            .context("change the fault network")?;
+        self.find(id)?.isolated = isolated;
+        Ok(())
+    }
+
+    fn peer_network(&self) -> Result<&Network, Error> {
+        let missing = || Error::Invalid("this cluster was started without a fault network".into());
+        self.network
+            .as_ref()
+            .filter(|_| self.spec.peer_proxies)
+            .ok_or_else(missing)
+    }
+
+    fn disk(&mut self, id: NodeId) -> Result<&mut LoopDisk, Error> {
+        let missing = || Error::Invalid("this cluster was started without loop disks".into());
+        self.find(id)?.disk.as_mut().ok_or_else(missing)
+    }
+}

@@ -1,0 +1,163 @@
+//! Child processes that cannot outlive this one.
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus};
+use std::sync::LazyLock;
+
+use crossbeam::channel::{self, Sender};
+use rustix::fs::CWD;
+use rustix::mount::{self, MountPropagationFlags, MoveMountFlags};
+use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
+use rustix::thread::{self, CpuSet, UnshareFlags};
+
+use super::error::{Context, Error};
+
+/// A detached mount, and where the child alone will see it.
+pub(super) struct PrivateMount {
+    pub mount: OwnedFd,
+    pub at: CString,
+}
+
+/// The leader of a process group, which is killed when this is dropped.
+///
+/// It is reaped only then, so its id cannot pass to another process while we may still signal it.
+pub(super) struct Process {
+    child: Child,
+    reaped: Option<ExitStatus>,
+}
+
+impl Process {
+    pub fn spawn(
+        mut command: Command,
+        cpus: Option<CpuSet>,
+        private: Option<PrivateMount>,
+    ) -> io::Result<Self> {
+        let parent = process::getpid();
+        // A group of its own keeps the terminal's Ctrl-C away: the owner decides how nodes end.
+        command.process_group(0);
+        let prepare = move || {
+            process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            if process::getppid() != Some(parent) {
+                return Err(io::ErrorKind::Interrupted.into());
+            }
+            if let Some(cpus) = &cpus {
+                thread::sched_setaffinity(None, cpus)?;
+            }
+            private.as_ref().map_or(Ok(()), enter_private_mount)
+        };
+        // SAFETY: between fork and exec the closure makes only system calls, on values that were
+        // built before the fork. It neither allocates nor takes a lock.
+        unsafe { command.pre_exec(prepare) };
+        Ok(Self {
+            child: spawn_on_immortal_thread(command)?,
+            reaped: None,
+        })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn has_exited(&self) -> bool {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        !matches!(
+            process::waitid(WaitId::Pid(Pid::from_child(&self.child)), options),
+            Ok(None)
+        )
+    }
+
+    /// Signals the whole group, so that a node under a wrapper command gets it too.
+    pub fn signal(&self, signal: Signal) -> io::Result<()> {
+        Ok(process::kill_process_group(
+            Pid::from_child(&self.child),
+            signal,
+        )?)
+    }
+
+    /// Waits until every thread has stopped after SIGSTOP, or the process has ended.
+    pub fn wait_stopped(&self) -> io::Result<()> {
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        let id = Pid::from_child(&self.child);
+        rustix::io::retry_on_intr(|| process::waitid(WaitId::Pid(id), options))?;
+        Ok(())
+    }
+
+    /// Kills whatever is left of the group, and gives the leader's exit status.
+    pub fn kill(&mut self) -> Option<ExitStatus> {
+        if self.reaped.is_none() {
+            // It fails only if the group is already empty.
+            let _ = self.signal(Signal::KILL);
+            self.reaped = self.child.wait().ok();
+        }
+        self.reaped
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// The set of these CPUs, or none for an empty list.
+pub(super) fn cpu_set(cpus: &[usize]) -> Result<Option<CpuSet>, Error> {
+    let allowed = thread::sched_getaffinity(None).context("read the CPU affinity")?;
+    let mut set = CpuSet::new();
+    for &cpu in cpus {
+        if cpu >= CpuSet::MAX_CPU || !allowed.is_set(cpu) {
+            let usable: Vec<_> = (0..CpuSet::MAX_CPU)
+                .filter(|&cpu| allowed.is_set(cpu))
+                .collect();
+            return Err(Error::Invalid(format!(
+                "cannot pin to CPU {cpu}; choose from {usable:?}"
+            )));
+        }
+        set.set(cpu);
+    }
+    Ok((!cpus.is_empty()).then_some(set))
+}
+
+fn enter_private_mount(private: &PrivateMount) -> io::Result<()> {
+    // SAFETY: only unsharing the descriptor table is hazardous, and this leaves it alone.
+    unsafe { thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
+    mount::mount_change(
+        c"/",
+        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+    )?;
+    let from_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
+    Ok(mount::move_mount(
+        &private.mount,
+        c"",
+        CWD,
+        private.at.as_c_str(),
+        from_descriptor,
+    )?)
+}
+
+/// The parent-death signal fires when the spawning *thread* ends, so one that never ends spawns.
+fn spawn_on_immortal_thread(command: Command) -> io::Result<Child> {
+    type Request = (Command, Sender<io::Result<Child>>);
+    static SPAWNER: LazyLock<Sender<Request>> = LazyLock::new(|| {
+        let (sender, requests) = channel::bounded::<Request>(0);
+        std::thread::spawn(move || {
+            for (mut command, reply) in requests {
+                let child = command.spawn();
+                // The command holds a mount, which must be released by the time the caller goes on.
+                drop(command);
+                let _ = reply.send(child);
+            }
+        });
+        sender
+    });
+    let (reply, child) = channel::bounded(1);
+    SPAWNER
+        .send((command, reply))
+        .expect("the spawning thread never ends");
+    child
+        .recv()
+        .expect("the spawning thread answers every request")
+}

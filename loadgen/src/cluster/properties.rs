@@ -1,0 +1,81 @@
+//! The KRaft `server.properties` that both targets start from.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use acklog_protocol::properties::format_line;
+
+use super::port::Endpoint;
+use super::{ClusterSpec, Node, Target};
+
+const GENERATED: [&str; 12] = [
+    "advertised.listeners",
+    "broker.id",
+    "controller.listener.names",
+    "controller.quorum.voters",
+    "inter.broker.listener.name",
+    "listener.security.protocol.map",
+    "listeners",
+    "log.dir",
+    "log.dirs",
+    "metrics.listener",
+    "node.id",
+    "process.roles",
+];
+
+pub(super) fn is_generated(key: &str) -> bool {
+    GENERATED.contains(&key)
+}
+
+pub(super) fn render(spec: &ClusterSpec, nodes: &[Node], node: &Node) -> String {
+    let listeners = |address: fn(&Endpoint) -> SocketAddr| {
+        let each = node
+            .listeners()
+            .map(|(name, end)| format!("{name}://{}", address(end)));
+        each.collect::<Vec<_>>().join(",")
+    };
+    let voters: Vec<_> = nodes
+        .iter()
+        .filter_map(|voter| Some(format!("{}@{}", voter.id(), voter.controller_address()?)))
+        .collect();
+    let roles = match (node.is_broker(), node.is_controller()) {
+        (true, true) => "broker,controller",
+        (true, false) => "broker",
+        (false, _) => "controller",
+    };
+    let replicas = spec.brokers.min(3);
+    let protocols = "PLAINTEXT:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT";
+
+    let mut lines = BTreeMap::from([
+        ("node.id", node.id().to_string()),
+        ("process.roles", roles.to_owned()),
+        ("listeners", listeners(|end| end.listens.address())),
+        ("advertised.listeners", listeners(Endpoint::advertised)),
+        ("listener.security.protocol.map", protocols.to_owned()),
+        ("controller.listener.names", "CONTROLLER".to_owned()),
+        ("controller.quorum.voters", voters.join(",")),
+        (
+            "log.dirs",
+            node.data_dir_as_the_node_sees_it().display().to_string(),
+        ),
+        ("default.replication.factor", replicas.to_string()),
+        ("offsets.topic.replication.factor", replicas.to_string()),
+        (
+            "min.insync.replicas",
+            if replicas == 3 { "2" } else { "1" }.to_owned(),
+        ),
+    ]);
+    if node.is_broker() {
+        lines.insert("inter.broker.listener.name", "INTERNAL".to_owned());
+    }
+    if let (Target::Acklog { .. }, Some(address)) = (&spec.target, node.metrics_address()) {
+        lines.insert("metrics.listener", address.to_string());
+    }
+    for (key, value) in spec.settings.iter().chain(node.settings()) {
+        lines.insert(key, value.clone());
+    }
+    lines
+        .iter()
+        .map(|(key, value)| format_line(key, value))
+        .collect()
+}

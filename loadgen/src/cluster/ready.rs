@@ -1,0 +1,86 @@
+//! Deciding that a cluster is up, by asking it as a client would.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use acklog_protocol::guard;
+use kafka_protocol::messages::MetadataRequest;
+
+use super::{Cluster, Error, Node, NodeId, POLL_INTERVAL};
+
+/// A starting broker may accept long before it answers. Giving up soon keeps the wait watching
+/// for dead nodes and for Ctrl-C.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+const METADATA_VERSION: i16 = 9;
+/// Ample for the list of a hundred brokers.
+const REPLY_BYTES_MAX: u32 = 64 << 10;
+
+impl Cluster {
+    /// Waits until every broker that is running, and neither frozen nor isolated, lists all such
+    /// brokers in its metadata. Fails at once if a node has died by itself.
+    pub fn wait_ready(&mut self) -> Result<(), Error> {
+        let timeout = self.spec.target.start_timeout();
+        let deadline = Instant::now() + timeout;
+        loop {
+            self.check_alive()?;
+            let Some((node, reason)) = self.first_unready() else {
+                return Ok(());
+            };
+            if self.spec.interrupt.load(Ordering::Relaxed) {
+                return Err(Error::Interrupted);
+            }
+            if Instant::now() >= deadline {
+                let waiting_for = format!("broker {} to be ready ({reason})", node.id());
+                return Err(Error::Timeout {
+                    waiting_for,
+                    timeout,
+                    log: node.log_tail(),
+                });
+            }
+            std::thread::sleep(2 * POLL_INTERVAL);
+        }
+    }
+
+    /// Fails, with its log, if a node has ended without being asked to. Each end is reported once.
+    pub fn check_alive(&mut self) -> Result<(), Error> {
+        self.nodes.iter_mut().try_for_each(Node::check_alive)
+    }
+
+    fn first_unready(&self) -> Option<(&Node, String)> {
+        let expected: Vec<_> = self
+            .brokers()
+            .filter(|node| node.is_running() && !node.frozen && !node.isolated)
+            .collect();
+        expected
+            .iter()
+            .find_map(|&node| match listed_brokers(node.address()) {
+                Ok(listed) if expected.iter().all(|peer| listed.contains(&peer.id())) => None,
+                Ok(listed) => Some((node, format!("it knows only the brokers {listed:?}"))),
+                Err(reason) => Some((node, reason.to_string())),
+            })
+    }
+}
+
+fn listed_brokers(address: SocketAddr) -> Result<Vec<NodeId>, Box<dyn std::error::Error>> {
+    let mut socket = TcpStream::connect_timeout(&address, PROBE_TIMEOUT)?;
+    socket.set_read_timeout(Some(PROBE_TIMEOUT))?;
+    let no_topics = MetadataRequest::default().with_topics(Some(Vec::new()));
+    socket.write_all(&guard::encode_request(
+        &no_topics,
+        METADATA_VERSION,
+        0,
+        "acklog-cluster",
+    )?)?;
+    let mut length = [0; 4];
+    socket.read_exact(&mut length)?;
+    let mut frame = vec![0; u32::from_be_bytes(length).min(REPLY_BYTES_MAX) as usize];
+    socket.read_exact(&mut frame)?;
+    let (_, reply) = guard::decode_response::<MetadataRequest>(frame.into(), METADATA_VERSION)?;
+    Ok(reply
+        .brokers
+        .iter()
+        .map(|broker| broker.node_id.0)
+        .collect())
+}
