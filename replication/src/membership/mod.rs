@@ -1,1 +1,453 @@
-//! The membership module.
+//! A broker's life in the cluster: it registers, heartbeats, follows the metadata, passes requests
+//! to the active controller, and leaves in order.
+
+mod outbox;
+mod producer_ids;
+mod quorum;
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use acklog_engine::ProducerId;
+use bytes::Bytes;
+
+use self::outbox::Outbox;
+use self::producer_ids::ProducerIds;
+use self::quorum::Quorum;
+use crate::controller::wire::{self, Heartbeat, Register, Request, Status, ToBroker, ToVoter};
+pub use crate::controller::wire::{MAX_FRAME_BYTES, WireError};
+use crate::metadata::{
+    AdminReply, AdminRequest, AlterIsr, Broker, BrokerEpoch, BrokerId, BrokerState, Changes,
+    ClusterId, Endpoint, Image, Incarnation, LogReport, PartitionId, Registration, Resign, VoterId,
+};
+
+/// A process that died in silence frees its id after one session. One that holds it for this many
+/// is alive.
+const SESSIONS_TO_WAIT_FOR_ID: u32 = 3;
+/// A controlled shutdown outlasts a silent peer, which is fenced after one session.
+const SESSIONS_TO_WAIT_FOR_STOP: u32 = 2;
+/// How long a stopping broker waits for a controller. The whole cluster may be stopping.
+const STOP_WITHOUT_CONTROLLER: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug)]
+pub struct MembershipConfig {
+    pub id: BrokerId,
+    pub voters: Vec<VoterId>,
+    pub registration: Registration,
+    /// `broker.heartbeat.interval.ms`. Lowered to a third of the controller's session timeout.
+    pub heartbeat_interval: Duration,
+}
+
+/// What the broker found on its disk.
+#[derive(Clone, Debug, Default)]
+pub struct Startup {
+    pub cluster_id: Option<ClusterId>,
+    /// From the clean-shutdown marker.
+    pub clean_epoch: Option<BrokerEpoch>,
+    pub logs: Vec<LogReport>,
+}
+
+/// Names a forwarded admin request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket(u64);
+
+#[derive(Debug)]
+pub enum Effect {
+    /// Answer with `handle_connected` or `handle_closed`.
+    Dial(VoterId),
+    /// Close the link or the attempt, without calling `handle_closed`.
+    Close(VoterId),
+    Send(VoterId, Bytes),
+    /// Comes once, before any `Changed`. Store the cluster id now. Create or change no log
+    /// earlier: after another crash, a wiped disk would pass for one with intact, empty logs.
+    Registered {
+        cluster_id: ClusterId,
+        epoch: BrokerEpoch,
+    },
+    /// The image has moved on. The first one names everything in it.
+    Changed(Changes),
+    /// The partition has no safe replica. Answer with `report_log`, now or later.
+    ReportLog(PartitionId),
+    /// The image already shows what the request did.
+    Reply(Ticket, AdminReply),
+    /// The controlled shutdown is over, or has been given up.
+    MayStop,
+    /// The process must end, and must not write a clean-shutdown marker.
+    Fatal(Fatal),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Fatal {
+    #[error(
+        "this broker's data belongs to cluster {ours}, but the controller runs cluster {theirs}: \
+         check controller.quorum.voters and log.dirs"
+    )]
+    WrongCluster { ours: ClusterId, theirs: ClusterId },
+    #[error("a running broker at {holder} already has node.id {id}: give each node its own id")]
+    IdInUse { id: BrokerId, holder: Endpoint },
+    #[error("another process, at {by}, has registered with this broker's node.id {id}")]
+    Replaced { id: BrokerId, by: Endpoint },
+}
+
+/// Call the `handle_*` methods as things happen and `handle_timeout` by `next_deadline`. After any
+/// call, take effects from [`poll_effect`](Self::poll_effect) until there are none.
+pub struct Membership {
+    config: MembershipConfig,
+    startup: Startup,
+    incarnation: Incarnation,
+    epoch: Option<BrokerEpoch>,
+    image: Image,
+    changes: Changes,
+    quorum: Quorum,
+    outbox: Outbox,
+    producer_ids: ProducerIds,
+    /// Effects on links, and `Registered`. They precede `Changed`, and the outbox's follow it.
+    effects: VecDeque<Effect>,
+    next_heartbeat: Instant,
+    /// The controller is to hear our revision and wishes without waiting for the interval.
+    owes_heartbeat: bool,
+    owes_registration: bool,
+    id_in_use_since: Option<Instant>,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Running,
+    Stopping { since: Instant },
+    MayStop,
+    Failed,
+}
+
+impl Membership {
+    /// `seed` must differ between any two processes.
+    pub fn new(config: MembershipConfig, startup: Startup, seed: u64, now: Instant) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        Self {
+            incarnation: Incarnation(random.u64(..)),
+            epoch: None,
+            image: Image::default(),
+            changes: Changes::default(),
+            quorum: Quorum::new(&config.voters, now),
+            outbox: Outbox::new(config.id, random.u64(..)),
+            producer_ids: ProducerIds::default(),
+            effects: VecDeque::new(),
+            next_heartbeat: now,
+            owes_heartbeat: false,
+            owes_registration: false,
+            id_in_use_since: None,
+            phase: Phase::Running,
+            config,
+            startup,
+        }
+    }
+
+    /// Never goes backwards. Act on it only after `Registered`.
+    pub fn image(&self) -> &Image {
+        &self.image
+    }
+
+    /// Set from `Registered` on, and the same for the life of the process.
+    pub fn epoch(&self) -> Option<BrokerEpoch> {
+        self.epoch
+    }
+
+    /// What a clean stop writes in its marker. With `None` it writes no marker.
+    pub fn marker_epoch(&self) -> Option<BrokerEpoch> {
+        let epoch = self.epoch.or(self.startup.clean_epoch);
+        epoch.filter(|_| self.phase != Phase::Failed)
+    }
+
+    /// Whether this process is registered and unfenced.
+    pub fn is_active(&self) -> bool {
+        self.own_entry().is_some() && self.image.is_active(self.config.id)
+    }
+
+    /// Whether an active controller has been heard within the session timeout.
+    pub fn has_quorum(&self, now: Instant) -> bool {
+        self.quorum.has_controller(now)
+    }
+
+    /// Replaces any earlier proposal for the partition.
+    pub fn alter_isr(&mut self, proposal: AlterIsr) {
+        self.outbox.alter_isr(proposal, &self.image);
+    }
+
+    pub fn resign(&mut self, resign: Resign) {
+        self.outbox.resign(resign, &self.image);
+    }
+
+    /// While this holds, a damaged replica may still be counted on: it must neither cut its log
+    /// nor report a position. It turns false just before a `Changed` that names the partition.
+    pub fn is_resigning(&self, partition: PartitionId) -> bool {
+        self.outbox.is_resigning(partition)
+    }
+
+    /// Answers `ReportLog`. A replica without a log answers [`LogReport::empty`].
+    pub fn report_log(&mut self, report: LogReport) {
+        self.outbox.report_log(report);
+    }
+
+    /// Exactly one `Reply` follows, by the deadline.
+    pub fn forward(&mut self, request: AdminRequest, deadline: Instant) -> Ticket {
+        self.outbox.forward(request, deadline)
+    }
+
+    /// An id that no broker has given out before. `None` while the next block is on its way.
+    pub fn next_producer_id(&mut self) -> Option<ProducerId> {
+        self.producer_ids.take()
+    }
+
+    /// Starts a controlled shutdown. Keep serving until `MayStop`.
+    pub fn begin_shutdown(&mut self, now: Instant) {
+        if self.phase == Phase::Running {
+            self.phase = Phase::Stopping { since: now };
+            self.owes_heartbeat = true;
+            self.check_stop(now);
+        }
+    }
+
+    pub fn handle_connected(&mut self, voter: VoterId, now: Instant) {
+        self.quorum.connected(voter, now);
+        self.send_heartbeat(voter);
+    }
+
+    /// The link closed, or the attempt to open it failed.
+    pub fn handle_closed(&mut self, voter: VoterId, now: Instant) {
+        let controller = self.quorum.controller();
+        self.quorum.closed(voter, now);
+        self.follow_controller(controller);
+    }
+
+    /// After an error, close the link and call `handle_closed`.
+    pub fn handle_frame(
+        &mut self,
+        voter: VoterId,
+        frame: &[u8],
+        now: Instant,
+    ) -> Result<(), WireError> {
+        let message = wire::decode(frame)?;
+        if self.phase == Phase::Failed {
+            return Ok(());
+        }
+        self.quorum.heard(voter, now);
+        match message {
+            ToBroker::Status(status) => self.handle_status(voter, status, now),
+            ToBroker::Image(image) => {
+                if self.join(image.cluster_id()) && image.revision() > self.image.revision() {
+                    let old = mem::replace(&mut self.image, Arc::unwrap_or_clone(image));
+                    self.changes.note_difference(&old, &self.image);
+                    self.follow_image(now);
+                }
+            }
+            ToBroker::Commit { revision, records } => {
+                let next = self.image.revision().0 + 1;
+                if revision.0 > next {
+                    return Err(WireError::Unexpected("a gap in the metadata"));
+                } else if revision.0 == next {
+                    self.image.apply(&records, &mut self.changes);
+                    self.follow_image(now);
+                }
+            }
+            ToBroker::AdminReply { id, reply } => self.outbox.answered(Ticket(id), reply),
+            ToBroker::IdInUse(holder) => self.handle_id_in_use(holder, now),
+        }
+        Ok(())
+    }
+
+    pub fn handle_timeout(&mut self, now: Instant) {
+        if self.phase == Phase::Failed {
+            return;
+        }
+        let controller = self.quorum.controller();
+        self.quorum.handle_timeout(now, &mut self.effects);
+        self.follow_controller(controller);
+        if now >= self.next_heartbeat {
+            self.next_heartbeat = now + self.heartbeat_interval();
+            for voter in self.quorum.connected_voters() {
+                self.send_heartbeat(voter);
+            }
+            self.outbox.repeat_resignations();
+        }
+        self.outbox.expire(now);
+        self.check_stop(now);
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let stop = match self.phase {
+            Phase::Failed => return None,
+            Phase::Stopping { since } => Some(self.stop_deadline(since)),
+            Phase::Running | Phase::MayStop => None,
+        };
+        let others = [self.quorum.next_dial(), self.outbox.next_deadline(), stop];
+        let deadlines = others.into_iter().flatten();
+        deadlines.chain([self.next_heartbeat]).min()
+    }
+
+    /// Requests made since the last call leave together.
+    pub fn poll_effect(&mut self) -> Option<Effect> {
+        if let Some(effect) = self.effects.pop_front() {
+            return Some(effect);
+        }
+        if self.phase == Phase::Failed {
+            return None;
+        }
+        if self.epoch.is_some() && !self.changes.is_empty() {
+            let changes = mem::take(&mut self.changes);
+            self.outbox.ask_for_logs(&changes, &self.image);
+            return Some(Effect::Changed(changes));
+        }
+        if let Some(effect) = self.outbox.poll_effect() {
+            return Some(effect);
+        }
+        self.send_requests();
+        self.effects.pop_front()
+    }
+
+    fn handle_status(&mut self, voter: VoterId, status: Status, now: Instant) {
+        if status.cluster_id.is_some_and(|id| !self.join(id)) {
+            return;
+        }
+        let controller = self.quorum.controller();
+        self.quorum.note_status(voter, status, now);
+        self.follow_controller(controller);
+        self.next_heartbeat = self.next_heartbeat.min(now + self.heartbeat_interval());
+    }
+
+    fn handle_id_in_use(&mut self, holder: Endpoint, now: Instant) {
+        let id = self.config.id;
+        let since = *self.id_in_use_since.get_or_insert_with(|| {
+            tracing::warn!("node.id {id} is held by a broker at {holder}; waiting for it to end");
+            now
+        });
+        let patience = self.quorum.session_timeout() * SESSIONS_TO_WAIT_FOR_ID;
+        if self.epoch.is_none() && now >= since + patience {
+            self.fail(Fatal::IdInUse { id, holder });
+        }
+    }
+
+    /// Whether we belong to this cluster. A broker with an empty disk joins the first it meets.
+    fn join(&mut self, theirs: ClusterId) -> bool {
+        let ours = *self.startup.cluster_id.get_or_insert(theirs);
+        if ours != theirs {
+            self.fail(Fatal::WrongCluster { ours, theirs });
+        }
+        ours == theirs
+    }
+
+    /// A new controller knows nothing of what its predecessor was asked.
+    fn follow_controller(&mut self, before: Option<(u64, VoterId)>) {
+        if self.quorum.controller() != before {
+            self.owes_registration = true;
+            self.id_in_use_since = None;
+            self.outbox.repeat_all();
+            self.producer_ids.ask_again();
+        }
+    }
+
+    fn follow_image(&mut self, now: Instant) {
+        self.owes_heartbeat = true;
+        let id = self.config.id;
+        match (self.own_entry(), self.epoch) {
+            (Some(entry), known) => {
+                let (epoch, block) = (entry.epoch, entry.producer_ids);
+                self.producer_ids.grant(block);
+                if known.is_none() {
+                    self.epoch = Some(epoch);
+                    self.startup.logs = Vec::new();
+                    self.changes.deleted.clear();
+                    let cluster_id = self.image.cluster_id();
+                    self.effects
+                        .push_back(Effect::Registered { cluster_id, epoch });
+                }
+            }
+            (None, Some(_)) => {
+                let other = self.image.broker(id);
+                let by = other.map(|other| other.registration.inter_broker.clone());
+                let by = by.unwrap_or_default();
+                return self.fail(Fatal::Replaced { id, by });
+            }
+            (None, None) => self.owes_registration |= self.changes.brokers.remove(&id),
+        }
+        self.outbox.settle(&self.image);
+        self.check_stop(now);
+    }
+
+    fn send_requests(&mut self) {
+        let Some((_, controller)) = self.quorum.controller() else {
+            return;
+        };
+        if mem::take(&mut self.owes_heartbeat) {
+            self.send_heartbeat(controller);
+        }
+        let mut requests = Vec::new();
+        if self.epoch.is_some() {
+            self.outbox.take_requests(&mut requests);
+            let after = self.producer_ids.take_request();
+            requests.extend(after.map(|after| Request::ProducerIds { after }));
+        } else if mem::take(&mut self.owes_registration) && self.phase == Phase::Running {
+            requests.push(Request::Register(Register {
+                replaces: self.image.broker(self.config.id).map(|old| old.epoch),
+                clean_epoch: self.startup.clean_epoch,
+                registration: self.config.registration.clone(),
+                logs: self.startup.logs.clone(),
+            }));
+        }
+        for request in requests {
+            let frame = wire::encode(&ToVoter::Request(request));
+            self.effects.push_back(Effect::Send(controller, frame));
+        }
+    }
+
+    fn send_heartbeat(&mut self, voter: VoterId) {
+        let frame = wire::encode(&ToVoter::Heartbeat(Heartbeat {
+            broker: self.config.id,
+            incarnation: self.incarnation,
+            cluster_id: self.startup.cluster_id,
+            revision: self.image.revision(),
+            wants_to_stop: self.phase != Phase::Running,
+        }));
+        self.effects.push_back(Effect::Send(voter, frame));
+    }
+
+    fn check_stop(&mut self, now: Instant) {
+        let Phase::Stopping { since } = self.phase else {
+            return;
+        };
+        let entry = self.own_entry();
+        if entry.is_some_and(|entry| entry.state != BrokerState::Stopped) {
+            if now < self.stop_deadline(since) {
+                return;
+            }
+            tracing::warn!("stopping before the controller has confirmed the handover");
+        }
+        self.phase = Phase::MayStop;
+        self.outbox.announce(Effect::MayStop);
+    }
+
+    fn stop_deadline(&self, since: Instant) -> Instant {
+        let latest = since + self.quorum.session_timeout() * SESSIONS_TO_WAIT_FOR_STOP;
+        match self.quorum.leaderless_since() {
+            Some(lost) => latest.min(lost.max(since) + STOP_WITHOUT_CONTROLLER),
+            None => latest,
+        }
+    }
+
+    fn heartbeat_interval(&self) -> Duration {
+        let longest = self.quorum.session_timeout() / 3;
+        self.config.heartbeat_interval.min(longest)
+    }
+
+    fn own_entry(&self) -> Option<&Broker> {
+        let entry = self.image.broker(self.config.id);
+        entry.filter(|entry| entry.incarnation == self.incarnation)
+    }
+
+    fn fail(&mut self, fatal: Fatal) {
+        self.phase = Phase::Failed;
+        self.effects.push_back(Effect::Fatal(fatal));
+    }
+}

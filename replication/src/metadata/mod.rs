@@ -1,1 +1,27 @@
-//! The metadata module.
+//! What the cluster knows about itself, and what brokers may ask the controller to change.
+//!
+//! The controller commits batches of [`Record`]s. Every voter and broker applies them in order to
+//! its own [`Image`]. These types are stored and sent with `postcard`, which numbers variants by
+//! position: append to an enum, and never reorder one.
+
+mod admin;
+mod ids;
+mod image;
+mod record;
+mod replica;
+
+pub use admin::{
+    AdminReply, AdminRequest, ConfigChange, ConfigScope, Done, ElectionType,
+    MAX_PARTITIONS_PER_CLUSTER, MAX_PARTITIONS_PER_REQUEST, MorePartitions, NewTopic, Placement,
+    Refusal, RefusalKind, TopicRef, TopicSummary, check_topic_name,
+};
+pub use ids::{
+    BrokerEpoch, BrokerId, ClusterId, Incarnation, PartitionEpoch, PartitionId, Revision, TopicId,
+    VoterId,
+};
+pub use image::{
+    Broker, BrokerState, Config, Durability, Endpoint, Image, Partition, Registration, Topic,
+};
+pub(crate) use record::PRODUCER_IDS_PER_BLOCK;
+pub use record::{Changes, Record};
+pub use replica::{AlterIsr, LogReport, LogState, Resign, ResignReason};

@@ -1,0 +1,5 @@
+//! The replicated metadata log.
+
+mod messages;
+
+pub(crate) use messages::{Founding, RaftId, RaftMessage};

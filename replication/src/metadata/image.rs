@@ -1,0 +1,297 @@
+//! The cluster's metadata at one revision.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
+use std::sync::Arc;
+
+use acklog_engine::{LeaderEpoch, ProducerId};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    AdminReply, BrokerEpoch, BrokerId, ClusterId, Incarnation, PartitionEpoch, PartitionId,
+    Revision, TopicId,
+};
+
+/// Settings by name. Topics use topic-level names, and cluster defaults broker-level names.
+pub type Config = BTreeMap<String, String>;
+
+/// Changed only by [`Image::apply`]. A clone shares its topics until they change.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Image {
+    pub(super) cluster_id: ClusterId,
+    pub(super) revision: Revision,
+    pub(super) brokers: BTreeMap<BrokerId, Broker>,
+    pub(super) topics: BTreeMap<TopicId, Arc<Topic>>,
+    pub(super) names: BTreeMap<String, TopicId>,
+    pub(super) cluster_config: Config,
+    pub(super) deleted: VecDeque<TopicId>,
+    pub(super) next_producer_id: i64,
+    /// Replies to the latest admin requests, so that one sent twice is carried out once.
+    pub(super) answers: VecDeque<(u64, Arc<AdminReply>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Broker {
+    pub epoch: BrokerEpoch,
+    pub incarnation: Incarnation,
+    pub state: BrokerState,
+    pub registration: Registration,
+    /// The start of the latest block of producer ids granted to this incarnation.
+    pub(crate) producer_ids: ProducerId,
+}
+
+/// What a broker says about itself when it starts.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Registration {
+    /// Advertised addresses by listener name.
+    pub listeners: BTreeMap<String, Endpoint>,
+    /// Where followers dial and the controller probes.
+    pub inter_broker: Endpoint,
+    pub rack: Option<String>,
+    /// The values in the broker's own settings.
+    pub defaults: Durability,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Endpoint {
+    /// A name or an IP address, without brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BrokerState {
+    /// Just registered, silent or dead.
+    Fenced,
+    /// The only state in which a broker leads or is in an ISR.
+    Active,
+    /// Has handed everything over, and serves until the other brokers know.
+    ShuttingDown,
+    /// Has finished a controlled shutdown.
+    Stopped,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: String,
+    /// The topic's own overrides.
+    pub config: Config,
+    pub partitions: Vec<Partition>,
+    /// Every record ever committed was synced first, so a crash costs an intact log none of them.
+    pub has_always_synced: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Partition {
+    /// In order of preference.
+    pub replicas: Vec<BrokerId>,
+    pub isr: Vec<BrokerId>,
+    /// Eligible leader replicas: outside the ISR, but holding all that is committed.
+    pub elr: Vec<BrokerId>,
+    pub leader: Option<BrokerId>,
+    /// Set only while there is no leader. Kafka's tools show it as `LastKnownElr`.
+    pub last_known_leader: Option<BrokerId>,
+    /// Rises when the leader changes, to none too, and when a replica reports a fault.
+    pub leader_epoch: LeaderEpoch,
+    pub partition_epoch: PartitionEpoch,
+    /// Damaged or offline: never elected until they rejoin the ISR or restart undamaged.
+    pub faulty: Vec<BrokerId>,
+    /// Came back without their log, and have not been in the ISR since.
+    pub wiped: Vec<BrokerId>,
+    /// Would be in the ELR but for a crash.
+    pub crashed: Vec<BrokerId>,
+}
+
+/// The settings that the controller and the replicas must agree on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Durability {
+    /// `min.insync.replicas` as set, which may exceed the replication factor.
+    pub min_isr: usize,
+    /// `unclean.leader.election.enable`.
+    pub unclean: bool,
+    /// `flush.messages=1`.
+    pub sync_before_ack: bool,
+}
+
+impl Image {
+    /// The image of a cluster that has just formed.
+    pub fn new(cluster_id: ClusterId) -> Self {
+        Self {
+            cluster_id,
+            revision: Revision(1),
+            ..Self::default()
+        }
+    }
+
+    pub fn cluster_id(&self) -> ClusterId {
+        self.cluster_id
+    }
+
+    /// Zero for the default image, which belongs to no cluster.
+    pub fn revision(&self) -> Revision {
+        self.revision
+    }
+
+    pub fn brokers(&self) -> &BTreeMap<BrokerId, Broker> {
+        &self.brokers
+    }
+
+    pub fn broker(&self, id: BrokerId) -> Option<&Broker> {
+        self.brokers.get(&id)
+    }
+
+    pub fn is_active(&self, id: BrokerId) -> bool {
+        self.broker(id)
+            .is_some_and(|broker| broker.state == BrokerState::Active)
+    }
+
+    /// Whether clients should be told about this broker.
+    pub fn is_live(&self, id: BrokerId) -> bool {
+        self.broker(id).is_some_and(|broker| broker.state.is_live())
+    }
+
+    /// In order of name.
+    pub fn topics(&self) -> impl Iterator<Item = &Topic> {
+        self.names.values().filter_map(|&id| self.topic(id))
+    }
+
+    pub fn topic(&self, id: TopicId) -> Option<&Topic> {
+        self.topics.get(&id).map(Arc::as_ref)
+    }
+
+    pub fn topic_named(&self, name: &str) -> Option<&Topic> {
+        self.topic(*self.names.get(name)?)
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
+        self.topic(id.topic)?.partition(id.index)
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
+        self.topics.values().flat_map(|topic| topic.iter())
+    }
+
+    /// Defaults set at run time for the whole cluster.
+    pub fn cluster_config(&self) -> &Config {
+        &self.cluster_config
+    }
+
+    /// Proof that a topic's files may go. Only the latest deletions are remembered.
+    pub fn was_deleted(&self, id: TopicId) -> bool {
+        self.deleted.contains(&id)
+    }
+
+    /// Each value comes from the topic, else from the cluster's defaults, else it is the safest
+    /// one in the settings of any registered broker.
+    pub fn durability(&self, topic: &Topic) -> Durability {
+        self.durability_of(&topic.config)
+    }
+
+    /// [`durability`](Self::durability) for a topic with these overrides.
+    pub fn durability_of(&self, overrides: &Config) -> Durability {
+        let setting = |topic_name: &str, broker_name: &str| {
+            let value = overrides.get(topic_name);
+            let value = value.or_else(|| self.cluster_config.get(broker_name));
+            value.map(|value| value.trim())
+        };
+        let brokers = self.brokers.values();
+        let safest = brokers
+            .map(|broker| broker.registration.defaults)
+            .reduce(|a, b| Durability {
+                min_isr: a.min_isr.max(b.min_isr),
+                unclean: a.unclean && b.unclean,
+                sync_before_ack: a.sync_before_ack || b.sync_before_ack,
+            })
+            .unwrap_or_default();
+        let (min_isr, unclean) = ("min.insync.replicas", "unclean.leader.election.enable");
+        Durability {
+            min_isr: setting(min_isr, min_isr)
+                .and_then(|value| value.parse().ok())
+                .unwrap_or(safest.min_isr),
+            unclean: setting(unclean, unclean)
+                .map_or(safest.unclean, |value| value.eq_ignore_ascii_case("true")),
+            sync_before_ack: setting("flush.messages", "log.flush.interval.messages")
+                .map_or(safest.sync_before_ack, |value| value.parse() == Ok(1u64)),
+        }
+    }
+
+    #[allow(dead_code)]
+    pub(crate) fn answer_to(&self, request: u64) -> Option<&AdminReply> {
+        let (_, reply) = self.answers.iter().find(|(id, _)| *id == request)?;
+        Some(reply)
+    }
+}
+
+impl BrokerState {
+    pub fn is_live(self) -> bool {
+        matches!(self, Self::Active | Self::ShuttingDown)
+    }
+}
+
+impl Topic {
+    pub fn partition(&self, index: i32) -> Option<&Partition> {
+        self.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
+        let topic = self.id;
+        let ids = (0..).map(move |index| PartitionId { topic, index });
+        ids.zip(&self.partitions)
+    }
+
+    pub fn replication_factor(&self) -> usize {
+        let first = self.partitions.first();
+        first.map_or(0, |partition| partition.replicas.len())
+    }
+}
+
+impl Partition {
+    /// A new partition, led by the first of `isr`.
+    pub fn new(replicas: Vec<BrokerId>, isr: Vec<BrokerId>) -> Self {
+        Self {
+            replicas,
+            leader: isr.first().copied(),
+            isr,
+            elr: Vec::new(),
+            last_known_leader: None,
+            leader_epoch: LeaderEpoch(0),
+            partition_epoch: PartitionEpoch(0),
+            faulty: Vec::new(),
+            wiped: Vec::new(),
+            crashed: Vec::new(),
+        }
+    }
+
+    /// No replica is known to hold all that was committed, so their logs must be compared.
+    pub fn has_no_safe_replica(&self) -> bool {
+        self.isr.is_empty() && self.elr.is_empty()
+    }
+}
+
+impl Durability {
+    /// The ISR size under which the high watermark stands still and the ELR fills.
+    pub fn effective_min_isr(&self, replication_factor: usize) -> usize {
+        self.min_isr.min(replication_factor).max(1)
+    }
+}
+
+impl Default for Durability {
+    fn default() -> Self {
+        Self {
+            min_isr: 1,
+            unclean: false,
+            sync_before_ack: false,
+        }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.host.contains(':') {
+            write!(f, "[{}]:{}", self.host, self.port)
+        } else {
+            write!(f, "{}:{}", self.host, self.port)
+        }
+    }
+}
