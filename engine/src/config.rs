@@ -1,0 +1,70 @@
+//! A log's settings.
+
+use std::time::Duration;
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// When appended bytes are synced to the disk. A rolled segment is synced under every policy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FlushPolicy {
+    /// Leave it to the kernel.
+    #[default]
+    Never,
+    /// In the background, once a record has waited for `every` or `messages` records are waiting.
+    Periodic {
+        every: Option<Duration>,
+        messages: Option<u64>,
+    },
+    /// At once. One sync covers all that is waiting; acknowledge only what is synced.
+    BeforeAck,
+}
+
+impl FlushPolicy {
+    /// The policy that Kafka's `flush.messages` and `flush.ms` spell; `None` is "unset".
+    pub fn from_settings(messages: Option<u64>, every: Option<Duration>) -> Self {
+        match (messages, every) {
+            (Some(0 | 1), _) => Self::BeforeAck,
+            (None, None) => Self::Never,
+            _ => Self::Periodic { every, messages },
+        }
+    }
+}
+
+/// A log's settings, with Kafka's defaults. Build one with `..LogConfig::default()`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogConfig {
+    /// `segment.bytes`: 1 GiB. At most [`LogConfig::MAX_SEGMENT_BYTES`]; tests may use a few KiB.
+    pub segment_bytes: u64,
+    /// `segment.ms`: 7 days. An append to a segment this old rolls it.
+    pub segment_age: Duration,
+    /// `retention.bytes`: no limit. The oldest segment goes if the rest still hold this much.
+    pub retention_bytes: Option<u64>,
+    /// `retention.ms`: 7 days, from a segment's greatest timestamp.
+    pub retention_age: Option<Duration>,
+    /// `flush.messages` and `flush.ms`: never.
+    pub flush: FlushPolicy,
+    /// `producer.id.expiration.ms`: 1 day, from the producer's last append by this log's clock.
+    pub producer_expiry: Duration,
+    /// How long the saved synced mark may trail the real one: 5 s. Only below the saved mark can
+    /// damage be told from a torn tail.
+    pub checkpoint_interval: Duration,
+}
+
+impl LogConfig {
+    /// Kafka's limit. Greater values of `segment_bytes` count as this.
+    pub const MAX_SEGMENT_BYTES: u64 = i32::MAX as u64;
+}
+
+impl Default for LogConfig {
+    fn default() -> Self {
+        Self {
+            segment_bytes: 1 << 30,
+            segment_age: 7 * DAY,
+            retention_bytes: None,
+            retention_age: Some(7 * DAY),
+            flush: FlushPolicy::Never,
+            producer_expiry: DAY,
+            checkpoint_interval: Duration::from_secs(5),
+        }
+    }
+}
