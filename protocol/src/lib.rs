@@ -3,7 +3,10 @@
 //! Hot paths read and write messages in place with [`wire`]. Everything else uses the message
 //! types of `kafka-protocol`, decoded only through [`guard`].
 
+pub mod client;
 pub mod connection;
 pub mod guard;
 pub mod properties;
 pub mod wire;
+
+pub use acklog_engine::{LeaderEpoch, Now, Offset, ProducerId, Timestamp, batch};

@@ -1,0 +1,63 @@
+//! A small blocking client for any Kafka-protocol cluster.
+//!
+//! [`Client`] is one connection to one broker. [`Cluster`] finds brokers and leaders, retries, and
+//! turns error codes into errors. [`Producer`] and [`Consumer`] move records, simply rather than fast.
+
+mod admin;
+mod broker;
+mod cluster;
+mod consumer;
+mod error;
+mod explain;
+mod metadata;
+mod producer;
+
+use std::time::Duration;
+
+pub use admin::{Election, ElectionOutcome, NewTopic, Setting, SettingSource};
+pub use broker::Client;
+pub use cluster::{Cluster, Position};
+pub use consumer::{Consumer, Event, Start};
+pub use error::{Error, ErrorCode};
+pub use metadata::{Broker, Metadata, Partition, Topic};
+pub use producer::{Acks, Producer, Tally};
+
+/// How long a client waits. Start from `Options::default()`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    pub client_id: String,
+    /// For connecting and the first exchange. Short, so that a frozen broker is soon passed over.
+    pub connect_timeout: Duration,
+    /// How long a broker may work on one request.
+    pub request_timeout: Duration,
+    /// How long a [`Cluster`] goes on retrying what may pass, such as a change of leader.
+    pub retry_for: Duration,
+    /// Told the reason, once, when retries have gone on long enough for a person to wonder.
+    pub on_delay: fn(&Error),
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            client_id: "acklog".to_owned(),
+            connect_timeout: Duration::from_secs(5),
+            request_timeout: Duration::from_secs(15),
+            retry_for: Duration::from_secs(30),
+            on_delay: |_| {},
+        }
+    }
+}
+
+impl Options {
+    fn request_timeout_ms(&self) -> i32 {
+        self.request_timeout
+            .as_millis()
+            .try_into()
+            .unwrap_or(i32::MAX)
+    }
+}
+
+fn topic_name(name: &str) -> kafka_protocol::messages::TopicName {
+    kafka_protocol::messages::TopicName(name.to_owned().into())
+}
