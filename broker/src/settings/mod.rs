@@ -1,1 +1,248 @@
-//! The settings module.
+//! A node's settings, read from a Kafka `server.properties` and the command line.
+
+mod address;
+mod foreign;
+mod given;
+mod network;
+#[cfg(test)]
+mod reference;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use acklog_protocol::properties;
+use acklog_replication::config::{ConfigError, ConfigMap, TopicConfig, excerpt};
+use acklog_replication::metadata::{BrokerId, Registration, VoterId};
+
+pub use address::Address;
+use given::Given;
+pub use network::{Listener, Network};
+pub(crate) use table::NodeSetting;
+
+/// Why a node will not start with these settings.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SettingsError {
+    #[error(transparent)]
+    File(#[from] properties::ReadError),
+    #[error("--set takes KEY=VALUE, not {0:?}")]
+    NotAPair(String),
+    #[error("unknown setting {name:?}; did you mean {suggestion}?")]
+    Typo {
+        name: String,
+        suggestion: &'static str,
+    },
+    #[error("invalid value {value:?} for {name}: expected {expected}")]
+    Invalid {
+        name: &'static str,
+        value: String,
+        expected: String,
+    },
+    #[error(transparent)]
+    TopicDefault(#[from] ConfigError),
+    #[error("cannot honour {name}: {because}. Remove it to start")]
+    Unsafe { name: String, because: &'static str },
+    #[error("{0}")]
+    Conflict(String),
+}
+
+/// Everything that a node is told at start. `docs/settings.md` describes each setting.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    pub node_id: BrokerId,
+    pub data_dir: PathBuf,
+    pub rack: Option<String>,
+    pub network: Network,
+    pub metrics_listener: Option<Address>,
+
+    /// This broker's defaults for topic settings, keyed by broker-level names.
+    pub topic_defaults: ConfigMap,
+    pub default_partitions: i32,
+    pub default_replication_factor: i16,
+    pub auto_create_topics: bool,
+    pub delete_topics: bool,
+    pub producer_id_expiration: Duration,
+
+    pub clamp_min_isr: bool,
+    pub replica_lag_time_max: Duration,
+    pub session_timeout: Duration,
+    pub heartbeat_interval: Duration,
+    pub controlled_shutdown: bool,
+    /// `None` when automatic preferred-leader elections are off.
+    pub leader_rebalance_interval: Option<Duration>,
+
+    pub max_request_bytes: usize,
+    /// At least `max_request_bytes`.
+    pub max_queued_request_bytes: usize,
+    pub max_connections: usize,
+    pub max_idle: Option<Duration>,
+    pub max_fetch_bytes: usize,
+
+    pub groups: GroupSettings,
+
+    /// What the user should be told once at start.
+    pub warnings: Vec<String>,
+    /// The node settings that were given, for DescribeConfigs.
+    pub(crate) given: ConfigMap,
+}
+
+/// The settings of the group coordinator.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupSettings {
+    pub initial_rebalance_delay: Duration,
+    pub min_session_timeout: Duration,
+    pub max_session_timeout: Duration,
+    pub max_members: usize,
+    pub max_groups: usize,
+    pub max_state_bytes: usize,
+    pub max_offset_metadata_bytes: usize,
+    pub commit_timeout: Duration,
+    pub offsets_retention: Duration,
+    pub retention_check_interval: Duration,
+    pub topic_partitions: i32,
+    pub topic_replication_factor: Option<i16>,
+    pub topic_segment_bytes: usize,
+}
+
+impl Settings {
+    /// Reads a properties file, if there is one, and lays `KEY=VALUE` pairs over it. With neither,
+    /// the result is a single node on 127.0.0.1:9092.
+    pub fn load(file: Option<&Path>, pairs: &[impl AsRef<str>]) -> Result<Self, SettingsError> {
+        let in_file = file.map(properties::read).transpose()?.unwrap_or_default();
+        let in_file = in_file.into_iter().map(|entry| (entry.key, entry.value));
+        let on_command_line = pairs.iter().map(|pair| {
+            let pair = pair.as_ref();
+            match pair.split_once('=') {
+                Some((name, value)) => Ok((name.trim().to_owned(), value.to_owned())),
+                None => Err(SettingsError::NotAPair(excerpt(pair))),
+            }
+        });
+        let on_command_line = on_command_line.collect::<Result<_, _>>()?;
+        Self::read(Given::sort(in_file.collect(), on_command_line)?)
+    }
+
+    pub fn is_broker(&self) -> bool {
+        !self.network.listeners.is_empty()
+    }
+
+    pub fn is_controller(&self) -> bool {
+        self.network.controller_listener.is_some()
+    }
+
+    /// What this broker tells the controller about itself, once its listeners are bound.
+    pub fn registration(&self) -> Registration {
+        let listeners = self.network.listeners.iter();
+        let listeners: BTreeMap<_, _> = listeners
+            .map(|listener| (listener.name.clone(), listener.advertised.endpoint()))
+            .collect();
+        let inter_broker = listeners.get(&self.network.inter_broker_listener);
+        let none = ConfigMap::new();
+        Registration {
+            inter_broker: inter_broker.cloned().unwrap_or_default(),
+            listeners,
+            rack: self.rack.clone(),
+            defaults: TopicConfig::resolve(&none, &none, &self.topic_defaults).durability,
+        }
+    }
+
+    fn read(mut given: Given) -> Result<Self, SettingsError> {
+        let node_id = BrokerId(given.get("node.id"));
+        let network = Network::read(&given, VoterId(node_id.0))?;
+        given.warnings.extend(network.exposure_warning());
+        let heartbeat_interval = heartbeat_interval(&mut given);
+        let max_request_bytes: usize = given.get("socket.request.max.bytes");
+        let metrics_listener = given.text("metrics.listener").map(|text| {
+            Address::parse(text)
+                .ok_or_else(|| network::invalid("metrics.listener", text, "host:port"))
+        });
+        Ok(Self {
+            node_id,
+            data_dir: data_dir(&given)?,
+            rack: given.optional("broker.rack"),
+            network,
+            metrics_listener: metrics_listener.transpose()?,
+            default_partitions: given.get("num.partitions"),
+            default_replication_factor: given.get("default.replication.factor"),
+            auto_create_topics: given.get("auto.create.topics.enable"),
+            delete_topics: given.get("delete.topic.enable"),
+            producer_id_expiration: given.millis("producer.id.expiration.ms"),
+            clamp_min_isr: given.get("min.insync.replicas.clamp"),
+            replica_lag_time_max: given.millis("replica.lag.time.max.ms"),
+            session_timeout: given.millis("broker.session.timeout.ms"),
+            heartbeat_interval,
+            controlled_shutdown: given.get("controlled.shutdown.enable"),
+            leader_rebalance_interval: (given.get::<bool>("auto.leader.rebalance.enable"))
+                .then(|| Duration::from_secs(given.get("leader.imbalance.check.interval.seconds"))),
+            max_request_bytes,
+            max_queued_request_bytes: (given.optional("queued.max.request.bytes"))
+                .unwrap_or(usize::MAX)
+                .max(max_request_bytes),
+            max_connections: given.get("max.connections"),
+            max_idle: (given.optional("connections.max.idle.ms"))
+                .map(Duration::from_millis)
+                .filter(|idle| !idle.is_zero()),
+            max_fetch_bytes: given.get("fetch.max.bytes"),
+            groups: GroupSettings::read(&given)?,
+            topic_defaults: given.topic_defaults,
+            warnings: given.warnings,
+            given: given.node,
+        })
+    }
+}
+
+impl GroupSettings {
+    fn read(given: &Given) -> Result<Self, SettingsError> {
+        let settings = Self {
+            initial_rebalance_delay: given.millis("group.initial.rebalance.delay.ms"),
+            min_session_timeout: given.millis("group.min.session.timeout.ms"),
+            max_session_timeout: given.millis("group.max.session.timeout.ms"),
+            max_members: given.get("group.max.size"),
+            max_groups: given.get("group.max.count"),
+            max_state_bytes: given.get("group.state.max.bytes"),
+            max_offset_metadata_bytes: given.get("offset.metadata.max.bytes"),
+            commit_timeout: given.millis("offsets.commit.timeout.ms"),
+            offsets_retention: Duration::from_mins(given.get("offsets.retention.minutes")),
+            retention_check_interval: given.millis("offsets.retention.check.interval.ms"),
+            topic_partitions: given.get("offsets.topic.num.partitions"),
+            topic_replication_factor: given.optional("offsets.topic.replication.factor"),
+            topic_segment_bytes: given.get("offsets.topic.segment.bytes"),
+        };
+        if settings.min_session_timeout > settings.max_session_timeout {
+            return Err(SettingsError::Conflict(
+                "group.min.session.timeout.ms is above group.max.session.timeout.ms, \
+                 so no consumer could join; lower it"
+                    .to_owned(),
+            ));
+        }
+        Ok(settings)
+    }
+}
+
+fn data_dir(given: &Given) -> Result<PathBuf, SettingsError> {
+    let dirs: String = given.get("log.dirs");
+    if dirs.contains(',') {
+        let expected = "one directory; to use several disks, run a broker on each";
+        return Err(network::invalid("log.dirs", &dirs, expected));
+    }
+    Ok(dirs.into())
+}
+
+/// Kafka's files set 2 s, which suits its 9 s session but would get a broker fenced under ours.
+fn heartbeat_interval(given: &mut Given) -> Duration {
+    const NAME: &str = "broker.heartbeat.interval.ms";
+    let asked = given.millis(NAME);
+    let longest = given.millis("broker.session.timeout.ms") / 3;
+    if asked > longest && given.node.contains_key(NAME) {
+        given.warnings.push(format!(
+            "lowering {NAME} to {}, a third of broker.session.timeout.ms",
+            longest.as_millis()
+        ));
+    }
+    asked.min(longest)
+}

@@ -27,15 +27,11 @@ fn every_default_is_valid_and_in_its_stored_spelling() {
 }
 
 #[test]
-fn defaults_are_kafkas() {
+fn defaults_agree_with_the_engine_and_the_controller() {
     let config = TopicConfig::default();
-    assert_eq!(config.min_insync_replicas, 1);
-    assert!(!config.unclean_leader_election && !config.sync_before_ack);
-    assert_eq!((config.flush_messages, config.flush_interval), (None, None));
-    assert_eq!(config.retention_time, Some(Duration::from_hours(7 * 24)));
-    assert_eq!(config.retention_bytes, None);
-    assert_eq!(config.max_message_bytes, 1_048_588);
-    assert_eq!(config.timestamp_after_max_ms, 3_600_000);
+    assert_eq!(config.durability, Default::default());
+    assert_eq!(config.log, Default::default());
+    assert_eq!(config.rules, Default::default());
 }
 
 #[test]
@@ -43,7 +39,9 @@ fn the_topic_beats_the_cluster_which_beats_the_broker() {
     let broker = map(&[("log.retention.ms", "3")]);
     let cluster = map(&[("log.retention.hours", "2")]);
     let retention = |topic: &ConfigMap, cluster: &ConfigMap| {
-        TopicConfig::resolve(topic, cluster, &broker).retention_time
+        TopicConfig::resolve(topic, cluster, &broker)
+            .log
+            .retention_age
     };
     let none = map(&[]);
     assert_eq!(retention(&none, &none), Some(Duration::from_millis(3)));
@@ -53,7 +51,11 @@ fn the_topic_beats_the_cluster_which_beats_the_broker() {
 
 #[test]
 fn finer_units_win_and_unlimited_is_not_scaled() {
-    let retention = |pairs| TopicConfig::resolve(&map(&[]), &map(&[]), &map(pairs)).retention_time;
+    let retention = |pairs| {
+        TopicConfig::resolve(&map(&[]), &map(&[]), &map(pairs))
+            .log
+            .retention_age
+    };
     let both = [("log.retention.hours", "1"), ("log.retention.minutes", "5")];
     assert_eq!(retention(&both), Some(Duration::from_mins(5)));
     assert_eq!(retention(&[("log.retention.hours", "-1")]), None);
@@ -65,16 +67,28 @@ fn finer_units_win_and_unlimited_is_not_scaled() {
 
 #[test]
 fn only_one_message_or_zero_milliseconds_sync_before_the_ack() {
-    assert!(with_overrides(&[("flush.messages", "1")]).sync_before_ack);
-    assert!(with_overrides(&[("flush.ms", "0"), ("flush.messages", "9")]).sync_before_ack);
-    assert!(!with_overrides(&[("flush.ms", "1"), ("flush.messages", "2")]).sync_before_ack);
+    assert!(
+        with_overrides(&[("flush.messages", "1")])
+            .durability
+            .sync_before_ack
+    );
+    assert!(
+        with_overrides(&[("flush.ms", "0"), ("flush.messages", "9")])
+            .durability
+            .sync_before_ack
+    );
+    assert!(
+        !with_overrides(&[("flush.ms", "1"), ("flush.messages", "2")])
+            .durability
+            .sync_before_ack
+    );
 }
 
 #[test]
 fn a_stored_value_of_the_wrong_kind_is_passed_over() {
     let config = with_overrides(&[("segment.bytes", "big"), ("min.insync.replicas", " 2 ")]);
-    assert_eq!(config.segment_bytes, 1 << 30);
-    assert_eq!(config.min_insync_replicas, 2);
+    assert_eq!(config.log.segment_bytes, 1 << 30);
+    assert_eq!(config.durability.min_isr, 2);
 }
 
 #[test]

@@ -3,31 +3,39 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::{ConfigMap, Layers, TopicSetting};
+use acklog_engine::batch::{Rules, TimestampType};
+use acklog_engine::{FlushPolicy, LogConfig};
 
-/// What applies to one topic on one broker. Limits that are switched off are `None`.
+use super::{ConfigMap, Layers, TopicSetting};
+use crate::metadata::{Durability, Image, Topic};
+
+/// What applies to one topic on one broker.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TopicConfig {
-    /// As set, so possibly above the replication factor.
-    pub min_insync_replicas: usize,
-    pub unclean_leader_election: bool,
-    /// `flush.messages=1` or `flush.ms=0`.
-    pub sync_before_ack: bool,
-    pub flush_messages: Option<u64>,
-    pub flush_interval: Option<Duration>,
-    pub retention_time: Option<Duration>,
-    pub retention_bytes: Option<u64>,
-    pub segment_bytes: u64,
-    pub segment_time: Duration,
-    pub max_message_bytes: usize,
-    /// Whether the leader's clock replaces the producer's timestamps.
-    pub log_append_time: bool,
-    pub timestamp_before_max_ms: i64,
-    pub timestamp_after_max_ms: i64,
+    pub durability: Durability,
+    /// `producer_expiry` is no topic setting, and has its default here.
+    pub log: LogConfig,
+    pub rules: Rules,
 }
 
 impl TopicConfig {
+    /// The settings that a replica of `topic` runs with. Durability is the image's, so that brokers
+    /// whose files differ still agree with each other and with the controller.
+    pub fn of(topic: &Topic, image: &Image, broker: &ConfigMap) -> Self {
+        let mut config = Self::resolve(&topic.config, image.cluster_config(), broker);
+        let agreed = image.durability(topic);
+        let sync_before_ack = agreed.sync_before_ack || config.durability.sync_before_ack;
+        config.durability = Durability {
+            sync_before_ack,
+            ..agreed
+        };
+        if sync_before_ack {
+            config.log.flush = FlushPolicy::BeforeAck;
+        }
+        config
+    }
+
     /// Combines a topic's overrides with the cluster's defaults and the broker's own. The last
     /// two are keyed by broker-level names such as `log.retention.ms`.
     pub fn resolve(topic: &ConfigMap, cluster: &ConfigMap, broker: &ConfigMap) -> Self {
@@ -40,22 +48,34 @@ impl TopicConfig {
             let number: i64 = value(layers, name);
             u64::try_from(number).ok().filter(|_| number != i64::MAX)
         };
-        let flush_messages = limit("flush.messages");
-        let flush_interval = limit("flush.ms").map(Duration::from_millis);
+        let flush = match limit("flush.ms").map(Duration::from_millis) {
+            Some(Duration::ZERO) => FlushPolicy::BeforeAck,
+            every => FlushPolicy::from_settings(limit("flush.messages"), every),
+        };
+        let timestamp_type = match value::<String>(layers, "message.timestamp.type").as_str() {
+            "LogAppendTime" => TimestampType::LogAppendTime,
+            _ => TimestampType::CreateTime,
+        };
         Self {
-            min_insync_replicas: value(layers, "min.insync.replicas"),
-            unclean_leader_election: value(layers, "unclean.leader.election.enable"),
-            sync_before_ack: flush_messages == Some(1) || flush_interval == Some(Duration::ZERO),
-            flush_messages,
-            flush_interval,
-            retention_time: limit("retention.ms").map(Duration::from_millis),
-            retention_bytes: limit("retention.bytes"),
-            segment_bytes: value(layers, "segment.bytes"),
-            segment_time: Duration::from_millis(value(layers, "segment.ms")),
-            max_message_bytes: value(layers, "max.message.bytes"),
-            log_append_time: value::<String>(layers, "message.timestamp.type") == "LogAppendTime",
-            timestamp_before_max_ms: value(layers, "message.timestamp.before.max.ms"),
-            timestamp_after_max_ms: value(layers, "message.timestamp.after.max.ms"),
+            durability: Durability {
+                min_isr: value(layers, "min.insync.replicas"),
+                unclean: value(layers, "unclean.leader.election.enable"),
+                sync_before_ack: flush == FlushPolicy::BeforeAck,
+            },
+            log: LogConfig {
+                segment_bytes: value(layers, "segment.bytes"),
+                segment_age: Duration::from_millis(value(layers, "segment.ms")),
+                retention_bytes: limit("retention.bytes"),
+                retention_age: limit("retention.ms").map(Duration::from_millis),
+                flush,
+                ..LogConfig::default()
+            },
+            rules: Rules {
+                max_batch_bytes: value(layers, "max.message.bytes"),
+                timestamp_type,
+                timestamp_before_max_ms: value(layers, "message.timestamp.before.max.ms"),
+                timestamp_after_max_ms: value(layers, "message.timestamp.after.max.ms"),
+            },
         }
     }
 }

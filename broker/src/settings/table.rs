@@ -1,0 +1,160 @@
+//! Every broker setting that has an effect. The defaults for topics are in
+//! [`acklog_replication::config::TOPIC_SETTINGS`], under their broker-level names.
+
+use acklog_replication::config::Kind;
+
+/// One setting of a node. Parsing, DescribeConfigs and `docs/settings.md` all come from these.
+#[derive(Debug)]
+pub(crate) struct NodeSetting {
+    pub(crate) name: &'static str,
+    pub(crate) kind: Kind,
+    /// `None` if it is optional, or follows from other settings as `doc` says.
+    pub(crate) default: Option<&'static str>,
+    #[allow(dead_code)]
+    pub(crate) doc: &'static str,
+}
+
+/// Settings that are documented under one heading.
+#[derive(Debug)]
+pub(super) struct Section {
+    #[cfg_attr(not(test), expect(dead_code, reason = "only the reference shows it"))]
+    pub(super) title: &'static str,
+    pub(super) settings: &'static [NodeSetting],
+}
+
+impl NodeSetting {
+    pub(crate) fn all() -> impl Iterator<Item = &'static Self> {
+        SECTIONS.iter().flat_map(|section| section.settings)
+    }
+
+    pub(crate) fn named(name: &str) -> Option<&'static Self> {
+        Self::all().find(|setting| setting.name == name)
+    }
+}
+
+const fn with_default(
+    name: &'static str,
+    kind: Kind,
+    default: &'static str,
+    doc: &'static str,
+) -> NodeSetting {
+    NodeSetting {
+        default: Some(default),
+        ..optional(name, kind, doc)
+    }
+}
+
+const fn optional(name: &'static str, kind: Kind, doc: &'static str) -> NodeSetting {
+    NodeSetting {
+        name,
+        kind,
+        default: None,
+        doc,
+    }
+}
+
+const POSITIVE: Kind = Kind::int(1);
+const REPLICAS: Kind = Kind::Int {
+    min: 1,
+    max: i16::MAX as i32,
+};
+
+#[rustfmt::skip]
+pub(super) static SECTIONS: &[Section] = &[
+    Section { title: "Node", settings: &[
+        with_default("node.id", Kind::int(0), "1",
+            "This node's id, unique in the cluster. `broker.id` is another name for it."),
+        with_default("process.roles", Kind::Choices(&["broker", "controller"]), "broker,controller",
+            "Whether this node holds partitions, votes in the controller quorum, or both."),
+        with_default("log.dirs", Kind::List, "./acklog-data",
+            "The one data directory. `log.dir` is another name for it."),
+        optional("broker.rack", Kind::Text,
+            "Replicas of a partition are spread over racks."),
+        optional("metrics.listener", Kind::Text,
+            "`host:port` at which metrics are served over HTTP. Unset, none are."),
+    ]},
+    Section { title: "Listeners", settings: &[
+        optional("listeners", Kind::List,
+            "`NAME://host:port` addresses to bind. An empty host means every interface, and port 0 a free port. Unset, a broker binds `PLAINTEXT://127.0.0.1:9092`. A voter with no controller listener here binds its address in the quorum; a lone one takes a free loopback port."),
+        optional("advertised.listeners", Kind::List,
+            "The addresses that clients and peers are told. Unset, those of `listeners`, with this machine's name in place of an empty host."),
+        with_default("controller.listener.names", Kind::List, "CONTROLLER",
+            "The listener that carries controller traffic. Clients cannot use it."),
+        optional("inter.broker.listener.name", Kind::Text,
+            "The listener that followers dial. Unset, `PLAINTEXT` if there is one, or else the first."),
+        optional("listener.security.protocol.map", Kind::List,
+            "`NAME:PROTOCOL` pairs. Every listener in use must be `PLAINTEXT`."),
+        optional("controller.quorum.voters", Kind::List,
+            "`id@host:port` of every voter, the same on all nodes. Unset, this node is the only voter."),
+        optional("controller.quorum.bootstrap.servers", Kind::List,
+            "`host:port` of every voter, for a broker or a lone voter. A quorum of several needs `controller.quorum.voters`."),
+    ]},
+    Section { title: "Topics", settings: &[
+        with_default("num.partitions", POSITIVE, "1",
+            "Partitions of a topic that is created without a count."),
+        with_default("default.replication.factor", REPLICAS, "1",
+            "Replicas of a topic that is created without a factor."),
+        with_default("auto.create.topics.enable", Kind::Bool, "true",
+            "Create a missing topic when a client that allows it asks for its metadata."),
+        with_default("delete.topic.enable", Kind::Bool, "true",
+            "Whether this broker accepts DeleteTopics."),
+        with_default("producer.id.expiration.ms", POSITIVE, "86400000",
+            "A partition forgets an idempotent producer that has been silent this long."),
+    ]},
+    Section { title: "Replication", settings: &[
+        with_default("min.insync.replicas.clamp", Kind::Bool, "false",
+            "Lower a `min.insync.replicas` that exceeds the replication factor, as Kafka 3.7 and later do. Otherwise such a topic refuses acks=all."),
+        with_default("replica.lag.time.max.ms", POSITIVE, "30000",
+            "A follower that has not caught up for this long leaves the ISR."),
+        with_default("broker.session.timeout.ms", POSITIVE, "3000",
+            "The controller fences a broker that is silent for this long. A dead process is noticed sooner, when its connections close."),
+        with_default("broker.heartbeat.interval.ms", POSITIVE, "500",
+            "Time between heartbeats. Lowered to a third of the session timeout if it is more."),
+        with_default("controlled.shutdown.enable", Kind::Bool, "true",
+            "On SIGTERM, hand leadership over before stopping."),
+        with_default("auto.leader.rebalance.enable", Kind::Bool, "true",
+            "Move leadership back to each partition's first replica once it is in sync."),
+        with_default("leader.imbalance.check.interval.seconds", POSITIVE, "300",
+            "Time between those moves."),
+    ]},
+    Section { title: "Connections", settings: &[
+        with_default("socket.request.max.bytes", POSITIVE, "104857600",
+            "A larger request closes its connection."),
+        with_default("queued.max.request.bytes", Kind::Long { min: -1 }, "268435456",
+            "Request bytes buffered over all connections, past which reading pauses. Raised to `socket.request.max.bytes` if it is less. -1 sets no limit."),
+        with_default("max.connections", POSITIVE, "10000",
+            "Further client connections are closed at once."),
+        with_default("connections.max.idle.ms", Kind::Long { min: -1 }, "600000",
+            "Close a client connection that is idle for this long. -1 or 0 never does."),
+        with_default("fetch.max.bytes", Kind::int(1024), "57671680",
+            "The most record bytes in one Fetch reply, beyond its first batch."),
+    ]},
+    Section { title: "Consumer groups", settings: &[
+        with_default("group.initial.rebalance.delay.ms", Kind::int(0), "3000",
+            "How long an empty group waits for more members before its first assignment."),
+        with_default("group.min.session.timeout.ms", Kind::int(0), "6000",
+            "The shortest session timeout that a member may ask for."),
+        with_default("group.max.session.timeout.ms", POSITIVE, "1800000",
+            "The longest session timeout that a member may ask for."),
+        with_default("group.max.size", POSITIVE, "10000",
+            "Members in one group."),
+        with_default("group.max.count", POSITIVE, "100000",
+            "Groups in one partition of `__consumer_offsets`."),
+        with_default("group.state.max.bytes", Kind::Long { min: 1 }, "67108864",
+            "Member metadata, assignments and offsets held for one partition of `__consumer_offsets`."),
+        with_default("offset.metadata.max.bytes", Kind::Int { min: 0, max: i16::MAX as i32 }, "4096",
+            "The longest text that may be committed with an offset."),
+        with_default("offsets.commit.timeout.ms", POSITIVE, "5000",
+            "How long a commit waits to be replicated."),
+        with_default("offsets.retention.minutes", POSITIVE, "10080",
+            "Offsets that no member uses expire after this long."),
+        with_default("offsets.retention.check.interval.ms", POSITIVE, "600000",
+            "Time between looks for expired offsets and empty groups."),
+        with_default("offsets.topic.num.partitions", POSITIVE, "4",
+            "Partitions of `__consumer_offsets`, fixed when it is created."),
+        optional("offsets.topic.replication.factor", REPLICAS,
+            "Its replicas. Unset, 3 or the number of registered brokers if that is less."),
+        with_default("offsets.topic.segment.bytes", Kind::int(1 << 20), "4194304",
+            "Its segment size, and the least that is written between two snapshots."),
+    ]},
+];
