@@ -1,0 +1,242 @@
+//! Plans as TOML files.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use toml::{Table, Value};
+
+use super::keys::{self, KEYS, TOPIC_PREFIX};
+use super::{BrokerSettings, Matrix, Plan, PlanError, Settings};
+
+const VERSION: u32 = 1;
+const FILE_BYTES_MAX: u64 = 1 << 20;
+
+/// The keys that belong to the plan as a whole.
+const PLAN_KEYS: [&str; 13] = [
+    "version",
+    "title",
+    "description",
+    "repeats",
+    "seed",
+    "brokers",
+    "disk_budget",
+    "jvm_warmup",
+    "broker_cpus",
+    "generator_cpus",
+    "broker",
+    "profiles",
+    "cells",
+];
+
+impl Plan {
+    /// Reads a plan file. Its values are checked by [`Plan::expand`].
+    pub fn load(path: &Path) -> Result<Self, PlanError> {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
+            .map_err(|error| format!("cannot read it: {error}"))
+            .and_then(|_| decode(bytes))
+            .and_then(|text| parse(&text))
+            .map_err(|message| PlanError(format!("{}: {message}", path.display())))
+    }
+}
+
+impl std::str::FromStr for Plan {
+    type Err = PlanError;
+
+    fn from_str(toml: &str) -> Result<Self, PlanError> {
+        parse(toml).map_err(PlanError)
+    }
+}
+
+fn decode(bytes: Vec<u8>) -> Result<String, String> {
+    if bytes.len() as u64 > FILE_BYTES_MAX {
+        return Err(format!(
+            "it is larger than {FILE_BYTES_MAX} bytes, so it is not a plan"
+        ));
+    }
+    let text = String::from_utf8(bytes)
+        .ok()
+        .filter(|text| !text.contains('\0'));
+    text.ok_or_else(|| "it is not UTF-8 text, as TOML must be; save it as UTF-8".to_owned())
+}
+
+fn parse(text: &str) -> Result<Plan, String> {
+    let table: Table = text
+        .parse()
+        .map_err(|error: toml::de::Error| error.to_string())?;
+    if table.is_empty() {
+        return Err(
+            "the plan is empty; give it at least one key, such as acks = [1, \"all\"]".into(),
+        );
+    }
+    let mut plan = Plan::default();
+    for (written, value) in &table {
+        let key = written.replace('-', "_");
+        if PLAN_KEYS.contains(&key.as_str()) {
+            set_plan_key(&mut plan, &key, value)?;
+        } else {
+            set_cell_key(&mut plan.common, written, value, &PLAN_KEYS)?;
+        }
+    }
+    Ok(plan)
+}
+
+fn set_plan_key(plan: &mut Plan, key: &str, value: &Value) -> Result<(), String> {
+    match key {
+        "broker" => plan.broker = broker_settings(key, value)?,
+        "profiles" => {
+            for (name, profile) in table(key, value)? {
+                let settings = broker_settings(&format!("profiles.{name}"), profile)?;
+                plan.profiles.insert(name.clone(), settings);
+            }
+        }
+        "cells" => {
+            let blocks = value
+                .as_array()
+                .ok_or("write [[cells]], with double brackets")?;
+            for (number, block) in (1..).zip(blocks) {
+                let matrix =
+                    matrix(block).map_err(|why| format!("in [[cells]] number {number}: {why}"));
+                plan.blocks.push(matrix?);
+            }
+        }
+        _ => set_plain_key(plan, key, value).map_err(|why| format!("{key}: {why}"))?,
+    }
+    Ok(())
+}
+
+fn set_plain_key(plan: &mut Plan, key: &str, value: &Value) -> Result<(), String> {
+    let cpus = || {
+        words(value)?
+            .iter()
+            .map(|cpu| keys::count(cpu))
+            .collect::<Result<_, String>>()
+    };
+    match key {
+        "title" => plan.title = word(value)?,
+        "description" => plan.description = word(value)?,
+        "repeats" => plan.repeats = keys::positive(&word(value)?)?,
+        "seed" => plan.seed = keys::count(&word(value)?)?,
+        "brokers" => plan.brokers = keys::positive(&word(value)?)?,
+        "disk_budget" => plan.disk_budget = Some(keys::parse_size(&word(value)?)?),
+        "jvm_warmup" => plan.jvm_warmup_ms = keys::duration(&word(value)?)?.as_millis() as u64,
+        "broker_cpus" => plan.broker_cpus = cpus()?,
+        "generator_cpus" => plan.generator_cpus = cpus()?,
+        _ if keys::count(&word(value)?) == Ok(VERSION) => {}
+        _ => {
+            return Err(format!(
+                "this acklog reads plans of version {VERSION}, not {value}"
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn matrix(block: &Value) -> Result<Matrix, String> {
+    let mut matrix = Matrix::default();
+    for (key, value) in table("cells", block)? {
+        if PLAN_KEYS.contains(&key.replace('-', "_").as_str()) {
+            return Err(format!(
+                "`{key}` is for the whole plan; move it above the first table"
+            ));
+        }
+        set_cell_key(&mut matrix, key, value, &[])?;
+    }
+    Ok(matrix)
+}
+
+fn set_cell_key(
+    matrix: &mut Matrix,
+    written: &str,
+    value: &Value,
+    other_keys: &[&str],
+) -> Result<(), String> {
+    for (path, value) in flatten(written, value) {
+        let key = if path.starts_with(TOPIC_PREFIX) {
+            path.clone()
+        } else {
+            path.replace('-', "_")
+        };
+        let known = KEYS.iter().map(|(name, _)| *name);
+        if !key.starts_with(TOPIC_PREFIX) && !known.clone().any(|name| name == key) {
+            keys::check_not_an_axis(&path)?;
+            return Err(keys::unknown_key(
+                written,
+                known.chain(other_keys.iter().copied()),
+            ));
+        }
+        if matrix.get(&key).is_some() {
+            return Err(format!("`{key}` is given twice"));
+        }
+        matrix.vary(&key, words(value).map_err(|why| format!("{key}: {why}"))?);
+    }
+    Ok(())
+}
+
+fn broker_settings(name: &str, value: &Value) -> Result<BrokerSettings, String> {
+    let mut settings = BrokerSettings::default();
+    for (target, lines) in table(name, value)? {
+        let section: &mut Settings = match (target.as_str(), lines) {
+            ("all", Value::Table(_)) => &mut settings.all,
+            ("acklog", Value::Table(_)) => &mut settings.acklog,
+            ("kafka", Value::Table(_)) => &mut settings.kafka,
+            _ => {
+                return Err(format!(
+                    "unknown key `{target}` in [{name}]; settings go under [{name}.all], \
+                     [{name}.acklog] or [{name}.kafka]"
+                ));
+            }
+        };
+        for (key, value) in table(name, lines)?
+            .iter()
+            .flat_map(|(key, value)| flatten(key, value))
+        {
+            let plan_key = PLAN_KEYS.contains(&&*key) || KEYS.iter().any(|(name, _)| *name == key);
+            if plan_key {
+                return Err(format!(
+                    "`{key}` in [{name}.{target}] is no broker setting; move it above the first table"
+                ));
+            }
+            section.insert(
+                key.clone(),
+                word(value).map_err(|why| format!("{key}: {why}"))?,
+            );
+        }
+    }
+    Ok(settings)
+}
+
+/// Kafka's names have dots, which TOML reads as nested tables unless they are quoted.
+fn flatten<'a>(key: &str, value: &'a Value) -> Vec<(String, &'a Value)> {
+    match value {
+        Value::Table(table) if !table.is_empty() => table
+            .iter()
+            .flat_map(|(inner, value)| flatten(&format!("{key}.{inner}"), value))
+            .collect(),
+        _ => vec![(key.to_owned(), value)],
+    }
+}
+
+fn table<'a>(name: &str, value: &'a Value) -> Result<&'a Table, String> {
+    value
+        .as_table()
+        .ok_or_else(|| format!("`{name}` must be a table, not {value}"))
+}
+
+fn words(value: &Value) -> Result<Vec<String>, String> {
+    match value {
+        Value::Array(values) => values.iter().map(word).collect(),
+        _ => Ok(vec![word(value)?]),
+    }
+}
+
+fn word(value: &Value) -> Result<String, String> {
+    match value {
+        Value::String(text) => Ok(text.trim().to_owned()),
+        Value::Float(number) => Ok(number.to_string()),
+        Value::Integer(_) | Value::Boolean(_) => Ok(value.to_string()),
+        _ => Err(format!("expected a word or a number, not {value}")),
+    }
+}

@@ -1,0 +1,173 @@
+//! What to measure: a plan, and its expansion into cells.
+//!
+//! A plan file, the command line and an imported benchmark all become a [`Plan`], whose values are
+//! the words that people write. Nothing is parsed or checked until [`Plan::expand`].
+
+mod cell;
+mod expand;
+mod file;
+mod keys;
+mod standard;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use cell::{CellPlan, TargetKind};
+pub use expand::Expansion;
+pub use keys::parse_size;
+
+/// Settings by their Kafka names.
+pub type Settings = BTreeMap<String, String>;
+
+/// A plan that cannot run. The text names the key, the value and what it may be.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct PlanError(pub(crate) String);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Plan {
+    pub title: String,
+    pub description: String,
+    /// Whatever a reader of the report must know about how the plan was made.
+    pub notes: Vec<String>,
+    pub repeats: u32,
+    /// Of payloads and of the order of cells.
+    pub seed: u64,
+    pub brokers: usize,
+    /// About the most that the brokers' logs may take together.
+    pub disk_budget: Option<u64>,
+    /// The longest that Kafka is warmed up.
+    pub jvm_warmup_ms: u64,
+    pub broker_cpus: Vec<usize>,
+    pub generator_cpus: Vec<usize>,
+    pub broker: BrokerSettings,
+    /// Further broker settings, which a cell asks for with its `profile` key.
+    pub profiles: BTreeMap<String, BrokerSettings>,
+    /// What holds for every block that does not say otherwise.
+    pub common: Matrix,
+    /// With no block, `common` alone gives the cells.
+    pub blocks: Vec<Matrix>,
+    quick: bool,
+}
+
+impl Default for Plan {
+    fn default() -> Self {
+        Self {
+            title: String::new(),
+            description: String::new(),
+            notes: Vec::new(),
+            repeats: 1,
+            seed: 1,
+            brokers: 3,
+            disk_budget: None,
+            jvm_warmup_ms: 90_000,
+            broker_cpus: Vec::new(),
+            generator_cpus: Vec::new(),
+            broker: BrokerSettings::default(),
+            profiles: BTreeMap::new(),
+            common: Matrix::default(),
+            blocks: Vec::new(),
+            quick: false,
+        }
+    }
+}
+
+impl Plan {
+    /// Puts these keys in place of the plan's own, in every block.
+    pub fn override_with(&mut self, overrides: &Matrix) {
+        for (key, values) in &overrides.axes {
+            for block in &mut self.blocks {
+                block.axes.remove(key);
+                block.yields = true;
+            }
+            self.common.axes.insert(key.clone(), values.clone());
+        }
+    }
+
+    /// The same cells, once each, and only long enough to see that they work.
+    pub fn shorten(&mut self) {
+        const QUICK_JVM_WARMUP_MS: u64 = 15_000;
+        self.quick = true;
+        self.repeats = 1;
+        self.jvm_warmup_ms = self.jvm_warmup_ms.min(QUICK_JVM_WARMUP_MS);
+        for matrix in self.blocks.iter_mut().chain([&mut self.common]) {
+            matrix
+                .axes
+                .retain(|key, _| !["duration", "warmup"].contains(&key.as_str()));
+        }
+    }
+
+    pub(crate) fn broker_settings(&self, cell: &CellPlan) -> Settings {
+        let profile = cell
+            .profile
+            .as_ref()
+            .and_then(|name| self.profiles.get(name));
+        let layers = [&self.broker].into_iter().chain(profile);
+        layers.flat_map(|layer| layer.of(cell.target)).collect()
+    }
+}
+
+/// Lines for the brokers' `server.properties`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct BrokerSettings {
+    pub all: Settings,
+    pub acklog: Settings,
+    pub kafka: Settings,
+}
+
+impl BrokerSettings {
+    fn of(&self, target: TargetKind) -> Settings {
+        let own = match target {
+            TargetKind::Acklog => &self.acklog,
+            TargetKind::Kafka => &self.kafka,
+            TargetKind::External => return Settings::new(),
+        };
+        self.all.clone().into_iter().chain(own.clone()).collect()
+    }
+}
+
+/// Keys with their values. Every combination of the values is a cell.
+///
+/// The keys are those of a plan file, such as `acks`, `rate` or `topic.segment.bytes`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Matrix {
+    axes: BTreeMap<String, Vec<String>>,
+    /// Its values give way to what was asked for: it is no error if one of them fits no cell.
+    yields: bool,
+    /// The one key that does not give way.
+    insists_on: Option<String>,
+}
+
+impl Matrix {
+    pub fn set(&mut self, key: &str, value: impl ToString) -> &mut Self {
+        self.vary(key, [value])
+    }
+
+    pub fn vary<T: ToString>(
+        &mut self,
+        key: &str,
+        values: impl IntoIterator<Item = T>,
+    ) -> &mut Self {
+        let words = values
+            .into_iter()
+            .map(|value| value.to_string().trim().to_owned());
+        self.axes.insert(key.to_owned(), words.collect());
+        self
+    }
+
+    pub fn get(&self, key: &str) -> Option<&[String]> {
+        self.axes.get(key).map(Vec::as_slice)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.axes.is_empty()
+    }
+}
