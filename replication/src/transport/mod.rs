@@ -1,3 +1,4 @@
 //! The TCP shell around the state machines.
 
+pub mod links;
 pub mod voter;
