@@ -1,10 +1,42 @@
 //! `acklog report`.
 
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use acklog_loadgen::report;
+use acklog_loadgen::results::RunFolder;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`acklog report` is not built yet")
+#[derive(clap::Args)]
+pub struct Args {
+    /// A run's folder, finished or not
+    dir: PathBuf,
+
+    /// Write the report here instead of into the run's folder
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let run = RunFolder::read(&args.dir)?;
+    let out = args.out.as_ref().unwrap_or(&args.dir);
+    let elsewhere = out.canonicalize().ok() != args.dir.canonicalize().ok();
+    if elsewhere && RunFolder::read(out).is_ok() {
+        anyhow::bail!("{} holds another run: choose another folder", out.display());
+    }
+    report::write(out, &run)?;
+    print(&format!(
+        "{}\nReport: {}\n",
+        report::terminal(&run),
+        out.join("report.html").display()
+    ))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A reader that stops early, as `head` does, is no error.
+pub(super) fn print(text: &str) -> io::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
 }

@@ -1,10 +1,13 @@
 //! How, where and with what a run was made. Nothing here names a host, a user or a private path.
 
 use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use super::Percentiles;
+use super::{Percentiles, privacy};
 
 /// The circumstances of a run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -32,6 +35,69 @@ pub struct About {
     pub floors: Floors,
     /// Whatever else a reader must know, such as a payload that was replaced.
     pub notes: Vec<String>,
+}
+
+impl About {
+    /// The facts that are known when this process starts a run. `data_dir` is where brokers keep
+    /// their logs, if they run here.
+    pub fn begin(seed: u64, repeats: u32, data_dir: Option<&Path>) -> Self {
+        let arguments: Vec<String> = std::env::args_os()
+            .skip(1)
+            .map(|arg| arg.to_string_lossy().into_owned())
+            .collect();
+        let since_1970 = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default();
+        let profile = if cfg!(debug_assertions) {
+            DEBUG_BUILD
+        } else {
+            "release build"
+        };
+        let source = source_commit().map(|commit| format!(", source at {commit}"));
+        Self {
+            started_unix_ms: since_1970.as_millis() as u64,
+            command: privacy::command_line(
+                &arguments,
+                &std::env::current_dir().unwrap_or_default(),
+            ),
+            seed,
+            build: format!(
+                "acklog {}, {profile}{}",
+                env!("CARGO_PKG_VERSION"),
+                source.unwrap_or_default()
+            ),
+            repeats,
+            machine: Machine::read(data_dir),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn is_debug_build(&self) -> bool {
+        self.build.contains(DEBUG_BUILD)
+    }
+}
+
+const DEBUG_BUILD: &str = "debug build";
+
+/// The present commit of the checkout that this program was built in, if that is still there.
+fn source_commit() -> Option<String> {
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent()?;
+    if !workspace.join(".git").exists() {
+        return None;
+    }
+    let mut git = Command::new("git");
+    git.args([
+        "--no-optional-locks",
+        "describe",
+        "--always",
+        "--dirty=-modified",
+    ]);
+    let output = git
+        .current_dir(workspace)
+        .output()
+        .ok()
+        .filter(|out| out.status.success())?;
+    Some(String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
 /// The machine that ran the generator. A fact that it does not reveal is `None`.
@@ -70,7 +136,7 @@ pub struct Disk {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Floors {
-    /// Writing 4 KiB into a preallocated file, and `fdatasync`.
+    /// Writing 4 KiB over blocks that were written before, and `fdatasync`.
     pub fsync_us: Option<Floor>,
     /// 1 KiB to another thread over loopback TCP, and a short reply.
     pub round_trip_us: Option<Floor>,

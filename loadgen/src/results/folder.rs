@@ -10,12 +10,15 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{About, Cell, FORMAT_VERSION, Repeat, Run, Setup};
+use super::{About, Cell, FORMAT_VERSION, Repeat, Run, Setup, scrub};
 
 const RAW_FILE: &str = "raw.jsonl";
 
 /// The whole file is read into memory. This is room for about 50,000 repeats.
 const MAX_RAW_BYTES: u64 = 256 << 20;
+
+/// A slice takes about 2 kB, so this keeps those of a run of any size under a megabyte.
+const SLICES_PER_RUN: usize = 400;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -140,33 +143,37 @@ impl RunFolder {
     }
 
     /// Stores a repeat of the cell with this index, durably. A cell skipped before is no longer so.
-    pub fn add(&mut self, cell: usize, repeat: Repeat) -> Result<(), FolderError> {
+    pub fn add(&mut self, cell: usize, mut repeat: Repeat) -> Result<(), FolderError> {
+        let planned = self.run.cells.len() * self.run.about.repeats.max(1) as usize;
+        repeat.load.limit_slices(SLICES_PER_RUN / planned.max(1));
+        repeat.notes.iter_mut().for_each(|note| *note = scrub(note));
         self.record(cell, Change::Repeat(Box::new(repeat)))
     }
 
     /// Stores why a cell cannot run here.
     pub fn skip(&mut self, cell: usize, reason: &str) -> Result<(), FolderError> {
-        self.record(cell, Change::Skipped(reason.into()))
+        self.record(cell, Change::Skipped(scrub(reason)))
     }
 
     /// Stores why an attempt at a cell gave no measurement.
     pub fn fail(&mut self, cell: usize, reason: &str) -> Result<(), FolderError> {
-        self.record(cell, Change::Failed(reason.into()))
+        self.record(cell, Change::Failed(scrub(reason)))
     }
 
     /// Sets the entry of [`About::targets`] for this cell's target.
     pub fn describe_target(&mut self, cell: usize, text: &str) -> Result<(), FolderError> {
+        let text = scrub(text);
         let target = &self.run.cells[cell].setup.target;
         if self
             .run
             .about
             .targets
             .get(target)
-            .is_some_and(|known| known == text)
+            .is_some_and(|known| *known == text)
         {
             return Ok(());
         }
-        self.record(cell, Change::Target(text.into()))
+        self.record(cell, Change::Target(text))
     }
 
     fn record(&mut self, cell: usize, change: Change) -> Result<(), FolderError> {
@@ -313,6 +320,7 @@ fn io_error(path: &Path) -> impl Fn(io::Error) -> FolderError {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::results::Slice;
 
     fn repeat(acked: u64) -> Repeat {
         let mut repeat = Repeat::default();
@@ -369,6 +377,30 @@ mod tests {
             RunFolder::read(dir.path()).unwrap().cells[0].repeats,
             [repeat(3)]
         );
+    }
+
+    #[test]
+    fn a_large_plan_keeps_fewer_slices_and_every_sample() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut sliced = repeat(0);
+        for start_ms in (0..10_000).step_by(1000) {
+            let ack = repeat(5).load.ack;
+            sliced.load.slices.push(Slice {
+                start_ms,
+                length_ms: 1000,
+                ack,
+                ..Slice::default()
+            });
+        }
+        let cells = vec![Setup::default(); SLICES_PER_RUN / 3];
+        let mut folder = RunFolder::create(dir.path(), About::default(), cells).unwrap();
+        folder.add(0, sliced).unwrap();
+        let slices = &folder.run().cells[0].repeats[0].load.slices;
+        let kept: Vec<_> = slices
+            .iter()
+            .map(|s| (s.start_ms, s.length_ms, s.ack.count()))
+            .collect();
+        assert_eq!(kept, [(0, 4000, 20), (4000, 4000, 20), (8000, 2000, 10)]);
     }
 
     #[test]

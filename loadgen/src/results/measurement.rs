@@ -32,6 +32,9 @@ pub struct Measurement {
     pub end_to_end: Latencies,
     /// From when a record was due until it was first sent. Both other latencies include it.
     pub send_delay: Latencies,
+    /// The window in consecutive parts, for interval logs. Their samples add up to `ack` and
+    /// `end_to_end`. Empty if the window is not divided.
+    pub slices: Vec<Slice>,
     pub audit: Audit,
     /// Records in failed attempts, by Kafka's error name (`NOT_ENOUGH_REPLICAS`) or by the
     /// client's own (`TIMEOUT`, `DISCONNECTED`).
@@ -49,6 +52,36 @@ pub struct Measurement {
     pub drain: Option<Drain>,
     pub timeline: Timeline,
     pub generator: Generator,
+}
+
+impl Measurement {
+    /// Joins neighbouring slices until at most `limit` are left.
+    pub(super) fn limit_slices(&mut self, limit: usize) {
+        let per_slice = self.slices.len().div_ceil(limit.max(1)).max(1);
+        let joined = self.slices.chunks(per_slice).map(|parts| {
+            parts[1..].iter().fold(parts[0].clone(), |mut whole, part| {
+                whole.length_ms += part.length_ms;
+                whole.ack.merge(&part.ack);
+                whole.end_to_end.merge(&part.end_to_end);
+                whole
+            })
+        });
+        self.slices = joined.collect();
+        if self.slices.len() == 1 {
+            self.slices.clear();
+        }
+    }
+}
+
+/// The latencies of one part of the window.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Slice {
+    /// Since the window opened.
+    pub start_ms: u64,
+    pub length_ms: u64,
+    pub ack: Latencies,
+    pub end_to_end: Latencies,
 }
 
 /// The fate of every record, established after the cluster has healed and drained.
@@ -121,6 +154,18 @@ pub struct Timeline {
     pub p99_us: Vec<u32>,
     /// The most records in each step that were acknowledged but above the high watermark.
     pub unreplicated: Vec<u32>,
+}
+
+impl Timeline {
+    /// The time that the steps cover.
+    pub fn seconds(&self) -> f64 {
+        let steps = self
+            .acked
+            .len()
+            .max(self.delivered.len())
+            .max(self.p99_us.len());
+        steps as f64 * f64::from(self.step_ms) / 1e3
+    }
 }
 
 /// Whether the generator and the machine kept up, so that the figures describe the broker.

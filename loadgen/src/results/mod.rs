@@ -4,20 +4,37 @@
 //! [`Repeat`]s. Only raw data is stored; a [`Summary`] is always computed from it.
 
 mod about;
+mod facets;
+mod floors;
 mod folder;
+mod interval;
 mod latencies;
+mod machine;
 mod measurement;
+mod privacy;
+mod promise;
 mod repeat;
 mod setup;
+mod summary;
+pub(crate) mod units;
+mod verdict;
 
 pub use about::{About, Disk, Floor, Floors, Machine};
+pub(crate) use facets::Facet;
 pub use folder::{FolderError, RunFolder};
+pub use interval::Interval;
+pub(crate) use interval::median;
 pub use latencies::{Latencies, Percentiles};
-pub use measurement::{Audit, Drain, Generator, Measurement, Timeline};
+pub use machine::StealMeter;
+pub use measurement::{Audit, Drain, Generator, Measurement, Slice, Timeline};
+pub use privacy::scrub;
+pub use promise::Loss;
 pub use repeat::{
     BrokerUsage, Event, EventKind, RateSearch, ReadBack, Repeat, SearchStep, StageSplit,
 };
 pub use setup::{Acks, Fault, Fsync, ParseSettingError, Rate, Setup, Workload};
+pub use summary::{Footprint, Intervals, Summary};
+pub use verdict::Verdict;
 
 /// The version of the raw data and of `results.json`. Adding a field does not change it.
 pub const FORMAT_VERSION: u32 = 1;

@@ -1,0 +1,189 @@
+//! Scales with round ends and labelled ticks.
+
+use crate::results::units::{round_micros, round_number, round_short};
+
+#[derive(Clone)]
+pub(in crate::report) struct Axis {
+    low: f64,
+    high: f64,
+    logarithmic: bool,
+    pub(super) ticks: Vec<(f64, String)>,
+}
+
+impl Axis {
+    /// Logarithmic, over microseconds.
+    pub fn latency(values: impl IntoIterator<Item = f64>) -> Self {
+        Self::logarithmic(values, round_micros)
+    }
+
+    /// Logarithmic, over records a second.
+    pub fn rate(values: impl IntoIterator<Item = f64>) -> Self {
+        Self::logarithmic(values, round_short)
+    }
+
+    /// From zero to a round number, in at most `steps` steps of at least 1.
+    pub fn count(values: impl IntoIterator<Item = f64>, steps: u32) -> Self {
+        Self::counting(values, steps, round_short)
+    }
+
+    /// Like [`count`](Self::count), over microseconds.
+    pub fn time(values: impl IntoIterator<Item = f64>, steps: u32) -> Self {
+        Self::counting(values, steps, round_micros)
+    }
+
+    /// From zero to exactly `end`.
+    pub fn seconds(end: f64) -> Self {
+        let end = end.max(0.1);
+        let step = round_up(end / 7.0);
+        let ticks = (0..=(end / step + 1e-6) as u32).map(|index| f64::from(index) * step);
+        let ticks = ticks
+            .map(|at| (at, format!("{} s", round_number(at))))
+            .collect();
+        Self {
+            low: 0.0,
+            high: end,
+            logarithmic: false,
+            ticks,
+        }
+    }
+
+    /// Percentiles by their number of nines, so that 2 is p99, up to `nines`.
+    pub fn percentiles(nines: u32) -> Self {
+        let label = |nines: u32| match nines {
+            1 => "p90".into(),
+            2 => "p99".into(),
+            _ => format!("p99.{}", "9".repeat(nines as usize - 2)),
+        };
+        let mut ticks = vec![(2_f64.log10(), "p50".to_owned())];
+        ticks.extend((1..=nines).map(|nines| (f64::from(nines), label(nines))));
+        Self {
+            low: 0.0,
+            high: f64::from(nines),
+            logarithmic: false,
+            ticks,
+        }
+    }
+
+    fn counting(
+        values: impl IntoIterator<Item = f64>,
+        steps: u32,
+        label: fn(f64) -> String,
+    ) -> Self {
+        let most = values
+            .into_iter()
+            .filter(|value| value.is_finite())
+            .fold(1.0, f64::max);
+        let step = round_up(most / f64::from(steps)).max(1.0);
+        let last = (most / step).ceil();
+        let ticks = (0..=last as u32).map(|index| f64::from(index) * step);
+        let ticks = ticks.map(|at| (at, if at == 0.0 { "0".into() } else { label(at) }));
+        Self {
+            low: 0.0,
+            high: last * step,
+            logarithmic: false,
+            ticks: ticks.collect(),
+        }
+    }
+
+    fn logarithmic(values: impl IntoIterator<Item = f64>, label: fn(f64) -> String) -> Self {
+        let values = values
+            .into_iter()
+            .filter(|value| value.is_finite() && *value > 0.0);
+        let (least, most) = values
+            .fold(None, |range, v| {
+                range.map_or(Some((v, v)), |(l, m)| Some((v.min(l), v.max(m))))
+            })
+            .unwrap_or((1.0, 10.0));
+        let rungs: Vec<(f64, bool)> = (least.log10().floor() as i32 - 1..=most.log10() as i32 + 1)
+            .flat_map(|power| {
+                [1.0, 2.0, 5.0].map(|digit| (digit * 10_f64.powi(power), digit == 1.0))
+            })
+            .collect();
+        let first = rungs.iter().rposition(|(at, _)| *at < least).unwrap_or(0);
+        let last = rungs
+            .iter()
+            .position(|(at, _)| *at > most)
+            .unwrap_or(rungs.len() - 1);
+        let rungs = &rungs[first..=last];
+        let ticks = rungs
+            .iter()
+            .filter(|(_, is_decade)| *is_decade || rungs.len() <= 6);
+        Self {
+            low: rungs[0].0,
+            high: rungs[rungs.len() - 1].0,
+            logarithmic: true,
+            ticks: ticks.map(|&(at, _)| (at, label(at))).collect(),
+        }
+    }
+
+    /// Where `value` lies between the positions of the two ends. It stays between them.
+    pub(super) fn place(&self, value: f64, from: f64, to: f64) -> f64 {
+        let value = value.max(self.low).min(self.high);
+        let share = match self.logarithmic {
+            true => (value / self.low).ln() / (self.high / self.low).ln(),
+            false => (value - self.low) / (self.high - self.low),
+        };
+        from + share * (to - from)
+    }
+
+    /// Each tick's position, and its label unless that is under `room` from the one before.
+    pub(super) fn marks(&self, from: f64, to: f64, room: f64) -> Vec<(f64, Option<&str>)> {
+        let mut last = f64::INFINITY;
+        let marks = self.ticks.iter().map(|(value, label)| {
+            let at = self.place(*value, from, to);
+            let fits = (at - last).abs() >= room;
+            if fits {
+                last = at;
+            }
+            (at, fits.then_some(label.as_str()))
+        });
+        marks.collect()
+    }
+}
+
+/// To 1, 2 or 5 times a power of ten.
+fn round_up(value: f64) -> f64 {
+    let decade = 10_f64.powf(value.log10().floor());
+    [1.0, 2.0, 5.0]
+        .map(|digit| digit * decade)
+        .into_iter()
+        .find(|&r| r >= value)
+        .unwrap_or(10.0 * decade)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn labels(axis: &Axis) -> Vec<&str> {
+        axis.ticks.iter().map(|(_, label)| label.as_str()).collect()
+    }
+
+    #[test]
+    fn axes_cover_their_values_with_round_ticks() {
+        assert_eq!(
+            labels(&Axis::latency([62.0, 41_000.0])),
+            ["100 µs", "1 ms", "10 ms"]
+        );
+        assert_eq!(
+            labels(&Axis::latency([100.0])),
+            ["50 µs", "100 µs", "200 µs"]
+        );
+        assert_eq!(
+            labels(&Axis::count([130_000.0], 4)),
+            ["0", "50k", "100k", "150k"]
+        );
+        assert_eq!(Axis::latency([11.0, 990.0]).place(100.0, 0.0, 8.0), 4.0);
+    }
+
+    #[test]
+    fn axes_without_usable_values_still_place_everything() {
+        let odd = [0.0, -1.0, f64::NAN, f64::INFINITY];
+        for axis in [Axis::latency(odd), Axis::count(odd, 4), Axis::seconds(0.0)] {
+            assert!(
+                odd.iter()
+                    .all(|&value| (0.0..=1.0).contains(&axis.place(value, 0.0, 1.0)))
+            );
+        }
+    }
+}

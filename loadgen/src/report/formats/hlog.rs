@@ -1,0 +1,92 @@
+//! HdrHistogram interval logs: for each cell, one of ack latency and one of end-to-end latency.
+//!
+//! Lines carry no tag, because HdrHistogram's tools pass over tagged lines unless told otherwise.
+
+use crate::report::GENERATED_MARK;
+use crate::report::document::printable;
+use crate::report::study::{Entry, Study, slug};
+use crate::results::{Latencies, Measurement, Slice};
+
+/// Each log's file name and content.
+pub(in crate::report) fn files(study: &Study) -> Vec<(String, String)> {
+    let logs = study.measured().flat_map(|entry| {
+        kinds(entry).map(|kind| (file_name(study, entry, kind), log(study, entry, kind)))
+    });
+    logs.collect()
+}
+
+pub(super) fn file_names(study: &Study, entry: &Entry) -> Vec<String> {
+    kinds(entry)
+        .map(|kind| file_name(study, entry, kind))
+        .collect()
+}
+
+#[derive(Clone, Copy)]
+struct Kind {
+    name: &'static str,
+    whole: fn(&Measurement) -> &Latencies,
+    part: fn(&Slice) -> &Latencies,
+}
+
+fn kinds(entry: &Entry) -> impl Iterator<Item = Kind> + use<> {
+    let ack = Kind {
+        name: "ack",
+        whole: |load| &load.ack,
+        part: |slice| &slice.ack,
+    };
+    let end_to_end = Kind {
+        name: "end-to-end",
+        whole: |load| &load.end_to_end,
+        part: |slice| &slice.end_to_end,
+    };
+    let summary = &entry.summary;
+    [
+        summary.ack_latency_us.map(|_| ack),
+        summary.end_to_end_latency_us.map(|_| end_to_end),
+    ]
+    .into_iter()
+    .flatten()
+}
+
+fn file_name(study: &Study, entry: &Entry, kind: Kind) -> String {
+    format!(
+        "cell-{:03}-{}.{}.hlog",
+        entry.number,
+        slug(&study.name(entry)),
+        kind.name
+    )
+}
+
+fn log(study: &Study, entry: &Entry, kind: Kind) -> String {
+    let loads = || entry.cell.repeats.iter().map(|repeat| &repeat.load);
+    let start_ms = loads().map(|load| load.started_unix_ms).min().unwrap_or(0);
+    let start = start_ms as f64 / 1e3;
+    let mut text = format!(
+        "#{GENERATED_MARK}: {} latency of {}\n\
+         #Values are nanoseconds. Interval_Max is in milliseconds.\n\
+         #[Histogram log format version 1.3]\n\
+         #[StartTime: {start:.3} (seconds since epoch)]\n\
+         #[BaseTime: {start:.3} (seconds since epoch)]\n\
+         \"StartTimestamp\",\"Interval_Length\",\"Interval_Max\",\"Interval_Compressed_Histogram\"\n",
+        kind.name,
+        printable(&study.name(entry)),
+    );
+    let mut add = |from: f64, length: f64, latencies: &Latencies| {
+        let max_ms = latencies.max_us() / 1e3;
+        text += &format!("{from:.3},{length:.3},{max_ms:.3},{}\n", latencies.encode());
+    };
+    for load in loads() {
+        let opened = (load.started_unix_ms - start_ms) as f64 / 1e3;
+        if load.slices.is_empty() {
+            add(opened, load.seconds, (kind.whole)(load));
+        }
+        for slice in &load.slices {
+            add(
+                opened + slice.start_ms as f64 / 1e3,
+                slice.length_ms as f64 / 1e3,
+                (kind.part)(slice),
+            );
+        }
+    }
+    text
+}

@@ -1,0 +1,175 @@
+//! The short form of the report, for a terminal.
+
+use super::findings;
+use super::tables::{main_figures, per_cell};
+use super::words::{self, MAX, P50, P90, P99, P999, P9999, THIN_NOTE, percentile, whole};
+use crate::report::document::{Block, Table, Text};
+use crate::report::study::{Entry, Study};
+use crate::results::units::{count, micros, number};
+use crate::results::{Facet, Verdict};
+
+pub fn digest(study: &Study) -> Vec<Block> {
+    let mut blocks = match &study.entries[..] {
+        [entry] if entry.summary.repeats > 0 => single(entry),
+        _ => vec![table(study), Block::Findings(findings::all(study))],
+    };
+    let shows = |sign| {
+        let in_table = |table: &Table| table.cells().flatten().any(|text| text.main.contains(sign));
+        blocks
+            .iter()
+            .any(|block| matches!(block, Block::Table(table) if in_table(table)))
+    };
+    let notes = [
+        ("0*", "0* is not observed, not guaranteed."),
+        ("†", THIN_NOTE),
+    ];
+    let notes: Vec<&str> = notes
+        .into_iter()
+        .filter(|(sign, _)| shows(*sign))
+        .map(|n| n.1)
+        .collect();
+    blocks.insert(blocks.len() - 1, Block::Note(notes.join(" ")));
+    blocks
+}
+
+fn table(study: &Study) -> Block {
+    let titles = [
+        ">records/s",
+        ">ack p50",
+        ">ack p99",
+        ">ack p99.9",
+        ">e2e p50",
+        ">e2e p99",
+        ">lost",
+        ">dup",
+        ">outage",
+        "verdict",
+    ];
+    per_cell(study, &titles, |entry| {
+        let outage = entry
+            .summary
+            .intervals
+            .outage_ms
+            .as_ref()
+            .filter(|_| !entry.setup().fault.is_steady());
+        let outage = Text::new(outage.map(|ms| micros(ms.median * 1e3)).unwrap_or_default());
+        let verdict = words::verdict(entry);
+        let verdict = match entry.summary.verdict {
+            Verdict::Refused => Text::new(format!("refused: {}", verdict.detail)),
+            _ => verdict,
+        };
+        Some([main_figures(entry), vec![outage, verdict]].concat())
+    })
+}
+
+fn single(entry: &Entry) -> Vec<Block> {
+    let (summary, audit) = (&entry.summary, entry.summary.audit);
+    let points = [P50, P90, P99, P999, P9999, MAX];
+    let titles = points.map(|quantile| format!(">{}", quantile.name));
+    let mut table = Table::new(
+        ["latency".into(), ">samples".into()]
+            .into_iter()
+            .chain(titles),
+    );
+    let kinds = [
+        ("ack", summary.ack_latency_us),
+        ("end to end", summary.end_to_end_latency_us),
+        ("send delay", summary.send_delay_us),
+    ];
+    for (name, latency) in kinds {
+        let Some(samples) = latency.map(|latency| count(latency.count)) else {
+            continue;
+        };
+        let head = [Text::new(name), Text::new(samples)];
+        table.push(
+            head.into_iter()
+                .chain(points.map(|quantile| percentile(latency, quantile))),
+        );
+    }
+
+    let usual = [
+        ("sent", audit.sent),
+        ("acked", audit.acked),
+        ("refused", audit.refused),
+        ("unknown", audit.unknown),
+        ("read", audit.read),
+        ("duplicated", audit.duplicated),
+        ("reordered", audit.reordered),
+    ];
+    let rare = [
+        ("unavailable", audit.unavailable),
+        ("expired", audit.expired),
+        ("corrupt", audit.corrupt),
+        ("phantom", audit.phantom),
+    ];
+    let counts = usual
+        .into_iter()
+        .chain(rare.into_iter().filter(|&(_, records)| records > 0));
+    let counts: Vec<_> = counts
+        .map(|(name, records)| format!("{} {name}", count(records)))
+        .collect();
+    let explained = |text: Text| match text.detail.as_str() {
+        "" => text.main,
+        detail => format!("{} ({detail})", text.main),
+    };
+    let found = summary.intervals.rate_found.as_ref();
+    let facts = [
+        (
+            "throughput",
+            format!(
+                "{} records/s, {} MB/s",
+                whole(summary.records_per_second),
+                number(summary.megabytes_per_second)
+            ),
+        ),
+        (
+            "rate found",
+            found
+                .map(|rate| format!("{} records/s", whole(rate.median)))
+                .unwrap_or_default(),
+        ),
+        (
+            "drain",
+            summary
+                .drain_megabytes_per_second
+                .map(|rate| format!("{} MB/s", number(rate)))
+                .unwrap_or_default(),
+        ),
+        ("an ack is", summary.promise.clone()),
+        ("audit", counts.join(", ")),
+        ("lost", explained(words::loss(entry))),
+        ("errors", words::errors(entry)),
+        (
+            "outage",
+            summary
+                .intervals
+                .outage_ms
+                .as_ref()
+                .filter(|_| !entry.is_refused() && !summary.errors.is_empty())
+                .map(|ms| micros(ms.median * 1e3))
+                .unwrap_or_default(),
+        ),
+        ("notes", summary.notes.join(" ")),
+        ("verdict", explained(words::verdict(entry))),
+    ];
+    let facts = facts.into_iter().filter(|(_, value)| !value.is_empty());
+
+    use Facet::*;
+    let heading = entry.setup().describe(&[
+        Acks,
+        ReplicationFactor,
+        MinIsr,
+        Fsync,
+        Idempotence,
+        RecordSize,
+        Partitions,
+        Rate,
+        Fault,
+    ]);
+    let mut blocks = vec![Block::Heading(heading)];
+    blocks.extend((!table.rows.is_empty()).then(|| table.finish()));
+    blocks.push(Block::Facts(
+        facts.map(|(name, value)| (name.into(), value)).collect(),
+    ));
+    blocks
+}

@@ -1,0 +1,285 @@
+//! How the run was made, in enough detail to judge it and to repeat it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::tables::{bytes_written, per_cell};
+use super::words::{list, numbers};
+use crate::report::document::{Block, Text};
+use crate::report::study::{Group, Study};
+use crate::results::units::{bytes, count, counted, micros, percent};
+use crate::results::{Facet, Floor, Interval};
+
+const UNKNOWN: &str = "not reported by this machine";
+
+pub fn blocks(study: &Study) -> Vec<Block> {
+    let mut blocks = Vec::new();
+    if !study.about.command.is_empty() {
+        blocks.push(Block::Command(study.about.command.clone()));
+    }
+    let parts = [
+        ("The run", run(study)),
+        ("Notes", notes(study)),
+        ("The machine", machine(study)),
+        ("How the figures are made", rules(study)),
+    ];
+    for (heading, mut facts) in parts {
+        facts.retain(|(_, value)| !value.is_empty());
+        if !facts.is_empty() {
+            blocks.extend([Block::Heading(heading.into()), Block::Facts(facts)]);
+        }
+    }
+    blocks.extend(settings(study));
+    blocks
+}
+
+fn owned<const N: usize>(facts: [(&str, String); N]) -> Vec<(String, String)> {
+    facts
+        .into_iter()
+        .map(|(name, value)| (name.into(), value))
+        .collect()
+}
+
+/// Every value that the run gives to the facets that pass `test`.
+fn values(study: &Study, test: fn(Facet) -> bool) -> String {
+    let each = Facet::ALL
+        .into_iter()
+        .filter(|&facet| test(facet))
+        .map(|facet| {
+            let mut seen = BTreeSet::new();
+            let words = study.entries.iter().map(|entry| entry.word(facet));
+            words
+                .filter(|word| !word.is_empty() && seen.insert(*word))
+                .collect::<Vec<_>>()
+                .join(" or ")
+        });
+    each.filter(|words| !words.is_empty())
+        .collect::<Vec<_>>()
+        .join("; ")
+}
+
+fn run(study: &Study) -> Vec<(String, String)> {
+    let about = study.about;
+    let most_written = study.measured().map(bytes_written).fold(0.0, f64::max);
+    let against_memory = about
+        .machine
+        .memory_bytes
+        .filter(|_| about.machine.disk.is_some());
+    let against_memory = against_memory.map(|memory| {
+        format!(
+            ", or {} of the machine's memory",
+            percent(most_written / memory.max(1) as f64)
+        )
+    });
+    let shared_host = match about.machine.disk {
+        Some(_) => {
+            " Brokers on one host share its cores, page cache and disk, and no network lies between them."
+        }
+        None => "",
+    };
+    let mut facts = owned([
+        ("Started", super::started(study)),
+        ("Generator", about.build.clone()),
+        ("Seed", about.seed.to_string()),
+    ]);
+    facts.extend(
+        about
+            .targets
+            .iter()
+            .map(|(name, how)| (format!("Target {name}"), how.clone())),
+    );
+    facts.extend(owned([
+        (
+            "Topology",
+            format!("{}{shared_host}", about.topology).trim().into(),
+        ),
+        (
+            "Settings",
+            values(study, |facet| facet.is_setting() && facet != Facet::Target),
+        ),
+        ("Workload", values(study, Facet::is_condition)),
+        ("Rates", values(study, |facet| facet == Facet::Rate)),
+        ("Length", values(study, Facet::is_timing)),
+        (
+            "Data written",
+            format!(
+                "Up to {} in a repeat, over all replicas{}",
+                bytes(most_written),
+                against_memory.unwrap_or_default()
+            ),
+        ),
+    ]));
+    facts
+}
+
+fn notes(study: &Study) -> Vec<(String, String)> {
+    let mut by_note: BTreeMap<&str, Group> = BTreeMap::new();
+    for entry in &study.entries {
+        entry
+            .summary
+            .notes
+            .iter()
+            .for_each(|note| by_note.entry(note).or_default().push(entry));
+    }
+    let general = study
+        .about
+        .notes
+        .iter()
+        .map(|note| ("All cells".into(), note.clone()));
+    let particular = by_note
+        .iter()
+        .map(|(note, cells)| (numbers(cells).replacen('c', "C", 1), (*note).into()));
+    general.chain(particular).collect()
+}
+
+fn machine(study: &Study) -> Vec<(String, String)> {
+    let (machine, floors) = (&study.about.machine, &study.about.floors);
+    let known = |fact: &Option<String>| fact.clone().unwrap_or_else(|| UNKNOWN.into());
+    let floor = |floor: Option<Floor>, what: &str| match floor {
+        Some(Floor {
+            count: samples,
+            p50,
+            p99,
+        }) => {
+            format!(
+                "p50 {}, p99 {} ({what}, {} samples)",
+                micros(p50),
+                micros(p99),
+                count(samples)
+            )
+        }
+        None => "not measured".into(),
+    };
+    let gibibytes = |size: u64| format!("{:.1} GiB", size as f64 / f64::from(1 << 30));
+    let mut facts = owned([
+        (
+            "Processor",
+            format!(
+                "{}, {}",
+                known(&machine.cpu),
+                counted(machine.cores.into(), "core")
+            ),
+        ),
+        (
+            "Pinning",
+            study.about.pinning.clone().unwrap_or_else(|| "none".into()),
+        ),
+        ("Governor", known(&machine.governor)),
+        ("Idle states", known(&machine.idle_states)),
+        ("Memory", known(&machine.memory_bytes.map(gibibytes))),
+        ("Kernel", known(&machine.kernel)),
+        ("Virtualisation", known(&machine.virtualisation)),
+        (
+            "cgroup limits",
+            format!(
+                "CPU: {}; memory: {}",
+                known(&machine.cgroup_cpu),
+                known(&machine.cgroup_memory)
+            ),
+        ),
+        ("Clock source", known(&machine.clock_source)),
+    ]);
+    facts.extend(match &machine.disk {
+        None => owned([(
+            "Brokers",
+            "Not started by this run. These facts are of the generator's machine.".into(),
+        )]),
+        Some(disk) => {
+            let used = 1.0 - disk.free_bytes as f64 / disk.total_bytes.max(1) as f64;
+            owned([
+                (
+                    "Disk",
+                    format!(
+                        "{}; {}, {} full",
+                        known(&disk.device),
+                        gibibytes(disk.total_bytes),
+                        percent(used)
+                    ),
+                ),
+                ("Write cache", known(&disk.write_cache)),
+                (
+                    "Filesystem",
+                    format!(
+                        "{} ({})",
+                        known(&disk.filesystem),
+                        known(&disk.mount_options).replace(',', ", ")
+                    ),
+                ),
+                ("Dirty pages", known(&machine.dirty_pages)),
+                (
+                    "Fsync floor",
+                    floor(floors.fsync_us, "4 KiB overwritten and synced"),
+                ),
+            ])
+        }
+    });
+    facts.extend(owned([(
+        "Round-trip floor",
+        floor(floors.round_trip_us, "1 KiB and a reply over loopback TCP"),
+    )]));
+    facts
+}
+
+fn rules(study: &Study) -> Vec<(String, String)> {
+    let counts: BTreeSet<usize> = study
+        .measured()
+        .map(|entry| entry.summary.repeats)
+        .collect();
+    let confidences = counts
+        .iter()
+        .filter(|&&repeats| repeats > 1)
+        .filter_map(|&repeats| {
+            let confidence = Interval::of(vec![0.0; repeats])?.confidence;
+            Some(format!("{:.1}% for {repeats} repeats", confidence * 100.0))
+        });
+    let repeats = match list(confidences) {
+        none if none.is_empty() => "Each cell ran once, so there are no intervals.".into(),
+        confidences => format!(
+            "An interval is the range of a figure over the repeats, trimmed from nine repeats on. \
+             It holds the true median with a confidence of {confidences}."
+        ),
+    };
+    owned([
+        ("Clock", "Producers and consumers run in one process and read one monotonic clock, so no clock error lies between them.".into()),
+        ("Pacing", "At a fixed rate, records fall due on a schedule that never waits for the broker. Flat out and with one record in flight there is no schedule, so those latencies leave out the wait to be sent.".into()),
+        ("Percentiles", "Every sample goes into an HdrHistogram with buckets under 1% wide. Histograms of repeats are merged, never averaged. The maximum is exact.".into()),
+        ("Repeats", repeats),
+        ("Audit", "Every record carries an identity and is looked for in the log, so a duplicate cannot hide a loss.".into()),
+        ("Verdicts", crate::results::Verdict::rules()),
+        ("Raw data", "raw.jsonl holds every repeat, and “acklog report” rebuilds all other files from it: results.json, results.csv, the charts and the interval logs.".into()),
+    ])
+}
+
+/// What the broker said of the topic: once where all cells agree, and else for each cell.
+fn settings(study: &Study) -> Option<Block> {
+    let mut values: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+    for (name, value) in study.measured().flat_map(|entry| &entry.summary.settings) {
+        values.entry(name).or_default().insert(value);
+    }
+    let (same, differing): (Vec<_>, Vec<_>) = values.iter().partition(|(name, values)| {
+        values.len() == 1
+            && study
+                .measured()
+                .all(|entry| entry.summary.settings.contains_key(**name))
+    });
+    let mut blocks = Vec::new();
+    if !same.is_empty() {
+        let fact = |(name, values): (&&str, &BTreeSet<&str>)| {
+            ((*name).into(), values.iter().copied().collect())
+        };
+        blocks.push(Block::Facts(same.into_iter().map(fact).collect()));
+    }
+    for part in differing.chunks(4) {
+        let names: Vec<&str> = part.iter().map(|(name, _)| **name).collect();
+        blocks.push(per_cell(study, &names, |entry| {
+            let settings = Some(&entry.summary.settings).filter(|settings| !settings.is_empty())?;
+            Some(
+                names
+                    .iter()
+                    .map(|&name| Text::new(settings.get(name).map_or("–", |v| v)))
+                    .collect(),
+            )
+        }));
+    }
+    (!blocks.is_empty())
+        .then(|| Block::Fold("Settings as read back from the broker".into(), blocks))
+}

@@ -1,0 +1,209 @@
+//! A setup as a list of named values, so that cells can be labelled, grouped and paired by
+//! whatever differs between them.
+
+use super::units::{count, counted, exact_bytes, round_micros};
+use super::{Fault, Rate, Setup};
+
+/// One respect in which two cells can differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Facet {
+    Target,
+    Acks,
+    ReplicationFactor,
+    MinIsr,
+    Fsync,
+    UncleanElection,
+    Idempotence,
+    Retries,
+    Extra,
+    Delay,
+    RecordSize,
+    Topics,
+    Partitions,
+    Producers,
+    Consumers,
+    BatchSize,
+    Linger,
+    InFlight,
+    Keys,
+    Payload,
+    Codec,
+    Arrivals,
+    Backlog,
+    Rate,
+    Fault,
+    Warmup,
+    Duration,
+}
+
+impl Facet {
+    pub(crate) const ALL: [Self; 27] = [
+        Self::Target,
+        Self::Acks,
+        Self::ReplicationFactor,
+        Self::MinIsr,
+        Self::Fsync,
+        Self::UncleanElection,
+        Self::Idempotence,
+        Self::Retries,
+        Self::Extra,
+        Self::Delay,
+        Self::RecordSize,
+        Self::Topics,
+        Self::Partitions,
+        Self::Producers,
+        Self::Consumers,
+        Self::BatchSize,
+        Self::Linger,
+        Self::InFlight,
+        Self::Keys,
+        Self::Payload,
+        Self::Codec,
+        Self::Arrivals,
+        Self::Backlog,
+        Self::Rate,
+        Self::Fault,
+        Self::Warmup,
+        Self::Duration,
+    ];
+
+    /// Whether it is the operator's choice, as opposed to the circumstances of the measurement.
+    pub(crate) fn is_setting(self) -> bool {
+        self <= Self::Extra
+    }
+
+    /// Whether it describes the load's shape or the network.
+    pub(crate) fn is_condition(self) -> bool {
+        (Self::Delay..=Self::Backlog).contains(&self)
+    }
+
+    pub(crate) fn is_timing(self) -> bool {
+        self >= Self::Warmup
+    }
+
+    /// The value in words that stand on their own. Empty if there is nothing to say.
+    pub(crate) fn of(self, setup: &Setup) -> String {
+        let load = &setup.workload;
+        let either = |on: bool, yes: &str, no: &str| if on { yes } else { no }.to_owned();
+        match self {
+            Self::Target => setup.target.clone(),
+            Self::Acks => format!("acks={}", setup.acks),
+            Self::ReplicationFactor => format!("RF {}", setup.replication_factor),
+            Self::MinIsr => format!("min ISR {}", setup.min_isr),
+            Self::Fsync => format!("fsync {}", setup.fsync),
+            Self::UncleanElection => {
+                either(setup.unclean_election, "unclean election", "clean election")
+            }
+            Self::Idempotence => either(setup.idempotence, "idempotent", "not idempotent"),
+            Self::Retries => either(load.retries, "retries", "no retries"),
+            Self::Extra => {
+                let pairs = setup
+                    .extra
+                    .iter()
+                    .map(|(key, value)| format!("{key}={value}"));
+                pairs.collect::<Vec<_>>().join(", ")
+            }
+            Self::Delay => match setup.broker_delay_us {
+                0 => "no added delay".into(),
+                us => format!("{} between brokers", round_micros(us as f64)),
+            },
+            Self::RecordSize => format!("{} records", exact_bytes(load.record_bytes.into())),
+            Self::Topics => counted(load.topics.into(), "topic"),
+            Self::Partitions => counted(load.partitions.into(), "partition"),
+            Self::Producers => counted(load.producers.into(), "producer"),
+            Self::Consumers => counted(load.consumers.into(), "consumer"),
+            Self::BatchSize if load.batch_bytes <= load.record_bytes => "unbatched".into(),
+            Self::BatchSize => format!("batches up to {}", exact_bytes(load.batch_bytes.into())),
+            Self::Linger if load.linger_us == 0 => "no linger".into(),
+            Self::Linger => format!("linger {}", round_micros(load.linger_us as f64)),
+            Self::InFlight => format!("{} in flight", counted(load.in_flight.into(), "request")),
+            Self::Keys if load.keys == "none" => "no keys".into(),
+            Self::Keys => format!("keys {}", load.keys),
+            Self::Payload => format!("{}% random payload", load.random_percent),
+            Self::Codec if load.codec == "none" => "uncompressed".into(),
+            Self::Codec => load.codec.clone(),
+            Self::Arrivals => format!("{} arrivals", load.arrivals),
+            Self::Backlog if load.backlog_bytes == 0 => "no backlog".into(),
+            Self::Backlog => format!("{} backlog", exact_bytes(load.backlog_bytes)),
+            Self::Rate => match setup.rate {
+                Rate::Serial => "one record in flight".into(),
+                Rate::Fixed(rate) => format!("{} records/s", count(rate)),
+                Rate::Search { p99 } => {
+                    format!(
+                        "highest rate with p99 ≤ {}",
+                        round_micros(p99.as_micros() as f64)
+                    )
+                }
+                Rate::Max => "flat out".into(),
+            },
+            Self::Fault if setup.fault == Fault::None => "healthy".into(),
+            Self::Fault => setup.fault.to_string(),
+            Self::Warmup => format!("{} s warm-up", load.warmup_ms as f64 / 1e3),
+            Self::Duration => format!("{} s measured", load.duration_ms as f64 / 1e3),
+        }
+    }
+
+    /// The facets in which `setups` are not all alike.
+    pub(crate) fn varying<'a>(setups: impl IntoIterator<Item = &'a Setup>) -> Vec<Self> {
+        let setups: Vec<_> = setups.into_iter().collect();
+        let varies = |facet: &Self| {
+            let mut values = setups.iter().map(|setup| facet.of(setup));
+            values
+                .next()
+                .is_some_and(|first| values.any(|value| value != first))
+        };
+        Self::ALL.into_iter().filter(varies).collect()
+    }
+
+    /// Whether the value is the one that readers assume, so that a label can leave it out.
+    pub(crate) fn goes_without_saying(self, setup: &Setup) -> bool {
+        match self {
+            Self::UncleanElection => !setup.unclean_election,
+            Self::Idempotence => !setup.idempotence,
+            Self::Delay => setup.broker_delay_us == 0,
+            Self::Backlog => setup.workload.backlog_bytes == 0,
+            Self::Fault => setup.fault == Fault::None,
+            _ => false,
+        }
+    }
+}
+
+impl Setup {
+    /// A one-line name: the durability settings, the rate, and the fault if there is one.
+    pub fn label(&self) -> String {
+        use Facet::*;
+        self.describe(&[
+            Target,
+            Acks,
+            MinIsr,
+            Fsync,
+            UncleanElection,
+            Idempotence,
+            Extra,
+            Delay,
+            Rate,
+            Fault,
+        ])
+    }
+
+    /// The values of `facets`, without those that go without saying unless nothing else is left.
+    pub(crate) fn describe(&self, facets: &[Facet]) -> String {
+        let telling: Vec<_> = facets
+            .iter()
+            .copied()
+            .filter(|facet| !facet.goes_without_saying(self))
+            .collect();
+        match self.spell_out(&telling) {
+            words if words.is_empty() => self.spell_out(facets),
+            words => words,
+        }
+    }
+
+    pub(crate) fn spell_out(&self, facets: &[Facet]) -> String {
+        let words = facets
+            .iter()
+            .map(|facet| facet.of(self))
+            .filter(|word| !word.is_empty());
+        words.collect::<Vec<_>>().join(", ")
+    }
+}

@@ -1,0 +1,178 @@
+//! What an ack promises under given settings, and so how to read a count of lost records.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::{Acks, Audit, Fault, Fsync, Setup};
+
+/// How a cell's count of lost records stands to what its settings guarantee.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Loss {
+    /// None was lost, and the settings guarantee that under this fault.
+    NoneGuaranteed,
+    /// None was lost this time.
+    NotObserved,
+    /// Records were lost, as the settings allow.
+    Allowed,
+    /// Records were lost that the settings guarantee to keep.
+    GuaranteeBroken,
+    /// None is known to be lost, but some could not be read back.
+    Unverified,
+    /// Nothing was acknowledged, so nothing could be lost.
+    NothingAcked,
+}
+
+impl Loss {
+    pub(super) fn of(setup: &Setup, audit: &Audit) -> Self {
+        let at_stake = if setup.acks == Acks::Zero {
+            audit.sent
+        } else {
+            audit.acked
+        };
+        match (audit.lost > 0, setup.guarantees_no_loss()) {
+            (true, true) => Self::GuaranteeBroken,
+            (true, false) => Self::Allowed,
+            _ if at_stake == 0 => Self::NothingAcked,
+            _ if audit.unavailable + audit.expired > 0 => Self::Unverified,
+            (false, true) => Self::NoneGuaranteed,
+            (false, false) => Self::NotObserved,
+        }
+    }
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::NoneGuaranteed => "guaranteed",
+            Self::NotObserved => "not observed, not guaranteed",
+            Self::Allowed => "as the settings allow",
+            Self::GuaranteeBroken => "guarantee broken",
+            Self::Unverified => "not all read back",
+            Self::NothingAcked => "nothing acknowledged",
+        })
+    }
+}
+
+impl Fault {
+    /// Whether the cluster stays the same throughout the measured window.
+    pub(crate) fn is_steady(self) -> bool {
+        matches!(
+            self,
+            Self::None | Self::OneFollowerDown | Self::TwoFollowersDown
+        )
+    }
+}
+
+impl Setup {
+    /// The fewest replicas that hold a record when its ack is sent.
+    pub(crate) fn promised_copies(&self) -> u16 {
+        match self.acks {
+            Acks::Zero => 0,
+            Acks::One => 1,
+            Acks::All => self.min_isr.min(self.replication_factor).max(1),
+        }
+    }
+
+    /// How many copies an ack stands for, and where they are.
+    pub(crate) fn promise(&self) -> String {
+        let copies = match (self.acks, self.promised_copies()) {
+            (Acks::Zero, _) => return "nothing: there is no ack".into(),
+            (Acks::One, _) => "1 copy".into(),
+            (_, 1) if self.replication_factor == 1 => "1 copy".into(),
+            (_, 1) => "at least 1 copy".into(),
+            (_, all) if all == self.replication_factor => format!("{all} copies"),
+            (_, some) => format!("at least {some} copies"),
+        };
+        match self.fsync {
+            Fsync::Always => format!("{copies} on disk"),
+            Fsync::Never => format!("{copies} in memory"),
+            Fsync::Every(_) | Fsync::Records(_) => format!("{copies} in memory, synced later"),
+        }
+    }
+
+    /// Whether these settings keep every acknowledged record under this fault, however it is timed.
+    pub(crate) fn guarantees_no_loss(&self) -> bool {
+        if self.acks == Acks::Zero {
+            return false;
+        }
+        // Whoever leads next has been in the ISR for every ack.
+        let successor_has_it =
+            self.replication_factor == 1 || (self.acks == Acks::All && !self.unclean_election);
+        let (second_copy, on_disk) = (self.promised_copies() > 1, self.fsync == Fsync::Always);
+        match self.fault {
+            Fault::None
+            | Fault::OneFollowerDown
+            | Fault::TwoFollowersDown
+            | Fault::KillFollower
+            | Fault::KillTwoFollowers
+            | Fault::FreezeFollower
+            | Fault::SlowFollower
+            | Fault::DropAcks => true,
+            Fault::KillLeader
+            | Fault::IsolateLeader
+            | Fault::RollingRestart
+            | Fault::StaleReplicaReturns => successor_has_it,
+            Fault::PowerCutLeader => successor_has_it && (second_copy || on_disk),
+            Fault::PowerCutAll => successor_has_it && on_disk,
+            Fault::LoseLeaderDisk | Fault::ShrinkIsrThenLoseLeader => {
+                successor_has_it && second_copy
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_guarantee_ends_with_the_setting_that_gives_it() {
+        type Weaken = fn(&mut Setup);
+        let cases: [(Fault, Weaken); 7] = [
+            (Fault::None, |setup| setup.acks = Acks::Zero),
+            (Fault::KillLeader, |setup| setup.acks = Acks::One),
+            (Fault::PowerCutAll, |setup| {
+                setup.fsync = "100ms".parse().unwrap()
+            }),
+            (Fault::PowerCutAll, |setup| setup.acks = Acks::One),
+            (Fault::ShrinkIsrThenLoseLeader, |setup| setup.min_isr = 1),
+            (Fault::LoseLeaderDisk, |setup| setup.replication_factor = 1),
+            (Fault::StaleReplicaReturns, |setup| {
+                setup.unclean_election = true
+            }),
+        ];
+        let kept = Audit {
+            sent: 9,
+            acked: 9,
+            read: 9,
+            ..Audit::default()
+        };
+        let lost = Audit { lost: 1, ..kept };
+        for (fault, weaken) in cases {
+            let mut setup = Setup {
+                fault,
+                fsync: Fsync::Always,
+                ..Setup::default()
+            };
+            assert_eq!(Loss::of(&setup, &kept), Loss::NoneGuaranteed, "{fault}");
+            assert_eq!(Loss::of(&setup, &lost), Loss::GuaranteeBroken, "{fault}");
+            weaken(&mut setup);
+            assert_eq!(Loss::of(&setup, &kept), Loss::NotObserved, "{fault}");
+            assert_eq!(Loss::of(&setup, &lost), Loss::Allowed, "{fault}");
+        }
+    }
+
+    #[test]
+    fn records_that_were_not_read_back_are_not_called_safe() {
+        let audit = Audit {
+            sent: 9,
+            acked: 9,
+            unavailable: 9,
+            ..Audit::default()
+        };
+        assert_eq!(Loss::of(&Setup::default(), &audit), Loss::Unverified);
+    }
+}

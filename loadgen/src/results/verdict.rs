@@ -1,0 +1,293 @@
+//! Whether a cell's figures describe the broker at the load that was asked for.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::units::{count, micros, percent, ratio, round_micros};
+use super::{Acks, Cell, Fault, Generator, Interval, Rate, Repeat, Setup, median};
+
+/// A fixed rate counts as held from this share on. A short window ends with some records in flight.
+const HELD_SHARE: f64 = 0.95;
+/// A median that rises throughout the window to this level is a growing queue.
+const QUEUE_US: f64 = 50_000.0;
+const SATURATED_THREAD: f64 = 0.9;
+/// Lateness below this is the scheduler's usual jitter, even where it is most of the latency.
+const LATE_US: f64 = 1_000.0;
+const NOISY_STEAL: f64 = 0.05;
+/// Between the ends of the interval across repeats.
+const NOISY_LATENCY_SPREAD: f64 = 2.0;
+const NOISY_THROUGHPUT_SPREAD: f64 = 1.5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Verdict {
+    Valid,
+    /// The repeats disagree, or the hypervisor took the processor away.
+    Noisy,
+    /// The generator set the pace, so the broker may be faster than shown.
+    GeneratorBound,
+    /// The broker did not keep up, so the latencies measure a queue.
+    Overloaded,
+    /// The broker accepted no write.
+    Refused,
+    /// No attempt gave a measurement.
+    Failed,
+    Skipped,
+    /// The run ended before it came to this cell.
+    NotRun,
+}
+
+impl Verdict {
+    /// The thresholds in words, for a report's method.
+    pub(crate) fn rules() -> String {
+        format!(
+            "Overloaded: under {} of the offered rate was taken, or the median latency rose \
+             throughout, past {}. Generator-bound: a generator thread was busy {} of the time, or \
+             its own lateness was over {} and half of p99. Noisy: steal time passed {}, or repeats \
+             differ more than {NOISY_LATENCY_SPREAD}× in median latency (flat out, \
+             {NOISY_THROUGHPUT_SPREAD}× in throughput). Refused: no write was accepted. Any other \
+             measured cell is valid.",
+            percent(HELD_SHARE),
+            round_micros(QUEUE_US),
+            percent(SATURATED_THREAD),
+            round_micros(LATE_US),
+            percent(NOISY_STEAL),
+        )
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Valid => "valid",
+            Self::Noisy => "noisy",
+            Self::GeneratorBound => "generator-bound",
+            Self::Overloaded => "overloaded",
+            Self::Refused => "refused",
+            Self::Failed => "failed",
+            Self::Skipped => "skipped",
+            Self::NotRun => "not-run",
+        })
+    }
+}
+
+/// The verdict, and its reason unless the cell is valid.
+pub(super) fn judge(cell: &Cell) -> (Verdict, Option<String>) {
+    if cell.repeats.is_empty() {
+        return match (&cell.skipped, cell.failures.last()) {
+            (Some(reason), _) => (Verdict::Skipped, Some(reason.clone())),
+            (None, Some(reason)) => (Verdict::Failed, Some(reason.clone())),
+            (None, None) => (Verdict::NotRun, None),
+        };
+    }
+    type Check = fn(&Setup, &[Repeat]) -> Option<String>;
+    let checks: [(Verdict, Check); 5] = [
+        (Verdict::Refused, refused),
+        (Verdict::GeneratorBound, saturated),
+        (Verdict::Overloaded, overloaded),
+        (Verdict::GeneratorBound, late),
+        (Verdict::Noisy, noisy),
+    ];
+    checks
+        .into_iter()
+        .find_map(|(verdict, check)| Some((verdict, Some(check(&cell.setup, &cell.repeats)?))))
+        .unwrap_or((Verdict::Valid, None))
+}
+
+fn refused(setup: &Setup, repeats: &[Repeat]) -> Option<String> {
+    let loads = || repeats.iter().map(|repeat| &repeat.load);
+    let accepted = match setup.acks {
+        Acks::Zero => loads().any(|load| load.audit.read + load.delivered > 0),
+        _ => loads().any(|load| load.acked > 0 || !load.ack.is_empty()),
+    };
+    let commonest = loads()
+        .flat_map(|load| &load.errors)
+        .max_by_key(|(_, records)| **records);
+    commonest
+        .filter(|_| !accepted)
+        .map(|(name, _)| name.clone())
+}
+
+fn typical(repeats: &[Repeat], figure: fn(&Generator) -> f64) -> f64 {
+    median(repeats.iter().map(|repeat| figure(&repeat.load.generator)))
+}
+
+fn saturated(setup: &Setup, repeats: &[Repeat]) -> Option<String> {
+    let busy = typical(repeats, |generator| generator.busiest_thread);
+    (setup.rate != Rate::Serial && busy >= SATURATED_THREAD)
+        .then(|| format!("a generator thread was busy {} of the time", percent(busy)))
+}
+
+fn overloaded(setup: &Setup, repeats: &[Repeat]) -> Option<String> {
+    let most = |test: fn(&Repeat) -> bool| {
+        2 * repeats.iter().filter(|repeat| test(repeat)).count() > repeats.len()
+    };
+    if most(|repeat| {
+        repeat
+            .search
+            .as_ref()
+            .is_some_and(|search| search.found().is_none())
+    }) {
+        return Some("no rate that was tried held the p99 target".into());
+    }
+    // At acks=0 only deliveries show progress, and a held high watermark or a backlog stops them.
+    let blind = setup.acks == Acks::Zero
+        && (setup.fault != Fault::None || setup.workload.backlog_bytes > 0);
+    if blind || !setup.fault.is_steady() {
+        return None;
+    }
+    if repeats
+        .iter()
+        .all(|repeat| repeat.load.completed(setup.acks) == 0)
+    {
+        return Some("no write completed".into());
+    }
+    let Rate::Fixed(rate) = setup.rate else {
+        return None;
+    };
+    let share = median(repeats.iter().map(|repeat| {
+        repeat.load.completed(setup.acks) as f64 / repeat.load.offered.max(1) as f64
+    }));
+    if share < HELD_SHARE {
+        return Some(format!(
+            "took {} of the {} records/s offered",
+            percent(share),
+            count(rate)
+        ));
+    }
+    most(queue_grew).then(|| "latency kept rising: a queue was building".into())
+}
+
+fn queue_grew(repeat: &Repeat) -> bool {
+    let steps = &repeat.load.timeline.p50_us;
+    let third = |index: usize| {
+        let part = &steps[index * steps.len() / 3..(index + 1) * steps.len() / 3];
+        median(part.iter().map(|&us| f64::from(us)))
+    };
+    let (first, second, last) = (third(0), third(1), third(2));
+    steps.len() >= 6 && last >= QUEUE_US && second > 1.5 * first && last > 1.25 * second
+}
+
+fn late(setup: &Setup, repeats: &[Repeat]) -> Option<String> {
+    let lateness = typical(repeats, |generator| generator.lateness_p99_us);
+    let p99 = median(
+        repeats
+            .iter()
+            .map(|r| r.load.latency(setup.acks).quantile_us(0.99)),
+    );
+    let scheduled = matches!(setup.rate, Rate::Fixed(_) | Rate::Search { .. });
+    (scheduled && lateness >= LATE_US && lateness >= p99 / 2.0).then(|| {
+        format!(
+            "the generator was {} late at p99, of {} measured",
+            micros(lateness),
+            micros(p99)
+        )
+    })
+}
+
+fn noisy(setup: &Setup, repeats: &[Repeat]) -> Option<String> {
+    let steal = repeats
+        .iter()
+        .map(|repeat| repeat.load.generator.steal)
+        .fold(0.0, f64::max);
+    if steal > NOISY_STEAL {
+        return Some(format!(
+            "the hypervisor took {} of the processor time",
+            percent(steal)
+        ));
+    }
+    let (name, limit, values): (_, _, Vec<f64>) = match setup.rate {
+        _ if !setup.fault.is_steady() => return None,
+        Rate::Max | Rate::Search { .. } => {
+            let rates = repeats
+                .iter()
+                .map(|repeat| repeat.load.records_per_second(setup.acks));
+            ("throughput", NOISY_THROUGHPUT_SPREAD, rates.collect())
+        }
+        Rate::Fixed(_) | Rate::Serial => {
+            let medians = repeats
+                .iter()
+                .map(|r| r.load.latency(setup.acks).quantile_us(0.5));
+            ("median latency", NOISY_LATENCY_SPREAD, medians.collect())
+        }
+    };
+    match Interval::of(values)? {
+        Interval { low, high, .. } if high <= limit * low => None,
+        Interval { low: 0.0, .. } => Some("one repeat completed no write".into()),
+        Interval { low, high, .. } => Some(format!(
+            "{name} varies {} between repeats",
+            ratio(high / low)
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::results::{Latencies, Measurement};
+
+    /// Three healthy repeats at 1,000 records a second, after `change`.
+    fn verdict(change: impl Fn(&mut Setup, usize, &mut Measurement)) -> Verdict {
+        let mut cell = Cell::new(Setup {
+            rate: Rate::Fixed(1000),
+            ..Setup::default()
+        });
+        for index in 0..3 {
+            let mut load = Measurement {
+                seconds: 1.0,
+                offered: 1000,
+                acked: 995,
+                ..Measurement::default()
+            };
+            load.ack.record_ns(200_000, 1000);
+            change(&mut cell.setup, index, &mut load);
+            cell.repeats.push(load.into());
+        }
+        judge(&cell).0
+    }
+
+    #[test]
+    fn a_broker_that_falls_behind_is_overloaded_unless_a_fault_explains_it() {
+        assert_eq!(verdict(|_, _, _| {}), Verdict::Valid);
+        assert_eq!(verdict(|_, _, load| load.acked = 900), Verdict::Overloaded);
+        let rising = |load: &mut Measurement| {
+            load.timeline.p50_us = (1..=10).map(|step| step * 10_000).collect();
+        };
+        assert_eq!(verdict(|_, _, load| rising(load)), Verdict::Overloaded);
+        let killed = |setup: &mut Setup, _, load: &mut Measurement| {
+            (setup.fault, load.acked) = (Fault::KillLeader, 500);
+        };
+        assert_eq!(verdict(killed), Verdict::Valid);
+    }
+
+    #[test]
+    fn a_slow_generator_is_not_blamed_on_the_broker() {
+        let busy = |_: &mut Setup, _, load: &mut Measurement| {
+            (load.acked, load.generator.busiest_thread) = (500, 0.99);
+        };
+        assert_eq!(verdict(busy), Verdict::GeneratorBound);
+        let late = verdict(|_, _, load| load.generator.lateness_p99_us = 5000.0);
+        assert_eq!(late, Verdict::GeneratorBound);
+    }
+
+    #[test]
+    fn disagreeing_repeats_and_stolen_time_are_noise() {
+        let one_slow = verdict(|_, index, load| load.ack.record_ns(900_000, 2000 * index as u64));
+        assert_eq!(one_slow, Verdict::Noisy);
+        assert_eq!(
+            verdict(|_, _, load| load.generator.steal = 0.2),
+            Verdict::Noisy
+        );
+    }
+
+    #[test]
+    fn a_cell_with_errors_and_no_ack_is_refused() {
+        let refused = verdict(|_, _, load| {
+            (load.acked, load.ack) = (0, Latencies::default());
+            load.errors.insert("NOT_ENOUGH_REPLICAS".into(), 1000);
+        });
+        assert_eq!(refused, Verdict::Refused);
+    }
+}
