@@ -1,13 +1,27 @@
 //! The controller: a Raft quorum of voters that decides who leads and who is in sync.
+//!
+//! A [`Voter`] joins four parts. `peers` and `sessions` track its links to the other voters and
+//! to the brokers, `consensus` keeps the replicated log, and on the one voter that leads, `active`
+//! turns requests and silences into records through the pure functions in `decisions`.
 
 use std::time::Duration;
 
-#[allow(dead_code)]
+mod active;
 mod consensus;
-#[allow(dead_code)]
+mod decisions;
 pub(crate) mod dialler;
-#[allow(dead_code)]
+mod peers;
+mod sessions;
+mod stats;
+#[cfg(test)]
+mod tests;
+mod voter;
 pub(crate) mod wire;
+
+pub use consensus::VoterError;
+pub use stats::{Counters, VoterStats};
+pub use voter::{Effect, Link, Probe, Voter, VoterConfig};
+pub use wire::{MAX_FRAME_BYTES, WireError};
 
 /// The default of `broker.session.timeout.ms`.
 pub const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(3);

@@ -29,6 +29,8 @@ pub enum WireError {
     Malformed(#[from] postcard::Error),
     #[error("unexpected controller message: {0}")]
     Unexpected(&'static str),
+    #[error("the peer's node.id or controller.quorum.voters does not match this node's list")]
+    OtherVoters,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,7 +43,7 @@ pub(crate) enum ToVoter {
     Request(Request),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Introduction {
     pub raft_id: RaftId,
     /// The sender's `controller.quorum.voters`.
@@ -55,6 +57,8 @@ pub(crate) struct Heartbeat {
     pub incarnation: Incarnation,
     pub cluster_id: Option<ClusterId>,
     pub revision: Revision,
+    /// The broker has seen its own registration.
+    pub is_registered: bool,
     pub wants_to_stop: bool,
 }
 
@@ -108,6 +112,12 @@ pub(crate) struct Status {
     /// The Raft term, if this voter is the active controller.
     pub active_in: Option<u64>,
     pub session_timeout: Duration,
+}
+
+impl Introduction {
+    pub fn cluster_id(&self) -> Option<ClusterId> {
+        Some(self.founding.as_ref()?.cluster_id)
+    }
 }
 
 pub(crate) fn encode(message: &impl Serialize) -> Bytes {

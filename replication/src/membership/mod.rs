@@ -308,7 +308,9 @@ impl Membership {
     }
 
     fn handle_status(&mut self, voter: VoterId, status: Status, now: Instant) {
-        if status.cluster_id.is_some_and(|id| !self.join(id)) {
+        // One voter with the wrong disk must not stop the brokers, and it never becomes active.
+        let active_cluster = status.active_in.and(status.cluster_id);
+        if active_cluster.is_some_and(|id| !self.join(id)) {
             return;
         }
         let controller = self.quorum.controller();
@@ -341,6 +343,7 @@ impl Membership {
     /// A new controller knows nothing of what its predecessor was asked.
     fn follow_controller(&mut self, before: Option<(u64, VoterId)>) {
         if self.quorum.controller() != before {
+            self.owes_heartbeat = true;
             self.owes_registration = true;
             self.id_in_use_since = None;
             self.outbox.repeat_all();
@@ -408,6 +411,7 @@ impl Membership {
             incarnation: self.incarnation,
             cluster_id: self.startup.cluster_id,
             revision: self.image.revision(),
+            is_registered: self.epoch.is_some(),
             wants_to_stop: self.phase != Phase::Running,
         }));
         self.effects.push_back(Effect::Send(voter, frame));

@@ -110,7 +110,7 @@ pub struct Durability {
     pub min_isr: usize,
     /// `unclean.leader.election.enable`.
     pub unclean: bool,
-    /// `flush.messages=1`.
+    /// `flush.messages=1` or `flush.ms=0`.
     pub sync_before_ack: bool,
 }
 
@@ -205,18 +205,19 @@ impl Image {
             })
             .unwrap_or_default();
         let (min_isr, unclean) = ("min.insync.replicas", "unclean.leader.election.enable");
+        let flush_messages = setting("flush.messages", "log.flush.interval.messages");
+        let flush_ms = setting("flush.ms", "log.flush.interval.ms");
         Durability {
             min_isr: setting(min_isr, min_isr)
                 .and_then(|value| value.parse().ok())
                 .unwrap_or(safest.min_isr),
             unclean: setting(unclean, unclean)
                 .map_or(safest.unclean, |value| value.eq_ignore_ascii_case("true")),
-            sync_before_ack: setting("flush.messages", "log.flush.interval.messages")
-                .map_or(safest.sync_before_ack, |value| value.parse() == Ok(1u64)),
+            sync_before_ack: flush_ms.is_some_and(|value| value.parse() == Ok(0u64))
+                || flush_messages.map_or(safest.sync_before_ack, |value| value.parse() == Ok(1u64)),
         }
     }
 
-    #[allow(dead_code)]
     pub(crate) fn answer_to(&self, request: u64) -> Option<&AdminReply> {
         let (_, reply) = self.answers.iter().find(|(id, _)| *id == request)?;
         Some(reply)

@@ -186,3 +186,12 @@ impl Snapshot {
         ConfState::from((self.voters.clone(), self.learners.clone()))
     }
 }
+
+impl Founding {
+    /// In order.
+    pub fn voters(&self) -> Vec<VoterId> {
+        let mut voters: Vec<_> = self.founders.iter().map(|id| id.voter()).collect();
+        voters.sort_unstable();
+        voters
+    }
+}

@@ -1,0 +1,319 @@
+//! Raft's storage: the log in memory, the image it has built, and their copy in the journal.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use acklog_engine::Disk;
+use bytes::Bytes;
+use raft::eraftpb::{self, ConfState, HardState};
+use raft::{GetEntriesContext, RaftState, StorageError};
+use serde::{Deserialize, Serialize};
+
+use super::VoterError;
+use super::journal::{Journal, WriteError};
+use super::messages::{Entry, Founding, RaftId, Snapshot};
+use crate::controller::VoterConfig;
+use crate::metadata::Image;
+
+#[derive(Serialize, Deserialize)]
+enum Frame {
+    /// The base frame of a voter that has not met its cluster.
+    Blank(RaftId),
+    Base {
+        raft_id: RaftId,
+        founding: Founding,
+        snapshot: Snapshot,
+        update: Update,
+    },
+    Update(Update),
+}
+
+/// Raft's hard state, and entries that replace any from their first index on.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Update {
+    pub term: u64,
+    pub vote: u64,
+    pub commit: u64,
+    pub entries: Vec<Entry>,
+}
+
+pub(crate) enum Opened {
+    Blank(Blank),
+    Formed(Box<Store>),
+}
+
+/// A directory that has an identity and no cluster.
+pub(crate) struct Blank {
+    pub raft_id: RaftId,
+    journal: Journal,
+}
+
+pub(crate) struct Store {
+    pub(super) raft_id: RaftId,
+    pub(super) founding: Founding,
+    /// `image` and `members` are the state after the entry at `applied`.
+    pub(super) image: Arc<Image>,
+    pub(super) members: ConfState,
+    pub(super) applied: u64,
+    hard_state: HardState,
+    /// The index and the term of the entry before `entries`.
+    base: (u64, u64),
+    entries: Vec<Entry>,
+    journal: Journal,
+}
+
+pub(crate) fn open(
+    disk: Arc<dyn Disk>,
+    dir: &Path,
+    config: &VoterConfig,
+    random: &mut fastrand::Rng,
+) -> Result<Opened, VoterError> {
+    let (mut journal, frames) = Journal::open(disk, dir, config.compact_after_bytes)?;
+    let path = journal.path();
+    let unreadable = || VoterError::Unreadable { path: path.clone() };
+    let mut frames = frames
+        .iter()
+        .map(|frame| postcard::from_bytes(frame).map_err(|_| unreadable()));
+    let (raft_id, opened) = match frames.next().transpose()? {
+        None => {
+            let raft_id = RaftId::draw(config.id, random);
+            let outcome = journal.replace(&encode(&Frame::Blank(raft_id)));
+            outcome.map_err(|error| fatal(error, &journal))?;
+            (raft_id, Opened::Blank(Blank { raft_id, journal }))
+        }
+        Some(Frame::Blank(raft_id)) => (raft_id, Opened::Blank(Blank { raft_id, journal })),
+        Some(Frame::Base {
+            raft_id,
+            founding,
+            snapshot,
+            update,
+        }) => {
+            let (formed, configured) = (founding.voters(), config.sorted_voters());
+            if formed != configured {
+                return Err(VoterError::OtherVoters { formed, configured });
+            }
+            let mut store = Store::new(raft_id, founding, journal);
+            store.restore(&snapshot, decode_image(&snapshot).ok_or_else(unreadable)?);
+            store.absorb(update);
+            for frame in frames {
+                match frame? {
+                    Frame::Update(update) => store.absorb(update),
+                    _ => return Err(unreadable()),
+                }
+            }
+            (raft_id, Opened::Formed(Box::new(store)))
+        }
+        Some(Frame::Update(_)) => return Err(unreadable()),
+    };
+    let (found, expected) = (raft_id.voter(), config.id);
+    if found != expected {
+        return Err(VoterError::OtherNode {
+            path,
+            found,
+            expected,
+        });
+    }
+    Ok(opened)
+}
+
+impl Blank {
+    /// Writes the start of the log, which is the same on every voter, founder or not.
+    pub fn form(self, founding: Founding) -> Result<Store, VoterError> {
+        let snapshot = Snapshot {
+            term: 1,
+            index: 1,
+            voters: founding.founders.iter().map(|id| id.0).collect(),
+            learners: Vec::new(),
+            image: encode(&Image::new(founding.cluster_id)).into(),
+        };
+        let update = Update {
+            term: 1,
+            commit: 1,
+            ..Update::default()
+        };
+        let mut store = Store::new(self.raft_id, founding, self.journal);
+        let outcome = store.install(snapshot, update);
+        outcome.map_err(|error| store.fatal(error))?;
+        Ok(store)
+    }
+}
+
+impl Store {
+    fn new(raft_id: RaftId, founding: Founding, journal: Journal) -> Self {
+        Self {
+            raft_id,
+            founding,
+            image: Arc::default(),
+            members: ConfState::default(),
+            applied: 0,
+            hard_state: HardState::default(),
+            base: (0, 0),
+            entries: Vec::new(),
+            journal,
+        }
+    }
+
+    pub(super) fn append(&mut self, update: Update) -> Result<(), WriteError> {
+        let frame = Frame::Update(update);
+        self.journal.append(&encode(&frame))?;
+        if let Frame::Update(update) = frame {
+            self.absorb(update);
+        }
+        Ok(())
+    }
+
+    /// Replaces everything with a snapshot and what follows it.
+    pub(super) fn install(&mut self, snapshot: Snapshot, update: Update) -> Result<(), WriteError> {
+        let image = decode_image(&snapshot).ok_or_else(|| {
+            WriteError::Failed(std::io::Error::other("the leader's snapshot is unreadable"))
+        })?;
+        let frame = Frame::Base {
+            raft_id: self.raft_id,
+            founding: self.founding.clone(),
+            snapshot,
+            update,
+        };
+        self.journal.replace(&encode(&frame))?;
+        if let Frame::Base {
+            snapshot, update, ..
+        } = frame
+        {
+            self.restore(&snapshot, image);
+            self.absorb(update);
+        }
+        Ok(())
+    }
+
+    /// Folds the applied entries into a snapshot, if they have outgrown their limit.
+    pub(super) fn compact(&mut self) -> Result<(), VoterError> {
+        if !self.journal.wants_compaction() || self.applied == self.base.0 {
+            return Ok(());
+        }
+        let update = Update {
+            term: self.hard_state.term,
+            vote: self.hard_state.vote,
+            commit: self.hard_state.commit.max(self.applied),
+            entries: self.entries[self.position(self.applied + 1)..].to_vec(),
+        };
+        match self.install(self.applied_snapshot(), update) {
+            Ok(()) | Err(WriteError::Full(_)) => Ok(()),
+            Err(error) => Err(self.fatal(error)),
+        }
+    }
+
+    pub(super) fn fatal(&self, error: WriteError) -> VoterError {
+        fatal(error, &self.journal)
+    }
+
+    pub(super) fn unreadable(&self) -> VoterError {
+        let path = self.journal.path();
+        VoterError::Unreadable { path }
+    }
+
+    pub(super) fn applied_term(&self) -> u64 {
+        raft::Storage::term(self, self.applied).expect("the applied entry is stored")
+    }
+
+    fn restore(&mut self, snapshot: &Snapshot, image: Image) {
+        self.image = Arc::new(image);
+        self.members = snapshot.members();
+        self.applied = snapshot.index;
+        self.base = (snapshot.index, snapshot.term);
+        self.entries.clear();
+    }
+
+    fn absorb(&mut self, update: Update) {
+        self.hard_state.term = update.term;
+        self.hard_state.vote = update.vote;
+        self.hard_state.commit = update.commit;
+        if let Some(first) = update.entries.first() {
+            let position = self.position(first.index);
+            assert!(position <= self.entries.len(), "the log has no gaps");
+            self.entries.truncate(position);
+            self.entries.extend(update.entries);
+        }
+    }
+
+    fn applied_snapshot(&self) -> Snapshot {
+        // Raft lists members in the order of a hash set.
+        let sorted = |ids: &[u64]| {
+            let mut ids = ids.to_vec();
+            ids.sort_unstable();
+            ids
+        };
+        Snapshot {
+            term: self.applied_term(),
+            index: self.applied,
+            voters: sorted(&self.members.voters),
+            learners: sorted(&self.members.learners),
+            image: Bytes::from(encode(&self.image)),
+        }
+    }
+
+    fn position(&self, index: u64) -> usize {
+        (index - self.base.0 - 1) as usize
+    }
+}
+
+impl raft::Storage for Store {
+    fn initial_state(&self) -> raft::Result<RaftState> {
+        Ok(RaftState::new(
+            self.hard_state.clone(),
+            self.members.clone(),
+        ))
+    }
+
+    fn entries(
+        &self,
+        low: u64,
+        high: u64,
+        max_size: impl Into<Option<u64>>,
+        _: GetEntriesContext,
+    ) -> raft::Result<Vec<eraftpb::Entry>> {
+        if low <= self.base.0 {
+            return Err(StorageError::Compacted.into());
+        }
+        let stored = self.entries.get(self.position(low)..self.position(high));
+        let stored = stored.ok_or(StorageError::Unavailable)?;
+        let mut entries = stored.iter().map(Entry::to_raft).collect();
+        raft::util::limit_size(&mut entries, max_size.into());
+        Ok(entries)
+    }
+
+    fn term(&self, index: u64) -> raft::Result<u64> {
+        if index < self.base.0 {
+            return Err(StorageError::Compacted.into());
+        } else if index == self.base.0 {
+            return Ok(self.base.1);
+        }
+        let entry = self.entries.get(self.position(index));
+        Ok(entry.ok_or(StorageError::Unavailable)?.term)
+    }
+
+    fn first_index(&self) -> raft::Result<u64> {
+        Ok(self.base.0 + 1)
+    }
+
+    fn last_index(&self) -> raft::Result<u64> {
+        Ok(self.base.0 + self.entries.len() as u64)
+    }
+
+    /// Made on demand, because a learner accepts only a snapshot that lists it.
+    fn snapshot(&self, _: u64, _: u64) -> raft::Result<eraftpb::Snapshot> {
+        Ok(self.applied_snapshot().to_raft())
+    }
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("a vector has room")
+}
+
+fn decode_image(snapshot: &Snapshot) -> Option<Image> {
+    postcard::from_bytes(&snapshot.image).ok()
+}
+
+fn fatal(error: WriteError, journal: &Journal) -> VoterError {
+    let (WriteError::Full(error) | WriteError::Failed(error)) = error;
+    let path = journal.path();
+    VoterError::Disk { path, error }
+}

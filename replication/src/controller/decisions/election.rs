@@ -1,0 +1,259 @@
+//! The one path by which a partition changes: trim the ISR, work out the ELR, then elect.
+
+use std::fmt;
+
+use super::{Draft, Severity};
+use crate::metadata::{BrokerId, Durability, Image, Partition, PartitionId, Record};
+use crate::planted::{self, Bug};
+
+/// What an event asks of a partition, beyond following the brokers' states.
+#[derive(Clone, Copy)]
+pub(super) enum Intent<'a> {
+    Review,
+    /// The leader's proposal. Its joiners have been checked.
+    SetIsr(&'a [BrokerId]),
+    /// Changes only the partition epoch.
+    RefuseIsr,
+    LeaveIsr(BrokerId),
+    Fault(BrokerId),
+    Restart(BrokerId, Restart),
+    ElectPreferred,
+    ElectUnclean,
+    /// The winner of a comparison of logs.
+    Recover(BrokerId),
+}
+
+/// What a restart did to one log.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Restart {
+    /// It holds every committed record that it held before.
+    Unharmed,
+    Crashed,
+    Wiped,
+    Damaged,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Election {
+    Isr,
+    Elr,
+    Preferred,
+    LastKnown,
+    Unclean,
+}
+
+impl Draft<'_> {
+    /// Drafts the least change that honours `intent`, if any is needed. `why` is for the log.
+    pub(super) fn change(&mut self, id: PartitionId, intent: Intent, why: &dyn fmt::Display) {
+        let image = &*self.image;
+        let (Some(topic), Some(before)) = (image.topic(id.topic), image.partition(id)) else {
+            return;
+        };
+        let (mut after, election) = next_state(before, intent, image, image.durability(topic));
+        if after.leader != before.leader || matches!(intent, Intent::Fault(_)) {
+            after.leader_epoch.0 += 1;
+        }
+        if after == *before && !matches!(intent, Intent::SetIsr(_) | Intent::RefuseIsr) {
+            return;
+        }
+        after.partition_epoch.0 += 1;
+
+        let counters = &mut self.outcome.counters;
+        let (counter, how) = match election {
+            None => (&mut 0, ""),
+            Some(Election::Isr) => (&mut counters.isr_elections, ", elected from the ISR"),
+            Some(Election::Elr) => (&mut counters.elr_elections, ", elected from the ELR"),
+            Some(Election::Preferred) => (&mut counters.preferred_elections, ", the preferred one"),
+            Some(Election::LastKnown) => (
+                &mut counters.last_known_elections,
+                ", elected with no safe replica left, so committed records may be lost",
+            ),
+            Some(Election::Unclean) => (
+                &mut counters.unclean_elections,
+                ", elected uncleanly, so committed records may be lost",
+            ),
+        };
+        *counter += 1;
+        let is_lossy = matches!(election, Some(Election::LastKnown | Election::Unclean));
+        let severity = match is_lossy || after.faulty.len() > before.faulty.len() {
+            true => Severity::Warning,
+            false => Severity::Routine,
+        };
+        let note = format_args!(
+            "{}-{}: {why}; ISR {} (was {}), ELR {}, leader {} in epoch {}{how}",
+            topic.name,
+            id.index,
+            Ids(&after.isr),
+            Ids(&before.isr),
+            Ids(&after.elr),
+            Ids(after.leader.as_slice()),
+            after.leader_epoch,
+        );
+        self.outcome.note(severity, note);
+        let partition = after;
+        self.push(Record::ChangePartition { id, partition });
+    }
+
+    /// Changes every partition that `select` picks.
+    pub(super) fn change_all(
+        &mut self,
+        select: impl Fn(PartitionId, &Partition) -> bool,
+        intent: Intent,
+        why: &dyn fmt::Display,
+    ) {
+        let selected = self.image.partitions().filter(|(id, p)| select(*id, p));
+        for id in selected.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.change(id, intent, why);
+        }
+    }
+
+    /// Gives each partition back to its first replica, where that one is in sync.
+    pub fn rebalance(&mut self) {
+        let is_displaced = |_, p: &Partition| p.leader != p.replicas.first().copied();
+        let why = "leaders are being rebalanced";
+        self.change_all(is_displaced, Intent::ElectPreferred, &why);
+    }
+}
+
+fn next_state(
+    before: &Partition,
+    intent: Intent,
+    image: &Image,
+    durability: Durability,
+) -> (Partition, Option<Election>) {
+    let mut next = before.clone();
+    // Those that hold all that is committed, for as long as the high watermark stands still.
+    let mut safe = [&before.isr[..], &before.elr].concat();
+    match intent {
+        Intent::SetIsr(isr) => {
+            next.isr = isr.to_vec();
+            next.faulty.retain(|id| !isr.contains(id));
+        }
+        Intent::LeaveIsr(id) => remove(&mut next.isr, id),
+        Intent::Fault(id) | Intent::Restart(id, Restart::Damaged) => insert(&mut next.faulty, id),
+        Intent::Restart(id, restart) => {
+            remove(&mut next.faulty, id);
+            match restart {
+                Restart::Wiped => insert(&mut next.wiped, id),
+                Restart::Crashed if safe.contains(&id) => insert(&mut next.crashed, id),
+                _ => {}
+            }
+            if restart != Restart::Unharmed && !planted::is_on(Bug::KeepElrAfterCrash) {
+                remove(&mut safe, id);
+            }
+        }
+        _ => {}
+    }
+    let is_sound = |id: &BrokerId| !next.faulty.contains(id);
+    next.isr.retain(|id| image.is_active(*id) && is_sound(id));
+    safe.retain(|id| is_sound(id) && !next.isr.contains(id));
+    next.crashed
+        .retain(|id| is_sound(id) && !next.wiped.contains(id));
+    let min_isr = durability.effective_min_isr(next.replicas.len());
+    next.elr = in_order(&next.replicas, |id| safe.contains(&id)).collect();
+    next.last_known_leader = before.leader.or(before.last_known_leader);
+
+    let keeps_leader = before.leader.is_some_and(|id| next.isr.contains(&id));
+    let elected = match intent {
+        Intent::ElectPreferred if keeps_leader => preferred(&next),
+        _ if keeps_leader => None,
+        _ => {
+            next.leader = None;
+            successor(&next, intent, image, durability)
+        }
+    };
+    if let Some((leader, election)) = elected {
+        next.leader = Some(leader);
+        insert(&mut next.isr, leader);
+        remove(&mut next.elr, leader);
+        if matches!(election, Election::LastKnown | Election::Unclean) {
+            next.isr = vec![leader];
+            next.elr.clear();
+            next.crashed.clear();
+        }
+    }
+    if next.isr.len() >= min_isr {
+        next.elr.clear();
+        next.crashed.clear();
+    }
+    next.wiped.retain(|id| !next.isr.contains(id));
+    next.crashed.retain(|id| !next.isr.contains(id));
+    next.last_known_leader.take_if(|_| next.leader.is_some());
+    (next, elected.map(|(_, election)| election))
+}
+
+fn preferred(partition: &Partition) -> Option<(BrokerId, Election)> {
+    let first = *partition.replicas.first()?;
+    let is_due = partition.leader != Some(first) && partition.isr.contains(&first);
+    is_due.then_some((first, Election::Preferred))
+}
+
+/// The ISR, then the ELR, then the best surviving log, and only if allowed any replica.
+fn successor(
+    partition: &Partition,
+    intent: Intent,
+    image: &Image,
+    durability: Durability,
+) -> Option<(BrokerId, Election)> {
+    let can_lead = |id| image.is_active(id) && !partition.faulty.contains(&id);
+    let first = |is_wanted: &dyn Fn(BrokerId) -> bool| {
+        in_order(&partition.replicas, |id| can_lead(id) && is_wanted(id)).next()
+    };
+    if planted::is_on(Bug::ElectAnyReplica) {
+        return Some((first(&|_| true)?, Election::Isr));
+    }
+    if let Some(id) = first(&|id| partition.isr.contains(&id)) {
+        return Some((id, Election::Isr));
+    }
+    if let Some(id) = first(&|id| partition.elr.contains(&id)) {
+        return Some((id, Election::Elr));
+    }
+    if let Intent::Recover(id) = intent {
+        return Some((id, Election::LastKnown));
+    }
+    if let [only] = partition.replicas[..] {
+        return can_lead(only).then_some((only, Election::LastKnown));
+    }
+    let has_its_log = |id| !partition.wiped.contains(&id);
+    let last_leader = first(&|id| partition.last_known_leader == Some(id) && has_its_log(id));
+    // With the last leader back, comparing logs takes only a moment and may save records.
+    let will_recover = partition.elr.is_empty() && last_leader.is_some();
+    if matches!(intent, Intent::ElectUnclean) || (durability.unclean && !will_recover) {
+        let best = last_leader
+            .or_else(|| first(&|id| partition.crashed.contains(&id)))
+            .or_else(|| first(&has_its_log))
+            .or_else(|| first(&|_| true));
+        return Some((best?, Election::Unclean));
+    }
+    None
+}
+
+fn in_order(
+    replicas: &[BrokerId],
+    is_wanted: impl Fn(BrokerId) -> bool,
+) -> impl Iterator<Item = BrokerId> {
+    replicas.iter().copied().filter(move |&id| is_wanted(id))
+}
+
+fn insert(set: &mut Vec<BrokerId>, id: BrokerId) {
+    if !set.contains(&id) {
+        set.push(id);
+    }
+}
+
+fn remove(set: &mut Vec<BrokerId>, id: BrokerId) {
+    set.retain(|&member| member != id);
+}
+
+/// Shows as `1,2,3` or `none`.
+pub(super) struct Ids<'a>(pub &'a [BrokerId]);
+
+impl fmt::Display for Ids<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some((first, rest)) = self.0.split_first() else {
+            return f.write_str("none");
+        };
+        write!(f, "{first}")?;
+        rest.iter().try_for_each(|id| write!(f, ",{id}"))
+    }
+}

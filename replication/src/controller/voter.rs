@@ -1,0 +1,509 @@
+//! One member of the controller quorum, as a state machine.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use acklog_engine::Disk;
+use bytes::Bytes;
+
+use super::active::Active;
+use super::consensus::{
+    self, Blank, Consensus, Founding, Opened, Progress, RaftId, RaftMessage, TICK,
+};
+use super::peers::Peers;
+use super::sessions::{Caller, Sessions};
+use super::wire::{self, Heartbeat, Introduction, Status, ToBroker, ToVoter, WireError};
+use super::{Counters, DEFAULT_SESSION_TIMEOUT, VoterError, VoterStats};
+use crate::metadata::{BrokerEpoch, BrokerId, ClusterId, Endpoint, Image, VoterId};
+
+const TICKS_PER_INTRODUCTION: u64 = 10;
+/// How often a voter repeats that it cannot work, and why.
+const TICKS_PER_COMPLAINT: u64 = 100;
+/// A tick that is this late shows that the voter itself was stalled.
+const MIN_STALL: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Debug)]
+pub struct VoterConfig {
+    pub id: VoterId,
+    /// All of them, this one too.
+    pub voters: Vec<VoterId>,
+    /// `broker.session.timeout.ms`.
+    pub session_timeout: Duration,
+    /// `leader.imbalance.check.interval.seconds`, or `None` without `auto.leader.rebalance.enable`.
+    pub rebalance_interval: Option<Duration>,
+    /// `metadata.log.max.record.bytes.between.snapshots`.
+    pub compact_after_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Link {
+    Dialled(VoterId),
+    /// The shell numbers these, and never uses a number twice.
+    Accepted(u64),
+}
+
+/// Asks whether anything still listens where a broker did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Probe {
+    pub broker: BrokerId,
+    pub epoch: BrokerEpoch,
+    pub address: Endpoint,
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    /// Answer with `handle_connected` or `handle_closed`.
+    Dial(VoterId),
+    /// Close the link or the attempt, without calling `handle_closed`.
+    Close(Link),
+    /// Drop it if the link has closed.
+    Send(Link, Bytes),
+    /// Connect and close. Call `handle_probe_refused` if the connection is refused, and nothing
+    /// on any other outcome.
+    Probe(Probe),
+}
+
+/// Call the `handle_*` methods as things happen. Then, and by `next_deadline`, call
+/// [`advance`](Self::advance) and take effects from [`poll_effect`](Self::poll_effect).
+pub struct Voter {
+    config: VoterConfig,
+    raft_id: RaftId,
+    /// Becomes `consensus` when the voter meets its cluster.
+    blank: Option<Blank>,
+    consensus: Option<Consensus>,
+    active: Option<Active>,
+    /// Heard from another voter, and not yet on disk.
+    offered: Option<Founding>,
+    /// The cluster of a majority of the voters, if it is not ours.
+    outvoted_by: Option<ClusterId>,
+    peers: Peers,
+    sessions: Sessions,
+    counters: Counters,
+    effects: VecDeque<Effect>,
+    random: fastrand::Rng,
+    next_tick: Instant,
+    ticks: u64,
+}
+
+impl VoterConfig {
+    /// With the default settings.
+    pub fn new(id: VoterId, voters: Vec<VoterId>) -> Self {
+        Self {
+            id,
+            voters,
+            session_timeout: DEFAULT_SESSION_TIMEOUT,
+            rebalance_interval: Some(Duration::from_secs(300)),
+            compact_after_bytes: 4 << 20,
+        }
+    }
+
+    pub(super) fn sorted_voters(&self) -> Vec<VoterId> {
+        let mut voters = self.voters.clone();
+        voters.sort_unstable();
+        voters.dedup();
+        voters
+    }
+}
+
+impl Voter {
+    /// Locks `dir`, formatting it if it is new. `seed` must differ between any two starts.
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        dir: &Path,
+        mut config: VoterConfig,
+        seed: u64,
+        now: Instant,
+    ) -> Result<Self, VoterError> {
+        config.voters = config.sorted_voters();
+        if !config.voters.contains(&config.id) {
+            return Err(VoterError::NotAVoter(config.id));
+        }
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (raft_id, blank, consensus) = match consensus::open(disk, dir, &config, &mut random)? {
+            Opened::Blank(blank) => (blank.raft_id, Some(blank), None),
+            Opened::Formed(store) => {
+                let consensus = Consensus::new(*store, random.u64(..));
+                (consensus.raft_id(), None, Some(consensus))
+            }
+        };
+        let others = config.voters.iter().copied().filter(|&id| id != config.id);
+        let mut voter = Self {
+            raft_id,
+            blank,
+            consensus,
+            active: None,
+            offered: None,
+            outvoted_by: None,
+            peers: Peers::new(others, now),
+            sessions: Sessions::new(config.session_timeout, now),
+            counters: Counters::default(),
+            effects: VecDeque::new(),
+            random,
+            next_tick: now,
+            ticks: 0,
+            config,
+        };
+        voter.hurry_election(now);
+        Ok(voter)
+    }
+
+    /// What this voter has applied, once it has a cluster.
+    pub fn image(&self) -> Option<&Image> {
+        Some(self.consensus.as_ref()?.image())
+    }
+
+    pub fn stats(&self) -> VoterStats {
+        let consensus = self.consensus.as_ref();
+        let members = || consensus.into_iter().flat_map(Consensus::voting_members);
+        VoterStats {
+            cluster_id: self.cluster_id(),
+            is_active: self.active.is_some(),
+            term: consensus.map_or(0, Consensus::term),
+            revision: self.image().map(Image::revision).unwrap_or_default(),
+            voting_members: members().count(),
+            is_voting: members().any(|id| id == self.raft_id),
+            counters: self.counters,
+        }
+    }
+
+    pub fn handle_accepted(&mut self, link: u64, now: Instant) {
+        self.sessions.accept(link, now);
+    }
+
+    pub fn handle_connected(&mut self, voter: VoterId, now: Instant) {
+        self.peers.connected(voter, now);
+        self.introduce(Link::Dialled(voter));
+    }
+
+    /// `was_refused` means that a dial found nobody listening.
+    pub fn handle_closed(&mut self, link: Link, was_refused: bool, now: Instant) {
+        match link {
+            Link::Accepted(link) => self.forget(link),
+            Link::Dialled(voter) => {
+                self.peers.closed(voter, was_refused, now);
+                if was_refused {
+                    self.handle_dead_voter(voter, now);
+                }
+            }
+        }
+    }
+
+    /// After an error, close the link and call `handle_closed`.
+    pub fn handle_frame(
+        &mut self,
+        link: Link,
+        frame: &[u8],
+        now: Instant,
+    ) -> Result<(), WireError> {
+        let message = wire::decode(frame)?;
+        let (number, caller) = match link {
+            Link::Dialled(voter) => return self.handle_answer(voter, message, now),
+            Link::Accepted(number) => match self.sessions.caller(number) {
+                Some(caller) => (number, caller),
+                None => return Ok(()),
+            },
+        };
+        match (message, caller) {
+            (ToVoter::Introduce(them), Caller::Unknown | Caller::Voter(..)) => {
+                let voter = them.raft_id.voter();
+                self.consider(&them)?;
+                self.peers.saw(voter, now);
+                self.note_caller(number, Caller::Voter(voter, them.cluster_id()), now);
+                self.introduce(link);
+            }
+            (ToVoter::Raft(message), Caller::Voter(voter, cluster_id)) => {
+                if cluster_id == self.cluster_id()
+                    && message.from.voter() == voter
+                    && let Some(consensus) = &mut self.consensus
+                {
+                    consensus.step(message);
+                }
+            }
+            (ToVoter::Heartbeat(heartbeat), Caller::Unknown | Caller::Broker(_)) => {
+                self.note_caller(number, Caller::Broker(heartbeat), now);
+                self.greet(number, &heartbeat);
+            }
+            (ToVoter::Request(request), Caller::Broker(_)) => {
+                if let Some(active) = &mut self.active {
+                    active.enqueue(number, request)?;
+                }
+            }
+            _ => return Err(WireError::Unexpected("the caller has another role")),
+        }
+        Ok(())
+    }
+
+    pub fn handle_probe_refused(&mut self, probe: &Probe) {
+        if let Some(active) = &mut self.active {
+            active.handle_probe_refused(probe);
+        }
+    }
+
+    /// Runs timers, saves and applies Raft's work, and takes decisions. Blocks on the disk.
+    pub fn advance(&mut self, now: Instant) -> Result<(), VoterError> {
+        if let (Some(ours), Some(theirs)) = (self.cluster_id(), self.outvoted_by) {
+            return Err(VoterError::OtherCluster { ours, theirs });
+        }
+        if now >= self.next_tick {
+            self.tick(now);
+        }
+        self.peers.handle_timeout(now, &mut self.effects);
+        self.form(now)?;
+        while let Some(consensus) = &mut self.consensus {
+            let mut progress = Progress::default();
+            consensus.advance(now, &mut progress)?;
+            for message in progress.messages.drain(..) {
+                self.send_raft(message);
+            }
+            if let Some(active) = &self.active {
+                active.publish(progress.commits, &mut self.effects);
+            }
+            self.follow_role(now);
+            if !self.propose(now) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn next_deadline(&self) -> Instant {
+        let others = [
+            self.peers.next_dial(),
+            self.consensus.as_ref().and_then(Consensus::next_deadline),
+            self.active.as_ref().and_then(Active::next_deadline),
+        ];
+        let others = others.into_iter().flatten();
+        others.fold(self.next_tick, Instant::min)
+    }
+
+    pub fn poll_effect(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
+    }
+
+    /// Missed ticks are not made up for: after a stall, the others get time to be heard.
+    fn tick(&mut self, now: Instant) {
+        let stall = now - self.next_tick;
+        if stall >= MIN_STALL {
+            self.sessions.forgive(stall, now);
+        }
+        self.next_tick = now + TICK;
+        self.ticks += 1;
+        if let Some(consensus) = &mut self.consensus {
+            consensus.tick();
+        }
+        if self.ticks.is_multiple_of(TICKS_PER_INTRODUCTION) {
+            self.introduce_to_all();
+            for link in self.sessions.expire(now) {
+                self.close(link);
+            }
+        }
+        if self.ticks.is_multiple_of(TICKS_PER_COMPLAINT) {
+            let absent = self.peers.absent();
+            match &self.consensus {
+                None => tracing::warn!("a new cluster needs every voter; waiting for {absent:?}"),
+                Some(consensus) if consensus.leader().is_none() => {
+                    tracing::warn!("the voters have no leader; out of reach are {absent:?}");
+                }
+                Some(_) => {}
+            }
+        }
+    }
+
+    /// Joins the cluster that another voter has, or founds one if all are present and blank.
+    fn form(&mut self, now: Instant) -> Result<(), VoterError> {
+        if self.blank.is_none() {
+            return Ok(());
+        }
+        if self.offered.is_none()
+            && self.config.voters[0] == self.config.id
+            && let Some(mut founders) = self.peers.all_blank()
+        {
+            founders.push(self.raft_id);
+            let id = uuid::Builder::from_random_bytes(self.random.u128(..).to_be_bytes());
+            self.offered = Some(Founding {
+                cluster_id: ClusterId(id.into_uuid()),
+                founders,
+            });
+        }
+        if let Some(founding) = self.offered.take()
+            && let Some(blank) = self.blank.take()
+        {
+            tracing::info!("this voter has joined cluster {}", founding.cluster_id);
+            let store = blank.form(founding)?;
+            self.consensus = Some(Consensus::new(store, self.random.u64(..)));
+            self.introduce_to_all();
+            self.hurry_election(now);
+        }
+        Ok(())
+    }
+
+    fn follow_role(&mut self, now: Instant) {
+        let Some(consensus) = &self.consensus else {
+            return;
+        };
+        let term = consensus.active_in();
+        if term == self.active.as_ref().map(Active::term) {
+            return;
+        }
+        match term {
+            Some(term) => tracing::info!("this voter is the active controller, in term {term}"),
+            None => tracing::info!("this voter is no longer the active controller"),
+        }
+        let image = consensus.image();
+        self.active = term.map(|term| Active::new(term, &self.config, image, &self.sessions, now));
+        let brokers = self.sessions.brokers();
+        let brokers: Vec<_> = brokers.map(|(link, beat)| (link, *beat)).collect();
+        for (link, heartbeat) in brokers {
+            self.greet(link, &heartbeat);
+        }
+    }
+
+    /// Returns whether Raft has something new to do.
+    fn propose(&mut self, now: Instant) -> bool {
+        let (Some(consensus), Some(active)) = (&mut self.consensus, &mut self.active) else {
+            return false;
+        };
+        active.probe(consensus.image(), &self.sessions, now, &mut self.effects);
+        if !consensus.is_settled() {
+            return false;
+        }
+        active.finish_round(&mut self.counters, &mut self.effects);
+        let present = self.peers.members_of(consensus.founding().cluster_id);
+        if consensus.replace_wiped_voters(&present) {
+            return true;
+        }
+        let records = active.decide(consensus.image(), &self.sessions, now, &mut self.random);
+        if records.is_empty() {
+            active.finish_round(&mut self.counters, &mut self.effects);
+            return false;
+        }
+        consensus.propose(&records);
+        true
+    }
+
+    /// Answers a heartbeat. The active controller first starts the broker's stream of metadata.
+    fn greet(&mut self, link: u64, heartbeat: &Heartbeat) {
+        if let (Some(consensus), Some(active)) = (&self.consensus, &mut self.active) {
+            active.greet(link, heartbeat, consensus.image(), &mut self.effects);
+        }
+        let status = wire::encode(&ToBroker::Status(Status {
+            cluster_id: self.cluster_id(),
+            active_in: self.active.as_ref().map(Active::term),
+            session_timeout: self.config.session_timeout,
+        }));
+        self.effects
+            .push_back(Effect::Send(Link::Accepted(link), status));
+    }
+
+    fn handle_answer(
+        &mut self,
+        voter: VoterId,
+        message: ToVoter,
+        now: Instant,
+    ) -> Result<(), WireError> {
+        let ToVoter::Introduce(them) = message else {
+            return Err(WireError::Unexpected("only introductions are answered"));
+        };
+        if them.raft_id.voter() != voter {
+            return Err(WireError::OtherVoters);
+        }
+        self.consider(&them)?;
+        let theirs = them.cluster_id();
+        if !self.peers.answered(voter, them, now) {
+            return Ok(());
+        }
+        self.hurry_election(now);
+        if let (Some(ours), Some(theirs)) = (self.cluster_id(), theirs)
+            && ours != theirs
+        {
+            tracing::error!("voter {voter} belongs to cluster {theirs}, not to {ours}");
+            if self.peers.members_of(theirs).len() * 2 > self.config.voters.len() {
+                self.outvoted_by = Some(theirs);
+            }
+        }
+        Ok(())
+    }
+
+    fn consider(&mut self, them: &Introduction) -> Result<(), WireError> {
+        if them.voters != self.config.voters || !self.peers.contains(them.raft_id.voter()) {
+            return Err(WireError::OtherVoters);
+        }
+        if self.blank.is_some() && self.offered.is_none() {
+            self.offered = them.founding.clone();
+        }
+        Ok(())
+    }
+
+    /// A refused dial proves a death, so nobody need wait for a lease or a timeout.
+    fn handle_dead_voter(&mut self, dead: VoterId, now: Instant) {
+        let Some(consensus) = &mut self.consensus else {
+            return;
+        };
+        let members = || consensus.voting_members();
+        let living = members().filter(|id| !self.peers.is_dead(id.voter()));
+        let lacks_majority = living.count() * 2 <= members().count();
+        if consensus.leader() == Some(dead) {
+            tracing::info!("voter {dead}, which led the voters, has died");
+            consensus.forget_leader();
+            self.hurry_election(now);
+        } else if consensus.leader() == Some(self.config.id) && lacks_majority {
+            consensus.forget_leader();
+        }
+    }
+
+    fn hurry_election(&mut self, now: Instant) {
+        let ahead = self.peers.up().filter(|&id| id < self.config.id).count();
+        let has_company = self.peers.up().count() >= self.config.voters.len() / 2;
+        if has_company && let Some(consensus) = &mut self.consensus {
+            consensus.hurry(ahead as u32, now);
+        }
+    }
+
+    fn note_caller(&mut self, link: u64, caller: Caller, now: Instant) {
+        if let Some(stale) = self.sessions.heard(link, caller, now) {
+            self.close(stale);
+        }
+    }
+
+    fn close(&mut self, link: u64) {
+        self.forget(link);
+        self.effects.push_back(Effect::Close(Link::Accepted(link)));
+    }
+
+    fn forget(&mut self, link: u64) {
+        self.sessions.remove(link);
+        if let Some(active) = &mut self.active {
+            active.forget(link);
+        }
+    }
+
+    fn introduce_to_all(&mut self) {
+        for voter in self.peers.up().collect::<Vec<_>>() {
+            self.introduce(Link::Dialled(voter));
+        }
+    }
+
+    fn introduce(&mut self, link: Link) {
+        let frame = wire::encode(&ToVoter::Introduce(Introduction {
+            raft_id: self.raft_id,
+            voters: self.config.voters.clone(),
+            founding: self.consensus.as_ref().map(Consensus::founding).cloned(),
+        }));
+        self.effects.push_back(Effect::Send(link, frame));
+    }
+
+    fn send_raft(&mut self, message: RaftMessage) {
+        let voter = message.to.voter();
+        if self.peers.is_up(voter) {
+            let frame = wire::encode(&ToVoter::Raft(message));
+            self.effects
+                .push_back(Effect::Send(Link::Dialled(voter), frame));
+        }
+    }
+
+    fn cluster_id(&self) -> Option<ClusterId> {
+        Some(self.consensus.as_ref()?.founding().cluster_id)
+    }
+}
