@@ -10,7 +10,6 @@ pub(crate) struct NodeSetting {
     pub(crate) kind: Kind,
     /// `None` if it is optional, or follows from other settings as `doc` says.
     pub(crate) default: Option<&'static str>,
-    #[allow(dead_code)]
     pub(crate) doc: &'static str,
 }
 

@@ -1,0 +1,101 @@
+//! The APIs and versions that a broker serves, and ApiVersions, which lists them.
+
+use acklog_protocol::guard::decode_request;
+use acklog_protocol::wire::ResponseHeader;
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+
+use super::{Close, Outcome};
+
+/// Which part of the broker serves an API.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Route {
+    /// The event loop, which owns the partitions.
+    Log,
+    Admin,
+    Groups,
+}
+
+const API_VERSIONS_MAX: i16 = 4;
+
+/// Each API with its lowest and highest version, by key.
+///
+/// The low ends matter. librdkafka switches features off unless a range holds the exact old
+/// version that introduced them, and kafka-go sends old versions whatever is advertised.
+/// Transactions and the newer group protocols are left out, so clients refuse them at once.
+pub(super) const APIS: &[(ApiKey, i16, i16, Route)] = &[
+    (ApiKey::Produce, 3, 13, Route::Log),
+    (ApiKey::Fetch, 4, 16, Route::Log),
+    (ApiKey::ListOffsets, 1, 7, Route::Log),
+    (ApiKey::Metadata, 0, 13, Route::Admin),
+    (ApiKey::OffsetCommit, 2, 9, Route::Groups),
+    (ApiKey::OffsetFetch, 1, 9, Route::Groups),
+    (ApiKey::FindCoordinator, 0, 6, Route::Admin),
+    (ApiKey::JoinGroup, 0, 9, Route::Groups),
+    (ApiKey::Heartbeat, 0, 4, Route::Groups),
+    (ApiKey::LeaveGroup, 0, 5, Route::Groups),
+    (ApiKey::SyncGroup, 0, 5, Route::Groups),
+    (ApiKey::DescribeGroups, 0, 6, Route::Groups),
+    (ApiKey::ListGroups, 0, 5, Route::Groups),
+    (ApiKey::ApiVersions, 0, API_VERSIONS_MAX, Route::Admin),
+    (ApiKey::CreateTopics, 2, 7, Route::Admin),
+    (ApiKey::DeleteTopics, 1, 6, Route::Admin),
+    (ApiKey::DeleteRecords, 0, 2, Route::Log),
+    (ApiKey::InitProducerId, 0, 5, Route::Log),
+    (ApiKey::OffsetForLeaderEpoch, 2, 4, Route::Log),
+    (ApiKey::DescribeConfigs, 1, 4, Route::Admin),
+    (ApiKey::AlterConfigs, 0, 2, Route::Admin),
+    (ApiKey::DescribeLogDirs, 1, 4, Route::Admin),
+    (ApiKey::CreatePartitions, 0, 3, Route::Admin),
+    (ApiKey::DeleteGroups, 0, 2, Route::Groups),
+    (ApiKey::ElectLeaders, 0, 2, Route::Admin),
+    (ApiKey::IncrementalAlterConfigs, 0, 1, Route::Admin),
+    (ApiKey::ListPartitionReassignments, 0, 0, Route::Admin),
+    (ApiKey::OffsetDelete, 0, 0, Route::Groups),
+    (ApiKey::DescribeCluster, 0, 2, Route::Admin),
+    (ApiKey::DescribeTopicPartitions, 0, 0, Route::Admin),
+];
+
+/// Who serves this request, if anybody does.
+pub(crate) fn route(api: ApiKey, version: i16) -> Result<Route, Close> {
+    let found = APIS.iter().find(|(key, ..)| *key == api);
+    let &(_, min, max, route) = found.ok_or(Close::UnsupportedApi(api))?;
+    // A client cannot know our range of ApiVersions before it has asked.
+    if (min..=max).contains(&version) || api == ApiKey::ApiVersions {
+        return Ok(route);
+    }
+    Err(Close::UnsupportedVersion {
+        api,
+        version,
+        min,
+        max,
+    })
+}
+
+pub(super) fn api_versions(header: ResponseHeader, body: Bytes) -> Result<Outcome, Close> {
+    let advertise = |&(key, min, max, _): &(ApiKey, i16, i16, Route)| {
+        // librdkafka up to 2.11.0 silently stops compressing unless Produce 0 is listed.
+        let min = if key == ApiKey::Produce { 0 } else { min };
+        ApiVersion::default()
+            .with_api_key(key as i16)
+            .with_min_version(min)
+            .with_max_version(max)
+    };
+    let response = ApiVersionsResponse::default();
+    if !(0..=API_VERSIONS_MAX).contains(&header.version) {
+        let own_range = APIS.iter().filter(|(key, ..)| *key == ApiKey::ApiVersions);
+        let response = response
+            .with_error_code(ResponseError::UnsupportedVersion.code())
+            .with_api_keys(own_range.map(advertise).collect());
+        let header = ResponseHeader {
+            version: 0,
+            ..header
+        };
+        return Outcome::reply(&response, header);
+    }
+    decode_request::<ApiVersionsRequest>(body, header.version)?;
+    let response = response.with_api_keys(APIS.iter().map(advertise).collect());
+    Outcome::reply(&response, header)
+}

@@ -1,0 +1,70 @@
+//! DescribeCluster, and the facts about the cluster that Metadata repeats.
+
+use acklog_protocol::wire::ResponseHeader;
+use acklog_replication::metadata::Image;
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
+use kafka_protocol::messages::{self, DescribeClusterRequest, DescribeClusterResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use super::reply::wire_id;
+use super::{Close, Context, Outcome, text};
+
+/// Kafka's bits for all that can be done to a cluster. There are no ACLs, so all is allowed.
+pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+const BROKER_ENDPOINTS: i8 = 1;
+const CONTROLLER_ENDPOINTS: i8 = 2;
+
+pub(super) fn describe_cluster(
+    context: &Context<'_>,
+    header: ResponseHeader,
+    request: DescribeClusterRequest,
+) -> Result<Outcome, Close> {
+    let mut response = DescribeClusterResponse::default();
+    if request.endpoint_type != BROKER_ENDPOINTS {
+        let error = match request.endpoint_type {
+            CONTROLLER_ENDPOINTS => ResponseError::MismatchedEndpointType,
+            _ => ResponseError::UnsupportedEndpointType,
+        };
+        response.error_code = error.code();
+        response.error_message = Some(text("This is a broker, and it lists only brokers."));
+        return Outcome::reply(&response, header);
+    }
+    for (&id, broker) in context.image.brokers() {
+        let is_fenced = !broker.state.is_live();
+        if let Some(endpoint) = broker.registration.listeners.get(context.listener)
+            && (!is_fenced || request.include_fenced_brokers)
+        {
+            let described = DescribeClusterBroker::default()
+                .with_broker_id(wire_id(Some(id)))
+                .with_host(text(&endpoint.host))
+                .with_port(endpoint.port.into())
+                .with_rack(broker.registration.rack.as_deref().map(text))
+                .with_is_fenced(is_fenced);
+            response.brokers.push(described);
+        }
+    }
+    response.error_message = None;
+    response.cluster_id = cluster_id(context.image);
+    response.controller_id = admin_broker(context);
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+    }
+    Outcome::reply(&response, header)
+}
+
+/// In Kafka's spelling of a UUID.
+pub(super) fn cluster_id(image: &Image) -> StrBytes {
+    URL_SAFE_NO_PAD.encode(image.cluster_id().0).into()
+}
+
+/// What clients call the controller: the broker to which they send admin requests. Any broker
+/// takes them, and this one is known to be reachable.
+pub(super) fn admin_broker(context: &Context<'_>) -> messages::BrokerId {
+    let others = context.image.brokers().keys().copied();
+    let mut candidates = [context.settings.node_id].into_iter().chain(others);
+    wire_id(candidates.find(|&id| context.endpoint(id).is_some()))
+}

@@ -1,0 +1,123 @@
+//! DescribeTopicPartitions, which shows the ELR, and ListPartitionReassignments.
+
+use std::collections::BTreeSet;
+
+use acklog_protocol::wire::ResponseHeader;
+use acklog_replication::metadata::{BrokerId, Partition, check_topic_name};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_topic_partitions_response::{
+    Cursor, DescribeTopicPartitionsResponsePartition as DescribedPartition,
+    DescribeTopicPartitionsResponseTopic as DescribedTopic,
+};
+use kafka_protocol::messages::{
+    self, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse,
+    ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
+};
+
+use super::reply::{wire_id, wire_ids};
+use super::{Close, Context, Outcome, is_internal, text};
+
+/// Kafka's bits for all that can be done to a topic. There are no ACLs, so all is allowed.
+pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+
+/// Kafka's default page size.
+const MAX_PARTITIONS_PER_PAGE: i32 = 2_000;
+
+pub(super) fn describe_topic_partitions(
+    context: &Context<'_>,
+    header: ResponseHeader,
+    request: DescribeTopicPartitionsRequest,
+) -> Result<Outcome, Close> {
+    let mut names: BTreeSet<&str> = request.topics.iter().map(|t| t.name.as_str()).collect();
+    let cursor = request.cursor.as_ref();
+    let (first_topic, first_index) =
+        cursor.map_or(("", 0), |at| (at.topic_name.as_str(), at.partition_index));
+    let cursor_is_astray = cursor.is_some() && !names.is_empty() && !names.contains(first_topic);
+    let entry = |name: &str, error: Option<ResponseError>| {
+        DescribedTopic::default()
+            .with_name(Some(text(name).into()))
+            .with_is_internal(is_internal(name))
+            .with_error_code(error.map_or(0, |error| error.code()))
+    };
+
+    let mut response = DescribeTopicPartitionsResponse::default();
+    if cursor_is_astray || first_index < 0 {
+        let refuse = |name| entry(name, Some(ResponseError::InvalidRequest));
+        response.topics = names.into_iter().map(refuse).collect();
+        return Outcome::reply(&response, header);
+    }
+    if names.is_empty() {
+        names.extend(context.image.topics().map(|topic| topic.name.as_str()));
+    }
+    let mut room = (request.response_partition_limit).clamp(1, MAX_PARTITIONS_PER_PAGE) as usize;
+    for &name in names.range(first_topic..) {
+        let Some(topic) = context.image.topic_named(name) else {
+            let error = match check_topic_name(name) {
+                Ok(()) => ResponseError::UnknownTopicOrPartition,
+                Err(_) => ResponseError::InvalidTopicException,
+            };
+            response.topics.push(entry(name, Some(error)));
+            continue;
+        };
+        let skipped = if name == first_topic { first_index } else { 0 };
+        let mut rest = topic.iter().skip(skipped as usize);
+        if room > 0 {
+            let page = rest.by_ref().take(room);
+            let page: Vec<_> = page.map(|(id, p)| describe(context, id.index, p)).collect();
+            room -= page.len();
+            let described = entry(name, None)
+                .with_topic_id(topic.id.0)
+                .with_topic_authorized_operations(TOPIC_OPERATIONS)
+                .with_partitions(page);
+            response.topics.push(described);
+        }
+        if let Some((next, _)) = rest.next() {
+            let cursor = Cursor::default().with_topic_name(text(name).into());
+            response.next_cursor = Some(cursor.with_partition_index(next.index));
+            break;
+        }
+    }
+    Outcome::reply(&response, header)
+}
+
+/// Replicas are never moved, so no move is ever under way.
+pub(super) fn list_reassignments(
+    _: &Context<'_>,
+    header: ResponseHeader,
+    _: ListPartitionReassignmentsRequest,
+) -> Result<Outcome, Close> {
+    let response = ListPartitionReassignmentsResponse::default().with_error_message(None);
+    Outcome::reply(&response, header)
+}
+
+/// The leader, or why this client cannot be sent to one.
+pub(super) fn reachable_leader(
+    context: &Context<'_>,
+    partition: &Partition,
+) -> Result<BrokerId, ResponseError> {
+    match partition.leader {
+        Some(id) if context.endpoint(id).is_some() => Ok(id),
+        Some(id) if context.image.is_live(id) => Err(ResponseError::ListenerNotFound),
+        _ => Err(ResponseError::LeaderNotAvailable),
+    }
+}
+
+pub(super) fn offline_replicas(
+    context: &Context<'_>,
+    partition: &Partition,
+) -> Vec<messages::BrokerId> {
+    let is_offline = |id: &&_| context.endpoint(**id).is_none() || partition.faulty.contains(id);
+    wire_ids(partition.replicas.iter().filter(is_offline))
+}
+
+fn describe(context: &Context<'_>, index: i32, partition: &Partition) -> DescribedPartition {
+    DescribedPartition::default()
+        .with_partition_index(index)
+        .with_leader_id(wire_id(reachable_leader(context, partition).ok()))
+        .with_leader_epoch(partition.leader_epoch.0)
+        .with_replica_nodes(wire_ids(&partition.replicas))
+        .with_isr_nodes(wire_ids(&partition.isr))
+        .with_eligible_leader_replicas(Some(wire_ids(&partition.elr)))
+        .with_last_known_elr(Some(wire_ids(&partition.last_known_leader)))
+        .with_offline_replicas(offline_replicas(context, partition))
+}
