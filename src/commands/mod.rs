@@ -3,6 +3,7 @@
 pub mod broker;
 pub mod cluster;
 pub mod compare;
+mod connect;
 pub mod consume;
 pub mod dump;
 pub mod lab;

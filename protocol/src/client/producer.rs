@@ -146,13 +146,13 @@ impl Producer {
         Ok(())
     }
 
-    /// Sends every waiting record, and waits for the acks.
+    /// Sends every waiting record, and waits for the acks. An error drops those not yet sent.
     pub fn flush(&mut self) -> Result<(), Error> {
         if self.batches.contains_key(&self.current_partition) {
             self.current_partition = (self.current_partition + 1) % self.partition_count;
         }
         self.buffered_bytes = 0;
-        while let Some((partition, builder)) = self.batches.pop_first() {
+        for (partition, builder) in std::mem::take(&mut self.batches) {
             self.send(partition, builder)?;
         }
         Ok(())
