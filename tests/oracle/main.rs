@@ -1,0 +1,135 @@
+//! Sends the same requests, good and bad, to acklog and to Apache Kafka, and compares the replies.
+//!
+//! Each case yields a transcript. Kafka's transcripts are kept in `answers/kafka.txt`, so acklog is
+//! held to them without Java; with `KAFKA_HOME` set, a real Kafka is held to them too. A case may
+//! differ only if `docs/compatibility.md` names it, and then acklog is held to `answers/acklog.txt`.
+//!
+//! `ORACLE_RECORD=1` rewrites both files, and `ORACLE_CASE=text` runs the cases named like that.
+
+mod answers;
+mod batches;
+mod cases;
+mod commands;
+mod manual;
+mod probe;
+mod render;
+mod requests;
+mod runner;
+
+use std::collections::BTreeSet;
+use std::env;
+
+use acklog_loadgen::cluster::{Cluster, ClusterSpec, Controllers, Target};
+use acklog_protocol::client::Client;
+use kafka_protocol::messages::ApiKey;
+
+use answers::Answers;
+
+const ACKLOG: &str = env!("CARGO_BIN_EXE_acklog");
+
+#[test]
+fn acklog_answers_as_kafka_does_at_every_advertised_version() {
+    let cluster = Cluster::launch(single_node(Target::acklog(ACKLOG))).unwrap();
+    let run = runner::run(&cluster.bootstrap());
+    let deliberate = manual::deliberate_cases();
+    if is_recording() {
+        run.answers
+            .only(|name| deliberate.contains(name))
+            .save("acklog");
+    }
+
+    let mut expected = Answers::load("kafka");
+    for (name, transcript) in Answers::load("acklog").0 {
+        assert!(
+            deliberate.contains(&name),
+            "the manual does not explain why {name} differs"
+        );
+        let kafkas = expected.0.insert(name.clone(), transcript.clone());
+        assert_ne!(
+            kafkas,
+            Some(transcript),
+            "{name} no longer differs: take it out of the manual"
+        );
+    }
+    let recorded = Answers::load("acklog")
+        .0
+        .into_keys()
+        .collect::<BTreeSet<_>>();
+    assert_eq!(
+        deliberate, recorded,
+        "the manual names a case that has no answer of its own"
+    );
+    run.answers.assert_matches(&expected, "acklog");
+
+    if runner::filter().is_none() {
+        let client = Client::connect(&cluster.bootstrap()).unwrap();
+        let advertised = ApiKey::iter().flat_map(|key| {
+            client
+                .advertised(key)
+                .into_iter()
+                .flatten()
+                .map(move |v| (key, v))
+        });
+        let untried: Vec<_> = advertised
+            .filter(|&(key, version)| !run.sent.contains(&(key as i16, version)))
+            .collect();
+        assert!(untried.is_empty(), "no case sends {untried:?}");
+    }
+}
+
+#[test]
+fn the_recorded_answers_are_those_of_a_real_kafka() {
+    let Some(home) = env::var_os("KAFKA_HOME") else {
+        assert!(
+            env::var_os("CI").is_none(),
+            "CI must set KAFKA_HOME: see scripts/fetch-kafka"
+        );
+        // Written past the test harness, which hides what a passing test prints.
+        let notice = "skipped: set KAFKA_HOME=$(scripts/fetch-kafka) to run the cases on Kafka\n";
+        return std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
+    };
+    let spec = single_node(Target::kafka(home))
+        .set("log.cleaner.dedupe.buffer.size", 2 << 20)
+        .env("_JAVA_OPTIONS", "-Xms384m -Xmx384m -XX:TieredStopAtLevel=1");
+    let cluster = Cluster::launch(spec).unwrap();
+    let run = runner::run(&cluster.bootstrap());
+    if is_recording() {
+        run.answers.save("kafka");
+    }
+    let recorded = Answers::load("kafka");
+    run.answers.assert_matches(&recorded, "Kafka");
+    if runner::filter().is_none() {
+        assert_eq!(
+            run.answers.0.len(),
+            recorded.0.len(),
+            "a recorded case no longer exists"
+        );
+    }
+}
+
+#[test]
+fn the_manual_lists_the_advertised_versions() {
+    let cluster = Cluster::launch(single_node(Target::acklog(ACKLOG))).unwrap();
+    let client = Client::connect(&cluster.bootstrap()).unwrap();
+    let advertised = ApiKey::iter()
+        .filter_map(|key| Some((format!("{key:?}"), key as i16, client.advertised(key)?)));
+    assert_eq!(manual::api_table(), advertised.collect::<Vec<_>>());
+}
+
+fn single_node(target: Target) -> ClusterSpec {
+    ClusterSpec::new(target)
+        .brokers(1)
+        .controllers(Controllers::Combined(1))
+        .set("group.initial.rebalance.delay.ms", 0)
+        .set("offsets.topic.num.partitions", 2)
+        .set("log.segment.bytes", 4 << 20)
+}
+
+fn is_recording() -> bool {
+    let is_recording = env::var_os("ORACLE_RECORD").is_some();
+    assert!(
+        !is_recording || runner::filter().is_none(),
+        "a recording must run every case"
+    );
+    is_recording
+}
