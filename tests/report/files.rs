@@ -1,0 +1,174 @@
+//! What the files of a report say.
+
+use std::fs;
+use std::path::Path;
+
+use acklog_loadgen::results::{Acks, Cell, Fault, Run, Setup};
+use serde_json::{Value, json};
+
+use crate::invented::{self, LOST};
+use crate::{Stored, acklog, text, unwrapped};
+
+fn cells(stored: &Stored) -> Vec<Value> {
+    let results: Value = serde_json::from_str(&stored.read("results.json")).unwrap();
+    assert_eq!(results["version"], 1);
+    results["cells"].as_array().unwrap().clone()
+}
+
+#[test]
+fn the_default_matrix_has_every_file_and_refusals_have_no_latency() {
+    let stored = Stored::new("matrix", &invented::run(invented::matrix(), 2, 0.1, 1));
+    let printed = stored.report();
+    assert!(
+        printed.contains("refused: NOT_ENOUGH_REPLICAS"),
+        "{printed}"
+    );
+    let findings = unwrapped(&printed);
+    assert!(
+        findings.contains("under two-followers-down, min ISR 2 and 3 refused writes and 1 did not")
+    );
+    assert!(
+        findings.contains("acks=all against acks=1: 1.5")
+            || findings.contains("acks=all against acks=1: 1.6"),
+        "{printed}"
+    );
+
+    let cells = cells(&stored);
+    assert_eq!(
+        (cells.len(), stored.read("results.csv").lines().count()),
+        (42, 43)
+    );
+    for cell in &cells {
+        let refused = cell["verdict"] == "refused";
+        assert_eq!(
+            cell["ack_latency_us"].is_null(),
+            refused || cell["acks"] == "0"
+        );
+        assert_eq!(cell["end_to_end_latency_us"].is_null(), refused);
+        for file in cell["hlog_files"].as_array().unwrap() {
+            assert_eq!(
+                stored
+                    .read(file.as_str().unwrap())
+                    .matches(",HISTF")
+                    .count(),
+                2
+            );
+        }
+    }
+    assert_eq!(stored.names("", ".hlog").len(), 2 * 39 - 12);
+    let (markdown, charts) = (stored.read("report.md"), stored.names("charts", ".svg"));
+    assert!(charts.contains(&"headline.svg".into()));
+    assert!(
+        charts
+            .iter()
+            .all(|chart| markdown.contains(&format!("(charts/{chart})")))
+    );
+}
+
+#[test]
+fn findings_name_each_unsafe_setting_and_its_safe_twin() {
+    let stored = Stored::new("twins", &invented::run(invented::faults(), 1, 0.1, 1));
+    let findings = unwrapped(&stored.report());
+    for finding in [
+        "acks=1 lost 1,234 records and acks=all lost none",
+        "Under power-cut-all, fsync never lost 1,234 records and fsync always lost none",
+        "min ISR 1 lost 1,234 records and min ISR 2 lost none",
+        "unclean election lost 1,234 records and clean election lost none",
+        "not idempotent duplicated 77 records and idempotent duplicated none",
+        "Every loss is one that the settings allow",
+    ] {
+        assert!(findings.contains(finding), "{finding} is not in {findings}");
+    }
+    let lucky = &cells(&stored)[0];
+    assert_eq!(
+        [&lucky["fault"], &lucky["acks"], &lucky["loss"]],
+        ["kill-leader", "1", "not-observed"]
+    );
+}
+
+#[test]
+fn a_broken_guarantee_is_the_first_finding() {
+    let mut run = invented::run(invented::faults(), 1, 0.1, 1);
+    let is_safe =
+        |cell: &&mut Cell| cell.setup.acks == Acks::All && cell.setup.fault == Fault::IsolateLeader;
+    run.cells.iter_mut().find(is_safe).unwrap().repeats[0]
+        .load
+        .audit
+        .lost = LOST;
+    let printed = Stored::new("broken", &run).report();
+    let first = printed.lines().find(|line| line.starts_with("- ")).unwrap();
+    assert!(
+        first.starts_with("- 1,234 records lost although the settings guarantee them."),
+        "{first}"
+    );
+    assert!(!unwrapped(&printed).contains("Every loss is one that the settings allow"));
+}
+
+#[test]
+fn hostile_text_stays_text_in_markdown_csv_and_the_terminal() {
+    let stored = Stored::new("escaped", &invented::hostile());
+    assert!(!stored.report().contains('\u{1b}'));
+    let markdown = stored.read("report.md");
+    for line in markdown.lines().filter(|line| !line.starts_with("$ ")) {
+        let unescaped = line.replace("\\<", "").replace("\\[", "");
+        assert!(
+            !unescaped.contains('<') && !unescaped.contains("[a]"),
+            "{line}"
+        );
+    }
+    let csv = stored.read("results.csv");
+    assert!(
+        csv.contains(",\"'=cmd=</title>") && csv.lines().count() == 8,
+        "{csv}"
+    );
+}
+
+#[test]
+fn runs_without_figures_still_have_a_report() {
+    let mut run = Run::default();
+    Stored::new("empty", &run).report();
+    run.cells = vec![Cell::new(Setup::default()); 4];
+    run.cells[0].skipped = Some("needs root".into());
+    run.cells[1]
+        .failures
+        .push("cannot open /home/ann/data".into());
+    run.cells[2].repeats.push(Default::default());
+    let stored = Stored::new("unfinished", &run);
+    assert!(unwrapped(&stored.report()).contains("Failed: cell 2 (cannot open <path>)"));
+    let verdicts: Value = cells(&stored)
+        .iter()
+        .map(|cell| cell["verdict"].clone())
+        .collect();
+    assert_eq!(
+        verdicts,
+        json!(["skipped", "failed", "overloaded", "not-run"])
+    );
+    assert!(!stored.read("report.html").contains("NaN"));
+}
+
+#[test]
+fn a_new_report_removes_its_own_stale_files_and_no_others() {
+    let stored = Stored::new(
+        "rebuilt",
+        &invented::run(invented::matrix()[..1].into(), 1, 0.1, 1),
+    );
+    stored.report();
+    let page = stored.read("report.html");
+    fs::copy(
+        stored.dir.join("charts/headline.svg"),
+        stored.dir.join("charts/stale.svg"),
+    )
+    .unwrap();
+    fs::write(stored.dir.join("charts/mine.svg"), "<svg/>").unwrap();
+    stored.report();
+    let charts = stored.names("charts", ".svg");
+    assert!(charts.contains(&"mine.svg".into()) && !charts.contains(&"stale.svg".into()));
+    assert_eq!(stored.read("report.html"), page);
+}
+
+#[test]
+fn a_folder_without_a_run_is_named() {
+    let output = acklog("report", &[Path::new("no-such-run")]);
+    assert!(!output.status.success());
+    assert!(text(&output.stderr).contains("no-such-run holds no run"));
+}
