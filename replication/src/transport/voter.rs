@@ -366,3 +366,57 @@ impl Shell {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    fn await_controller(voters: &[VoterHandle], after_term: u64) -> usize {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        loop {
+            let mut stats = voters.iter().map(VoterHandle::stats);
+            if let Some(index) = stats.position(|s| s.is_active && s.term > after_term) {
+                return index;
+            }
+            assert!(Instant::now() < deadline, "no voter became active");
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    #[test]
+    fn voters_form_a_cluster_over_tcp_shrug_off_a_stray_client_and_fail_over() {
+        let dir = tempfile::tempdir().unwrap();
+        let ids = [1, 2, 3].map(VoterId);
+        let listeners = ids.map(|_| TcpListener::bind("127.0.0.1:0").unwrap());
+        let endpoint = |(listener, host): (&TcpListener, &str)| Endpoint {
+            host: host.to_owned(),
+            port: listener.local_addr().unwrap().port(),
+        };
+        let endpoints = listeners
+            .iter()
+            .zip(["127.0.0.1", "localhost", "127.0.0.1"]);
+        let addresses: BTreeMap<_, _> = ids.into_iter().zip(endpoints.map(endpoint)).collect();
+        let start = |(id, listener): (VoterId, _)| {
+            let (config, dir) = (
+                VoterConfig::new(id, ids.to_vec()),
+                dir.path().join(id.to_string()),
+            );
+            VoterHandle::start(config, addresses.clone(), listener, &dir, || ()).unwrap()
+        };
+        let mut voters: Vec<_> = ids.into_iter().zip(listeners).map(start).collect();
+        let first = await_controller(&voters, 0);
+
+        let kafka_request = [0, 0, 0, 10, 0, 18, 0, 0, 0, 0, 0, 1, 0, 0];
+        let mut client = TcpStream::connect(("127.0.0.1", addresses[&ids[first]].port)).unwrap();
+        client.write_all(&kafka_request).unwrap();
+        assert_eq!(client.read(&mut [0]).unwrap(), 0, "the link is closed");
+
+        let before = voters[first].stats();
+        voters.remove(first).stop().unwrap();
+        let second = await_controller(&voters, before.term);
+        assert_eq!(voters[second].stats().cluster_id, before.cluster_id);
+    }
+}

@@ -1,0 +1,215 @@
+//! Topics, their placement and their settings.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::*;
+use RefusalKind::*;
+
+fn even(partitions: i32, replication_factor: i16) -> Placement {
+    Placement::Even {
+        partitions,
+        replication_factor,
+    }
+}
+
+fn lists(lists: &[&[i32]]) -> Vec<Vec<BrokerId>> {
+    let list = |ids: &&[i32]| ids.iter().copied().map(BrokerId).collect();
+    lists.iter().map(list).collect()
+}
+
+/// The gap between the brokers that `pick` names most and least often.
+fn imbalance(image: &Image, pick: impl Fn(&Partition) -> &[BrokerId]) -> usize {
+    let mut counts: BTreeMap<_, usize> = image.brokers().keys().map(|&id| (id, 0)).collect();
+    for id in image
+        .partitions()
+        .flat_map(|(_, partition)| pick(partition))
+    {
+        *counts.get_mut(id).unwrap() += 1;
+    }
+    counts.values().max().unwrap() - counts.values().min().unwrap()
+}
+
+#[test]
+fn a_bad_topic_is_refused_in_kafkas_order_and_changes_nothing() {
+    let mut bench = Bench::new(3);
+    bench.create(new_topic("a.b", even(1, 1), &[])).unwrap();
+    bench.transit(&[3], Transition::Died);
+    let before = bench.image.clone();
+    let manual = |ids| Placement::Manual(lists(ids));
+    let long = "x".repeat(250);
+    let cases = [
+        ("", even(0, 0), InvalidTopic),
+        ("..", even(1, 1), InvalidTopic),
+        ("a/b", even(1, 1), InvalidTopic),
+        (&long, even(1, 1), InvalidTopic),
+        ("a_b", even(1, 1), InvalidTopic),
+        ("a.b", even(0, 0), TopicAlreadyExists),
+        ("t", even(0, 0), InvalidReplicationFactor),
+        ("t", even(-2, 4), InvalidPartitions),
+        ("t", even(1, 4), InvalidReplicationFactor),
+        ("t", even(10_001, 1), PolicyViolation),
+        ("t", even(i32::MAX, 1), PolicyViolation),
+        ("t", manual(&[]), InvalidReplicaAssignment),
+        ("t", manual(&[&[]]), InvalidReplicaAssignment),
+        ("t", manual(&[&[1, 1]]), InvalidReplicaAssignment),
+        ("t", manual(&[&[1, 4]]), InvalidReplicaAssignment),
+        ("t", manual(&[&[1, 2], &[1]]), InvalidReplicaAssignment),
+        ("t", manual(&[&[3]]), InvalidReplicaAssignment),
+    ];
+    for (name, placement, expected) in cases {
+        let topic = new_topic(name, placement, &[]);
+        assert_eq!(bench.create(topic.clone()), Err(expected), "{topic:?}");
+    }
+    let topics = ["twice", "once", "twice"].map(|name| new_topic(name, even(1, 3), &[]));
+    let reply = bench.administer(AdminRequest::CreateTopics {
+        topics: topics.to_vec(),
+        validate_only: true,
+    });
+    let kinds: Vec<_> = reply.into_iter().map(|r| r.err().map(|e| e.kind)).collect();
+    assert_eq!(kinds, [Some(InvalidRequest), None, Some(InvalidRequest)]);
+    assert_eq!(bench.image, before);
+}
+
+#[test]
+fn a_fenced_broker_gets_replicas_only_when_it_is_needed() {
+    let mut bench = Bench::new(3);
+    bench.transit(&[1], Transition::Died);
+    bench.create(new_topic("two", even(6, 2), &[])).unwrap();
+    assert!(bench.image.partitions().all(|(_, p)| p.isr == p.replicas));
+    bench.create(new_topic("t", even(1, 3), &[])).unwrap();
+    assert_eq!(bench.state(), "2 | 2,3 | - | -");
+}
+
+#[test]
+fn replicas_and_leaders_are_spread_evenly() {
+    for brokers in 1..=7 {
+        for factor in 1..=brokers.min(4) {
+            for (topics, partitions) in [(1, 3), (1, 12), (1, 50), (20, 1), (5, 4)] {
+                let mut bench = Bench::new(brokers);
+                for index in 0..topics {
+                    let placement = even(partitions, factor as i16);
+                    let topic = new_topic(&format!("t{index}"), placement, &[]);
+                    bench.create(topic).unwrap();
+                }
+                let case = (brokers, factor, topics, partitions);
+                assert!(
+                    imbalance(&bench.image, |p| &p.replicas[..1]) <= 1,
+                    "{case:?}"
+                );
+                assert!(imbalance(&bench.image, |p| &p.replicas) <= 2, "{case:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_dead_brokers_partitions_go_to_all_the_others() {
+    let mut bench = Bench::new(3);
+    bench.create(new_topic("t", even(12, 3), &[])).unwrap();
+    bench.transit(&[1], Transition::Died);
+    let partitions = bench.image.partitions();
+    let led_by_2 = partitions.filter(|(_, p)| p.leader == Some(BrokerId(2)));
+    assert_eq!(led_by_2.count(), 6);
+}
+
+#[test]
+fn no_rack_holds_two_replicas_while_another_holds_none() {
+    let racks = ["a", "a", "a", "b", "b", "c"];
+    let mut bench = Bench::with_racks(&racks.map(Some));
+    bench.create(new_topic("t", even(24, 3), &[])).unwrap();
+    for (_, partition) in bench.image.partitions() {
+        let used = partition.replicas.iter().map(|id| racks[id.0 as usize - 1]);
+        assert_eq!(used.collect::<BTreeSet<_>>().len(), 3);
+    }
+    assert_eq!(imbalance(&bench.image, |p| &p.replicas[..1]), 0);
+}
+
+#[test]
+fn a_topic_grows_but_never_shrinks() {
+    let mut bench = Bench::with_topic(2, &[]);
+    let cases = [
+        ("u", 2, None, Err(UnknownTopicOrPartition)),
+        ("t", -1, None, Err(InvalidPartitions)),
+        ("t", 1, None, Err(InvalidPartitions)),
+        (
+            "t",
+            3,
+            Some(lists(&[&[1, 2]])),
+            Err(InvalidReplicaAssignment),
+        ),
+        ("t", 2, Some(lists(&[&[1]])), Err(InvalidReplicaAssignment)),
+        ("t", 2, Some(lists(&[&[1, 2]])), Ok(())),
+        ("t", 4, None, Ok(())),
+    ];
+    for (topic, total, assignments, expected) in cases {
+        let topics = vec![MorePartitions {
+            topic: topic.into(),
+            total,
+            assignments,
+        }];
+        let result = bench.ask(AdminRequest::CreatePartitions {
+            topics,
+            validate_only: false,
+        });
+        assert_eq!(result.map(drop), expected);
+    }
+    let leaders: Vec<_> = bench
+        .image
+        .partitions()
+        .map(|(_, p)| p.replicas[0].0)
+        .collect();
+    assert_eq!(leaders, [1, 1, 2, 2]);
+}
+
+#[test]
+fn a_repeated_deletion_spares_the_topic_that_took_the_name() {
+    let mut bench = Bench::with_topic(1, &[]);
+    let old = bench.id().topic;
+    let delete = |draft: &mut Draft| {
+        let topics = vec![TopicRef::Name("t".into())];
+        let request = AdminRequest::DeleteTopics { topics };
+        draft.administer(7, request, &mut fastrand::Rng::with_seed(0))
+    };
+    let first = bench.commit(delete);
+    bench.create(new_topic("t", even(1, 1), &[])).unwrap();
+    assert_eq!(bench.commit(delete), first);
+    assert!(bench.image.was_deleted(old));
+    assert!(!bench.image.was_deleted(bench.id().topic));
+}
+
+#[test]
+fn durability_comes_from_the_topic_then_the_cluster_then_the_safest_broker() {
+    let mut bench = Bench::with_topic(2, &[]);
+    for (id, min_isr, is_set) in [(1, 2, false), (2, 1, true)] {
+        let defaults = Durability {
+            min_isr,
+            unclean: is_set,
+            sync_before_ack: is_set,
+        };
+        let registration = Registration {
+            defaults,
+            ..Registration::default()
+        };
+        bench.register(id, registration, true, Vec::new());
+    }
+    let resolved = |bench: &Bench| {
+        let d = bench
+            .image
+            .durability(bench.image.topic_named("t").unwrap());
+        (d.min_isr, d.unclean, d.sync_before_ack)
+    };
+    assert_eq!(resolved(&bench), (2, false, true));
+    bench.configure(ConfigScope::Cluster, "min.insync.replicas", Some("3"));
+    bench.configure(
+        ConfigScope::Cluster,
+        "log.flush.interval.messages",
+        Some("9"),
+    );
+    assert_eq!(resolved(&bench), (3, false, false));
+    let topic = || ConfigScope::Topic("t".into());
+    bench.configure(topic(), "min.insync.replicas", Some("1"));
+    bench.configure(topic(), "flush.ms", Some("0"));
+    assert_eq!(resolved(&bench), (1, false, true));
+    bench.configure(topic(), "min.insync.replicas", None);
+    assert_eq!(resolved(&bench), (3, false, true));
+}
