@@ -28,8 +28,10 @@ use crate::metadata::{
 const SESSIONS_TO_WAIT_FOR_ID: u32 = 3;
 /// A controlled shutdown outlasts a silent peer, which is fenced after one session.
 const SESSIONS_TO_WAIT_FOR_STOP: u32 = 2;
-/// How long a stopping broker waits for a controller. The whole cluster may be stopping.
+/// How long a stopping broker waits for the voters to elect a controller.
 const STOP_WITHOUT_CONTROLLER: Duration = Duration::from_secs(1);
+/// How long it waits when most voters are gone, as they are when the whole cluster stops.
+const STOP_WITHOUT_VOTERS: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Debug)]
 pub struct MembershipConfig {
@@ -434,8 +436,12 @@ impl Membership {
 
     fn stop_deadline(&self, since: Instant) -> Instant {
         let latest = since + self.quorum.session_timeout() * SESSIONS_TO_WAIT_FOR_STOP;
+        let patience = match self.quorum.reaches_majority() {
+            true => STOP_WITHOUT_CONTROLLER,
+            false => STOP_WITHOUT_VOTERS,
+        };
         match self.quorum.leaderless_since() {
-            Some(lost) => latest.min(lost.max(since) + STOP_WITHOUT_CONTROLLER),
+            Some(lost) => latest.min(lost.max(since) + patience),
             None => latest,
         }
     }

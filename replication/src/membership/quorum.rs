@@ -56,6 +56,10 @@ impl Quorum {
         self.session_timeout
     }
 
+    pub fn reaches_majority(&self) -> bool {
+        self.connected_voters().len() * 2 > self.voters.len()
+    }
+
     pub fn connected_voters(&self) -> Vec<VoterId> {
         let connected = self.voters.iter().filter(|(_, voter)| voter.link.is_up());
         connected.map(|(&id, _)| id).collect()

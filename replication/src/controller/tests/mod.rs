@@ -213,7 +213,7 @@ fn without_a_majority_brokers_know_at_once_and_requests_time_out() {
         assert_eq!(net.await_reply(ticket), Err(RefusalKind::RequestTimedOut));
         let now = net.now;
         net.broker_mut(3).begin_shutdown(now);
-        assert!(net.run_until(|net| net.may_stop(3)) <= SECOND);
+        assert!(net.run_until(|net| net.may_stop(3)) < SECOND / 10);
     }
 }
 
