@@ -11,10 +11,14 @@ use serde_json::{Value, json};
 
 use super::connect::{Connect, forgive_closed_pipe, parse_separator};
 
-/// Prints one record a line and then waits for more, across changes of leader. It joins no
-/// consumer group and commits nothing.
+const NOTES: &str = "\
+    Prints one record a line and then waits for more, across changes of leader. It joins no \
+    consumer group and commits nothing.";
+
 #[derive(clap::Args)]
+#[command(after_help = NOTES)]
 pub struct Args {
+    /// The topic
     #[arg(short, long)]
     topic: String,
 

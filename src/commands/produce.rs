@@ -13,9 +13,12 @@ use super::connect::{Connect, parse_pair, parse_separator};
 const LINE_BYTES_MAX: u64 = 64 << 20;
 const READ_BYTES: usize = 1 << 20;
 
-/// Each line becomes one record, and is sent as soon as no more input is waiting. With acks=all
-/// the producer is idempotent: a change of leader neither loses nor repeats a line.
+const NOTES: &str = "\
+    Each line becomes one record, and is sent as soon as no more input is waiting. With acks=all \
+    the producer is idempotent: a change of leader neither loses nor repeats a line.";
+
 #[derive(clap::Args)]
+#[command(after_help = NOTES)]
 pub struct Args {
     /// The topic; a missing one is created if the broker allows that
     #[arg(short, long)]

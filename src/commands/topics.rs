@@ -10,8 +10,11 @@ use kafka_protocol::ResponseError;
 
 use super::connect::{Connect, forgive_closed_pipe, parse_pair};
 
-/// Each action may also be written as in kafka-topics: `--describe --topic NAME`.
+const NOTES: &str = "\
+    Each action may also be written as in kafka-topics: `--describe --topic NAME`.";
+
 #[derive(clap::Args)]
+#[command(after_help = NOTES)]
 pub struct Args {
     #[command(subcommand)]
     action: Option<Action>,
@@ -39,6 +42,7 @@ enum Action {
     /// Show the leader and replicas of each partition, of one topic or all
     #[command(long_flag = "describe")]
     Describe {
+        /// The topic
         name: Option<String>,
         /// Also list every setting, with where its value comes from
         #[arg(long)]
@@ -50,6 +54,7 @@ enum Action {
     /// Delete a topic and its records
     #[command(long_flag = "delete")]
     Delete {
+        /// The topic
         name: Option<String>,
         /// Succeed if there is no such topic
         #[arg(long)]
@@ -62,8 +67,9 @@ enum Action {
 
 #[derive(clap::Args)]
 struct Create {
+    /// The topic
     name: Option<String>,
-    /// [default: the broker's num.partitions]
+    /// How many partitions [default: the broker's num.partitions]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
     partitions: Option<i32>,
     /// Copies of each partition [default: the broker's default.replication.factor]
@@ -81,6 +87,7 @@ struct Create {
 
 #[derive(clap::Args)]
 struct Alter {
+    /// The topic
     name: Option<String>,
     /// The new total; keys will then map to other partitions
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
@@ -104,6 +111,7 @@ struct Settings {
 
 #[derive(clap::Args)]
 struct Elect {
+    /// The topic
     name: Option<String>,
     /// Only these partitions of the topic
     #[arg(short, long, value_delimiter = ',')]

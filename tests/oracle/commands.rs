@@ -165,6 +165,55 @@ fn a_pipe_survives_its_leader_and_a_refusal_explains_itself() {
     shell.wait_for(|topic| topic.partitions[0].leader == Some(1));
 }
 
+#[test]
+fn a_line_whose_ack_was_lost_is_stored_once() {
+    let mut cluster =
+        Cluster::launch(single_node(Target::acklog(ACKLOG)).client_proxies()).unwrap();
+    let shell = Shell(cluster.bootstrap());
+    shell.ok("topics create t", "");
+    let mut producer = shell.spawn("produce -t t");
+    let mut input = producer.0.stdin.take().unwrap();
+    writeln!(input, "first").unwrap();
+    assert_eq!(shell.ok("consume -t t -n 1", ""), "first\n");
+    cluster.drop_acks().unwrap();
+    writeln!(input, "second").unwrap();
+    drop(input);
+    assert!(producer.wait());
+    assert_eq!(shell.ok("consume -t t -e", ""), "first\nsecond\n");
+}
+
+#[test]
+fn a_reader_is_told_what_an_unclean_election_took_back() {
+    let mut cluster = Cluster::launch(ClusterSpec::new(Target::acklog(ACKLOG))).unwrap();
+    let shell = Shell(cluster.bootstrap());
+    shell.ok("topics create t --replica-assignment 1:2 --min-isr 1", "");
+    shell.ok("produce -t t", "both\n");
+    cluster.kill(2).unwrap();
+    shell.ok("produce -t t", "lost\nlost\n");
+    let mut command = shell.command("consume -t t -n 4 --idle-timeout 60s");
+    let mut consumer = Running(command.stderr(Stdio::piped()).spawn().unwrap());
+    let output = BufReader::new(consumer.0.stdout.take().unwrap());
+    let mut output = output.lines().map(Result::unwrap);
+    assert_eq!(
+        output.by_ref().take(3).collect::<Vec<_>>(),
+        ["both", "lost", "lost"]
+    );
+
+    cluster.kill(1).unwrap();
+    cluster.start(2).unwrap();
+    cluster.wait_ready().unwrap();
+    shell.wait_for(|topic| topic.partitions[0].leader.is_none());
+    assert_has(
+        &shell.fails("produce -t t --timeout 200ms", "x\n"),
+        "no leader, and waits for broker 1",
+    );
+    shell.ok("topics elect t --unclean", "");
+    shell.ok("produce -t t", "new\n");
+    assert_eq!(output.collect::<Vec<_>>(), ["new"]);
+    let warnings = std::io::read_to_string(consumer.0.stderr.take().unwrap()).unwrap();
+    assert_has(&warnings, "lost offsets 1 to 2");
+}
+
 /// Runs commands against the cluster at this address.
 struct Shell(String);
 
