@@ -1,17 +1,45 @@
 //! Starting, watching and finishing a run.
 
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant, SystemTime};
+use std::{fmt, io};
 
-use super::{InvalidWorkload, Workload};
-use crate::results::Measurement;
+use acklog_protocol::client;
+use rustix::thread::{CpuSet, sched_setaffinity};
+
+use super::actor::Actor;
+use super::board::Board;
+use super::evidence::{self, Evidence, Pass};
+use super::meter::Meter;
+use super::schedule::nanos;
+use super::script::Script;
+use super::shell::{Directory, EventLoop, Hub, survey};
+use super::{InvalidWorkload, Workload, cast};
+use crate::results::{Measurement, StealMeter};
+
+/// For the second pass over a partition that the first has already waited for in vain.
+const SECOND_PATIENCE: Duration = Duration::from_secs(1);
+/// Lets the threads start before the first record is due.
+const HEAD_START: Duration = Duration::from_millis(1);
+/// With fewer processors than this, the brokers on the same machine need them more.
+const PROCESSORS_PER_THREAD: usize = 2;
+const MAX_CHOSEN_THREADS: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum LoadError {
     #[error(transparent)]
     Workload(#[from] InvalidWorkload),
-    #[error("the load generator is not built yet")]
-    NotBuilt,
+    #[error(transparent)]
+    Cluster(#[from] client::Error),
+    #[error("cannot pin the generator to processors {cpus:?}: {cause}")]
+    Pinning { cpus: Vec<usize>, cause: io::Error },
+    #[error(
+        "the generator failed: {0}; with many clients, check the limit on open files (ulimit -n)"
+    )]
+    System(io::Error),
 }
 
 /// What a run needs to know besides its workload.
@@ -23,6 +51,9 @@ pub struct Options {
     pub topics: Vec<String>,
     /// Processors to pin the generator's threads to. Empty leaves them free.
     pub cpus: Vec<usize>,
+    /// The timeline's first step, for a run that will be stopped long before its duration. It
+    /// doubles whenever there would be more than 200 steps.
+    pub timeline_step: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,38 +79,240 @@ pub struct Progress {
 }
 
 /// A run in progress, on threads of its own. Dropping it abandons the run.
-#[derive(Debug)]
+///
+/// ```no_run
+/// use acklog_loadgen::load::{Load, Options, Workload};
+///
+/// let options = Options {
+///     bootstrap: vec!["127.0.0.1:9092".into()],
+///     topics: vec!["trial".into()],
+///     ..Options::default()
+/// };
+/// let measurement = Load::start(&options, &Workload::default())?.finish(false)?;
+/// assert_eq!(measurement.audit.lost, 0);
+/// # Ok::<(), acklog_loadgen::load::LoadError>(())
+/// ```
 pub struct Load {
-    opens: Instant,
+    hub: Arc<Hub>,
+    threads: Vec<JoinHandle<Result<Meter, LoadError>>>,
+    steal: StealMeter,
 }
 
 impl Load {
     /// Waits until every partition has a leader, connects, and starts the warm-up.
-    pub fn start(_options: &Options, workload: &Workload) -> Result<Self, LoadError> {
+    pub fn start(options: &Options, workload: &Workload) -> Result<Self, LoadError> {
         workload.validate()?;
-        Err(LoadError::NotBuilt)
+        let survey = survey(options, workload)?;
+        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let script = Script {
+            workload: workload.clone(),
+            run: uuid::Uuid::new_v4().as_fields().0.max(1),
+            topics: survey.topics.clone(),
+            start_offsets: survey.start_offsets.clone(),
+            unix_ms: since_1970.as_millis() as u64,
+            timeline_step: options.timeline_step,
+        };
+        script.check_size()?;
+        let threads = thread_count(&script, options);
+        let hub = Arc::new(Hub {
+            evidence: Mutex::new(Evidence::new(&script)),
+            board: Arc::new(Board::new(script, threads)),
+            directory: Directory::open(&survey).map_err(LoadError::System)?,
+            origin: OnceLock::new(),
+            testified: Condvar::new(),
+            is_abandoned: false.into(),
+        });
+        let mut load = Self {
+            hub: hub.clone(),
+            threads: Vec::new(),
+            steal: StealMeter::start(),
+        };
+
+        let producers = cast::producers(&hub.board, &survey.producer_ids);
+        let mut loops = Vec::new();
+        for actors in deal(producers, cast::consumers(&hub.board), threads) {
+            let mut event_loop = EventLoop::new(hub.clone(), Some(loops.len()), actors)
+                .map_err(LoadError::System)?;
+            event_loop.connect().map_err(LoadError::System)?;
+            loops.push(event_loop);
+        }
+        hub.origin.get_or_init(|| Instant::now() + HEAD_START);
+        for event_loop in loops {
+            let (hub, cpus) = (hub.clone(), options.cpus.clone());
+            let thread = thread::Builder::new().name("load".into()).spawn(move || {
+                let mut unless_it_succeeds = AbandonOnDrop(Some(hub));
+                pin(&cpus).map_err(|cause| LoadError::Pinning { cpus, cause })?;
+                let meter = event_loop.run().map_err(LoadError::System)?;
+                unless_it_succeeds.0 = None;
+                Ok(meter)
+            });
+            load.threads.push(thread.map_err(LoadError::System)?);
+        }
+        Ok(load)
     }
 
     /// When the measured window opens: time zero of the timeline.
     pub fn window_opens(&self) -> Instant {
-        self.opens
+        let origin = self.hub.origin.get().expect("it has started");
+        *origin + self.hub.board.script.workload.warmup
     }
 
     pub fn progress(&self) -> Progress {
-        unreachable!("no run starts yet")
+        let (now, window) = (self.hub.now(), self.hub.board.window());
+        let stage = match now {
+            _ if self.wait(Duration::ZERO) => Stage::Sent,
+            _ if now >= window.closes => Stage::Settling,
+            _ if now >= window.opens => Stage::Measuring,
+            _ => Stage::WarmingUp,
+        };
+        let tally = self.hub.board.tally();
+        Progress {
+            stage,
+            sent: tally.sent,
+            acked: tally.acked,
+            failed: tally.failed,
+            read: tally.read,
+        }
     }
 
-    /// Waits at most `timeout` for [`Stage::Sent`], and says whether it was reached.
-    pub fn wait(&self, _timeout: Duration) -> bool {
-        unreachable!("no run starts yet")
+    /// Waits at most `timeout` for [`Stage::Sent`], and says whether it was reached. A run that
+    /// has failed counts as sent, and `finish` gives its error.
+    pub fn wait(&self, timeout: Duration) -> bool {
+        let is_sending = |evidence: &mut Evidence| {
+            !evidence.is_sent() && !self.hub.is_abandoned.load(Ordering::Acquire)
+        };
+        let waited = self
+            .hub
+            .testified
+            .wait_timeout_while(self.evidence(), timeout, is_sending);
+        !waited.expect("no loop panics").1.timed_out()
     }
 
-    /// Closes the window now. What was measured so far can still be had from `finish`.
-    pub fn stop(&self) {}
-
-    /// Waits for [`Stage::Sent`], reads what is left and audits. Heal the cluster first. With
-    /// `after_faults`, the log is read again from where the run began.
-    pub fn finish(self, _after_faults: bool) -> Result<Measurement, LoadError> {
-        Err(LoadError::NotBuilt)
+    /// Closes the window now. The run then ends as it would have at its planned end.
+    pub fn stop(&self) {
+        self.hub.board.stop(self.hub.now());
+        self.hub.directory.wake_all();
     }
+
+    /// Waits for [`Stage::Sent`], reads what is left and audits. Heal the cluster first. The log
+    /// is read again from where the run began if `after_faults` says so, and also if the run
+    /// itself saw a leader change or a connection break.
+    pub fn finish(mut self, after_faults: bool) -> Result<Measurement, LoadError> {
+        while !self.wait(Duration::from_secs(60)) {}
+        let steal = self.steal.share();
+        let (hub, board) = (self.hub.clone(), self.hub.board.clone());
+        let workload = &board.script.workload;
+        board.begin_drain(self.evidence().expected());
+        hub.directory.wake_all();
+        let join = |thread: JoinHandle<_>| {
+            thread
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        };
+        let meters = self
+            .threads
+            .drain(..)
+            .map(join)
+            .collect::<Result<Vec<_>, _>>()?;
+
+        let live = self.evidence().take_pass();
+        let is_settled = hub.directory.confirm_calm() && !after_faults && !board.was_disturbed();
+        let reread = if is_settled && live.is_complete() {
+            Pass::default()
+        } else {
+            let patience = match live.is_complete() || live.is_empty() {
+                true => workload.drain_timeout,
+                false => workload.drain_timeout.min(SECOND_PATIENCE),
+            };
+            let auditors = cast::auditors(&board, nanos(patience));
+            EventLoop::new(hub.clone(), None, auditors)
+                .and_then(EventLoop::run)
+                .map_err(LoadError::System)?;
+            self.evidence().take_pass()
+        };
+        let finding = self.evidence().audit(workload.acks, &live, &reread);
+        let mut measurement = evidence::measurement(&board, meters, finding);
+        measurement.generator.steal = steal;
+        Ok(measurement)
+    }
+
+    fn evidence(&self) -> MutexGuard<'_, Evidence> {
+        self.hub.evidence.lock().expect("no loop panics")
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.hub.abandon();
+        self.hub.directory.close();
+        for thread in self.threads.drain(..) {
+            // Nobody is left to want its measurement, or its error.
+            let _ = thread.join();
+        }
+    }
+}
+
+impl fmt::Debug for Load {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Load").field(&self.progress()).finish()
+    }
+}
+
+/// Ends the whole run when one of its threads fails or panics.
+struct AbandonOnDrop(Option<Arc<Hub>>);
+
+impl Drop for AbandonOnDrop {
+    fn drop(&mut self) {
+        if let Some(hub) = &self.0 {
+            hub.abandon();
+        }
+    }
+}
+
+fn thread_count(script: &Script, options: &Options) -> usize {
+    let processors = thread::available_parallelism().map_or(1, usize::from);
+    let wanted = match (script.workload.threads as usize, options.cpus.len()) {
+        (0, 0) => (processors / PROCESSORS_PER_THREAD).clamp(1, MAX_CHOSEN_THREADS),
+        (0, pinned) => pinned,
+        (threads, _) => threads,
+    };
+    wanted.min(script.producers() + script.consumers())
+}
+
+/// Given two threads or more, producers and consumers share none.
+fn deal(
+    mut producers: Vec<Box<dyn Actor>>,
+    consumers: Vec<Box<dyn Actor>>,
+    threads: usize,
+) -> Vec<Vec<Box<dyn Actor>>> {
+    if threads == 1 {
+        producers.extend(consumers);
+        return vec![producers];
+    }
+    let fair = threads
+        .div_ceil(2)
+        .max(threads.saturating_sub(consumers.len()));
+    let producing = fair.min(producers.len());
+    let mut hands: Vec<_> = (0..threads).map(|_| Vec::new()).collect();
+    for (index, producer) in producers.into_iter().enumerate() {
+        hands[index % producing].push(producer);
+    }
+    for (index, consumer) in consumers.into_iter().enumerate() {
+        hands[producing + index % (threads - producing)].push(consumer);
+    }
+    hands
+}
+
+fn pin(cpus: &[usize]) -> io::Result<()> {
+    if cpus.is_empty() {
+        return Ok(());
+    }
+    let mut set = CpuSet::new();
+    for &cpu in cpus {
+        if cpu >= CpuSet::MAX_CPU {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        set.set(cpu);
+    }
+    Ok(sched_setaffinity(None, &set)?)
 }

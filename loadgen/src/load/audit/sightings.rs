@@ -1,0 +1,83 @@
+//! What one pass over a partition found.
+
+use std::ops::Range;
+
+use super::Ranges;
+
+/// The run's records that a reader met in one partition. A healthy run takes one range for each
+/// producer, however long it is.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sightings {
+    pub(super) producers: Vec<Seen>,
+    /// Offsets that retention removed before the reader came to them.
+    pub(super) skipped: Ranges,
+    /// The offset at which the reader stopped.
+    pub position: u64,
+    pub distinct: u64,
+    pub duplicated: u64,
+    pub reordered: u64,
+    pub corrupt: u64,
+    /// Whether the reader got to the end of the log, so that what it missed is gone.
+    pub reached_end: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Seen {
+    pub sequences: Ranges,
+    /// Sequences between the last one seen before skipped offsets and the first one after.
+    gaps: Ranges,
+    is_in_gap: bool,
+}
+
+impl Sightings {
+    pub fn new(producers: usize) -> Self {
+        Self {
+            producers: vec![Seen::default(); producers],
+            ..Self::default()
+        }
+    }
+
+    /// Notes a record, and says whether this is its first copy.
+    #[inline]
+    pub fn see(&mut self, producer: usize, sequence: u64) -> bool {
+        let seen = &mut self.producers[producer];
+        let expected = seen.sequences.end();
+        if !seen.sequences.insert_one(sequence) {
+            self.duplicated += 1;
+            return false;
+        }
+        self.distinct += 1;
+        if sequence < expected {
+            self.reordered += 1;
+        } else if seen.is_in_gap {
+            // The bounds are included, so that the gap has a place even if it holds nothing.
+            seen.gaps.insert(expected.saturating_sub(1)..sequence + 1);
+            seen.is_in_gap = false;
+        }
+        true
+    }
+
+    /// Notes that the log no longer has these offsets.
+    pub fn skip(&mut self, offsets: Range<u64>) {
+        self.skipped.insert(offsets);
+        for seen in &mut self.producers {
+            seen.is_in_gap = true;
+        }
+    }
+}
+
+impl Seen {
+    /// The sequences that may have been at skipped offsets. Within a run of `shuffled`, the log's
+    /// order need not be the sequences' order, so a gap that touches one covers all of it.
+    pub fn maybe_skipped(&self, shuffled: &Ranges) -> Ranges {
+        let mut gaps = self.gaps.clone();
+        if self.is_in_gap {
+            gaps.insert(self.sequences.end().saturating_sub(1)..u64::MAX);
+        }
+        let mut widened = gaps.clone();
+        for edge in gaps.runs().flat_map(|gap| [gap.start, gap.end - 1]) {
+            widened.insert(shuffled.run_with(edge).unwrap_or_default());
+        }
+        widened
+    }
+}

@@ -1,0 +1,189 @@
+//! The little that a run's threads share while it goes on. Nothing here blocks.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
+
+use acklog_protocol::Offset;
+use crossbeam::utils::CachePadded;
+
+use super::meter::Tally;
+use super::schedule::{Nanos, Window, nanos};
+use super::script::Script;
+use crate::results::Acks;
+
+#[derive(Debug)]
+pub(super) struct Board {
+    pub script: Script,
+    opens: Nanos,
+    closes: AtomicU64,
+    grace: Nanos,
+    /// By thread.
+    tallies: Vec<CachePadded<[AtomicU64; 5]>>,
+    acked: Vec<AckedOffsets>,
+    /// Whether something happened after which a log may have lost its tail.
+    disturbed: AtomicBool,
+    backlog: OnceLock<Backlog>,
+    /// By partition, once every record has its outcome: how many may be in the log.
+    expected: OnceLock<Vec<u64>>,
+}
+
+#[derive(Debug)]
+struct AckedOffsets {
+    lowest: AtomicI64,
+    highest_end: AtomicI64,
+    /// Falls below `highest_end` when the log is truncated.
+    latest_end: AtomicI64,
+}
+
+/// What had piled up when the consumers were let go.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Backlog {
+    pub released_at: Nanos,
+    pub bytes: u64,
+}
+
+impl Board {
+    pub fn new(script: Script, threads: usize) -> Self {
+        let workload = &script.workload;
+        let acked = script.start_offsets.iter().map(|start| AckedOffsets {
+            lowest: start.0.into(),
+            highest_end: 0.into(),
+            latest_end: 0.into(),
+        });
+        Self {
+            opens: nanos(workload.warmup),
+            closes: nanos(workload.warmup + workload.duration).into(),
+            grace: nanos(workload.grace),
+            tallies: (0..threads).map(|_| CachePadded::default()).collect(),
+            acked: acked.collect(),
+            disturbed: false.into(),
+            backlog: OnceLock::new(),
+            expected: OnceLock::new(),
+            script,
+        }
+    }
+
+    pub fn window(&self) -> Window {
+        let closes = self.closes.load(Relaxed);
+        Window {
+            opens: self.opens,
+            closes,
+            grace_ends: closes + self.grace,
+        }
+    }
+
+    /// Closes the window.
+    pub fn stop(&self, now: Nanos) {
+        self.closes.fetch_min(now, Relaxed);
+    }
+
+    pub fn publish(&self, thread: usize, tally: Tally) {
+        let values = [
+            tally.sent,
+            tally.acked,
+            tally.failed,
+            tally.refused,
+            tally.read,
+        ];
+        for (cell, value) in self.tallies[thread].iter().zip(values) {
+            cell.store(value, Relaxed);
+        }
+    }
+
+    pub fn tally(&self) -> Tally {
+        let sum = |index: usize| self.tallies.iter().map(|t| t[index].load(Relaxed)).sum();
+        let [sent, acked, failed, refused, read] = std::array::from_fn(sum);
+        Tally {
+            sent,
+            acked,
+            failed,
+            refused,
+            read,
+        }
+    }
+
+    /// Takes the decisions that depend on all threads' counts, and says whether it took one.
+    pub fn supervise(&self, now: Nanos) -> bool {
+        let (workload, window) = (&self.script.workload, self.window());
+        let patience = nanos(workload.give_up_after);
+        if patience > 0 && (patience..window.closes).contains(&now) {
+            let tally = self.tally();
+            if tally.acked == 0 && tally.refused > 0 {
+                self.stop(now);
+                return true;
+            }
+        }
+        if !self.holds_consumers(now) {
+            return false;
+        }
+        let tally = self.tally();
+        let written = if workload.acks == Acks::Zero {
+            tally.sent
+        } else {
+            tally.acked
+        };
+        let bytes = written.saturating_sub(tally.read) * u64::from(workload.record_bytes);
+        let backlog = Backlog {
+            released_at: now,
+            bytes,
+        };
+        (bytes >= workload.backlog_bytes || now >= window.closes)
+            && self.backlog.set(backlog).is_ok()
+    }
+
+    /// Whether the consumers must wait for a backlog to pile up.
+    pub fn holds_consumers(&self, now: Nanos) -> bool {
+        self.script.workload.backlog_bytes > 0
+            && now >= self.opens
+            && self.backlog.get().is_none()
+            && self.expected.get().is_none()
+    }
+
+    pub fn backlog(&self) -> Option<Backlog> {
+        self.backlog.get().copied()
+    }
+
+    pub fn note_ack(&self, partition: usize, first: Offset, records: u32) {
+        let (acked, end) = (
+            &self.acked[partition],
+            first.0.saturating_add(records.into()),
+        );
+        if first.0 < acked.lowest.load(Relaxed) {
+            acked.lowest.fetch_min(first.0, Relaxed);
+        }
+        acked.highest_end.fetch_max(end, Relaxed);
+        acked.latest_end.store(end, Relaxed);
+    }
+
+    /// Where the run's records begin: lower than at its start, if older ones were truncated.
+    pub fn first_offset(&self, partition: usize) -> Offset {
+        Offset(self.acked[partition].lowest.load(Relaxed))
+    }
+
+    /// The end of every batch that was ever acknowledged.
+    pub fn highest_acked_end(&self, partition: usize) -> Offset {
+        Offset(self.acked[partition].highest_end.load(Relaxed))
+    }
+
+    /// The end of the batch that was acknowledged last.
+    pub fn latest_acked_end(&self, partition: usize) -> Offset {
+        Offset(self.acked[partition].latest_end.load(Relaxed))
+    }
+
+    pub fn disturb(&self) {
+        self.disturbed.store(true, Relaxed);
+    }
+
+    pub fn was_disturbed(&self) -> bool {
+        self.disturbed.load(Relaxed)
+    }
+
+    /// Tells the consumers what to read before they stop.
+    pub fn begin_drain(&self, expected: Vec<u64>) {
+        self.expected.set(expected).expect("a run drains once");
+    }
+
+    pub fn expected(&self) -> Option<&[u64]> {
+        self.expected.get().map(Vec::as_slice)
+    }
+}

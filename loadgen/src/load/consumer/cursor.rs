@@ -1,0 +1,152 @@
+//! A consumer's place in one partition, and what it found on the way there.
+
+use acklog_protocol::Offset;
+use acklog_protocol::batch::{Batch, Batches};
+
+use super::Role;
+use crate::load::actor::{Context, Slot};
+use crate::load::audit::Sightings;
+use crate::load::meter::Samples;
+use crate::load::payload::Stamp;
+use crate::load::schedule::Nanos;
+use crate::results::Acks;
+
+/// What to ask the leader next. The later a need is listed, the sooner it is seen to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Need {
+    Nothing,
+    Records,
+    /// All that is readable has been read. Is the log longer than that?
+    Probe,
+    /// The log was truncated below the position.
+    HighWatermark,
+    /// The position is out of range, perhaps because retention has passed it.
+    LogStart,
+}
+
+#[derive(Debug)]
+pub(super) struct Cursor {
+    /// As numbered over all topics.
+    pub partition: usize,
+    pub position: Offset,
+    pub need: Need,
+    pub leader: Option<Slot>,
+    /// The position that the leader's fetch session holds.
+    pub in_session: Option<Offset>,
+    /// As the leader last gave it. `None` if it has failed since.
+    pub high_watermark: Option<Offset>,
+    /// The first high watermark seen while draining. Others may write on for ever.
+    pub horizon: Option<Offset>,
+    /// The end of what was acknowledged when the fetch was sent.
+    pub acked_end: Offset,
+    /// How much of that was still above the high watermark when the reply came.
+    pub unreplicated: u64,
+    pub has_caught_up: bool,
+    pub sightings: Sightings,
+    last_delivery: Nanos,
+}
+
+impl Cursor {
+    pub fn new(partition: usize, position: Offset, producers: usize, role: Role) -> Self {
+        Self {
+            partition,
+            position,
+            need: Need::Records,
+            leader: None,
+            in_session: None,
+            high_watermark: matches!(role, Role::Live { .. }).then_some(position),
+            horizon: None,
+            acked_end: Offset(0),
+            unreplicated: 0,
+            has_caught_up: false,
+            sightings: Sightings::new(producers),
+            last_delivery: 0,
+        }
+    }
+
+    /// Whether it has read all that the leader lets it.
+    pub fn is_at_high_watermark(&self) -> bool {
+        self.high_watermark.is_some_and(|end| self.position >= end)
+    }
+
+    pub fn is_past_horizon(&self) -> bool {
+        self.high_watermark.is_some() && self.horizon.is_some_and(|end| self.position >= end)
+    }
+
+    pub fn finish(&mut self, reached_end: bool) {
+        self.need = Need::Nothing;
+        self.sightings.reached_end = reached_end;
+        self.sightings.position = self.position.0 as u64;
+    }
+
+    pub fn learn_log_start(&mut self, start: Offset) {
+        if start > self.position {
+            self.sightings.skip(self.position.0 as u64..start.0 as u64);
+            (self.position, self.need) = (start, Need::Records);
+        } else {
+            self.need = Need::HighWatermark;
+        }
+    }
+
+    /// Takes in a fetch's records. A last batch that is cut short comes again in the next.
+    pub fn read(&mut self, records: &[u8], role: Role, context: &mut Context) {
+        for batch in Batches::new(records).map_while(Result::ok) {
+            if batch.end_offset() <= self.position {
+                continue;
+            }
+            if !batch.is_control() && self.read_batch(&batch, role, context).is_none() {
+                self.sightings.corrupt += batch.record_count().max(1) as u64;
+            }
+            self.position = batch.end_offset();
+        }
+    }
+
+    /// `None` if the batch is damaged.
+    fn read_batch(&mut self, batch: &Batch<'_>, role: Role, context: &mut Context) -> Option<()> {
+        let Context {
+            now,
+            window,
+            board,
+            meter,
+            payloads,
+            scratch,
+            ..
+        } = context;
+        let (script, now) = (&board.script, *now);
+        let first_stream = script.stream(self.partition, 0);
+        let is_timed = matches!(role, Role::Live { .. });
+        let (before, mut oldest_due) = (self.sightings.distinct, now);
+
+        batch.verify_crc().ok()?;
+        let step = meter.step(now, window);
+        let mut samples = Samples::new(&mut step.end_to_end, now, window);
+        for record in batch.records(scratch).ok()? {
+            let record = record.ok()?;
+            let value = record.value.unwrap_or_default();
+            let ours = Stamp::read(value).filter(|stamp| stamp.run == script.run);
+            let Some(stamp) = ours.filter(|_| record.offset >= self.position) else {
+                continue;
+            };
+            let producer = stamp.stream.wrapping_sub(first_stream);
+            let is_possible = producer < script.workload.producers && stamp.sequence < u64::MAX;
+            if !is_possible || !payloads.is_intact(stamp, value) {
+                self.sightings.corrupt += 1;
+            } else if self.sightings.see(producer as usize, stamp.sequence) && is_timed {
+                samples.add(stamp.due);
+                oldest_due = oldest_due.min(stamp.due);
+            }
+        }
+        drop(samples);
+
+        let delivered = self.sightings.distinct - before;
+        if delivered > 0 && role == Role::COUNTED {
+            step.delivered += if window.contains(now) { delivered } else { 0 };
+            meter.tally.read += delivered;
+            if script.workload.acks == Acks::Zero && script.workload.backlog_bytes == 0 {
+                meter.waited(oldest_due.max(self.last_delivery), now, window);
+            }
+            self.last_delivery = now;
+        }
+        Some(())
+    }
+}

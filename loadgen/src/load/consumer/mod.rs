@@ -1,0 +1,403 @@
+//! One consumer of some partitions of one topic. It belongs to no group and commits nothing.
+//!
+//! Once the producers are done it drains. A partition is finished when every record that may be
+//! there has been read, or when the log provably ends: a fetch one past the high watermark is out
+//! of range only if nothing waits there to be committed.
+
+mod cursor;
+
+use acklog_protocol::Offset;
+use kafka_protocol::ResponseError::OffsetOutOfRange;
+
+use super::actor::{Actor, Context, Network, PATROL_INTERVAL, SUSPICIOUS_DELAY, Slot, Testimony};
+use super::board::Board;
+use super::requests::{Answer, BadReply, Reply, Request, Session};
+use super::schedule::{MILLISECOND, NEVER, Nanos, nanos};
+use super::script::Topic;
+use crate::results::Acks;
+use cursor::{Cursor, Need};
+
+/// A drain cannot ask its questions until the last fetch is back, so the wait is short.
+const FETCH_WAIT_MS: i32 = 100;
+const DRAIN_WAIT_MS: i32 = 10;
+const ERROR_BACKOFF: Nanos = 10 * MILLISECOND;
+/// For all partitions of a fetch, unless one alone may have more. It bounds how long a reply
+/// keeps the thread from its other work.
+const FETCH_BYTES: i32 = 4 << 20;
+const NO_SESSION: i32 = -1;
+
+/// What a consumer's findings count for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    /// Reads records as they are written, and times them.
+    Live { subscription: usize },
+    /// Reads the log afterwards, for the audit alone.
+    Auditor { patience: Nanos },
+}
+
+impl Role {
+    /// The subscription whose deliveries are counted.
+    const COUNTED: Self = Self::Live { subscription: 0 };
+}
+
+pub(super) struct Consumer {
+    topic: Topic,
+    role: Role,
+    /// It reads every `stride`th partition of the topic.
+    stride: usize,
+    cursors: Vec<Cursor>,
+    /// By slot.
+    sources: Vec<Source>,
+    /// While draining: when it last came closer to its end.
+    last_progress: Option<Nanos>,
+    has_caught_up: bool,
+    is_done: bool,
+}
+
+/// A broker to read from. It has one request at a time.
+#[derive(Debug, Default)]
+struct Source {
+    /// Those that it leads, as indexes into `cursors`.
+    cursors: Vec<usize>,
+    pending: Option<Pending>,
+    correlation: i32,
+    session: Session,
+    /// Whether the session may hold other partitions than those to read.
+    is_session_stale: bool,
+    not_before: Nanos,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Pending {
+    need: Need,
+    sent: Nanos,
+}
+
+impl Consumer {
+    /// Consumer `index` of the `count` that share a topic.
+    pub fn new(board: &Board, topic: &Topic, index: usize, count: usize, role: Role) -> Self {
+        let producers = board.script.workload.producers as usize;
+        let cursor =
+            |partition| Cursor::new(partition, board.first_offset(partition), producers, role);
+        Self {
+            topic: topic.clone(),
+            role,
+            stride: count,
+            cursors: topic
+                .partitions
+                .clone()
+                .skip(index)
+                .step_by(count)
+                .map(cursor)
+                .collect(),
+            sources: Vec::new(),
+            last_progress: None,
+            has_caught_up: false,
+            is_done: false,
+        }
+    }
+
+    fn ask(&mut self, to: Slot, network: &mut dyn Network, context: &mut Context) {
+        let source = &mut self.sources[to.0];
+        let needs = source.cursors.iter().map(|&index| self.cursors[index].need);
+        let Some(need) = needs.max().filter(|&need| need != Need::Nothing) else {
+            return;
+        };
+        let Some(out) = network.output(to) else {
+            return;
+        };
+        source.correlation = source.correlation.wrapping_add(1);
+        source.pending = Some(Pending {
+            need,
+            sent: context.now,
+        });
+        if need == Need::Records {
+            return self.write_fetch(to, out, context);
+        }
+
+        let cursors = source.cursors.iter().map(|&index| &self.cursors[index]);
+        let cursors = cursors.filter(|cursor| cursor.need == need);
+        let sessionless = Session {
+            id: 0,
+            epoch: NO_SESSION,
+        };
+        let mut request = match need {
+            Need::Probe => Request::fetch(out, source.correlation, 0, 1, sessionless),
+            _ => Request::list_offsets(out, source.correlation),
+        };
+        request.topic(&self.topic.name, cursors.clone().count());
+        for cursor in cursors {
+            let partition = cursor.partition - self.topic.partitions.start;
+            match need {
+                Need::Probe => request.fetch_from(partition, cursor.position + 1, 1),
+                Need::LogStart => request.log_start_of(partition),
+                _ => request.high_watermark_of(partition),
+            }
+        }
+        request.end();
+    }
+
+    fn write_fetch(&mut self, to: Slot, out: &mut Vec<u8>, context: &Context) {
+        let source = &mut self.sources[to.0];
+        let is_draining = self.last_progress.is_some();
+        if is_draining {
+            source.session.epoch = NO_SESSION;
+        } else if std::mem::take(&mut source.is_session_stale) {
+            source.session.epoch = 0;
+        }
+        let is_incremental = source.session.epoch > 0;
+        if !is_incremental {
+            // Partitions share the byte limit in the order asked, so they take turns to be first.
+            source.cursors.rotate_left(1);
+        }
+        let is_named = |cursor: &Cursor| {
+            let is_remembered = is_incremental && cursor.in_session == Some(cursor.position);
+            cursor.need == Need::Records && !is_remembered
+        };
+
+        let partition_bytes = context.board.script.workload.fetch_bytes as i32;
+        let wait_ms = if is_draining {
+            DRAIN_WAIT_MS
+        } else {
+            FETCH_WAIT_MS
+        };
+        let bytes = FETCH_BYTES.max(partition_bytes);
+        let mut request = Request::fetch(out, source.correlation, wait_ms, bytes, source.session);
+        let named = source
+            .cursors
+            .iter()
+            .filter(|&&index| is_named(&self.cursors[index]));
+        request.topic(&self.topic.name, named.count());
+        for &index in &source.cursors {
+            let cursor = &mut self.cursors[index];
+            cursor.acked_end = context.board.latest_acked_end(cursor.partition);
+            if is_named(cursor) {
+                let partition = cursor.partition - self.topic.partitions.start;
+                request.fetch_from(partition, cursor.position, partition_bytes);
+                cursor.in_session = Some(cursor.position);
+            }
+        }
+        request.end();
+    }
+
+    fn handle_answer(
+        &mut self,
+        from: Slot,
+        need: Need,
+        answer: Answer<'_>,
+        context: &mut Context,
+    ) -> Result<(), BadReply> {
+        let partition = self.topic.partitions.start + answer.partition;
+        let cursor = self.cursors.get_mut(answer.partition / self.stride);
+        let cursor = cursor
+            .filter(|cursor| cursor.partition == partition)
+            .ok_or(BadReply)?;
+        if cursor.leader != Some(from) || cursor.need != need {
+            return Ok(());
+        }
+        let is_out_of_range = answer.error == Some(OffsetOutOfRange.into());
+        let (position, distinct) = (cursor.position, cursor.sightings.distinct);
+        let was_past_horizon = cursor.is_past_horizon();
+        match need {
+            Need::Probe if is_out_of_range => cursor.finish(true),
+            Need::Probe => cursor.need = Need::Records,
+            Need::Records if is_out_of_range => {
+                (cursor.need, cursor.high_watermark) = (Need::LogStart, None);
+            }
+            _ if answer.error.is_some() || answer.offset < Offset(0) => {
+                (cursor.need, cursor.high_watermark) = (Need::Records, None);
+                self.sources[from.0].not_before = context.now + ERROR_BACKOFF;
+                context.wants_routes = true;
+                context.board.disturb();
+            }
+            Need::LogStart => cursor.learn_log_start(answer.offset),
+            Need::HighWatermark => {
+                (cursor.position, cursor.need) = (position.min(answer.offset), Need::Records);
+                context.board.disturb();
+            }
+            Need::Records => {
+                cursor.high_watermark = Some(answer.offset);
+                cursor.read(answer.records, self.role, context);
+                if self.last_progress.is_some() {
+                    cursor.horizon.get_or_insert(answer.offset);
+                    if cursor.is_at_high_watermark() {
+                        cursor.need = Need::Probe;
+                    }
+                }
+            }
+            Need::Nothing => {}
+        }
+        if cursor.sightings.distinct > distinct || cursor.position > position && !was_past_horizon {
+            self.last_progress = self.last_progress.and(Some(context.now));
+        }
+        Ok(())
+    }
+
+    /// Takes stock after a fetch, of the partitions that its reply left out too.
+    fn observe(&mut self, from: Slot, sent: Nanos, context: &mut Context) {
+        let Context {
+            now,
+            window,
+            board,
+            meter,
+            ..
+        } = context;
+        let is_counted = self.role == Role::COUNTED;
+        let follows_release = board
+            .backlog()
+            .is_some_and(|backlog| sent >= backlog.released_at);
+        for &index in &self.sources[from.0].cursors {
+            let cursor = &mut self.cursors[index];
+            cursor.has_caught_up |= follows_release && cursor.is_at_high_watermark();
+            if let Some(high_watermark) = cursor.high_watermark.filter(|_| is_counted) {
+                meter.unreplicated -= cursor.unreplicated;
+                cursor.unreplicated = (cursor.acked_end - high_watermark).max(0) as u64;
+                meter.unreplicated += cursor.unreplicated;
+            }
+        }
+        if is_counted && window.contains(*now) {
+            let unreplicated = meter.unreplicated;
+            let step = meter.step(*now, window);
+            step.unreplicated = step.unreplicated.max(unreplicated);
+        }
+        if follows_release && !self.has_caught_up {
+            meter.caught_up_at = *now;
+            self.has_caught_up = self.cursors.iter().all(|cursor| cursor.has_caught_up);
+        }
+    }
+
+    /// Finishes the partitions that need no more reading, or all of them when patience runs out.
+    fn drain(&mut self, expected: &[u64], context: &Context) {
+        let (board, workload) = (&context.board, &context.board.script.workload);
+        let patience = match self.role {
+            Role::Live { .. } => nanos(workload.drain_timeout),
+            Role::Auditor { patience } => patience,
+        };
+        let is_late = context.now - *self.last_progress.get_or_insert(context.now) >= patience;
+        for cursor in self
+            .cursors
+            .iter_mut()
+            .filter(|cursor| cursor.need != Need::Nothing)
+        {
+            let expected = expected[cursor.partition];
+            let is_at_end = cursor.is_at_high_watermark() || cursor.is_past_horizon();
+            let is_moot = expected == 0 && cursor.leader.is_none();
+            if is_moot || is_at_end && cursor.sightings.distinct >= expected {
+                cursor.finish(true);
+            } else if is_late {
+                // What was acknowledged cannot still turn up beyond its offsets.
+                let is_past_acks = cursor.position >= board.highest_acked_end(cursor.partition);
+                cursor.finish(workload.acks != Acks::Zero && is_past_acks && is_at_end);
+            }
+        }
+        self.is_done = self
+            .cursors
+            .iter()
+            .all(|cursor| cursor.need == Need::Nothing);
+    }
+}
+
+impl Actor for Consumer {
+    fn partitions(&self) -> Vec<usize> {
+        self.cursors.iter().map(|cursor| cursor.partition).collect()
+    }
+
+    fn reroute(&mut self, context: &mut Context) {
+        self.sources
+            .resize_with(context.routes.brokers.len(), Source::default);
+        for source in &mut self.sources {
+            source.cursors.clear();
+            source.is_session_stale = true;
+        }
+        for (index, cursor) in self.cursors.iter_mut().enumerate() {
+            let leader = context.routes.leaders[cursor.partition];
+            if cursor.leader.is_some() && cursor.leader != leader && cursor.need != Need::Nothing {
+                (cursor.need, cursor.high_watermark) = (Need::Records, None);
+            }
+            cursor.leader = leader;
+            if let Some(Slot(leader)) = leader {
+                self.sources[leader].cursors.push(index);
+            }
+        }
+    }
+
+    fn receive(&mut self, from: Slot, frame: &[u8], context: &mut Context) -> Result<(), BadReply> {
+        let source = &mut self.sources[from.0];
+        let Pending { need, sent } = source.pending.take().ok_or(BadReply)?;
+        let mut reply = Reply::open(frame, source.correlation)?;
+        if matches!(need, Need::LogStart | Need::HighWatermark) {
+            return reply.offsets(|answer| self.handle_answer(from, need, answer, context));
+        }
+        let Ok(id) = reply.session()? else {
+            // The broker has evicted the session, or restarted.
+            source.session = Session::default();
+            source.not_before = context.now + MILLISECOND;
+            return Ok(());
+        };
+        let epoch = if id == 0 {
+            0
+        } else {
+            source.session.epoch % i32::MAX + 1
+        };
+        source.session = Session { id, epoch };
+        reply.fetched(|answer| self.handle_answer(from, need, answer, context))?;
+        self.observe(from, sent, context);
+        Ok(())
+    }
+
+    fn disconnected(&mut self, from: Slot, context: &mut Context) {
+        let source = &mut self.sources[from.0];
+        (source.pending, source.session.epoch) = (None, 0);
+        for &index in &source.cursors {
+            self.cursors[index].high_watermark = None;
+            context.board.disturb();
+        }
+        context.wants_routes = true;
+    }
+
+    fn advance(&mut self, network: &mut dyn Network, context: &mut Context) -> Nanos {
+        let now = context.now;
+        if let Some(expected) = context.board.expected() {
+            self.drain(expected, context);
+        }
+        let mut wake = now + PATROL_INTERVAL;
+        if self.is_done {
+            return NEVER;
+        } else if context.board.holds_consumers(now) {
+            return wake;
+        }
+        let wait = FETCH_WAIT_MS as Nanos * MILLISECOND;
+        let timeout = nanos(context.board.script.workload.request_timeout);
+        for slot in (0..self.sources.len()).map(Slot) {
+            let source = &self.sources[slot.0];
+            match source
+                .pending
+                .map(|pending| (now - pending.sent).saturating_sub(wait))
+            {
+                Some(overdue) if overdue >= timeout => {
+                    network.close(slot);
+                    self.disconnected(slot, context);
+                    wake = now;
+                }
+                Some(overdue) if overdue >= SUSPICIOUS_DELAY => {
+                    context.wants_routes |= !source.cursors.is_empty();
+                }
+                Some(_) => {}
+                None if now < source.not_before => wake = wake.min(source.not_before),
+                None => self.ask(slot, network, context),
+            }
+        }
+        wake
+    }
+
+    fn take_testimony(&mut self) -> Option<Testimony> {
+        let finding = |cursor: Cursor| (cursor.partition, cursor.sightings);
+        self.is_done.then(|| Testimony::Read {
+            subscription: match self.role {
+                Role::Live { subscription } => subscription,
+                Role::Auditor { .. } => 0,
+            },
+            partitions: self.cursors.drain(..).map(finding).collect(),
+        })
+    }
+}

@@ -1,0 +1,319 @@
+//! One producer of one topic: it queues records as they fall due, and keeps each broker's window
+//! of requests full.
+
+mod link;
+mod partitioner;
+mod stream;
+
+use acklog_protocol::{Offset, ProducerId};
+
+use super::actor::{Actor, Context, Network, PATROL_INTERVAL, Routes, Slot, Testimony};
+use super::failure::Failure;
+use super::requests::BadReply;
+use super::schedule::{NEVER, Nanos, Schedule, nanos};
+use super::script::{Script, Topic};
+use crate::results::{Acks, Rate};
+use link::Link;
+use partitioner::Partitioner;
+use stream::{Policy, Record, Stream};
+
+/// Records queued and not yet sent, over all producers, at 16 bytes each. Later ones stay in the
+/// schedule, with their due times.
+const MAX_WAITING_RECORDS: usize = 1 << 20;
+
+pub(super) struct Producer {
+    topic: Topic,
+    /// If it is idempotent.
+    id: Option<ProducerId>,
+    acks: Acks,
+    rate: Rate,
+    in_flight: usize,
+    request_timeout: Nanos,
+    policy: Policy,
+    schedule: Option<Schedule>,
+    partitioner: Partitioner,
+
+    /// By partition of the topic.
+    streams: Vec<Stream>,
+    stream_ids: Vec<u32>,
+    /// By slot.
+    links: Vec<Link>,
+    /// Records in `streams` that were never sent.
+    waiting: usize,
+    max_waiting: usize,
+    phase: Phase,
+    next_patrol: Nanos,
+    /// When it meant to send next.
+    next_action: Nanos,
+
+    /// Of the streams that wait: the first to be ready, and the fewest records that fill a batch.
+    next_ready: Nanos,
+    least_room: usize,
+    /// Reused for each request and each reply.
+    chosen: Vec<usize>,
+    answers: Vec<Option<Result<Offset, Failure>>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Sending,
+    /// Nothing more is sent, and replies are awaited.
+    Settling,
+    Done,
+}
+
+impl Producer {
+    /// The producer with this `rank` among those of all topics.
+    pub fn new(script: &Script, rank: usize, id: Option<ProducerId>) -> Self {
+        let (workload, topics, all) = (&script.workload, script.topics.len(), script.producers());
+        let (topic, index) = (&script.topics[rank % topics], rank / topics);
+        let (policy, partitions) = (Policy::new(workload), topic.partitions.len());
+        let mut seeds = fastrand::Rng::with_seed(workload.seed ^ ((rank as u64 + 1) << 32));
+        let (arrival_seed, key_seed) = (seeds.u64(..), seeds.u64(..));
+        let schedule = match workload.rate {
+            Rate::Fixed(rate) => Some(Schedule::new(
+                rate,
+                rank as u64,
+                all as u64,
+                workload.arrivals,
+                arrival_seed,
+            )),
+            _ => None,
+        };
+        let share = (MAX_WAITING_RECORDS / all).max(policy.batch_records);
+        Self {
+            topic: topic.clone(),
+            id,
+            acks: workload.acks,
+            rate: workload.rate,
+            in_flight: workload.in_flight as usize,
+            request_timeout: nanos(workload.request_timeout),
+            policy,
+            schedule,
+            partitioner: Partitioner::new(
+                workload.keys,
+                partitions,
+                policy.batch_records,
+                index,
+                key_seed,
+            ),
+            streams: (0..partitions).map(|_| Stream::default()).collect(),
+            stream_ids: topic
+                .partitions
+                .clone()
+                .map(|p| script.stream(p, index))
+                .collect(),
+            links: Vec::new(),
+            waiting: 0,
+            max_waiting: match workload.rate {
+                Rate::Max => share.min(partitions * policy.batch_records),
+                _ => share,
+            },
+            phase: Phase::Sending,
+            next_patrol: 0,
+            next_action: NEVER,
+            next_ready: NEVER,
+            least_room: 0,
+            chosen: Vec::new(),
+            answers: vec![None; partitions],
+        }
+    }
+
+    fn slots(&self) -> impl Iterator<Item = Slot> + use<> {
+        (0..self.links.len()).map(Slot)
+    }
+
+    /// Gives each broker a request in turn, until none can take another.
+    fn pump(&mut self, network: &mut dyn Network, context: &mut Context) {
+        loop {
+            self.admit(context);
+            (self.next_ready, self.least_room) = (NEVER, self.policy.batch_records);
+            let mut has_sent = false;
+            for slot in self.slots() {
+                has_sent |= self.send_request(slot, network, context);
+            }
+            if !has_sent {
+                return;
+            }
+        }
+    }
+
+    /// Queues the records that are due.
+    fn admit(&mut self, context: &mut Context) {
+        let (now, window) = (context.now, context.window);
+        if self.rate == Rate::Max && now < window.closes {
+            while self.waiting < self.max_waiting {
+                self.queue(now, self.max_waiting - self.waiting, &context.routes);
+            }
+        } else if self.rate == Rate::Serial && now < window.closes && self.is_quiet() {
+            self.queue(now, 1, &context.routes);
+        }
+        while let Some(schedule) = &mut self.schedule {
+            let due = schedule.next_due();
+            if due > now || due >= window.closes || self.waiting >= self.max_waiting {
+                break;
+            }
+            schedule.advance();
+            context.meter.offered += u64::from(due >= window.opens);
+            self.queue(due, 1, &context.routes);
+        }
+    }
+
+    /// Queues from one to `most` records.
+    #[inline]
+    fn queue(&mut self, due: Nanos, most: usize, routes: &Routes) {
+        let (partition, key, count) = self.partitioner.next(most, |partition| {
+            routes.leaders[self.topic.partitions.start + partition].is_some()
+                && self.streams[partition].waiting() < self.policy.batch_records
+        });
+        self.streams[partition].push(Record { due, key }, count);
+        self.waiting += count;
+        self.list(partition, routes);
+    }
+
+    /// Puts a stream on its leader's list, if it has one.
+    #[inline]
+    fn list(&mut self, partition: usize, routes: &Routes) {
+        let stream = &mut self.streams[partition];
+        if !stream.is_listed
+            && let Some(Slot(leader)) = routes.leaders[self.topic.partitions.start + partition]
+        {
+            stream.is_listed = true;
+            self.links[leader].listed.push_back(partition);
+        }
+    }
+
+    /// Whether every record so far has its outcome.
+    fn is_quiet(&self) -> bool {
+        self.waiting == 0
+            && !self.links.iter().any(Link::is_busy)
+            && self.streams.iter().all(Stream::is_idle)
+    }
+
+    /// When the schedule next lets something be sent. A record that could only queue up needs no
+    /// wake-up: it is admitted later, with the due time that it had.
+    fn next_chance(&self, context: &Context) -> Nanos {
+        let is_open = |link: &Link| link.is_leader && !self.is_saturated(link);
+        let can_take_more = self.waiting < self.max_waiting && self.links.iter().any(is_open);
+        let Some(schedule) = self.schedule.as_ref().filter(|_| can_take_more) else {
+            return NEVER;
+        };
+        let unsendable = self.partitioner.run_ahead().filter(|&(partition, _)| {
+            let leader = context.routes.leaders[self.topic.partitions.start + partition];
+            !leader.is_some_and(|Slot(leader)| is_open(&self.links[leader]))
+        });
+        let first = schedule.due_after(unsendable.map_or(0, |(_, records)| records as u64));
+        if first >= context.window.closes {
+            return NEVER;
+        }
+        let batch_is_full = schedule.due_after(self.least_room as u64 - 1);
+        batch_is_full.clamp(first, first.saturating_add(self.policy.linger))
+    }
+
+    /// Moves towards the end, once the window has closed.
+    fn wind_down(&mut self, network: &mut dyn Network, context: &mut Context) {
+        let (now, window) = (context.now, context.window);
+        if self.phase == Phase::Sending {
+            let is_behind = self
+                .schedule
+                .as_ref()
+                .is_some_and(|s| s.next_due() < window.closes);
+            if now < window.grace_ends && (is_behind || !self.streams.iter().all(Stream::is_idle)) {
+                return;
+            }
+            self.phase = Phase::Settling;
+            let never_queued = self.schedule.as_ref().map_or(0, |s| s.left_in(&window));
+            context.meter.offered += never_queued;
+            context.meter.unsent += never_queued;
+            self.discard_waiting(context);
+        }
+        self.send_markers(network, now);
+        if self.links.iter().any(Link::is_busy) {
+            return;
+        }
+        for stream in &mut self.streams {
+            stream.give_up_retries();
+            context
+                .meter
+                .waited(stream.starved_since.unwrap_or(now), now, &window);
+        }
+        self.phase = Phase::Done;
+    }
+
+    fn discard_waiting(&mut self, context: &mut Context) {
+        for stream in &mut self.streams {
+            let discarded = stream.discard_waiting();
+            if self.schedule.is_some() {
+                let measured = discarded.filter(|record| record.due >= context.window.opens);
+                context.meter.unsent += measured.count() as u64;
+            }
+        }
+        self.waiting = 0;
+    }
+}
+
+impl Actor for Producer {
+    fn partitions(&self) -> Vec<usize> {
+        self.topic.partitions.clone().collect()
+    }
+
+    fn reroute(&mut self, context: &mut Context) {
+        let routes = &context.routes;
+        let leaders = &routes.leaders[self.topic.partitions.clone()];
+        self.links.resize_with(routes.brokers.len(), Link::default);
+        for (slot, link) in self.links.iter_mut().enumerate() {
+            link.listed.clear();
+            link.is_leader = leaders.contains(&Some(Slot(slot)));
+        }
+        for partition in 0..self.streams.len() {
+            self.streams[partition].is_listed = false;
+            self.list(partition, routes);
+        }
+        self.next_patrol = 0;
+    }
+
+    fn receive(&mut self, from: Slot, frame: &[u8], context: &mut Context) -> Result<(), BadReply> {
+        self.handle_reply(from, frame, context)
+    }
+
+    fn disconnected(&mut self, from: Slot, context: &mut Context) {
+        self.fail_link(from, Failure::Disconnected, context);
+    }
+
+    fn advance(&mut self, network: &mut dyn Network, context: &mut Context) -> Nanos {
+        let (now, window) = (context.now, context.window);
+        if now >= self.next_action && window.contains(self.next_action) {
+            context.meter.lateness.record_ns(now - self.next_action, 1);
+        }
+        self.next_action = NEVER;
+        if now >= self.next_patrol {
+            self.next_patrol = now + PATROL_INTERVAL;
+            self.slots()
+                .for_each(|slot| self.patrol(slot, network, context));
+        }
+        if self.phase == Phase::Sending {
+            if now >= window.closes && self.schedule.is_none() && self.waiting > 0 {
+                self.discard_waiting(context);
+            }
+            self.pump(network, context);
+            if self.rate == Rate::Serial {
+                self.send_markers(network, now);
+            }
+            self.next_action = self.next_ready.min(self.next_chance(context));
+        }
+        if now >= window.closes {
+            self.wind_down(network, context);
+        }
+        let turning_points = [window.closes, window.grace_ends]
+            .into_iter()
+            .filter(|&time| time > now);
+        turning_points.fold(self.next_patrol.min(self.next_action), Nanos::min)
+    }
+
+    fn take_testimony(&mut self) -> Option<Testimony> {
+        (self.phase == Phase::Done).then(|| {
+            let ledgers = self.streams.drain(..).map(|stream| stream.ledger);
+            Testimony::Sent(self.stream_ids.drain(..).zip(ledgers).collect())
+        })
+    }
+}

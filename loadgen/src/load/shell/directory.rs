@@ -1,0 +1,297 @@
+//! Keeps the routes up to date, off the threads that keep time.
+//!
+//! Brokers are asked in turn, since one that is cut off gives stale answers for ever, and an
+//! answer counts only if its leader epoch is not older than the one known. A few threads share
+//! the asking, so that a frozen broker holds up only one of them.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use acklog_protocol::client::{self, Client};
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
+use mio::Waker;
+
+use super::Survey;
+use crate::load::actor::{Routes, Slot};
+use crate::load::requests::CLIENT_ID;
+use crate::load::script::Topic;
+
+const SCOUTS: usize = 3;
+/// At most this is added to an outage by not knowing that it is over.
+const ASK_INTERVAL: Duration = Duration::from_millis(10);
+const ASK_TIMEOUT: Duration = Duration::from_secs(2);
+/// A restarted broker may come back at a new address, any number of times.
+const MAX_BROKERS: usize = 4096;
+
+pub(in crate::load) struct Directory {
+    topics: Vec<Topic>,
+    state: Mutex<State>,
+    changed: Condvar,
+    is_wanted: AtomicBool,
+    version: AtomicU64,
+}
+
+struct State {
+    routes: Arc<Routes>,
+    /// By partition.
+    epochs: Vec<i32>,
+    has_epoch_changed: bool,
+    /// The brokers that nobody is asking now, the next in turn first.
+    idle: VecDeque<(SocketAddr, Option<Client>)>,
+    next_ask: Instant,
+    /// When the latest question that has been answered was put.
+    fresh_as_of: Instant,
+    wakers: Vec<Arc<Waker>>,
+    is_closed: bool,
+}
+
+impl Directory {
+    /// Starts the threads that ask. They run until [`close`](Self::close).
+    pub fn open(survey: &Survey) -> io::Result<Arc<Self>> {
+        let partitions = survey.described.iter().flat_map(|topic| &topic.partitions);
+        let mut routes = Routes::default();
+        let mut slots = Vec::new();
+        for broker in &survey.brokers {
+            let address = resolve(broker.address.as_str());
+            slots.extend(
+                address
+                    .and_then(|address| slot_of(&mut routes, address))
+                    .map(|slot| (broker.id, slot)),
+            );
+        }
+        routes.leaders = partitions
+            .clone()
+            .map(|partition| find(&slots, partition.leader?))
+            .collect();
+        let directory = Arc::new(Self {
+            topics: survey.topics.clone(),
+            is_wanted: routes.leaders.contains(&None).into(),
+            state: Mutex::new(State {
+                epochs: partitions.map(|partition| partition.leader_epoch).collect(),
+                has_epoch_changed: false,
+                idle: routes
+                    .brokers
+                    .iter()
+                    .map(|&address| (address, None))
+                    .collect(),
+                routes: Arc::new(routes),
+                next_ask: Instant::now(),
+                fresh_as_of: Instant::now(),
+                wakers: Vec::new(),
+                is_closed: false,
+            }),
+            changed: Condvar::new(),
+            version: 0.into(),
+        });
+        for _ in 0..SCOUTS {
+            let shared = directory.clone();
+            let thread = std::thread::Builder::new().name("load-routes".into());
+            thread
+                .spawn(move || shared.scout())
+                .inspect_err(|_| directory.close())?;
+        }
+        Ok(directory)
+    }
+
+    /// Rises whenever the routes change.
+    pub fn version(&self) -> u64 {
+        self.version.load(Ordering::Acquire)
+    }
+
+    pub fn routes(&self) -> Arc<Routes> {
+        self.lock().routes.clone()
+    }
+
+    /// Has `waker` woken on each change, and by [`wake_all`](Self::wake_all).
+    pub fn subscribe(&self, waker: Arc<Waker>) {
+        self.lock().wakers.push(waker);
+    }
+
+    pub fn wake_all(&self) {
+        self.lock().wake_all();
+    }
+
+    /// Has a broker asked soon.
+    pub fn doubt(&self) {
+        if !self.is_wanted.swap(true, Ordering::AcqRel) {
+            let _no_scout_misses_it = self.lock();
+            self.changed.notify_all();
+        }
+    }
+
+    /// Asks once more, and says whether every partition has had one leader epoch all along.
+    pub fn confirm_calm(&self) -> bool {
+        let asked = Instant::now();
+        self.doubt();
+        let is_stale = |state: &mut State| state.fresh_as_of < asked;
+        let waited = self
+            .changed
+            .wait_timeout_while(self.lock(), ASK_TIMEOUT, is_stale);
+        let (state, timeout) = waited.expect("no scout panics");
+        !state.has_epoch_changed && !timeout.timed_out()
+    }
+
+    pub fn close(&self) {
+        self.lock().is_closed = true;
+        self.changed.notify_all();
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no scout panics")
+    }
+
+    fn scout(&self) {
+        while let Some((address, mut client)) = self.next_to_ask() {
+            let asked = Instant::now();
+            let reply = self.ask(address, &mut client);
+            // Names are resolved before the lock is taken, as that may block.
+            let brokers = reply.iter().flat_map(|reply| &reply.brokers);
+            let addresses: Vec<_> = brokers
+                .filter_map(|b| {
+                    Some((
+                        b.node_id.0,
+                        resolve((b.host.as_str(), b.port.try_into().ok()?))?,
+                    ))
+                })
+                .collect();
+
+            let mut state = self.lock();
+            state.idle.push_back((address, client));
+            if let Some(reply) = &reply {
+                state.fresh_as_of = state.fresh_as_of.max(asked);
+                if state.learn(&self.topics, &addresses, reply) {
+                    self.version.fetch_add(1, Ordering::Release);
+                    state.wake_all();
+                }
+            } else {
+                // A dead broker refuses at once. The next need not wait out the interval.
+                state.next_ask = state.next_ask.min(Instant::now() + ASK_INTERVAL / 10);
+            }
+            if reply.is_none() || state.routes.leaders.contains(&None) {
+                self.is_wanted.store(true, Ordering::Release);
+            }
+            self.changed.notify_all();
+        }
+    }
+
+    fn next_to_ask(&self) -> Option<(SocketAddr, Option<Client>)> {
+        let mut state = self.lock();
+        while !state.is_closed {
+            let pause = state.next_ask.saturating_duration_since(Instant::now());
+            if !self.is_wanted.load(Ordering::Acquire) || state.idle.is_empty() {
+                state = self.changed.wait(state).expect("no scout panics");
+            } else if !pause.is_zero() {
+                state = self
+                    .changed
+                    .wait_timeout(state, pause)
+                    .expect("no scout panics")
+                    .0;
+            } else {
+                self.is_wanted.store(false, Ordering::Release);
+                state.next_ask = Instant::now() + ASK_INTERVAL;
+                return state.idle.pop_front();
+            }
+        }
+        None
+    }
+
+    fn ask(&self, address: SocketAddr, kept: &mut Option<Client>) -> Option<MetadataResponse> {
+        let mut options = client::Options::default();
+        options.client_id = CLIENT_ID.into();
+        (options.connect_timeout, options.request_timeout) = (ASK_TIMEOUT, ASK_TIMEOUT);
+        let connect = || Client::connect_with(&address.to_string(), &options).ok();
+        let mut client = kept.take().or_else(connect)?;
+        let named = |topic: &Topic| {
+            MetadataRequestTopic::default().with_name(Some(TopicName(topic.name.clone().into())))
+        };
+        let request = MetadataRequest::default()
+            .with_topics(Some(self.topics.iter().map(named).collect()))
+            .with_allow_auto_topic_creation(false);
+        let reply = client.call_within(&request, 4..=i16::MAX).ok()?;
+        *kept = Some(client);
+        Some(reply)
+    }
+}
+
+impl State {
+    /// Says whether the routes changed.
+    fn learn(
+        &mut self,
+        topics: &[Topic],
+        addresses: &[(i32, SocketAddr)],
+        reply: &MetadataResponse,
+    ) -> bool {
+        let mut routes = Routes::clone(&self.routes);
+        let slots: Vec<_> = addresses
+            .iter()
+            .filter_map(|&(id, address)| Some((id, slot_of(&mut routes, address)?)))
+            .collect();
+        let newcomers = &routes.brokers[self.routes.brokers.len()..];
+        self.idle
+            .extend(newcomers.iter().map(|&address| (address, None)));
+
+        for described in &reply.topics {
+            let name = described.name.as_ref().map(|name| name.as_str());
+            let Some(topic) = topics
+                .iter()
+                .find(|topic| Some(topic.name.as_str()) == name)
+            else {
+                continue;
+            };
+            for partition in &described.partitions {
+                let number = topic
+                    .partitions
+                    .clone()
+                    .nth(partition.partition_index as usize);
+                if let Some(number) = number.filter(|&n| partition.leader_epoch >= self.epochs[n]) {
+                    self.has_epoch_changed |= partition.leader_epoch > self.epochs[number];
+                    self.epochs[number] = partition.leader_epoch;
+                    routes.leaders[number] = find(&slots, partition.leader_id.0);
+                }
+            }
+        }
+        let has_changed = routes != *self.routes;
+        if has_changed {
+            self.routes = Arc::new(routes);
+        }
+        has_changed
+    }
+
+    fn wake_all(&self) {
+        for waker in &self.wakers {
+            // A loop that misses this finds out at its next patrol.
+            let _ = waker.wake();
+        }
+    }
+}
+
+/// Prefers IPv4, as Java does: `localhost` often has an IPv6 address that no broker listens on.
+fn resolve(address: impl ToSocketAddrs) -> Option<SocketAddr> {
+    address
+        .to_socket_addrs()
+        .ok()?
+        .min_by_key(SocketAddr::is_ipv6)
+}
+
+fn slot_of(routes: &mut Routes, address: SocketAddr) -> Option<Slot> {
+    if !routes.brokers.contains(&address) && routes.brokers.len() < MAX_BROKERS {
+        routes.brokers.push(address);
+    }
+    routes
+        .brokers
+        .iter()
+        .position(|&known| known == address)
+        .map(Slot)
+}
+
+fn find(slots: &[(i32, Slot)], broker: i32) -> Option<Slot> {
+    slots
+        .iter()
+        .find(|(id, _)| *id == broker)
+        .map(|&(_, slot)| slot)
+}

@@ -1,0 +1,111 @@
+//! What is asked of the cluster before the clock starts.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use acklog_protocol::client::{self, Client, Cluster, Error, ErrorCode, Position};
+use acklog_protocol::{Offset, ProducerId};
+use kafka_protocol::messages::InitProducerIdRequest;
+
+use crate::load::requests::{CLIENT_ID, FETCH, LIST_OFFSETS, PRODUCE};
+use crate::load::script::Topic;
+use crate::load::{InvalidWorkload, LoadError, Options, Workload};
+
+/// Kafka takes some seconds to open a thousand new partitions.
+pub(in crate::load) const PATIENCE: Duration = Duration::from_secs(30);
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
+
+pub(in crate::load) struct Survey {
+    pub brokers: Vec<client::Broker>,
+    pub topics: Vec<Topic>,
+    /// As the cluster describes `topics`.
+    pub described: Vec<client::Topic>,
+    pub start_offsets: Vec<Offset>,
+    /// One for each producer, if they are idempotent.
+    pub producer_ids: Vec<ProducerId>,
+}
+
+/// Waits until every partition has a leader that answers.
+pub(in crate::load) fn survey(options: &Options, workload: &Workload) -> Result<Survey, LoadError> {
+    let mut names = options.topics.clone();
+    names.sort();
+    names.dedup();
+    if names.is_empty() || names.len() < options.topics.len() {
+        return Err(InvalidWorkload("name at least one topic, and each once".into()).into());
+    }
+    let mut client_options = client::Options::default();
+    client_options.client_id = CLIENT_ID.into();
+    client_options.retry_for = PATIENCE;
+    let mut cluster = Cluster::connect_with(&options.bootstrap.join(","), client_options)?;
+
+    let (mut topics, mut described, mut start_offsets) = (Vec::new(), Vec::new(), Vec::new());
+    for name in &options.topics {
+        let topic = cluster.wait_for_topic(name, PATIENCE, |topic| {
+            !topic.partitions.is_empty() && topic.partitions.iter().all(|p| p.leader.is_some())
+        })?;
+        let first = start_offsets.len();
+        for index in 0..topic.partitions.len() as i32 {
+            start_offsets.push(patiently(|| cluster.offset(name, index, Position::Latest))?);
+        }
+        patiently(|| cluster.on_leader(name, 0, |leader| check_versions(leader)))?;
+        topics.push(Topic {
+            name: name.clone(),
+            partitions: first..start_offsets.len(),
+        });
+        described.push(topic);
+    }
+
+    let idempotent = if workload.idempotence {
+        workload.producers as usize * topics.len()
+    } else {
+        0
+    };
+    let producer_ids = (0..idempotent).map(|_| patiently(|| new_producer_id(&mut cluster)));
+    Ok(Survey {
+        producer_ids: producer_ids.collect::<Result<_, _>>()?,
+        brokers: cluster.brokers()?,
+        topics,
+        described,
+        start_offsets,
+    })
+}
+
+fn check_versions(broker: &Client) -> Result<(), Error> {
+    for (api_key, version) in [PRODUCE, FETCH, LIST_OFFSETS] {
+        if !broker
+            .advertised(api_key)
+            .is_some_and(|served| served.contains(&version))
+        {
+            let address = broker.address().into();
+            return Err(Error::Unsupported { address, api_key });
+        }
+    }
+    Ok(())
+}
+
+fn new_producer_id(cluster: &mut Cluster) -> Result<ProducerId, Error> {
+    let reply = cluster.call(&InitProducerIdRequest::default().with_transactional_id(None))?;
+    match reply.error_code {
+        0 => Ok(ProducerId(reply.producer_id.0)),
+        code => Err(Error::Broker {
+            subject: "a new producer id".into(),
+            code: ErrorCode(code),
+            message: None,
+        }),
+    }
+}
+
+/// Repeats a request while a broker is not ready for it, as when it has yet to learn of a topic.
+pub(in crate::load) fn patiently<T>(
+    mut request: impl FnMut() -> Result<T, Error>,
+) -> Result<T, Error> {
+    let started = Instant::now();
+    loop {
+        let outcome = request();
+        let kind = outcome.as_ref().err().and_then(Error::kind);
+        if !kind.is_some_and(|kind| kind.is_retriable()) || started.elapsed() >= PATIENCE {
+            return outcome;
+        }
+        sleep(RETRY_PAUSE);
+    }
+}

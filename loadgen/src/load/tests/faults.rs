@@ -1,0 +1,357 @@
+//! What the audit makes of a cluster that misbehaves.
+
+use acklog_protocol::Timestamp;
+use acklog_protocol::batch::{BatchBuilder, Codec};
+use kafka_protocol::ResponseError::{MessageTooLarge, NotEnoughReplicas};
+
+use super::world::World;
+use super::*;
+use crate::load::actor::Slot;
+use crate::results::{Acks, Measurement};
+
+fn errors(result: &Measurement) -> Vec<&str> {
+    result.errors.keys().map(String::as_str).collect()
+}
+
+#[test]
+fn a_lost_a_doubled_a_reordered_and_a_damaged_record_are_each_counted() {
+    type Plant = fn(&mut std::collections::VecDeque<Vec<u8>>);
+    let gone = Audit {
+        read: 499,
+        lost: 1,
+        ..clean(500)
+    };
+    let plants: [(Plant, Audit); 5] = [
+        (|log| _ = log.remove(250), gone),
+        (|log| _ = log.pop_back(), gone),
+        (
+            |log| log.push_back(log[250].clone()),
+            Audit {
+                duplicated: 1,
+                ..clean(500)
+            },
+        ),
+        (
+            |log| log.swap(250, 251),
+            Audit {
+                reordered: 1,
+                ..clean(500)
+            },
+        ),
+        (|log| log[250][95] ^= 1, Audit { corrupt: 1, ..gone }),
+    ];
+    // A live consumer has seen the log as it was, and must not vouch for it.
+    for (consumers, (plant, expected)) in [0, 1].into_iter().flat_map(|n| plants.map(|p| (n, p))) {
+        let mut world = World::new(
+            Workload {
+                consumers,
+                ..steady()
+            },
+            1,
+        );
+        world.run_until(510);
+        world.brokers.logs[0].rewrite(plant);
+        assert_eq!(world.finish(consumers > 0).audit, expected);
+        assert!(
+            world.millisecond() < 600,
+            "a loss is proved, not waited out"
+        );
+    }
+}
+
+#[test]
+fn a_truncation_under_the_reader_is_noticed_without_being_told() {
+    let mut world = World::new(
+        Workload {
+            acks: Acks::One,
+            ..steady()
+        },
+        1,
+    );
+    world.run_until(300);
+    world.brokers.logs[0].batches.truncate(200);
+    assert_eq!(
+        world.finish(false).audit,
+        Audit {
+            read: 400,
+            lost: 100,
+            ..clean(500)
+        }
+    );
+}
+
+#[test]
+fn other_peoples_records_are_ignored() {
+    let mut world = World::new(steady(), 1);
+    for (millisecond, value) in [
+        (100, None),
+        (200, Some(&b"short"[..])),
+        (300, Some(&[0; 32])),
+    ] {
+        world.run_until(millisecond);
+        let mut builder = BatchBuilder::new();
+        builder.push(Timestamp(0), None, value);
+        world.brokers.logs[0].append(builder.finish(Codec::Gzip, None).to_vec());
+    }
+    assert_eq!(world.finish(true).audit, clean(500));
+}
+
+#[test]
+fn a_run_that_is_refused_from_the_start_ends_early_with_no_latency() {
+    for (refusal, name) in [
+        (NotEnoughReplicas, "NOT_ENOUGH_REPLICAS"),
+        (MessageTooLarge, "MESSAGE_TOO_LARGE"),
+    ] {
+        let mut world = World::new(
+            Workload {
+                duration: ms(50_000),
+                give_up_after: ms(100),
+                ..steady()
+            },
+            1,
+        );
+        world.brokers.logs[0].refusal = Some(refusal);
+        let result = world.finish(false);
+        let sent = result.audit.sent;
+        assert!(
+            (100..=101).contains(&sent) && world.millisecond() < 130,
+            "{sent}"
+        );
+        assert_eq!(
+            result.audit,
+            Audit {
+                sent,
+                refused: sent,
+                ..Audit::default()
+            }
+        );
+        assert_eq!((errors(&result), result.ack.count()), (vec![name], 0));
+    }
+}
+
+#[test]
+fn a_refusal_after_a_timeout_leaves_the_record_unknown() {
+    let mut world = World::new(
+        Workload {
+            request_timeout: ms(100),
+            in_flight: 1,
+            ..steady()
+        },
+        1,
+    );
+    world.run_until(200);
+    world.drops_acks = true;
+    world.run_until(250);
+    (world.drops_acks, world.brokers.logs[0].refusal) = (false, Some(NotEnoughReplicas));
+    let result = world.finish(false);
+    let expected = Audit {
+        acked: 200,
+        unknown: 1,
+        refused: 299,
+        read: 201,
+        ..clean(500)
+    };
+    assert_eq!(
+        (result.audit, errors(&result)),
+        (expected, vec!["NOT_ENOUGH_REPLICAS", "TIMEOUT"])
+    );
+    assert_eq!(result.outage_ms, 300.0);
+}
+
+#[test]
+fn lost_acks_double_records_unless_the_producer_is_idempotent_or_does_not_retry() {
+    let run = |idempotence, retries| {
+        let mut world = World::new(
+            Workload {
+                idempotence,
+                retries,
+                ..steady()
+            },
+            1,
+        );
+        world.run_until(200);
+        world.drops_acks = true;
+        world.run_until(250);
+        world.drops_acks = false;
+        world.disconnect(Slot(0));
+        let result = world.finish(false);
+        (result.audit, result.retries)
+    };
+    assert_eq!(
+        run(false, 9),
+        (
+            Audit {
+                duplicated: 5,
+                ..clean(500)
+            },
+            5
+        )
+    );
+    assert_eq!(run(true, 9), (clean(500), 5));
+    assert_eq!(
+        run(false, 0),
+        (
+            Audit {
+                acked: 495,
+                unknown: 5,
+                ..clean(500)
+            },
+            0
+        )
+    );
+}
+
+#[test]
+fn a_frozen_leader_is_left_as_soon_as_another_is_named() {
+    let mut world = World::new(steady(), 1);
+    world.run_until(100);
+    world.frozen[0] = true;
+    world.brokers.logs[0].leader = Some(Slot(1));
+    let result = world.finish(false);
+    assert_eq!(
+        (result.audit, errors(&result)),
+        (clean(500), vec!["LEADER_MOVED"])
+    );
+    assert!(
+        (200.0..270.0).contains(&result.outage_ms),
+        "{}",
+        result.outage_ms
+    );
+}
+
+#[test]
+fn records_on_an_offline_partition_are_unavailable() {
+    let mut world = World::new(
+        Workload {
+            batch_bytes: 0,
+            ..steady()
+        },
+        2,
+    );
+    world.run_until(510);
+    world.brokers.logs[1].leader = None;
+    assert_eq!(
+        world.finish(true).audit,
+        Audit {
+            read: 250,
+            unavailable: 250,
+            ..clean(500)
+        }
+    );
+}
+
+#[test]
+fn records_above_a_held_high_watermark_are_charted_and_are_not_lost() {
+    let mut world = World::new(
+        Workload {
+            acks: Acks::One,
+            ..steady()
+        },
+        1,
+    );
+    world.brokers.logs[0].committed_up_to = Some(400);
+    let result = world.finish(false);
+    assert_eq!(
+        result.audit,
+        Audit {
+            read: 400,
+            unavailable: 100,
+            ..clean(500)
+        }
+    );
+    let unreplicated = &result.timeline.unreplicated;
+    assert_eq!((unreplicated[79], unreplicated[99]), (0, 98));
+}
+
+#[test]
+fn records_that_retention_removed_unread_have_expired() {
+    for (consumers, expired) in [(0, 300), (1, 0)] {
+        let mut world = World::new(
+            Workload {
+                consumers,
+                producers: 3,
+                ..steady()
+            },
+            1,
+        );
+        world.run_until(400);
+        world.brokers.logs[0].retain_from(300);
+        assert_eq!(
+            world.finish(true).audit,
+            Audit {
+                read: 500 - expired,
+                expired,
+                ..clean(500)
+            }
+        );
+    }
+}
+
+/// None of these faults loses what was appended, so the audit must find no loss, and under
+/// idempotence nothing doubled or reordered.
+#[test]
+fn outcomes_stay_true_under_random_faults() {
+    let (mut doubled, mut reordered, mut refused, mut unknown) = (0, 0, 0, 0);
+    for seed in 0..60 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let idempotence = seed % 2 == 0;
+        let workload = Workload {
+            idempotence,
+            retries: [1, 2, u32::MAX][random.usize(..3)],
+            retry_backoff: ms(random.u64(..5)),
+            request_timeout: ms(30),
+            duration: ms(300),
+            give_up_after: ms(0),
+            batch_bytes: 150,
+            producers: 2,
+            ..steady()
+        };
+        let mut world = World::new(workload, 2);
+        world.speed = 1;
+        while world.millisecond() < 290 {
+            let (log, slot) = (
+                &mut world.brokers.logs[random.usize(..2)],
+                Slot(random.usize(..2)),
+            );
+            match random.u8(..8) {
+                0 => log.refusal = Some(NotEnoughReplicas),
+                1 => log.leader = Some(slot).filter(|_| random.u8(..4) > 0),
+                2 => {
+                    world.drops_acks = true;
+                    world.run_until(world.millisecond() + 3);
+                    world.drops_acks = false;
+                    (0..2).for_each(|slot| world.disconnect(Slot(slot)));
+                }
+                3 => world.disconnect(slot),
+                4 => log.retain_from(log.end() - 30),
+                _ => log.refusal = None,
+            }
+            world.run_until(world.millisecond() + random.u64(..6));
+        }
+        for log in &mut world.brokers.logs {
+            (log.refusal, log.leader) = (None, log.leader.or(Some(Slot(0))));
+        }
+        let audit = world.finish(true).audit;
+        let story = format!("seed {seed}: {audit:?}");
+        assert_eq!(audit.acked + audit.refused + audit.unknown, 300, "{story}");
+        assert_eq!(
+            audit.lost + audit.unavailable + audit.phantom + audit.corrupt,
+            0,
+            "{story}"
+        );
+        assert!(audit.read + audit.expired >= audit.acked, "{story}");
+        assert!(
+            !idempotence || audit.duplicated + audit.reordered == 0,
+            "{story}"
+        );
+        doubled += audit.duplicated;
+        reordered += audit.reordered;
+        refused += audit.refused;
+        unknown += audit.unknown;
+    }
+    assert!(
+        [doubled, reordered, refused, unknown]
+            .iter()
+            .all(|&count| count > 0)
+    );
+}
