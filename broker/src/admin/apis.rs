@@ -19,6 +19,8 @@ pub(crate) enum Route {
 }
 
 const API_VERSIONS_MAX: i16 = 4;
+/// From here on a client names its software.
+const SOFTWARE_NAME_VERSION: i16 = 3;
 
 /// Each API with its lowest and highest version, by key.
 ///
@@ -95,7 +97,23 @@ pub(super) fn api_versions(header: ResponseHeader, body: Bytes) -> Result<Outcom
         };
         return Outcome::reply(&response, header);
     }
-    decode_request::<ApiVersionsRequest>(body, header.version)?;
+    let request: ApiVersionsRequest = decode_request(body, header.version)?;
+    let software = [
+        request.client_software_name,
+        request.client_software_version,
+    ];
+    if header.version >= SOFTWARE_NAME_VERSION && !software.iter().all(|word| is_label(word)) {
+        let error = ResponseError::InvalidRequest.code();
+        return Outcome::reply(&response.with_error_code(error), header);
+    }
     let response = response.with_api_keys(APIS.iter().map(advertise).collect());
     Outcome::reply(&response, header)
+}
+
+/// Letters and digits, with dots and dashes between them.
+fn is_label(word: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric();
+    word.starts_with(is_plain)
+        && word.ends_with(is_plain)
+        && word.chars().all(|c| is_plain(c) || c == '.' || c == '-')
 }

@@ -15,27 +15,24 @@ pub(super) fn elect_leaders(
     request: ElectLeadersRequest,
 ) -> Result<Outcome, Close> {
     let election = match request.election_type {
-        0 => ElectionType::Preferred,
-        1 => ElectionType::Unclean,
-        _ => {
-            let error = ResponseError::InvalidRequest.code();
-            let response = ElectLeadersResponse::default().with_error_code(error);
-            return Outcome::reply(&response, header);
-        }
+        0 => Some(ElectionType::Preferred),
+        1 => Some(ElectionType::Unclean),
+        _ => None,
     };
     let wants_all = request.topic_partitions.is_none();
     let topics: Vec<(TopicName, Vec<i32>)> = match request.topic_partitions {
         Some(named) => named.into_iter().map(|t| (t.topic, t.partitions)).collect(),
-        None => in_need(context.image, election),
+        None => election.map_or(Vec::new(), |election| in_need(context.image, election)),
     };
     limit_partitions(topics.iter().map(|(_, indexes)| indexes.len()))?;
 
     // Known topics have short names; an unknown one would be copied for each of its partitions.
     let items = topics.iter().flat_map(|(name, indexes)| {
         let is_known = context.image.topic_named(name).is_some();
-        indexes.iter().map(move |&index| match is_known {
-            true => Ok((name.to_string(), index)),
-            false => Err(Failure::unknown_topic(name)),
+        indexes.iter().map(move |&index| match election {
+            None => Err(Failure::invalid_request("The election type is 0 or 1.")),
+            Some(_) if is_known => Ok((name.to_string(), index)),
+            Some(_) => Err(Failure::unknown_topic(name)),
         })
     });
     Outcome::forward(
@@ -44,7 +41,7 @@ pub(super) fn elect_leaders(
         request.timeout_ms,
         items.collect(),
         |partitions| AdminRequest::ElectLeaders {
-            election,
+            election: election.expect("nothing passes without a type"),
             partitions,
         },
         move |_, outcomes| {
@@ -63,7 +60,10 @@ pub(super) fn elect_leaders(
                     .with_topic(name)
                     .with_partition_result(partitions.collect())
             });
-            ElectLeadersResponse::default().with_replica_election_results(results.collect())
+            let error = election.map_or(ResponseError::InvalidRequest.code(), |_| 0);
+            ElectLeadersResponse::default()
+                .with_error_code(error)
+                .with_replica_election_results(results.collect())
         },
     )
 }

@@ -56,7 +56,8 @@ pub(super) fn describe_topic_partitions(
                 Ok(()) => ResponseError::UnknownTopicOrPartition,
                 Err(_) => ResponseError::InvalidTopicException,
             };
-            response.topics.push(entry(name, Some(error)));
+            let missing = entry(name, Some(error));
+            (response.topics).push(missing.with_topic_authorized_operations(TOPIC_OPERATIONS));
             continue;
         };
         let skipped = if name == first_topic { first_index } else { 0 };

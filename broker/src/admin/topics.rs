@@ -65,6 +65,9 @@ pub(super) fn create_topics(
 fn new_topic(context: &Context<'_>, topic: &CreatableTopic) -> Result<NewTopic, Failure> {
     let name = topic.name.as_str();
     check_topic_name(name)?;
+    if name == "__cluster_metadata" {
+        return Err(Failure::invalid_request("Kafka reserves this name."));
+    }
     let checked = config(context, topic).and_then(|config| {
         Ok(NewTopic {
             name: name.to_owned(),

@@ -1,5 +1,7 @@
 //! AlterConfigs, which replaces all overrides, and IncrementalAlterConfigs, which edits them.
 
+use std::collections::BTreeMap;
+
 use acklog_protocol::wire::ResponseHeader;
 use acklog_replication::config::{Kind, Layers, Synonym, TOPIC_SETTINGS, TopicSetting};
 use acklog_replication::config::{excerpt, suggest};
@@ -113,13 +115,18 @@ fn alter<R: Encodable + 'static>(
     validate_only: bool,
     respond: fn(Vec<Altered>) -> R,
 ) -> Result<Outcome, Close> {
+    let mut mentions = BTreeMap::new();
+    for Alteration { kind, name, .. } in &alterations {
+        *mentions.entry((*kind, name.clone())).or_insert(0) += 1;
+    }
     let (mut resources, mut items) = (Vec::new(), Vec::new());
-    for (alteration, repeated) in distinct(alterations, |a| (a.kind, a.name.clone())) {
-        resources.push((alteration.kind, alteration.name.clone()));
-        items.push(match repeated {
-            true => Err(Failure::repeated(&alteration.name)),
-            false => check(context, alteration),
+    for alteration in alterations {
+        let resource = (alteration.kind, alteration.name.clone());
+        items.push(match mentions[&resource] {
+            1 => check(context, alteration),
+            _ => Err(Failure::repeated(&alteration.name)),
         });
+        resources.push(resource);
     }
     Outcome::forward(
         context,

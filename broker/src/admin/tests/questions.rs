@@ -46,8 +46,11 @@ fn advertised_ranges_hold_the_versions_that_old_clients_look_for() {
         (InitProducerId, 0), (FindCoordinator, 0), (OffsetFetch, 1), (OffsetCommit, 2),
         (JoinGroup, 0), (SyncGroup, 0), (Heartbeat, 0), (LeaveGroup, 0), (OffsetForLeaderEpoch, 2),
     ];
+    let request = ApiVersionsRequest::default()
+        .with_client_software_name("a-client".into())
+        .with_client_software_version("1.0".into());
     for version in versions::<ApiVersionsRequest>() {
-        let reply = Fixture::new(&[]).ask(&ApiVersionsRequest::default(), version);
+        let reply = Fixture::new(&[]).ask(&request, version);
         for (key, wanted) in needed {
             let api = reply.api_keys.iter().find(|api| api.api_key == key as i16);
             assert!(api.is_some_and(|api| (api.min_version..=api.max_version).contains(&wanted)));
