@@ -46,6 +46,7 @@ pub use node::Node;
 pub use procfs::Usage;
 pub use spec::{ClusterSpec, Controllers, FIRST_CONTROLLER_ID, NodeId};
 pub use target::Target;
+pub(crate) use target::{java_version, jvm_options};
 
 use error::Context;
 use network::Network;
@@ -186,7 +187,9 @@ impl Cluster {
     /// Sends SIGTERM without waiting.
     pub fn terminate(&mut self, id: NodeId) -> Result<(), Error> {
         self.thaw(id)?;
-        self.find(id)?.signal(Signal::TERM)
+        let node = self.find(id)?;
+        node.stopping = true;
+        node.signal(Signal::TERM)
     }
 
     /// Waits for a node to end by itself, or after [`Self::terminate`].
@@ -242,6 +245,11 @@ impl Drop for Cluster {
             }
         }
     }
+}
+
+/// Says why these CPUs cannot be pinned to.
+pub(crate) fn check_cpus(cpus: &[usize]) -> Result<(), Error> {
+    process::cpu_set(cpus).map(drop)
 }
 
 fn make_folder(spec: &ClusterSpec) -> Result<(PathBuf, Option<TempDir>), Error> {

@@ -40,6 +40,8 @@ pub struct Node {
     cpu_of_earlier_runs: Duration,
     pub(super) frozen: bool,
     pub(super) isolated: bool,
+    /// It has been sent SIGTERM, so its end is no surprise.
+    pub(super) stopping: bool,
 }
 
 impl Node {
@@ -152,6 +154,18 @@ impl Node {
         self
     }
 
+    /// Running, and neither frozen nor isolated.
+    pub(crate) fn is_reachable(&self) -> bool {
+        self.is_running() && !self.frozen && !self.isolated
+    }
+
+    /// The processor time of its JVM's compiler threads.
+    pub(crate) fn jit_compiler_time(&self) -> Duration {
+        self.pid()
+            .map(|pid| procfs::thread_cpu(pid, "CompilerThre"))
+            .unwrap_or_default()
+    }
+
     pub(super) fn new(
         spec: &ClusterSpec,
         cluster_dir: &Path,
@@ -189,6 +203,7 @@ impl Node {
             cpu_of_earlier_runs: Duration::ZERO,
             frozen: false,
             isolated: false,
+            stopping: false,
         })
     }
 
@@ -260,13 +275,13 @@ impl Node {
     /// Ends and reaps the process. Gives its exit status, if there was one.
     pub(super) fn kill(&mut self) -> Option<ExitStatus> {
         self.cpu_of_earlier_runs = self.usage().cpu;
-        self.frozen = false;
+        (self.frozen, self.stopping) = (false, false);
         self.process.take()?.kill()
     }
 
     /// An error if the process has ended without having been asked to.
     pub(super) fn check_alive(&mut self) -> Result<(), Error> {
-        if self.is_running() {
+        if self.is_running() || self.stopping {
             return Ok(());
         }
         match self.kill() {

@@ -27,10 +27,29 @@ pub(super) fn usage(pid: u32) -> Usage {
     };
     let ticks = cpu_ticks(&read("stat")).unwrap_or(0);
     Usage {
-        cpu: Duration::from_micros(ticks * 1_000_000 / rustix::param::clock_ticks_per_second()),
+        cpu: from_ticks(ticks),
         resident_bytes: bytes("VmRSS:"),
         anonymous_bytes: bytes("RssAnon:"),
     }
+}
+
+/// The processor time of the threads whose names, which Linux cuts to 15 bytes, contain `name`.
+pub(super) fn thread_cpu(pid: u32, name: &str) -> Duration {
+    let threads = fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let stats = threads.flat_map(|thread| fs::read_to_string(thread.path().join("stat")));
+    from_ticks(
+        stats
+            .filter(|stat| stat.contains(name))
+            .filter_map(|stat| cpu_ticks(&stat))
+            .sum(),
+    )
+}
+
+fn from_ticks(ticks: u64) -> Duration {
+    Duration::from_micros(ticks * 1_000_000 / rustix::param::clock_ticks_per_second())
 }
 
 fn cpu_ticks(stat: &str) -> Option<u64> {

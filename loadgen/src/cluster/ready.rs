@@ -49,10 +49,7 @@ impl Cluster {
     }
 
     fn first_unready(&self) -> Option<(&Node, String)> {
-        let expected: Vec<_> = self
-            .brokers()
-            .filter(|node| node.is_running() && !node.frozen && !node.isolated)
-            .collect();
+        let expected: Vec<_> = self.brokers().filter(|node| node.is_reachable()).collect();
         expected
             .iter()
             .find_map(|&node| match listed_brokers(node.address()) {

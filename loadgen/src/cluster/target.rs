@@ -109,13 +109,32 @@ impl Target {
         logging.push(log4j);
 
         let mut command = java_command(home);
-        for (variable, default) in JVM_OPTIONS {
-            let options = env::var(variable).unwrap_or_else(|_| default.to_owned());
-            command.extend(options.split_whitespace().map(OsString::from));
-        }
+        command.extend(jvm_options().into_iter().map(OsString::from));
         command.extend([logging, "kafka.Kafka".into(), config.into()]);
         Ok(command)
     }
+}
+
+pub(crate) fn jvm_options() -> Vec<String> {
+    let chosen = JVM_OPTIONS
+        .map(|(variable, default)| env::var(variable).unwrap_or_else(|_| default.to_owned()));
+    chosen
+        .iter()
+        .flat_map(|options| options.split_whitespace())
+        .map(str::to_owned)
+        .collect()
+}
+
+/// Such as `openjdk 17.0.15 2025-04-15`.
+pub(crate) fn java_version() -> Option<String> {
+    let output = std::process::Command::new(java()?)
+        .arg("--version")
+        .output()
+        .ok()?;
+    String::from_utf8_lossy(&output.stdout)
+        .lines()
+        .next()
+        .map(str::to_owned)
 }
 
 /// Kafka's format step.

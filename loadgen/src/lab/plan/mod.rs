@@ -123,7 +123,7 @@ pub struct BrokerSettings {
 }
 
 impl BrokerSettings {
-    fn of(&self, target: TargetKind) -> Settings {
+    pub(crate) fn of(&self, target: TargetKind) -> Settings {
         let own = match target {
             TargetKind::Acklog => &self.acklog,
             TargetKind::Kafka => &self.kafka,

@@ -1,0 +1,157 @@
+//! What a report says about how the lab ran it.
+
+use super::clusters::KAFKA_HOUSEKEEPING;
+use super::warmup::COMPILING_SHARE_MAX;
+use super::{CellPlan, Error, Lab, Settings, TargetKind};
+use crate::cluster::{self, Node};
+use crate::results::{About, Floors};
+
+impl Lab {
+    pub(super) fn about(&self) -> Result<About, Error> {
+        let plan = &self.plan;
+        let is_local = self
+            .runnable()
+            .any(|cell| cell.target != TargetKind::External);
+        let data_dir = is_local.then(|| self.storage.dir());
+        let mut about = About::begin(plan.seed, plan.repeats, data_dir);
+        about.title.clone_from(&plan.title);
+        about.description.clone_from(&plan.description);
+        about.floors = Floors::measure(data_dir);
+        about.topology = match is_local {
+            true => format!(
+                "{} broker processes, one controller process and the load generator shared one \
+                 host: its cores, its disk and its page cache. They talked over loopback.",
+                plan.brokers
+            ),
+            false => {
+                "The cluster was not started by the lab, and its machines are not described here."
+                    .into()
+            }
+        };
+        let pinned = [
+            ("Brokers and controller", &plan.broker_cpus),
+            ("Generator", &plan.generator_cpus),
+        ];
+        let pinned = pinned.iter().filter(|(_, cpus)| !cpus.is_empty());
+        about.pinning = pinned
+            .map(|(who, cpus)| format!("{who} on CPUs {cpus:?}."))
+            .reduce(|a, b| format!("{a} {b}"));
+        about
+            .notes
+            .extend(plan.notes.iter().cloned().chain(self.method_notes()));
+        for cell in self.runnable() {
+            if !about.targets.contains_key(cell.target.name()) {
+                about
+                    .targets
+                    .insert(cell.target.name().to_owned(), self.describe_target(cell)?);
+            }
+        }
+        Ok(about)
+    }
+
+    fn method_notes(&self) -> impl Iterator<Item = String> {
+        let any = |test: fn(&CellPlan) -> bool| self.runnable().any(test);
+        let notes = [
+            (
+                any(|cell| cell.target == TargetKind::Acklog)
+                    && any(|cell| cell.target == TargetKind::Kafka),
+                "acklog was started anew for each measurement. Kafka stayed up to keep its JVMs warm, \
+                 and so was idle beside acklog's measurements.",
+            ),
+            (
+                any(|cell| !cell.delay.is_zero()),
+                "A delay is added to each direction between brokers by a proxy on the same host, whose \
+                 own cost is part of those cells. Cells without delay or fault use no proxy.",
+            ),
+            (
+                any(CellPlan::cuts_power),
+                "Power-cut cells keep their logs on loop-mounted ext4, so their latencies are not the disk's own.",
+            ),
+            (
+                any(CellPlan::has_story),
+                "A fault's window stays open until the cluster has recovered, so it may be longer than the duration asked for.",
+            ),
+        ];
+        let left_out = self
+            .expansion
+            .left_out
+            .keys()
+            .map(|reason| format!("Some combinations were left out: {reason}."));
+        notes
+            .into_iter()
+            .filter(|(applies, _)| *applies)
+            .map(|(_, note)| note.to_owned())
+            .chain(left_out)
+    }
+
+    fn describe_target(&self, cell: &CellPlan) -> Result<String, Error> {
+        let mut settings = Settings::new();
+        let mut text = match cell.target {
+            TargetKind::External => return Ok("A cluster that speaks Kafka's protocol.".into()),
+            TargetKind::Acklog => format!("acklog {}.", env!("CARGO_PKG_VERSION")),
+            TargetKind::Kafka => {
+                settings.extend(
+                    KAFKA_HOUSEKEEPING.map(|(key, value)| (key.to_owned(), value.to_owned())),
+                );
+                if let Some(interval) = self.kafka_flush_check_interval() {
+                    settings.insert(
+                        "log.flush.scheduler.interval.ms".into(),
+                        interval.as_millis().to_string(),
+                    );
+                }
+                format!(
+                    "Apache Kafka {} on {}, with {}. Warmed up under load until its JIT compilers \
+                     took under {:.0}% of a core, for at most {} s.",
+                    self.target(cell)?.kafka_version().unwrap_or_default(),
+                    cluster::java_version().unwrap_or_else(|| "an unknown Java".into()),
+                    cluster::jvm_options().join(" "),
+                    COMPILING_SHARE_MAX * 100.0,
+                    self.plan.jvm_warmup_ms / 1000
+                )
+            }
+        };
+        settings.extend(self.plan.broker.of(cell.target));
+        let profiles = self
+            .plan
+            .profiles
+            .iter()
+            .map(|(name, profile)| (format!("Profile {name}"), profile.of(cell.target)));
+        for (title, settings) in [("Settings".to_owned(), settings)]
+            .into_iter()
+            .chain(profiles)
+        {
+            let lines: Vec<_> = settings
+                .iter()
+                .map(|(key, value)| format!("{key}={}", public(key, value)))
+                .collect();
+            if !lines.is_empty() {
+                text += &format!(" {title}: {}.", lines.join(", "));
+            }
+        }
+        Ok(crate::results::scrub(&text))
+    }
+
+    /// acklog's description, with what its broker says about how it syncs.
+    pub(super) fn describe_running_acklog(
+        &self,
+        cell: &CellPlan,
+        broker: &Node,
+    ) -> Result<String, Error> {
+        let log = broker.log_tail();
+        let syncs = match () {
+            () if log.contains("syncs=io_uring") => " Syncs went through io_uring.",
+            () if log.contains("syncs=threads") => {
+                " Syncs were plain system calls on helper threads."
+            }
+            () => "",
+        };
+        Ok(self.describe_target(cell)? + syncs)
+    }
+}
+
+fn public<'a>(key: &str, value: &'a str) -> &'a str {
+    let is_secret = ["password", "secret", "jaas", ".key"]
+        .iter()
+        .any(|word| key.contains(word));
+    if is_secret { "(hidden)" } else { value }
+}

@@ -1,0 +1,141 @@
+//! The topics of one trial: made for it, and deleted after it.
+
+use std::time::Duration;
+
+use acklog_protocol::batch::Codec;
+use acklog_protocol::client::{self, NewTopic, Producer, Topic};
+
+use super::storage::LogLimits;
+use super::{CellPlan, Error, Settings};
+use crate::load::TopicFacts;
+use crate::results::{Fault, Fsync, ReadBack};
+
+const READY_TIMEOUT: Duration = Duration::from_secs(60);
+/// Kafka's way to say never.
+const NEVER: u64 = i64::MAX as u64;
+
+/// Only topics that were created here are ever deleted here.
+pub(super) struct Topics {
+    bootstrap: String,
+    pub names: Vec<String>,
+}
+
+impl Topics {
+    /// Without `limits`, segments and retention are left to the cluster.
+    pub fn create(
+        bootstrap: &str,
+        cell: &CellPlan,
+        limits: Option<LogLimits>,
+    ) -> Result<Self, Error> {
+        let mut admin = client::Cluster::connect(bootstrap)?;
+        let mut topics = Self {
+            bootstrap: bootstrap.to_owned(),
+            names: Vec::new(),
+        };
+        let settings = settings(cell, limits);
+        for _ in 0..cell.topics {
+            let name = format!("acklog-lab-{}", uuid::Uuid::new_v4().simple());
+            let topic = settings
+                .iter()
+                .fold(layout(&name, cell), |topic, (key, value)| {
+                    topic.config(key, value)
+                });
+            admin.create_topic(&topic)?;
+            topics.names.push(name);
+        }
+        for name in &topics.names {
+            prime(bootstrap, name, cell.partitions)?;
+        }
+        Ok(topics)
+    }
+
+    /// The settings in force, as a broker reports them.
+    pub fn read_back(&self, cell: &CellPlan) -> Result<ReadBack, client::Error> {
+        let mut admin = client::Cluster::connect(&self.bootstrap)?;
+        let asked: Vec<_> = cell.topic_settings.keys().map(String::as_str).collect();
+        Ok(TopicFacts::read(&mut admin, &self.names[0], &asked)?.read_back)
+    }
+
+    /// Says which topics are left, if any are.
+    pub fn delete(&mut self) -> Result<(), String> {
+        let mut names = std::mem::take(&mut self.names);
+        let outcome = client::Cluster::connect(&self.bootstrap).and_then(|mut admin| {
+            while let Some(name) = names.last() {
+                admin.delete_topic(name)?;
+                names.pop();
+            }
+            Ok(())
+        });
+        outcome.map_err(|error| format!("could not delete {}: {error}", names.join(", ")))
+    }
+
+    /// For topics that will go with their cluster.
+    pub fn abandon(&mut self) {
+        self.names.clear();
+    }
+}
+
+impl Drop for Topics {
+    fn drop(&mut self) {
+        if !self.names.is_empty() {
+            // The trial has already failed, and that error is the one to report.
+            let _ = self.delete();
+        }
+    }
+}
+
+/// Under a fault all partitions share their leader and followers, so that it hits them all alike.
+fn layout(name: &str, cell: &CellPlan) -> NewTopic {
+    let topic = NewTopic::new(name);
+    if cell.fault == Fault::None {
+        return topic
+            .partitions(cell.partitions as i32)
+            .replication_factor(cell.replication_factor as i16);
+    }
+    let replicas: Vec<i32> = (1..=cell.replication_factor.into()).collect();
+    (0..cell.partitions).fold(topic, |topic, _| topic.assign(&replicas))
+}
+
+fn settings(cell: &CellPlan, limits: Option<LogLimits>) -> Settings {
+    // Both are always given, so that no default of the cluster's can add syncs.
+    let (flush_messages, flush_ms) = match cell.fsync {
+        Fsync::Never => (NEVER, NEVER),
+        Fsync::Every(interval) => (NEVER, interval.as_millis() as u64),
+        Fsync::Records(count) => (count, NEVER),
+        Fsync::Always => (1, NEVER),
+    };
+    let mut settings = vec![
+        ("flush.messages", flush_messages.to_string()),
+        ("flush.ms", flush_ms.to_string()),
+        ("min.insync.replicas", cell.min_isr.to_string()),
+        (
+            "unclean.leader.election.enable",
+            cell.unclean_election.to_string(),
+        ),
+    ];
+    if let Some(limits) = limits {
+        settings.push(("segment.bytes", limits.segment_bytes.to_string()));
+        settings.push(("retention.bytes", limits.retention_bytes.to_string()));
+    }
+    let ours = settings
+        .into_iter()
+        .map(|(key, value)| (key.to_owned(), value));
+    ours.chain(cell.topic_settings.clone()).collect()
+}
+
+/// Metadata lists a new replica as in sync before it has begun to follow, which in Kafka can take
+/// a second. One record acknowledged by all of them keeps that out of the measurement.
+fn prime(bootstrap: &str, name: &str, partitions: u32) -> Result<(), client::Error> {
+    let mut admin = client::Cluster::connect(bootstrap)?;
+    admin.wait_for_topic(name, READY_TIMEOUT, Topic::is_healthy)?;
+    let mut producer = Producer::new(admin, name, client::Acks::All, Codec::None)?;
+    for partition in 0..partitions {
+        producer.push(
+            Some(partition as i32),
+            Some(b"acklog-lab"),
+            Some(b"ready"),
+            &[],
+        )?;
+    }
+    producer.flush()
+}

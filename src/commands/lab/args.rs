@@ -1,0 +1,242 @@
+//! The flags of `acklog lab`, and the plan that they make.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use acklog_loadgen::lab::{self, Matrix, Plan};
+use anyhow::bail;
+
+use crate::commands::cluster::parse_setting;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Flags under Cells and Workload take lists, such as --acks 1,all. Every combination is a cell.
+Without a plan: acks 0,1,all x min ISR 1,2,3 x fsync never,always, at 5000 records/s and flat out,
+and acks=all with followers down, in about three minutes. Flags replace a plan's own values.")]
+pub struct Args {
+    /// A TOML plan, or OpenMessaging Benchmark workload and driver YAML files
+    #[arg(value_name = "PLAN")]
+    plans: Vec<PathBuf>,
+    /// The same cells, once each and briefly
+    #[arg(long)]
+    quick: bool,
+    /// List the cells, the time and the disk needed, and start nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// The run's folder [default: acklog-runs/DATE-TIME]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Replace a run that is in --out
+    #[arg(long, alias = "force", requires = "out")]
+    pub overwrite: bool,
+    /// Go on with the interrupted run in DIR, or in --out
+    #[arg(long, value_name = "DIR", num_args = 0..=1, conflicts_with = "overwrite")]
+    pub resume: Option<Option<PathBuf>>,
+    /// How often each cell is measured, interleaved [default: 3; 1 with --quick or faults]
+    #[arg(long, value_name = "N")]
+    repeats: Option<u32>,
+    /// Of payloads and of the order of cells [default: 1]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+
+    #[command(flatten)]
+    cells: CellFlags,
+
+    /// The disk for the brokers' data [default: a temporary folder that is not on tmpfs]
+    #[arg(long, value_name = "DATA", help_heading = "Cluster")]
+    pub dir: Option<PathBuf>,
+    /// Retention keeps the brokers' logs near this size [default: 6GiB, or half of what is free]
+    #[arg(long, value_name = "SIZE", value_parser = lab::parse_size, help_heading = "Cluster")]
+    disk_budget: Option<u64>,
+    /// How many brokers to start [default: 3, or the highest replication factor]
+    #[arg(long, value_name = "N", help_heading = "Cluster")]
+    brokers: Option<usize>,
+    /// A broker setting for every target; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_setting, help_heading = "Cluster")]
+    set: Vec<(String, String)>,
+    /// Pin the brokers and the controller to these CPUs
+    #[arg(
+        long,
+        value_name = "CPUS",
+        value_delimiter = ',',
+        help_heading = "Cluster"
+    )]
+    broker_cpus: Vec<usize>,
+    /// Pin the load generator to these CPUs
+    #[arg(
+        long,
+        value_name = "CPUS",
+        value_delimiter = ',',
+        help_heading = "Cluster"
+    )]
+    generator_cpus: Vec<usize>,
+    /// Apache Kafka 4, for --target kafka; scripts/fetch-kafka fetches one
+    #[arg(
+        long,
+        value_name = "DIR",
+        env = "KAFKA_HOME",
+        hide_env_values = true,
+        help_heading = "Cluster"
+    )]
+    pub kafka_home: Option<PathBuf>,
+    /// The longest that Kafka is warmed up [default: 90s]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, help_heading = "Cluster")]
+    jvm_warmup: Option<Duration>,
+    /// Measure this existing cluster, touching only topics that the lab makes
+    #[arg(long, value_name = "HOST:PORT", help_heading = "Cluster",
+        conflicts_with_all = ["target", "dir", "disk_budget", "brokers", "set", "broker_cpus"])]
+    pub bootstrap_server: Option<String>,
+}
+
+/// Each flag is the plan key of the same name, and is read as that key is.
+macro_rules! cell_flags {
+    ($($heading:literal { $(#[doc = $help:literal] $key:ident $value:literal $(bare $bare:literal)?,)* })*) => {
+        #[derive(clap::Args)]
+        struct CellFlags {$($(
+            #[doc = $help]
+            #[arg(long, value_name = $value, value_delimiter = ',', allow_negative_numbers = true,
+                help_heading = $heading $(, num_args = 0..=1, default_missing_value = $bare)?)]
+            $key: Vec<String>,
+        )*)*}
+
+        impl CellFlags {
+            fn matrix(&self) -> Matrix {
+                let mut matrix = Matrix::default();
+                $($(if !self.$key.is_empty() {
+                    matrix.vary(stringify!($key), &self.$key);
+                })*)*
+                matrix
+            }
+        }
+    };
+}
+
+cell_flags! {
+    "Cells" {
+        /// acklog, kafka [default: acklog]
+        target "TARGET",
+        /// 0, 1, all
+        acks "ACKS",
+        /// The topic's min.insync.replicas
+        min_isr "N",
+        /// Copies of each partition [default: 3]
+        replication_factor "N",
+        /// never, always, an interval such as 100ms, or a count such as 1000records
+        fsync "POLICY",
+        /// none, kill-leader, kill-follower, kill-two-followers, freeze-follower, slow-follower, isolate-leader, rolling-restart, power-cut-leader, power-cut-all, lose-leader-disk, shrink-isr-then-lose-leader, stale-replica-returns, drop-acks, one-follower-down, two-followers-down
+        fault "FAULT",
+        /// How many leaders kill-leader kills [default: 3]
+        kills "N",
+        /// The topic's unclean.leader.election.enable [default: false]
+        unclean_election "BOOL" bare "true",
+        /// An idempotent producer, which needs acks=all [default: false]
+        idempotence "BOOL" bare "true",
+        /// Added to each direction between brokers, such as 1ms [default: 0]
+        delay "TIME",
+        /// Records a second such as 50k, max, serial, or p99=10ms for the highest rate that holds it
+        rate "RATE",
+        /// Of each measurement; under a fault, the least
+        duration "TIME",
+        /// Load before each measurement
+        warmup "TIME",
+    }
+    "Workload" {
+        /// Of a record's value [default: 1KiB]
+        record_size "SIZE",
+        /// The share of each value that does not compress [default: 100]
+        random_percent "N",
+        /// none, round-robin, random [default: none]
+        keys "KEYS",
+        /// none, gzip, snappy, lz4, zstd [default: none]
+        compression "CODEC",
+        /// uniform, poisson [default: uniform]
+        arrivals "KIND",
+        /// Topics in each cell [default: 1]
+        topics "N",
+        /// Of each topic [default: 1]
+        partitions "N",
+        /// For each topic [default: 1]
+        producers "N",
+        /// Readers of each topic that each get every record [default: 1]
+        subscriptions "N",
+        /// For each subscription [default: 1]
+        consumers "N",
+        /// The most in one batch; 0 sends one record in each [default: 16KiB]
+        batch_size "SIZE",
+        /// How long a record waits for others to share its batch [default: 0]
+        linger "TIME",
+        /// Unanswered requests on one connection [default: 5]
+        in_flight "N",
+        /// How often a batch is sent again [default: unlimited]
+        retries "N",
+        /// Consumers pause until this much has piled up [default: 0]
+        backlog "SIZE",
+        /// The load generator's event loops [default: by the number of CPUs]
+        threads "N",
+    }
+}
+
+impl Args {
+    /// Whether anything says which cells to run.
+    pub fn names_cells(&self) -> bool {
+        self.quick || !self.plans.is_empty() || !self.cells.matrix().is_empty()
+    }
+
+    /// The plan of the files or the standard one, or else `saved`, with the flags put over it.
+    pub fn plan(&self, saved: Option<Plan>) -> anyhow::Result<Plan> {
+        let mut flags = self.cells.matrix();
+        if self.bootstrap_server.is_some() {
+            flags.set("target", "external");
+        }
+        let mut plan = match (saved, self.read_files()?) {
+            (Some(saved), _) => saved,
+            (None, None) => Plan::standard(&flags, self.quick),
+            (None, Some(mut plan)) => {
+                if self.quick {
+                    plan.shorten();
+                }
+                plan.override_with(&flags);
+                plan
+            }
+        };
+        let copies = self
+            .cells
+            .replication_factor
+            .iter()
+            .filter_map(|text| text.parse().ok());
+        plan.brokers = self
+            .brokers
+            .unwrap_or(copies.fold(plan.brokers, usize::max));
+        plan.repeats = self.repeats.unwrap_or(plan.repeats);
+        plan.seed = self.seed.unwrap_or(plan.seed);
+        plan.disk_budget = self.disk_budget.or(plan.disk_budget);
+        if let Some(limit) = self.jvm_warmup {
+            plan.jvm_warmup_ms = limit.as_millis() as u64;
+        }
+        for (flag, cpus) in [
+            (&self.broker_cpus, &mut plan.broker_cpus),
+            (&self.generator_cpus, &mut plan.generator_cpus),
+        ] {
+            if !flag.is_empty() {
+                cpus.clone_from(flag);
+            }
+        }
+        for (key, value) in &self.set {
+            plan.broker.acklog.remove(key);
+            plan.broker.kafka.remove(key);
+            plan.broker.all.insert(key.clone(), value.clone());
+        }
+        Ok(plan)
+    }
+
+    fn read_files(&self) -> anyhow::Result<Option<Plan>> {
+        match &self.plans[..] {
+            [] => Ok(None),
+            [path] => Ok(Some(Plan::load(path)?)),
+            [_, second, ..] => bail!(
+                "{} would be a second plan, and a run has one; write lists with commas and no spaces, as in --acks 1,all",
+                second.display()
+            ),
+        }
+    }
+}

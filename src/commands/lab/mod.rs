@@ -1,0 +1,174 @@
+//! `acklog lab`.
+
+mod args;
+mod progress;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
+
+use acklog_loadgen::lab::{self, Destination, Environment, Lab};
+use acklog_loadgen::report;
+use acklog_loadgen::results::RunFolder;
+use anyhow::{Context, bail, ensure};
+
+pub use args::Args;
+
+/// What a shell reports for a command that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let destination = destination(&args)?;
+    let saved = match &destination {
+        Destination::Resume(dir) if !args.names_cells() => Some(lab::saved_plan(dir)?),
+        _ => None,
+    };
+    let environment = Environment {
+        acklog: std::env::current_exe().context("cannot find this binary")?,
+        kafka_home: args.kafka_home.clone(),
+        bootstrap: args.bootstrap_server.clone(),
+        data_dir: args.dir.clone(),
+        interrupt: super::cluster::interrupt_flag()?,
+    };
+    let lab = Lab::prepare(args.plan(saved)?, environment)?;
+    if args.dry_run {
+        print(&(list_cells(&lab) + &overview(&lab)));
+        if let Err(obstacle) = lab.check_machine() {
+            eprintln!("warning: this would not run here: {obstacle}");
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+    let dir = destination.dir();
+    if matches!(destination, Destination::New(_)) && RunFolder::holds_run(dir) {
+        bail!(
+            "{} already holds a run; choose another --out, go on with it with --resume, or replace it with --overwrite",
+            dir.display()
+        );
+    }
+    lab.check_machine()?;
+    eprint!("{}", overview(&lab));
+    if cfg!(debug_assertions) {
+        eprintln!(
+            "warning: this is a debug build, whose speed means nothing; build with --release"
+        );
+    }
+
+    let mut display = progress::Display::new();
+    let outcome = lab.run(&destination, move |progress| display.show(progress))?;
+    let table = report::terminal(&outcome.run);
+    print(&format!(
+        "{}\n\nReport: {}\n",
+        table.trim_end(),
+        dir.join("report.html").display()
+    ));
+    if outcome.interrupted {
+        eprintln!("Interrupted. To go on: acklog lab --resume {}", quoted(dir));
+        return Ok(ExitCode::from(INTERRUPTED));
+    }
+    ensure!(
+        outcome.failures == 0,
+        "{} of the measurements failed; to try them again: acklog lab --resume {}",
+        outcome.failures,
+        quoted(dir)
+    );
+    Ok(ExitCode::SUCCESS)
+}
+
+fn destination(args: &Args) -> anyhow::Result<Destination> {
+    Ok(match (args.resume.clone(), args.out.clone()) {
+        (Some(Some(dir)), Some(out)) if dir != out => {
+            bail!("--resume and --out name different folders")
+        }
+        (Some(Some(dir)), _) | (Some(None), Some(dir)) => Destination::Resume(dir),
+        (Some(None), None) => bail!("say which run to go on with: --resume DIR"),
+        (None, Some(dir)) if args.overwrite => Destination::Overwrite(dir),
+        (None, Some(dir)) => Destination::New(dir),
+        (None, None) => Destination::New(unused_folder()),
+    })
+}
+
+fn unused_folder() -> PathBuf {
+    let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+    let first = format!("acklog-runs/{}", now.replace(':', ""));
+    let later = (2..).map(|number| format!("{first}-{number}"));
+    let mut names = [first.clone()].into_iter().chain(later).map(PathBuf::from);
+    names
+        .find(|path| !path.exists())
+        .expect("the numbers never end")
+}
+
+fn list_cells(lab: &Lab) -> String {
+    let lines = (1..).zip(lab.cells()).map(|(number, (setup, skipped))| {
+        let load = &setup.workload;
+        let duration = humantime::format_duration(Duration::from_millis(load.duration_ms));
+        let skipped = skipped
+            .map(|reason| format!(" (skipped: {reason})"))
+            .unwrap_or_default();
+        format!(
+            "{number:>4}  {}; {} B, {}, {}, {duration}{skipped}\n",
+            setup.label(),
+            load.record_bytes,
+            counted(load.topics * load.partitions, "partition"),
+            counted(load.producers, "producer"),
+        )
+    });
+    let notes = lab
+        .plan()
+        .notes
+        .iter()
+        .map(|note| format!("Note: {note}\n"));
+    lines.chain(notes).collect()
+}
+
+fn overview(lab: &Lab) -> String {
+    let estimate = lab.estimate();
+    let seconds = estimate.time.as_secs().max(1);
+    let rounded = if seconds < 120 {
+        seconds
+    } else {
+        (seconds + 30) / 60 * 60
+    };
+    let mut text = format!(
+        "{}, {}: about {}, and at most about {} of disk.\n",
+        counted(lab.cells().count() as u32, "cell"),
+        counted(lab.plan().repeats, "repeat"),
+        humantime::format_duration(Duration::from_secs(rounded)),
+        indicatif::HumanBytes(estimate.disk_bytes),
+    );
+    for (reason, count) in &lab.expansion().left_out {
+        text += &format!(
+            "Left out {}: {reason}.\n",
+            counted(*count as u32, "combination")
+        );
+    }
+    let mut skipped = lab.cells().filter_map(|(_, reason)| reason);
+    if let Some(reason) = skipped.next() {
+        text += &format!(
+            "Skipping {}: {reason}.\n",
+            counted(1 + skipped.count() as u32, "cell")
+        );
+    }
+    text
+}
+
+fn counted(count: u32, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// As a word for a shell.
+fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    if text
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
+    {
+        return text.into_owned();
+    }
+    format!("'{}'", text.replace('\'', "'\\''"))
+}
+
+/// The results are on disk, so a reader that has gone, as `head` does, is no error.
+fn print(text: &str) {
+    let _ = std::io::stdout().write_all(text.as_bytes());
+}
