@@ -1,0 +1,7 @@
+//! `acklog lab` and `acklog cluster`, run as a user runs them.
+
+mod cluster;
+mod faults;
+mod plans;
+mod runs;
+mod support;

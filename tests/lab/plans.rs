@@ -1,0 +1,64 @@
+use std::fs;
+
+use crate::support::{Sandbox, entries};
+
+#[test]
+fn a_dry_run_lists_cells_time_and_disk_and_writes_nothing() {
+    let sandbox = Sandbox::new();
+    let listing = sandbox.succeed(
+        "lab --dry-run --dir data --acks 1,all --min-isr 2 --fsync never --rate 1k --fault none",
+    );
+    let lines: Vec<_> = listing.lines().collect();
+    assert_eq!(lines.len(), 3, "{listing}");
+    assert!(
+        lines[2].starts_with("2 cells, 3 repeats: about ") && lines[2].ends_with("MiB of disk."),
+        "{listing}"
+    );
+    assert_eq!(entries(&sandbox.path("")), 0);
+}
+
+#[test]
+fn mistakes_are_named_before_anything_starts() {
+    let sandbox = Sandbox::new();
+    fs::write(sandbox.path("plan.toml"), "min_irs = 2").unwrap();
+    for (flags, expected) in [
+        (
+            "plan.toml",
+            "plan.toml: unknown key `min_irs`; did you mean `min_isr`?",
+        ),
+        ("missing.toml", "missing.toml: cannot read it"),
+        ("--fault kill-everything", "use one of none,"),
+        ("--acks 1 --idempotence", "idempotence needs acks=all"),
+        (
+            "--target kafka --kafka-home .",
+            "is not a Kafka installation",
+        ),
+        ("--set node.id=4", "is set by the cluster itself"),
+        ("--broker-cpus 1000", "cannot pin to CPU 1000"),
+        ("--dir /dev/shm", "fsync cells are refused"),
+        ("--resume nowhere", "nowhere holds no run"),
+    ] {
+        let error = sandbox.fail(&format!("lab {flags}"));
+        assert!(error.contains(expected), "{flags}: {error}");
+    }
+    assert_eq!(entries(&sandbox.path("")), 1);
+}
+
+#[test]
+fn every_published_plan_is_valid() {
+    let results = concat!(env!("CARGO_MANIFEST_DIR"), "/results");
+    let plans = fs::read_dir(results)
+        .unwrap()
+        .flatten()
+        .map(|folder| folder.path().join("plan.toml"));
+    let plans: Vec<_> = plans.filter(|plan| plan.exists()).collect();
+    assert!(!plans.is_empty());
+    for plan in plans {
+        let expansion = acklog_loadgen::lab::Plan::load(&plan).and_then(|plan| plan.expand());
+        assert!(
+            !expansion.unwrap().setups().is_empty(),
+            "{}",
+            plan.display()
+        );
+    }
+}

@@ -1,0 +1,170 @@
+use std::fs;
+
+use acklog_loadgen::cluster::{Cluster, ClusterSpec, Target};
+use acklog_loadgen::results::RunFolder;
+use acklog_protocol::client::{self, NewTopic};
+
+use crate::support::{ACKLOG, Sandbox, audit, entries, wait_for};
+
+const BRIEF: &str = "--dir data --fsync never --rate 500 --warmup 50ms";
+
+#[test]
+fn a_run_measures_each_acks_level_and_shows_where_min_isr_matters() {
+    let sandbox = Sandbox::new();
+    let command = format!("lab --quick --out run --min-isr 2 --duration 300ms {BRIEF}");
+    let table = sandbox.succeed(&command);
+    assert!(table.contains("NOT_ENOUGH_REPLICAS"), "{table}");
+
+    let cells = sandbox.cells("run");
+    let [healthy @ .., one_down, two_down] = &cells[..] else {
+        panic!("{cells:#?}")
+    };
+    assert_eq!(
+        healthy.iter().map(|cell| &cell["acks"]).collect::<Vec<_>>(),
+        ["0", "1", "all"]
+    );
+    for cell in healthy.iter().chain([one_down]) {
+        assert_eq!(
+            (&cell["replication_factor"], &cell["min_isr"]),
+            (&3.into(), &2.into())
+        );
+        assert!(
+            audit(cell, "sent") > 0 && audit(cell, "read") == audit(cell, "sent"),
+            "{cell:#}"
+        );
+        assert_eq!(
+            cell["ack_latency_us"].is_null(),
+            cell["acks"] == "0",
+            "{cell:#}"
+        );
+        assert!(
+            cell["brokers"]["resident_bytes"].as_u64() > Some(0),
+            "{cell:#}"
+        );
+    }
+    assert!(
+        healthy[2]["stages"]["replication_us"].as_f64() > Some(0.0),
+        "{:#}",
+        healthy[2]
+    );
+    assert!(
+        audit(two_down, "refused") > 0 && audit(two_down, "read") == 0,
+        "{two_down:#}"
+    );
+    assert!(two_down["ack_latency_us"].is_null());
+
+    assert!(
+        ["report.html", "report.md"]
+            .iter()
+            .all(|name| sandbox.path("run").join(name).exists())
+    );
+    assert_eq!(
+        (entries(&sandbox.path("data")), sandbox.nodes_running()),
+        (0, 0)
+    );
+
+    assert!(sandbox.fail(&command).contains("already holds a run"));
+    assert_eq!(sandbox.cells("run"), cells);
+    sandbox.succeed(&format!("{command} --acks 1 --overwrite"));
+    assert_eq!(sandbox.cells("run").len(), 1);
+}
+
+#[test]
+fn a_killed_lab_leaves_no_broker_and_the_next_run_clears_its_data() {
+    let sandbox = Sandbox::new();
+    let one_cell = format!("lab --quick --acks 1 --min-isr 2 {BRIEF}");
+    let lab = sandbox.spawn(&format!("{one_cell} --duration 10m"));
+    wait_for("three brokers and a controller", || {
+        sandbox.nodes_running() == 4
+    });
+    drop(lab);
+    wait_for("the nodes to die", || sandbox.nodes_running() == 0);
+
+    assert_eq!(entries(&sandbox.path("data")), 1);
+    sandbox.succeed(&format!("{one_cell} --duration 100ms"));
+    assert_eq!(entries(&sandbox.path("data")), 0);
+    assert_eq!(entries(&sandbox.path("acklog-runs")), 2);
+}
+
+#[test]
+fn an_interrupted_run_resumes_where_it_stopped() {
+    let sandbox = Sandbox::new();
+    let repeats = || match RunFolder::read(&sandbox.path("run")) {
+        Ok(run) => run.cells.into_iter().map(|cell| cell.repeats).collect(),
+        Err(_) => Vec::new(),
+    };
+    let mut lab = sandbox.spawn(&format!(
+        "lab --out run --acks 0,1 --min-isr 2 --repeats 2 --duration 500ms {BRIEF}"
+    ));
+    wait_for("the first measurement", || !repeats().concat().is_empty());
+    assert_eq!(lab.interrupt(), Some(130));
+    assert_eq!(
+        (entries(&sandbox.path("data")), sandbox.nodes_running()),
+        (0, 0)
+    );
+    assert!(sandbox.path("run/report.html").exists());
+    let before = repeats();
+    assert!(before.concat().len() < 4);
+
+    assert!(
+        sandbox
+            .fail("lab --resume run --dir data --acks 1")
+            .contains("a run of other cells")
+    );
+    sandbox.succeed("lab --resume run --dir data");
+    for (now, before) in repeats().iter().zip(&before) {
+        assert!(now.len() == 2 && now.starts_with(before));
+    }
+}
+
+#[test]
+fn an_existing_cluster_keeps_its_own_topics_and_none_of_the_labs() {
+    let sandbox = Sandbox::new();
+    let cluster = Cluster::launch(ClusterSpec::new(Target::acklog(ACKLOG)).brokers(1)).unwrap();
+    let mut admin = client::Cluster::connect(&cluster.bootstrap()).unwrap();
+    admin
+        .create_topic(&NewTopic::new("acklog-lab-theirs"))
+        .unwrap();
+
+    let lab = format!(
+        "lab --quick --out run --acks all --fsync never --rate 500 --bootstrap-server {}",
+        cluster.bootstrap()
+    );
+    assert!(sandbox.fail(&lab).contains("add --replication-factor 1"));
+    assert!(
+        sandbox
+            .fail(&format!("{lab} --fault kill-leader"))
+            .contains("a cluster that the lab starts itself")
+    );
+    sandbox.succeed(&format!("{lab} --replication-factor 1"));
+
+    let cells = sandbox.cells("run");
+    assert!(
+        cells.len() == 1 && audit(&cells[0], "read") > 0,
+        "{cells:#?}"
+    );
+    let topics: Vec<_> = admin
+        .metadata()
+        .unwrap()
+        .topics
+        .into_iter()
+        .map(|topic| topic.name)
+        .collect();
+    assert_eq!(topics, ["acklog-lab-theirs"]);
+    assert!(
+        !fs::read_to_string(sandbox.path("run/report.html"))
+            .unwrap()
+            .contains(&cluster.bootstrap())
+    );
+}
+
+#[test]
+fn retention_holds_the_logs_within_the_disk_budget() {
+    let sandbox = Sandbox::new();
+    let plan =
+        "disk_budget = '16MiB'\nrate = 400\nrecord_size = '16KiB'\nwarmup = 0\nduration = '2s'
+        topic.segment.bytes = 1048576";
+    let cells = sandbox.lab(plan);
+    assert_eq!(cells[0]["brokers"]["retention_ran"], true, "{:#}", cells[0]);
+    assert_eq!(audit(&cells[0], "lost"), 0);
+}
