@@ -23,7 +23,7 @@ use crate::results::{Measurement, StealMeter};
 const SECOND_PATIENCE: Duration = Duration::from_secs(1);
 /// Lets the threads start before the first record is due.
 const HEAD_START: Duration = Duration::from_millis(1);
-/// With fewer processors than this, the brokers on the same machine need them more.
+/// Leaves half of the machine to brokers that run on it too.
 const PROCESSORS_PER_THREAD: usize = 2;
 const MAX_CHOSEN_THREADS: usize = 8;
 
@@ -136,12 +136,13 @@ impl Load {
             event_loop.connect().map_err(LoadError::System)?;
             loops.push(event_loop);
         }
-        hub.origin.get_or_init(|| Instant::now() + HEAD_START);
+        let origin = *hub.origin.get_or_init(|| Instant::now() + HEAD_START);
         for event_loop in loops {
             let (hub, cpus) = (hub.clone(), options.cpus.clone());
             let thread = thread::Builder::new().name("load".into()).spawn(move || {
                 let mut unless_it_succeeds = AbandonOnDrop(Some(hub));
                 pin(&cpus).map_err(|cause| LoadError::Pinning { cpus, cause })?;
+                thread::sleep(origin.saturating_duration_since(Instant::now()));
                 let meter = event_loop.run().map_err(LoadError::System)?;
                 unless_it_succeeds.0 = None;
                 Ok(meter)
