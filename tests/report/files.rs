@@ -70,11 +70,11 @@ fn findings_name_each_unsafe_setting_and_its_safe_twin() {
     let stored = Stored::new("twins", &invented::run(invented::faults(), 1, 0.1, 1));
     let findings = unwrapped(&stored.report());
     for finding in [
-        "acks=1 lost 1,234 records and acks=all lost none",
-        "Under power-cut-all, fsync never lost 1,234 records and fsync always lost none",
-        "min ISR 1 lost 1,234 records and min ISR 2 lost none",
-        "unclean election lost 1,234 records and clean election lost none",
-        "not idempotent duplicated 77 records and idempotent duplicated none",
+        "acks=1 lost 1,234 records; acks=all, none",
+        "Under power-cut-all, fsync never lost 1,234 records; fsync always, none",
+        "min ISR 1 lost 1,234 records; min ISR 2, none",
+        "unclean election lost 1,234 records; clean election, none",
+        "retries without idempotence duplicated 77 records; with it, none",
         "Every loss is one that the settings allow",
     ] {
         assert!(findings.contains(finding), "{finding} is not in {findings}");

@@ -10,7 +10,7 @@ use super::document::{Block, Table, Text};
 use super::formats::plain;
 use super::study::{Entry, Study};
 use crate::results::units::{count, counted, micros, ratio};
-use crate::results::{Acks, Facet, Interval, Loss, Rate, Run, median};
+use crate::results::{Acks, Facet, Interval, Loss, Rate, Run, Verdict, median};
 
 /// With fewer repeats than this, only a gross change is found.
 const ENOUGH_REPEATS: usize = 3;
@@ -103,9 +103,7 @@ pub fn compare(
         };
         match unmatched.remove(position) {
             after if after.summary.repeats > 0 => pairs.push((before, after)),
-            after if after.summary.verdict == crate::results::Verdict::Failed => {
-                newly_failed.push(after)
-            }
+            after if after.summary.verdict == Verdict::Failed => newly_failed.push(after),
             _ => {}
         }
     }
@@ -117,7 +115,7 @@ pub fn compare(
     let mut changes = Vec::new();
     let judge = Judge::new(&pairs, tolerance);
     for &(before, after) in &pairs {
-        table.group(new.name(after));
+        table.group(Text::new(new.name(after)));
         for check in judge.checks(before, after) {
             let ratio = check.ratio.map(ratio).unwrap_or_default();
             table.push(
@@ -134,7 +132,7 @@ pub fn compare(
         }
     }
     for after in newly_failed {
-        table.group(new.name(after));
+        table.group(Text::new(new.name(after)));
         table.push(["verdict", "measured", "failed", "", "worse"].map(Text::new));
         changes.push(Change::Worse);
     }
@@ -348,9 +346,9 @@ fn is_grossly_slower(slow: &Entry, fast: &Entry) -> bool {
             .map(|repeat| repeat.load.latency(entry.setup().acks));
         loads.map(|latency| latency.quantile_us(quantile)).collect()
     };
-    let slowest_start = at(slow, 0.01).into_iter().fold(f64::INFINITY, f64::min);
-    slowest_start >= GROSS_FACTOR * median(at(fast, 0.01))
-        && slowest_start > median(at(fast, 0.5))
+    let fastest = at(slow, 0.01).into_iter().fold(f64::INFINITY, f64::min);
+    fastest >= GROSS_FACTOR * median(at(fast, 0.01))
+        && fastest > median(at(fast, 0.5))
         && median(at(slow, 0.5)) >= GROSS_FACTOR * median(at(fast, 0.5))
 }
 

@@ -43,7 +43,7 @@ pub(super) struct Column {
 
 pub(super) enum Row {
     /// Names what the rows below have in common.
-    Group(String),
+    Group(Text),
     Cells(Vec<Text>),
 }
 
@@ -78,6 +78,11 @@ impl Document {
 }
 
 impl Block {
+    /// Whether this is a table with `sign` in some cell's main words.
+    pub fn shows(&self, sign: &str) -> bool {
+        matches!(self, Self::Table(table) if table.cells().flatten().any(|text| text.main.contains(sign)))
+    }
+
     /// A fold's content, or else the block itself.
     pub fn unfolded(&self) -> &[Self] {
         match self {
@@ -101,8 +106,8 @@ impl Table {
     }
 
     /// Does nothing for an empty title.
-    pub fn group(&mut self, title: String) {
-        if !title.is_empty() {
+    pub fn group(&mut self, title: Text) {
+        if !title.main.is_empty() {
             self.rows.push(Row::Group(title));
         }
     }
@@ -157,6 +162,14 @@ impl Text {
         Self {
             detail: detail.into(),
             ..self
+        }
+    }
+
+    /// The main words, with the detail in brackets.
+    pub fn joined(&self) -> String {
+        match self.detail.as_str() {
+            "" => self.main.clone(),
+            detail => format!("{} ({detail})", self.main),
         }
     }
 

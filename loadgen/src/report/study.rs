@@ -22,6 +22,8 @@ pub(super) struct Entry<'a> {
     pub ack: Latencies,
     pub end_to_end: Latencies,
     words: [String; Facet::ALL.len()],
+    /// The facets of the load that all cells of its name share, so that the name can stand for them.
+    pub implied: Vec<Facet>,
 }
 
 /// Cells that agree in some facets. Never empty.
@@ -29,7 +31,15 @@ pub(super) type Group<'a> = Vec<&'a Entry<'a>>;
 
 impl<'a> Study<'a> {
     pub fn new(run: &'a Run) -> Self {
-        let entries: Vec<_> = (1..).zip(&run.cells).map(Entry::new).collect();
+        let mut entries: Vec<_> = (1..).zip(&run.cells).map(Entry::new).collect();
+        let implied: Vec<_> = entries
+            .iter()
+            .map(|entry| implied_by_name(&entries, entry))
+            .collect();
+        entries
+            .iter_mut()
+            .zip(implied)
+            .for_each(|(entry, implied)| entry.implied = implied);
         Self {
             about: &run.about,
             varying: Facet::varying(entries.iter().map(Entry::setup)),
@@ -70,7 +80,7 @@ impl<'a> Study<'a> {
         if !facets.iter().any(|facet| facet.is_setting()) {
             facets.insert(0, Facet::Acks);
         }
-        entry.setup().describe(&facets)
+        entry.describe(&facets)
     }
 }
 
@@ -83,6 +93,7 @@ impl<'a> Entry<'a> {
             ack: cell.merged(|load| &load.ack),
             end_to_end: cell.merged(|load| &load.end_to_end),
             words: Facet::ALL.map(|facet| facet.of(&summary.setup)),
+            implied: Vec::new(),
             summary,
         }
     }
@@ -93,6 +104,14 @@ impl<'a> Entry<'a> {
 
     pub fn word(&self, facet: Facet) -> &str {
         &self.words[facet as usize]
+    }
+
+    /// The values of `facets` in as few words as tell the cell from others.
+    pub fn describe(&self, facets: &[Facet]) -> String {
+        let is_due =
+            |facet: &Facet| !(facets.contains(&Facet::Name) && self.implied.contains(facet));
+        self.setup()
+            .describe(&facets.iter().copied().filter(is_due).collect::<Vec<_>>())
     }
 
     pub fn key(&self, facets: &[Facet]) -> Vec<&str> {
@@ -149,6 +168,22 @@ impl<'a> Entry<'a> {
     }
 }
 
+fn implied_by_name(entries: &[Entry], entry: &Entry) -> Vec<Facet> {
+    let name = entry.word(Facet::Name);
+    if name.is_empty() {
+        return Vec::new();
+    }
+    let namesakes: Vec<&Entry> = entries
+        .iter()
+        .filter(|other| other.word(Facet::Name) == name)
+        .collect();
+    let differs = differing(&namesakes, Facet::is_condition);
+    let of_load = Facet::ALL
+        .into_iter()
+        .filter(|facet| facet.is_condition() && *facet > Facet::Delay);
+    of_load.filter(|facet| !differs.contains(facet)).collect()
+}
+
 /// Splits `entries` into groups that agree in `facets`, in the order of their first cells.
 pub(super) fn group_by<'a>(
     entries: impl IntoIterator<Item = &'a Entry<'a>>,
@@ -164,14 +199,14 @@ pub(super) fn group_by<'a>(
     groups
 }
 
-/// Splits `entries` into groups whose cells differ only in `facets`, and in their length.
+/// Splits `entries` into groups whose cells differ only in `facets`, and in their name and length.
 pub(super) fn group_across<'a>(
     entries: impl IntoIterator<Item = &'a Entry<'a>>,
     facets: &[Facet],
 ) -> Vec<Group<'a>> {
     let others = Facet::ALL
         .into_iter()
-        .filter(|f| !facets.contains(f) && !f.is_timing());
+        .filter(|f| !facets.contains(f) && !f.is_timing() && *f != Facet::Name);
     group_by(entries, &others.collect::<Vec<_>>())
 }
 

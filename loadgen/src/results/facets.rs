@@ -4,10 +4,17 @@
 use super::units::{count, counted, exact_bytes, round_micros};
 use super::{Fault, Rate, Setup};
 
+/// The keys of [`Setup::extra`] that are facets of their own.
+const PROFILE: &str = "profile";
+const NAME: &str = "name";
+const KILLS: &str = "kills";
+
 /// One respect in which two cells can differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Facet {
     Target,
+    /// A named set of broker settings.
+    Profile,
     Acks,
     ReplicationFactor,
     MinIsr,
@@ -16,6 +23,8 @@ pub(crate) enum Facet {
     Idempotence,
     Retries,
     Extra,
+    /// The name that the plan gives to a workload.
+    Name,
     Delay,
     RecordSize,
     Topics,
@@ -32,13 +41,15 @@ pub(crate) enum Facet {
     Backlog,
     Rate,
     Fault,
+    Kills,
     Warmup,
     Duration,
 }
 
 impl Facet {
-    pub(crate) const ALL: [Self; 27] = [
+    pub(crate) const ALL: [Self; 30] = [
         Self::Target,
+        Self::Profile,
         Self::Acks,
         Self::ReplicationFactor,
         Self::MinIsr,
@@ -47,6 +58,7 @@ impl Facet {
         Self::Idempotence,
         Self::Retries,
         Self::Extra,
+        Self::Name,
         Self::Delay,
         Self::RecordSize,
         Self::Topics,
@@ -63,6 +75,7 @@ impl Facet {
         Self::Backlog,
         Self::Rate,
         Self::Fault,
+        Self::Kills,
         Self::Warmup,
         Self::Duration,
     ];
@@ -74,7 +87,7 @@ impl Facet {
 
     /// Whether it describes the load's shape or the network.
     pub(crate) fn is_condition(self) -> bool {
-        (Self::Delay..=Self::Backlog).contains(&self)
+        (Self::Name..=Self::Backlog).contains(&self)
     }
 
     pub(crate) fn is_timing(self) -> bool {
@@ -85,8 +98,13 @@ impl Facet {
     pub(crate) fn of(self, setup: &Setup) -> String {
         let load = &setup.workload;
         let either = |on: bool, yes: &str, no: &str| if on { yes } else { no }.to_owned();
+        let extra =
+            |key, words: fn(&String) -> String| setup.extra.get(key).map(words).unwrap_or_default();
         match self {
             Self::Target => setup.target.clone(),
+            Self::Profile => extra(PROFILE, String::clone),
+            Self::Name => extra(NAME, String::clone),
+            Self::Kills => extra(KILLS, |kills| format!("{kills}× kill")),
             Self::Acks => format!("acks={}", setup.acks),
             Self::ReplicationFactor => format!("RF {}", setup.replication_factor),
             Self::MinIsr => format!("min ISR {}", setup.min_isr),
@@ -97,10 +115,11 @@ impl Facet {
             Self::Idempotence => either(setup.idempotence, "idempotent", "not idempotent"),
             Self::Retries => either(load.retries, "retries", "no retries"),
             Self::Extra => {
-                let pairs = setup
+                let others = setup
                     .extra
                     .iter()
-                    .map(|(key, value)| format!("{key}={value}"));
+                    .filter(|(key, _)| ![PROFILE, NAME, KILLS].contains(&key.as_str()));
+                let pairs = others.map(|(key, value)| format!("{key}={value}"));
                 pairs.collect::<Vec<_>>().join(", ")
             }
             Self::Delay => match setup.broker_delay_us {
@@ -174,12 +193,14 @@ impl Setup {
         use Facet::*;
         self.describe(&[
             Target,
+            Profile,
             Acks,
             MinIsr,
             Fsync,
             UncleanElection,
             Idempotence,
             Extra,
+            Name,
             Delay,
             Rate,
             Fault,

@@ -94,25 +94,39 @@ impl Axis {
                 range.map_or(Some((v, v)), |(l, m)| Some((v.min(l), v.max(m))))
             })
             .unwrap_or((1.0, 10.0));
-        let rungs: Vec<(f64, bool)> = (least.log10().floor() as i32 - 1..=most.log10() as i32 + 1)
+        let mut rungs: Vec<(f64, bool)> = (least.log10().floor() as i32 - 1
+            ..=most.log10() as i32 + 1)
             .flat_map(|power| {
                 [1.0, 2.0, 5.0].map(|digit| (digit * 10_f64.powi(power), digit == 1.0))
             })
             .collect();
-        let first = rungs.iter().rposition(|(at, _)| *at < least).unwrap_or(0);
-        let last = rungs
+        // The ends hug the values, unless that leaves fewer than two ticks.
+        let (mut low, mut high) = (least / 1.15, most * 1.15);
+        if rungs
             .iter()
-            .position(|(at, _)| *at > most)
-            .unwrap_or(rungs.len() - 1);
-        let rungs = &rungs[first..=last];
-        let ticks = rungs
-            .iter()
-            .filter(|(_, is_decade)| *is_decade || rungs.len() <= 6);
+            .filter(|(at, _)| (low..=high).contains(at))
+            .count()
+            < 2
+        {
+            low = rungs
+                .iter()
+                .rfind(|(at, _)| *at < least)
+                .map_or(low, |(at, _)| *at);
+            high = rungs
+                .iter()
+                .find(|(at, _)| *at > most)
+                .map_or(high, |(at, _)| *at);
+        }
+        rungs.retain(|(at, _)| (low..=high).contains(at));
+        if rungs.iter().filter(|(_, is_decade)| *is_decade).count() > 2 {
+            rungs.retain(|(_, is_decade)| *is_decade);
+        }
+        let ticks = rungs.into_iter().map(|(at, _)| (at, label(at))).collect();
         Self {
-            low: rungs[0].0,
-            high: rungs[rungs.len() - 1].0,
+            low,
+            high,
             logarithmic: true,
-            ticks: ticks.map(|&(at, _)| (at, label(at))).collect(),
+            ticks,
         }
     }
 
@@ -126,18 +140,19 @@ impl Axis {
         from + share * (to - from)
     }
 
-    /// Each tick's position, and its label unless that is under `room` from the one before.
+    /// Each tick's position, and its label if there is `room` for it. Powers of ten come first.
     pub(super) fn marks(&self, from: f64, to: f64, room: f64) -> Vec<(f64, Option<&str>)> {
-        let mut last = f64::INFINITY;
-        let marks = self.ticks.iter().map(|(value, label)| {
+        let mut ticks: Vec<_> = self.ticks.iter().collect();
+        ticks.sort_by_key(|(_, label)| self.logarithmic && !label.starts_with('1'));
+        let mut marks: Vec<(f64, Option<&str>)> = Vec::new();
+        for (value, label) in ticks {
             let at = self.place(*value, from, to);
-            let fits = (at - last).abs() >= room;
-            if fits {
-                last = at;
-            }
-            (at, fits.then_some(label.as_str()))
-        });
-        marks.collect()
+            let fits = marks
+                .iter()
+                .all(|(other, label)| label.is_none() || (at - other).abs() >= room);
+            marks.push((at, fits.then_some(label)));
+        }
+        marks
     }
 }
 
@@ -173,7 +188,12 @@ mod tests {
             labels(&Axis::count([130_000.0], 4)),
             ["0", "50k", "100k", "150k"]
         );
-        assert_eq!(Axis::latency([11.0, 990.0]).place(100.0, 0.0, 8.0), 4.0);
+        assert_eq!(
+            Axis::latency([10.0, 1000.0])
+                .place(100.0, 0.0, 800.0)
+                .round(),
+            400.0
+        );
     }
 
     #[test]

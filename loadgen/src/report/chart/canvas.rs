@@ -11,6 +11,8 @@ pub(in crate::report) mod palette {
     pub const GREEN: &str = "#009e73";
     pub const ORANGE: &str = "#e69f00";
     pub const VERMILION: &str = "#d55e00";
+    /// Vermilion, dark enough for text.
+    pub const RUST: &str = "#b34700";
     pub const INK: &str = "#1c2127";
     pub const GREY: &str = "#5f6b7a";
     pub const SILVER: &str = "#b4bcc6";
@@ -46,6 +48,13 @@ pub(in crate::report) enum Shape {
 }
 
 impl Style {
+    pub const fn grey(self) -> Self {
+        Self {
+            colour: palette::SILVER,
+            ..self
+        }
+    }
+
     pub const fn plain(colour: &'static str) -> Self {
         Self {
             colour,

@@ -7,7 +7,7 @@ use crate::results::units::micros;
 
 const WIDE: f64 = 900.0;
 const NARROW: f64 = 360.0;
-const ROW_HEIGHT: f64 = 22.0;
+const ROW_HEIGHT: f64 = 23.0;
 const BAR_HEIGHT: f64 = 12.0;
 const COLUMN_GAP: f64 = 20.0;
 /// Kept free beside the marks for their figures.
@@ -50,6 +50,11 @@ pub(in crate::report) enum Mark {
     Bar {
         value: f64,
         interval: Option<(f64, f64)>,
+        label: String,
+    },
+    /// A bar in the colour of damage, whatever the row's.
+    Harm {
+        value: f64,
         label: String,
     },
     /// Parts of a whole, each with its colour.
@@ -203,6 +208,7 @@ impl RowChart {
         };
         let bars: Vec<f64> = marks()
             .filter_map(|mark| match *mark {
+                Mark::Harm { value, .. } => Some(value),
                 Mark::Bar {
                     value, interval, ..
                 } => Some(value.max(interval.unwrap_or_default().1)),
@@ -304,6 +310,22 @@ impl Lane {
                 }
                 canvas.text(end + 5.0, y, label, Font::VALUE, Anchor::Start);
             }
+            Mark::Harm { value, label } => {
+                let bar = Mark::Bar {
+                    value: *value,
+                    interval: None,
+                    label: label.clone(),
+                };
+                self.draw(
+                    canvas,
+                    y,
+                    Style {
+                        colour: palette::VERMILION,
+                        ..style
+                    },
+                    &bar,
+                );
+            }
             Mark::Shares { parts, label } => {
                 let total: f64 = parts.iter().map(|(part, _)| part).sum();
                 let mut x = self.from;
@@ -319,7 +341,7 @@ impl Lane {
                     Tone::Plain => Font::VALUE,
                     Tone::Muted => Font::QUIET,
                     Tone::Caution | Tone::Alarm => Font {
-                        colour: palette::VERMILION,
+                        colour: palette::RUST,
                         ..Font::VALUE
                     },
                 };

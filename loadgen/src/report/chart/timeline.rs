@@ -11,7 +11,7 @@ const BADGE_ROOM: f64 = 13.0;
 const MAX_LISTED_MOMENTS: usize = 10;
 
 const COMPLETED: &str = "#a9d3ee";
-const FAILED: Style = Style::plain(palette::VERMILION);
+
 const FAULT: Style = Style::plain(palette::INK);
 const CHANGE: Style = Style {
     dash: Dash::Dotted,
@@ -62,7 +62,7 @@ pub(in crate::report) fn timeline_legend() -> Vec<Key> {
     };
     vec![
         Key::fill("completed", COMPLETED),
-        Key::line("failed attempts", FAILED),
+        Key::fill("failed attempts", palette::VERMILION),
         Key::line("p99", Style::plain(palette::BLUE)),
         Key::line("p50", Style::plain(palette::SILVER)),
         upright("fault", FAULT),
@@ -123,11 +123,8 @@ pub(in crate::report) fn timeline(
         COMPLETED,
     );
     if steps.failed.iter().any(|&records| records > 0) {
-        canvas.line(
-            &stairs(&rates, &mut per_second(steps, &steps.failed)),
-            FAILED,
-            1.3,
-        );
+        let failed = stairs(&rates, &mut per_second(steps, &steps.failed));
+        canvas.faded(0.85, |canvas| canvas.polygon(&failed, palette::VERMILION));
     }
 
     let latencies = strip(&mut canvas, latency_name, &axes.latency);

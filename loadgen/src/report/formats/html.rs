@@ -3,7 +3,7 @@
 use askama::Template;
 
 use crate::report::chart::Body;
-use crate::report::document::{Block, Document, Row, Tone};
+use crate::report::document::{Block, Document, Row, Text, Tone};
 
 #[derive(Template)]
 #[template(path = "report.html")]
@@ -25,5 +25,18 @@ impl Tone {
             Self::Caution => "caution",
             Self::Alarm => "alarm",
         }
+    }
+}
+
+/// These are kept on one line where the screen allows.
+impl Text {
+    /// Such as a figure with its unit.
+    fn is_short(&self) -> bool {
+        self.main.contains([' ', '-']) && self.main.chars().count() <= 12
+    }
+
+    /// Such as a row's name.
+    fn is_label(&self) -> bool {
+        self.main.chars().count() <= 42
     }
 }

@@ -66,7 +66,7 @@ fn table(table: &Table) -> String {
         Row::Group(title) => {
             format!(
                 "| **{}** |{}",
-                escape(title),
+                escape(&title.joined()),
                 " |".repeat(table.columns.len().saturating_sub(1))
             )
         }

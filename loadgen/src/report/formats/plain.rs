@@ -89,7 +89,7 @@ fn table(table: &Table) -> Vec<String> {
     )];
     for row in &table.rows {
         match row {
-            Row::Group(title) => lines.extend([String::new(), format!("[{title}]")]),
+            Row::Group(title) => lines.extend([String::new(), format!("[{}]", title.joined())]),
             Row::Cells(cells) => lines.push(line(cells.iter().map(|cell| &cell.main).collect())),
         }
     }

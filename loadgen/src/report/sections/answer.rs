@@ -1,48 +1,22 @@
 //! The first section: the headline chart, the findings, and one row for each setting.
 
-use std::cmp::Reverse;
+use super::lines::{self, Line, Workload, at_rate};
+use super::words::{P50, P99, P999, percentile, range, thin_note, whole};
+use super::{findings, headline, loss_matrix};
+use crate::report::document::{Block, Table, Text};
+use crate::report::study::{Entry, Group, Study, differing, with};
+use crate::results::units::{counted, micros, number, short};
+use crate::results::{Acks, Facet, Verdict};
 
-use super::words::{self, P50, P99, P999, THIN_NOTE, percentile, range, whole};
-use super::{faults, findings};
-use crate::report::chart::{Figure, Mark, RowChart};
-use crate::report::document::{Block, Table, Text, Tone};
-use crate::report::study::{Entry, Group, Study, differing, group_by, with};
-use crate::results::units::{count, counted, micros, number, short};
-use crate::results::{Acks, Facet, Loss, Percentiles, Rate, Verdict};
-
-/// The headline takes further workloads only while it stays within this many rows.
-const HEADLINE_ROWS: usize = 12;
 const OPEN_FINDINGS: usize = 10;
 
-/// One setting under one workload, on a healthy cluster.
-struct Line<'a> {
-    cells: Group<'a>,
-    /// At the workload's reference rate.
-    paced: Option<&'a Entry<'a>>,
-    /// Flat out, or else at the highest rate that a search found.
-    peak: Option<&'a Entry<'a>>,
-}
-
-/// All settings under one workload.
-struct Workload<'a> {
-    /// Some cell at the rate at which latencies are quoted.
-    reference: &'a Entry<'a>,
-    lines: Vec<Line<'a>>,
-}
-
 pub fn blocks(study: &Study) -> Vec<Block> {
-    let workloads = workloads(study);
+    let workloads = lines::workloads(study);
     let mut blocks = Vec::new();
     if !study.about.description.trim().is_empty() {
         blocks.push(Block::Paragraph(study.about.description.clone()));
     }
-    // A run that is mostly about faults leads with what they did.
-    let about_faults = 2 * faults::struck(study).count() > study.measured().count();
-    let headline = match about_faults || workloads.is_empty() {
-        true => faults::headline(study),
-        false => Some(headline(study, &workloads)),
-    };
-    blocks.extend(headline.map(Block::Figure));
+    blocks.extend(headline::figure(study, &workloads).map(Block::Figure));
 
     let mut found = findings::all(study);
     let more = found.split_off(found.len().min(OPEN_FINDINGS));
@@ -52,57 +26,40 @@ pub fn blocks(study: &Study) -> Vec<Block> {
         blocks.push(Block::Fold(summary, vec![Block::Findings(more)]));
     }
     if !workloads.is_empty() {
+        let table = table(study, &workloads);
+        let note = note(study, &table);
         blocks.push(Block::Heading(
             "What each setting promises, costs and loses".into(),
         ));
-        blocks.push(table(study, &workloads));
-        blocks.push(Block::Note(format!(
-            "Small figures give the interval across repeats. {THIN_NOTE} \
-             acks=0 has no ack, so its throughput is what arrived."
-        )));
+        blocks.push(table);
+        blocks.extend((!note.is_empty()).then_some(Block::Note(note)));
     }
-    blocks.extend(faults::loss_matrix(study));
+    blocks.extend(loss_matrix::blocks(study));
     blocks
 }
 
-fn workloads<'a>(study: &'a Study) -> Vec<Workload<'a>> {
-    let settings = study.facets(Facet::is_setting);
-    let workload = |cells: Group<'a>| {
-        let rates = group_by(cells.iter().copied(), &[Facet::Rate]);
-        let best = rates.iter().min_by_key(|group| {
-            let paced = group.iter().filter(|entry| entry.is_paced()).count();
-            let rate = group[0].setup().rate;
-            (Reverse(paced), rate == Rate::Max, rate == Rate::Serial)
-        });
-        let reference = best.map_or(cells[0], |group| group[0]);
-        let line = |cells: Group<'a>| Line {
-            paced: cells
-                .iter()
-                .copied()
-                .find(|e| e.setup().rate == reference.setup().rate),
-            peak: cells
-                .iter()
-                .copied()
-                .filter(|e| e.capacity().is_some())
-                .max_by_key(|e| e.setup().rate),
-            cells,
-        };
-        let mut lines: Vec<Line> = group_by(cells, &settings).into_iter().map(line).collect();
-        lines.sort_by_key(|line| {
-            let setup = line.cells[0].setup();
-            (
-                Reverse(setup.replication_factor),
-                setup.fsync,
-                setup.acks,
-                setup.min_isr,
-            )
-        });
-        Workload { reference, lines }
-    };
-    group_by(study.healthy(), &study.facets(Facet::is_condition))
+fn note(study: &Study, table: &Block) -> String {
+    let any = |test: fn(&Entry) -> bool| study.healthy().any(test);
+    let sentences = [
+        (
+            any(|entry| entry.summary.repeats > 1),
+            "Small figures give the interval across repeats.",
+        ),
+        (
+            any(|entry| entry.setup().acks == Acks::Zero),
+            "At acks=0, throughput is what arrived.",
+        ),
+        (
+            study.varying.contains(&Facet::MinIsr) && any(|entry| entry.setup().acks != Acks::All),
+            "Below acks=all, min ISR changes no promise, so the value nearest 2 stands for the others.",
+        ),
+        (true, thin_note(table)),
+    ];
+    let due = sentences
         .into_iter()
-        .map(workload)
-        .collect()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, sentence)| sentence);
+    due.collect::<Vec<_>>().join(" ").trim().into()
 }
 
 fn table(study: &Study, workloads: &[Workload]) -> Block {
@@ -119,70 +76,84 @@ fn table(study: &Study, workloads: &[Workload]) -> Block {
     ]);
     table.cards = true;
     let healthy: Group = study.healthy().collect();
-    let settings = with(&differing(&healthy, Facet::is_setting), &[Facet::Acks]);
+    let in_heading =
+        |f: Facet| f.is_condition() || matches!(f, Facet::ReplicationFactor | Facet::Fsync);
+    let headings = differing(&healthy, in_heading);
+    let labels = with(
+        &differing(&healthy, |f| f.is_setting() && !in_heading(f)),
+        &[Facet::Acks],
+    );
+
     for Workload { reference, lines } in workloads {
-        let conditions = reference
-            .setup()
-            .describe(&differing(&healthy, Facet::is_condition));
-        let mut rates = format!("Latency {}", at_rate(reference));
-        if let Some(peak) = lines.iter().find_map(|line| line.peak) {
-            rates += &format!(", throughput {}", at_rate(peak));
-        }
-        table.group(if conditions.is_empty() {
-            rates
-        } else {
-            format!("{conditions}. {rates}")
-        });
-        for line in lines {
-            let first = line.cells[0];
-            let doubts = [("latency", line.paced), ("throughput", line.peak)]
-                .into_iter()
-                .filter_map(|(figure, entry)| {
-                    let verdict = entry?.summary.verdict;
-                    (verdict != Verdict::Valid).then(|| format!("{figure} {verdict}"))
-                });
-            let mut row = vec![
-                Text::new(first.setup().describe(&settings))
-                    .detail(doubts.collect::<Vec<_>>().join(", ")),
-                Text::new(&first.summary.promise),
-            ];
-            row.extend(latencies(line.paced));
-            row.extend([throughput(line), losses(study, line)]);
-            table.push(row);
+        for lines in lines.chunk_by(|a, b| a.first.key(&headings) == b.first.key(&headings)) {
+            let mut rates = format!("latency {}", at_rate(reference));
+            if let Some(peak) = lines.iter().find_map(|line| line.peak) {
+                rates += &format!(", throughput {}", at_rate(peak));
+            }
+            table.group(match lines[0].first.describe(&headings) {
+                none if none.is_empty() => Text::new(rates),
+                heading => Text::new(heading).detail(rates),
+            });
+            for line in lines {
+                let waits = line.first.setup().acks == Acks::All;
+                let labels: Vec<Facet> = labels
+                    .iter()
+                    .copied()
+                    .filter(|&f| waits || f != Facet::MinIsr)
+                    .collect();
+                let name = Text::new(line.first.describe(&labels)).detail(doubts(line));
+                let head = [name, Text::new(&line.first.summary.promise)];
+                table.push(
+                    head.into_iter()
+                        .chain(latencies(line.paced))
+                        .chain([throughput(line), line.losses()]),
+                );
+            }
         }
     }
     table.finish()
 }
 
-fn at_rate(entry: &Entry) -> String {
-    let words = entry.word(Facet::Rate);
-    match entry.setup().rate {
-        Rate::Max => words.into(),
-        Rate::Serial => format!("with {words}"),
-        Rate::Search { .. } => format!("at the {words}"),
-        Rate::Fixed(_) => format!("at {words}"),
+/// The verdicts of the line's cells, where they are not valid.
+fn doubts(line: &Line) -> String {
+    let doubt = |entry: Option<&Entry>| {
+        entry
+            .map(|e| e.summary.verdict)
+            .filter(|&v| v != Verdict::Valid)
+    };
+    match (doubt(line.paced), doubt(line.peak)) {
+        (None, None) => String::new(),
+        (Some(latency), None) => format!("latency {latency}"),
+        (None, Some(throughput)) => format!("throughput {throughput}"),
+        (Some(both), Some(same)) if both == same => both.to_string(),
+        (Some(latency), Some(throughput)) => format!("latency {latency}, throughput {throughput}"),
     }
 }
 
-fn latencies(entry: Option<&Entry>) -> Vec<Text> {
-    let Some(entry) = entry else {
-        return vec![Text::muted("–"); 5];
+fn latencies(entry: Option<&Entry>) -> [Text; 5] {
+    let Some(Entry { summary, .. }) = entry else {
+        return [P50; 5].map(|q| percentile(None, q));
     };
-    let (summary, intervals) = (&entry.summary, &entry.summary.intervals);
-    let mut texts: Vec<Text> = [P50, P99, P999]
-        .map(|q| percentile(summary.ack_latency_us, q))
-        .into();
-    texts.extend([P50, P99].map(|quantile| percentile(summary.end_to_end_latency_us, quantile)));
-    let judged = if entry.setup().acks == Acks::Zero {
+    let (ack, end_to_end) = (summary.ack_latency_us, summary.end_to_end_latency_us);
+    let points = [
+        (ack, P50),
+        (ack, P99),
+        (ack, P999),
+        (end_to_end, P50),
+        (end_to_end, P99),
+    ];
+    let mut texts = points.map(|(latency, quantile)| percentile(latency, quantile));
+    let judged = if summary.setup.acks == Acks::Zero {
         &mut texts[3..]
     } else {
         &mut texts[..3]
     };
-    for (text, interval) in
-        judged
-            .iter_mut()
-            .zip([&intervals.p50_us, &intervals.p99_us, &intervals.p999_us])
-    {
+    let intervals = [
+        &summary.intervals.p50_us,
+        &summary.intervals.p99_us,
+        &summary.intervals.p999_us,
+    ];
+    for (text, interval) in judged.iter_mut().zip(intervals) {
         text.detail = range(interval.as_ref(), micros);
     }
     texts
@@ -191,190 +162,8 @@ fn latencies(entry: Option<&Entry>) -> Vec<Text> {
 fn throughput(line: &Line) -> Text {
     match (line.peak.and_then(Entry::capacity), line.paced) {
         (Some((rate, interval)), _) => Text::new(whole(rate)).detail(range(Some(interval), short)),
-        (None, Some(entry)) => Text::new(whole(entry.summary.records_per_second)).detail(format!(
-            "{} MB/s",
-            number(entry.summary.megabytes_per_second)
-        )),
+        (None, Some(Entry { summary, .. })) => Text::new(whole(summary.records_per_second))
+            .detail(format!("{} MB/s", number(summary.megabytes_per_second))),
         (None, None) => Text::muted("–"),
-    }
-}
-
-/// The cells, healthy or not, that show what this line's setting loses.
-fn evidence<'a>(study: &'a Study, line: &Line<'a>) -> Group<'a> {
-    let bearing =
-        study.facets(|f| f.is_setting() && !matches!(f, Facet::Retries | Facet::Idempotence));
-    let alike = study
-        .faulted()
-        .filter(|entry| entry.key(&bearing) == line.cells[0].key(&bearing));
-    line.cells.iter().copied().chain(alike).collect()
-}
-
-fn losses(study: &Study, line: &Line) -> Text {
-    let cells = evidence(study, line);
-    let faults = group_by(cells.iter().copied(), &[Facet::Fault]);
-    let mut lossy: Vec<(u64, &str)> = faults
-        .iter()
-        .map(|group| {
-            (
-                group.iter().map(|e| e.summary.audit.lost).sum(),
-                group[0].word(Facet::Fault),
-            )
-        })
-        .filter(|&(lost, _)| lost > 0)
-        .collect();
-    lossy.sort_by_key(|&(lost, _)| Reverse(lost));
-    let mut lossy = lossy.iter().map(|&(lost, fault)| match fault {
-        "healthy" => format!("{} while healthy", count(lost)),
-        _ => format!("{} under {fault}", count(lost)),
-    });
-    if let Some(worst) = lossy.next() {
-        return Text::new(worst)
-            .detail(lossy.collect::<Vec<_>>().join(", "))
-            .tone(Tone::Alarm);
-    }
-    let sent: u64 = cells.iter().map(|entry| entry.summary.audit.sent).sum();
-    let weakest = [Loss::Unverified, Loss::NotObserved]
-        .into_iter()
-        .find(|&loss| cells.iter().any(|entry| entry.summary.loss == Some(loss)));
-    let scope = match faults.len() - 1 {
-        0 => "no fault tried".into(),
-        tried => format!("{} tried", counted(tried as u64, "fault")),
-    };
-    Text::new(format!("0 of {}", count(sent))).detail(match weakest {
-        Some(loss) => format!("{scope}; {loss}"),
-        None => scope,
-    })
-}
-
-fn headline(study: &Study, workloads: &[Workload]) -> Figure {
-    // Replication factor and min ISR would multiply the rows, so their usual values stand for them.
-    let mut shown: Vec<(&Workload, &Line)> = Vec::new();
-    for workload in workloads {
-        let plainest = |line: &Line| {
-            let setup = line.cells[0].setup();
-            (
-                setup.replication_factor.abs_diff(3),
-                setup.min_isr.abs_diff(2),
-                setup.min_isr,
-            )
-        };
-        let rest = study
-            .facets(|f| f.is_setting() && !matches!(f, Facet::MinIsr | Facet::ReplicationFactor));
-        let stands_for_its_kind = |line: &&Line| {
-            let alike = |other: &&Line| other.cells[0].key(&rest) == line.cells[0].key(&rest);
-            rest.is_empty()
-                || workload
-                    .lines
-                    .iter()
-                    .filter(alike)
-                    .all(|o| plainest(line) <= plainest(o))
-        };
-        let lines: Vec<&Line> = workload.lines.iter().filter(stands_for_its_kind).collect();
-        if !shown.is_empty() && shown.len() + lines.len() > HEADLINE_ROWS {
-            break;
-        }
-        shown.extend(
-            lines
-                .into_iter()
-                .take(2 * HEADLINE_ROWS)
-                .map(|line| (workload, line)),
-        );
-    }
-
-    let firsts: Group = shown.iter().map(|(_, line)| line.cells[0]).collect();
-    let references: Group = shown
-        .iter()
-        .map(|(workload, _)| workload.reference)
-        .collect();
-    let one_rate = differing(&references, |facet| facet == Facet::Rate).is_empty();
-    let in_label = |facet| matches!(facet, Facet::Target | Facet::Acks);
-    let labels = with(&differing(&firsts, in_label), &[Facet::Acks]);
-    let headings = differing(&firsts, |f| {
-        (f.is_setting() || f.is_condition()) && !in_label(f)
-    });
-    let peaks: Group = shown.iter().filter_map(|(_, line)| line.peak).collect();
-    let with_losses = faults::struck(study).next().is_some();
-
-    let mut chart = RowChart::default();
-    let rate = if one_rate {
-        format!(", {}", at_rate(references[0]))
-    } else {
-        String::new()
-    };
-    chart.column("Ack latency", &format!("p50 to p99{rate}"));
-    chart.column("End-to-end latency", &format!("p50 to p99{rate}"));
-    if let Some(peak) = peaks.first() {
-        let alike = differing(&peaks, |facet| facet == Facet::Rate).is_empty();
-        let how = if alike {
-            at_rate(peak)
-        } else {
-            "at most".into()
-        };
-        chart.column("Throughput", &format!("records/s, {how}"));
-    }
-    if with_losses {
-        chart.text_column("Records lost", "under the worst fault");
-    }
-    for (workload, line) in &shown {
-        let first = line.cells[0];
-        let spread = |latency: fn(&Entry) -> Option<Percentiles>, absent: &str| match line
-            .paced
-            .map(|entry| (entry.summary.verdict, latency(entry)))
-        {
-            None => Mark::Words(Text::muted("not measured")),
-            Some((_, None)) => Mark::Words(Text::muted(absent)),
-            Some((Verdict::Overloaded, _)) => Mark::Words(Text::muted("overloaded")),
-            Some((_, Some(Percentiles { p50, p99, .. }))) => Mark::Spread { p50, p99 },
-        };
-        let mut marks = vec![
-            spread(|entry| entry.summary.ack_latency_us, "no ack"),
-            spread(|entry| entry.summary.end_to_end_latency_us, "not read"),
-        ];
-        if !peaks.is_empty() {
-            marks.push(line.peak.map_or(
-                Mark::Words(Text::muted("not measured")),
-                super::throughput::bar,
-            ));
-        }
-        if with_losses {
-            let lost = losses(study, line);
-            marks.push(Mark::Words(match lost.tone {
-                Tone::Alarm => lost,
-                _ => Text::muted(format!("0; {}", lost.detail)),
-            }));
-        }
-        let mut heading = vec![first.setup().describe(&headings)];
-        heading.extend((!one_rate).then(|| format!("latency {}", at_rate(workload.reference))));
-        heading.retain(|part| !part.is_empty());
-        chart.row(
-            heading.join(", "),
-            first.setup().describe(&labels),
-            words::style(study, first),
-            marks,
-        );
-    }
-
-    let machine = match study.about.machine.disk {
-        Some(_) => format!(
-            " All brokers and the load share one {}-core machine.",
-            study.about.machine.cores
-        ),
-        None => String::new(),
-    };
-    Figure {
-        name: "headline".into(),
-        title: if with_losses {
-            "What each setting costs and loses"
-        } else {
-            "What each setting costs"
-        }
-        .into(),
-        caption: format!(
-            "{}. Latencies share one logarithmic axis.{}{machine}",
-            words::shared(study, &firsts, &[Facet::Rate, Facet::Acks]),
-            super::throughput::bar_note(&peaks),
-        ),
-        legend: Vec::new(),
-        body: chart.draw(),
     }
 }

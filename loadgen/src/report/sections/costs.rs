@@ -1,12 +1,14 @@
 //! What one setting costs, from pairs of healthy cells that differ in nothing else.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::words::{P50, P99, whole};
+use super::lines::at_rate;
+use super::words::{P50, P99, SYSTEM, whole};
 use crate::report::document::{Block, Table, Text, Tone};
-use crate::report::study::{Entry, Study, group_across, with};
+use crate::report::study::{Entry, Study, group_across};
 use crate::results::units::{micros, ratio};
-use crate::results::{Acks, Facet, Interval, Verdict};
+use crate::results::{Acks, Facet, Interval, Rate, Verdict};
 
 /// Two cells that differ in one facet.
 #[derive(Clone, Copy)]
@@ -42,6 +44,13 @@ const CAPACITY: Reading = |entry| {
         .map(|(rate, interval)| (rate, Some(interval)))
 };
 
+const ACHIEVED: Reading = |entry| {
+    Some((
+        entry.summary.records_per_second,
+        entry.summary.intervals.records_per_second.as_ref(),
+    ))
+};
+
 impl Pair<'_> {
     /// The subject's figure and the baseline's.
     fn read(self, reading: Reading) -> Option<(f64, f64)> {
@@ -70,27 +79,37 @@ impl Pair<'_> {
 }
 
 /// The pairs for `facet`, keyed by the subject's value and the baseline's.
-fn pairs<'a>(study: &'a Study, facet: Facet) -> BTreeMap<(&'a str, &'a str), Vec<Pair<'a>>> {
+fn pairs<'a>(study: &'a Study, facet: Facet) -> BTreeMap<(String, String), Vec<Pair<'a>>> {
     // Without an ack there is nothing to hold against another level's ack latency.
     let cells = study
         .healthy()
         .filter(|e| facet != Facet::Acks || e.setup().acks != Acks::Zero);
     let mut pairs: BTreeMap<_, Vec<Pair>> = BTreeMap::new();
-    for mut group in group_across(cells, &[facet]) {
+    // A profile is one target's tuning, so each of a peer's is held against our usual cell.
+    let across = if facet == Facet::Target {
+        &SYSTEM[..]
+    } else {
+        &[facet]
+    };
+    for mut group in group_across(cells, across) {
         group.sort_by_key(|entry| entry.setup());
-        for &other in group[1..]
+        let first = group[0];
+        for &other in group
             .iter()
-            .filter(|other| other.word(facet) != group[0].word(facet))
+            .filter(|other| other.word(facet) != first.word(facet))
         {
             // acklog sorts first, and is the subject against each peer.
             let (baseline, subject) = if facet == Facet::Target {
-                (other, group[0])
+                (other, first)
             } else {
-                (group[0], other)
+                (first, other)
             };
-            let key = (subject.word(facet), baseline.word(facet));
+            let name = |entry: &Entry| match entry.setup().spell_out(across) {
+                none if none.is_empty() => "the defaults".into(),
+                words => words,
+            };
             pairs
-                .entry(key)
+                .entry((name(subject), name(baseline)))
                 .or_default()
                 .push(Pair { baseline, subject });
         }
@@ -101,12 +120,14 @@ fn pairs<'a>(study: &'a Study, facet: Facet) -> BTreeMap<(&'a str, &'a str), Vec
 /// One finding for each value of each facet that was varied, the main facets first.
 pub fn findings(study: &Study) -> Vec<Text> {
     let main = [Facet::Target, Facet::Acks, Facet::Fsync, Facet::Delay];
-    let mut facets = study.facets(|f| (f.is_setting() || f.is_condition()) && f != Facet::MinIsr);
+    let mut facets = study.facets(|f| {
+        (f.is_setting() || f.is_condition()) && ![Facet::MinIsr, Facet::Name].contains(&f)
+    });
     facets.sort_by_key(|facet| !main.contains(facet));
     let per_facet = facets.into_iter().flat_map(|facet| {
         pairs(study, facet)
-            .into_values()
-            .filter_map(move |pairs| cost(study, facet, &pairs))
+            .into_iter()
+            .filter_map(move |(names, pairs)| cost(study, &names, &pairs))
     });
     per_facet.chain(readers_wait(study)).collect()
 }
@@ -118,17 +139,28 @@ fn typical<'a>(pairs: &[Pair<'a>], reading: Reading) -> Option<Pair<'a>> {
         .min_by_key(|pair| {
             (
                 pair.subject.oddness(),
-                std::cmp::Reverse(pair.subject.setup().rate == crate::results::Rate::Max),
+                Reverse(pair.subject.setup().rate == Rate::Max),
             )
         })
         .copied()
 }
 
-fn circumstances(study: &Study, facet: Facet, pair: Pair) -> String {
-    let others = study.facets(|f| f != facet && f != Facet::Fault && !f.is_timing());
-    pair.subject
-        .setup()
-        .describe(&with(&others, &[Facet::Rate]))
+/// What the two cells share of the facets that vary in the run, apart from the rate.
+fn circumstances(study: &Study, Pair { baseline, subject }: Pair) -> String {
+    let alike = |facet: Facet| baseline.word(facet) == subject.word(facet);
+    subject.describe(
+        &study.facets(|facet| alike(facet) && (facet.is_setting() || facet.is_condition())),
+    )
+}
+
+/// `At 5,000 records/s (min ISR 2)`.
+fn occasion(study: &Study, pair: Pair) -> String {
+    let rate = at_rate(pair.subject);
+    let rate = rate[..1].to_uppercase() + &rate[1..];
+    match circumstances(study, pair) {
+        none if none.is_empty() => rate,
+        words => format!("{rate} ({words})"),
+    }
 }
 
 /// `1.20× to 1.90× over 6 pairs`.
@@ -151,55 +183,45 @@ fn spread(pairs: &[Pair], reading: Reading) -> Option<String> {
     })
 }
 
-fn cost(study: &Study, facet: Facet, pairs: &[Pair]) -> Option<Text> {
+fn cost(study: &Study, (subject, baseline): &(String, String), pairs: &[Pair]) -> Option<Text> {
     let (mut claims, mut evidence) = (Vec::new(), Vec::new());
-    for (is_latency, reading) in [(true, MEDIAN), (false, CAPACITY)] {
-        let Some(pair) = typical(pairs, reading) else {
-            continue;
-        };
-        let (subject, baseline) = pair.read(reading)?;
-        let (name, figures) = if is_latency {
-            let (tail, base_tail) = pair.read(TAIL)?;
-            let [subject, baseline, tail, base_tail] =
-                [subject, baseline, tail, base_tail].map(micros);
-            let name = match pair.subject.setup().acks {
-                Acks::Zero => "median end-to-end latency",
-                _ => "median ack latency",
-            };
-            (
-                name,
-                format!("p50 {subject} against {baseline}, p99 {tail} against {base_tail}"),
-            )
-        } else {
-            (
-                "throughput",
-                format!("{} against {} records/s", whole(subject), whole(baseline)),
-            )
-        };
+    let mut state = |pair: Pair, reading, name: &str, figures: String| {
         let doubt = pair
             .doubt(reading)
             .map(|doubt| format!(" ({doubt})"))
             .unwrap_or_default();
-        claims.push(format!("{} the {name}{doubt}", ratio(subject / baseline)));
+        claims.extend(
+            pair.ratio(reading)
+                .map(|value| format!("{} the {name}{doubt}", ratio(value))),
+        );
         let spread = spread(pairs, reading)
             .map(|spread| format!("; {spread}"))
             .unwrap_or_default();
-        evidence.push(format!(
-            "{figures} ({}){spread}.",
-            circumstances(study, facet, pair)
-        ));
-    }
-    let Pair { baseline, subject } = pairs[0];
-    let word = |entry: &Entry| match entry.word(facet) {
-        "" => "the defaults".to_owned(),
-        word => word.to_owned(),
+        evidence.push(format!("{}: {figures}{spread}.", occasion(study, pair)));
     };
-    let lead = format!(
-        "{} against {}: {}.",
-        word(subject),
-        word(baseline),
-        claims.join(", ")
-    );
+    if let Some(pair) = typical(pairs, MEDIAN) {
+        let against = |reading| {
+            pair.read(reading)
+                .map(|(a, b)| format!("{} against {}", micros(a), micros(b)))
+        };
+        let kind = if pair.subject.setup().acks == Acks::Zero {
+            "end-to-end"
+        } else {
+            "ack"
+        };
+        let figures = format!("p99 {}, p50 {}", against(TAIL)?, against(MEDIAN)?);
+        state(pair, MEDIAN, &format!("median {kind} latency"), figures);
+    }
+    if let Some(pair) = typical(pairs, CAPACITY) {
+        let (ours, theirs) = pair.read(CAPACITY)?;
+        state(
+            pair,
+            CAPACITY,
+            "throughput",
+            format!("{} against {} records/s", whole(ours), whole(theirs)),
+        );
+    }
+    let lead = format!("{subject} against {baseline}: {}.", claims.join(", "));
     (!claims.is_empty()).then(|| Text::new(lead).detail(evidence.join(" ")))
 }
 
@@ -212,12 +234,8 @@ fn readers_wait(study: &Study) -> Option<Text> {
         ratio(all / one)
     );
     Some(Text::new(lead).detail(format!(
-        "End to end, p50 is {} against {} ({}). At every acks level a reader sees a record only \
-         once the whole ISR has it.",
-        micros(all),
-        micros(one),
-        circumstances(study, Facet::Acks, pair)
-    )))
+        "{}: end-to-end p50 {} against {}. At every acks level, a reader sees a record only once the \
+         whole ISR has it.", occasion(study, pair), micros(all), micros(one))))
 }
 
 /// How higher values of min ISR compare with the lowest, on a healthy cluster.
@@ -242,65 +260,71 @@ pub fn min_isr_evidence(study: &Study) -> Option<String> {
 /// Every pair of targets, with who is ahead in each figure.
 pub fn side_by_side(study: &Study) -> Vec<Block> {
     let mut blocks = Vec::new();
-    for ((subject, baseline), pairs) in pairs(study, Facet::Target) {
+    for ((subject, peer), pairs) in pairs(study, Facet::Target) {
         let mut table = Table::new([
             "Cell",
             "Figure",
             &format!(">{subject}"),
-            &format!(">{baseline}"),
+            &format!(">{peer}"),
             ">Ratio",
             "Ahead",
         ]);
-        let (mut behind, mut total) = (0, 0);
+        let mut behind = 0;
         for pair in pairs {
-            let kind = if pair.subject.setup().acks == Acks::Zero {
-                "End-to-end"
-            } else {
-                "Ack"
-            };
-            let mut name = circumstances(study, Facet::Target, pair);
-            for (figure, reading, is_latency) in [
-                (P50.name, MEDIAN, true),
-                (P99.name, TAIL, true),
-                ("Records/s", CAPACITY, false),
-            ] {
+            let mut name =
+                Text::new(pair.subject.word(Facet::Rate)).detail(circumstances(study, pair));
+            for (figure, reading, is_latency) in contests(pair) {
                 let Some((ours, theirs)) = pair.read(reading) else {
                     continue;
                 };
-                let format = if is_latency { micros } else { whole };
                 let peer_leads = if is_latency {
                     theirs < ours
                 } else {
                     theirs > ours
                 };
-                (behind, total) = (behind + usize::from(peer_leads), total + 1);
+                behind += usize::from(peer_leads);
                 let ahead = match peer_leads {
                     _ if ours == theirs => Text::muted("neither"),
-                    true => Text::new(baseline).tone(Tone::Caution),
-                    false => Text::new(subject),
+                    true => Text::new(&peer).tone(Tone::Caution),
+                    false => Text::new(&subject),
                 };
-                table.push([
-                    Text::new(std::mem::take(&mut name)),
-                    Text::new(if is_latency {
-                        format!("{kind} {figure}")
-                    } else {
-                        figure.into()
-                    }),
-                    Text::new(format(ours)),
-                    Text::new(format(theirs)),
-                    Text::new(ratio(ours / theirs)),
-                    ahead.detail(pair.doubt(reading).unwrap_or_default()),
-                ]);
+                let format = if is_latency { micros } else { whole };
+                let figures =
+                    [figure, format(ours), format(theirs), ratio(ours / theirs)].map(Text::new);
+                let ahead = ahead.detail(pair.doubt(reading).unwrap_or_default());
+                table.push(
+                    [std::mem::take(&mut name)]
+                        .into_iter()
+                        .chain(figures)
+                        .chain([ahead]),
+                );
             }
         }
-        if total > 0 {
+        if !table.rows.is_empty() {
             blocks.push(Block::Paragraph(format!(
-                "{subject} and {baseline} ran the same cells with the same client. {baseline} is \
-                 ahead in {behind} of {total} figures. Latencies are left out where either was \
-                 overloaded."
+                "{subject} and {peer} ran the same cells with the same client. {peer} is ahead in \
+                 {behind} of {} figures. Where either was overloaded, the rate achieved stands in \
+                 place of the latencies.",
+                table.rows.len()
             )));
             blocks.push(table.finish());
         }
     }
     blocks
+}
+
+/// The figures by which a pair is compared, and whether each is a latency.
+fn contests(pair: Pair) -> Vec<(String, Reading, bool)> {
+    let kind = if pair.subject.setup().acks == Acks::Zero {
+        "End-to-end"
+    } else {
+        "Ack"
+    };
+    match (pair.read(MEDIAN), pair.read(CAPACITY)) {
+        (Some(_), _) => [(P50, MEDIAN), (P99, TAIL)]
+            .map(|(q, reading)| (format!("{kind} {}", q.name), reading, true))
+            .into(),
+        (None, Some(_)) => vec![("Records/s".into(), CAPACITY, false)],
+        (None, None) => vec![("Records/s achieved".into(), ACHIEVED, false)],
+    }
 }

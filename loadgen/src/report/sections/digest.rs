@@ -5,7 +5,7 @@ use super::tables::{main_figures, per_cell};
 use super::words::{self, MAX, P50, P90, P99, P999, P9999, THIN_NOTE, percentile, whole};
 use crate::report::document::{Block, Table, Text};
 use crate::report::study::{Entry, Study};
-use crate::results::units::{count, micros, number};
+use crate::results::units::{count, number};
 use crate::results::{Facet, Verdict};
 
 pub fn digest(study: &Study) -> Vec<Block> {
@@ -13,12 +13,7 @@ pub fn digest(study: &Study) -> Vec<Block> {
         [entry] if entry.summary.repeats > 0 => single(entry),
         _ => vec![table(study), Block::Findings(findings::all(study))],
     };
-    let shows = |sign| {
-        let in_table = |table: &Table| table.cells().flatten().any(|text| text.main.contains(sign));
-        blocks
-            .iter()
-            .any(|block| matches!(block, Block::Table(table) if in_table(table)))
-    };
+    let shows = |sign| blocks.iter().any(|block| block.shows(sign));
     let notes = [
         ("0*", "0* is not observed, not guaranteed."),
         ("†", THIN_NOTE),
@@ -52,7 +47,11 @@ fn table(study: &Study) -> Block {
             .outage_ms
             .as_ref()
             .filter(|_| !entry.setup().fault.is_steady());
-        let outage = Text::new(outage.map(|ms| micros(ms.median * 1e3)).unwrap_or_default());
+        let outage = Text::new(
+            outage
+                .map(|ms| words::millis(ms.median))
+                .unwrap_or_default(),
+        );
         let verdict = words::verdict(entry);
         let verdict = match entry.summary.verdict {
             Verdict::Refused => Text::new(format!("refused: {}", verdict.detail)),
@@ -108,10 +107,6 @@ fn single(entry: &Entry) -> Vec<Block> {
     let counts: Vec<_> = counts
         .map(|(name, records)| format!("{} {name}", count(records)))
         .collect();
-    let explained = |text: Text| match text.detail.as_str() {
-        "" => text.main,
-        detail => format!("{} ({detail})", text.main),
-    };
     let found = summary.intervals.rate_found.as_ref();
     let facts = [
         (
@@ -137,7 +132,7 @@ fn single(entry: &Entry) -> Vec<Block> {
         ),
         ("an ack is", summary.promise.clone()),
         ("audit", counts.join(", ")),
-        ("lost", explained(words::loss(entry))),
+        ("lost", words::loss(entry).joined()),
         ("errors", words::errors(entry)),
         (
             "outage",
@@ -146,16 +141,16 @@ fn single(entry: &Entry) -> Vec<Block> {
                 .outage_ms
                 .as_ref()
                 .filter(|_| !entry.is_refused() && !summary.errors.is_empty())
-                .map(|ms| micros(ms.median * 1e3))
+                .map(|ms| words::millis(ms.median))
                 .unwrap_or_default(),
         ),
         ("notes", summary.notes.join(" ")),
-        ("verdict", explained(words::verdict(entry))),
+        ("verdict", words::verdict(entry).joined()),
     ];
     let facts = facts.into_iter().filter(|(_, value)| !value.is_empty());
 
     use Facet::*;
-    let heading = entry.setup().describe(&[
+    let heading = entry.describe(&[
         Acks,
         ReplicationFactor,
         MinIsr,

@@ -85,12 +85,12 @@ fn debug_build(study: &Study) -> Option<Text> {
 
 /// For each setting, the starkest case in which changing it alone ended the damage.
 fn safe_twins(study: &Study) -> Vec<Text> {
-    use Facet::*;
+    use Facet::{Fault, Fsync, Idempotence, MinIsr, Rate, ReplicationFactor, UncleanElection};
     type Harm = (&'static str, fn(&Audit) -> u64);
     let lost: Harm = ("lost", |audit| audit.lost);
     let duplicated: Harm = ("duplicated", |audit| audit.duplicated);
     let cases = [
-        (Acks, lost),
+        (Facet::Acks, lost),
         (Fsync, lost),
         (MinIsr, lost),
         (ReplicationFactor, lost),
@@ -104,8 +104,7 @@ fn safe_twins(study: &Study) -> Vec<Text> {
                 let harm = |entry: &&Entry| harm(&entry.summary.audit);
                 let harmed = group.iter().copied().filter(|entry| harm(entry) > 0);
                 // A loss without any ack surprises nobody, so a harmed cell with acks comes first.
-                let harmed = harmed
-                    .max_by_key(|e| (e.setup().acks != crate::results::Acks::Zero, harm(e)))?;
+                let harmed = harmed.max_by_key(|e| (e.setup().acks != Acks::Zero, harm(e)))?;
                 // A twin that was only lucky proves nothing.
                 let safe = group.iter().copied().find(|entry| {
                     harm(entry) == 0 && entry.summary.loss == Some(Loss::NoneGuaranteed)
@@ -118,15 +117,17 @@ fn safe_twins(study: &Study) -> Vec<Text> {
                 harm(&harmed.summary.audit),
             )
         })?;
+        let (unsafe_word, safe_word) = match facet {
+            Idempotence => ("retries without idempotence", "with it"),
+            _ => (harmed.word(facet), safe.word(facet)),
+        };
+        let records = counted(harm(&harmed.summary.audit), "record");
         let lead = format!(
-            "Under {}, {} {verb} {} and {} {verb} none.",
-            harmed.word(Fault),
-            harmed.word(facet),
-            counted(harm(&harmed.summary.audit), "record"),
-            safe.word(facet)
+            "Under {}, {unsafe_word} {verb} {records}; {safe_word}, none.",
+            harmed.word(Fault)
         );
         let others = study.facets(|f| ![facet, Fault, Rate].contains(&f) && !f.is_timing());
-        let context = match safe.setup().describe(&others) {
+        let context = match safe.describe(&others) {
             words if words.is_empty() => words,
             words => format!(", both with {words}"),
         };
@@ -136,7 +137,7 @@ fn safe_twins(study: &Study) -> Vec<Text> {
             .iter()
             .filter(|repeat| harm(&repeat.load.audit) > 0);
         Some(Text::new(lead).tone(Tone::Caution).detail(format!(
-            "It did so in {} of {}, out of {} sent. Cells {} and {}{context}.",
+            "It happened in {} of {}, with {} records sent. Cells {} and {}{context}.",
             repeats.count(),
             counted(harmed.summary.repeats as u64, "repeat"),
             count(harmed.summary.audit.sent),

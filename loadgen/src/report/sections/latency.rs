@@ -8,7 +8,7 @@ use crate::report::study::{Entry, Group, Study, differing, group_across, group_b
 use crate::results::{Acks, Facet, Latencies, Rate, Verdict};
 
 /// The facets that share a panel as separate lines.
-const LINES: [Facet; 3] = [Facet::Target, Facet::Acks, Facet::MinIsr];
+const LINES: [Facet; 4] = [Facet::Target, Facet::Profile, Facet::Acks, Facet::MinIsr];
 const POINTS_PER_NINE: u32 = 12;
 const MAX_NINES: u32 = 5;
 
@@ -19,7 +19,7 @@ pub fn distributions(study: &Study) -> Vec<Block> {
         return Vec::new();
     }
     groups.sort_by_key(|group| !group.iter().any(|entry| entry.is_paced()));
-    let subject = |group: &Group| group[0].setup().describe(&with(&facets, &[Facet::Rate]));
+    let subject = |group: &Group| group[0].describe(&with(&facets, &[Facet::Rate]));
 
     let curves = groups
         .iter()
@@ -60,7 +60,7 @@ fn panels<'a>(cells: &Group<'a>, lines: &[Facet]) -> Vec<(String, Group<'a>)> {
     }
     let groups = group_across(cells.iter().copied(), lines).into_iter();
     groups
-        .map(|group| (group[0].setup().describe(&facets), group))
+        .map(|group| (group[0].describe(&facets), group))
         .collect()
 }
 
@@ -120,7 +120,7 @@ fn percentile_curves(study: &Study, cells: &Group, subject: &str) -> Block {
                 along: "",
                 series: group
                     .iter()
-                    .map(|e| series(study, e, curve(latencies(e), nines)))
+                    .map(|e| series(study, e, curve(latencies(e), nines, e.setup().acks)))
                     .collect(),
                 limits: Vec::new(),
             }
@@ -144,14 +144,16 @@ fn percentile_curves(study: &Study, cells: &Group, subject: &str) -> Block {
     ))
 }
 
-fn curve(latencies: &Latencies, nines: u32) -> Vec<Point> {
+fn curve(latencies: &Latencies, nines: u32, acks: Acks) -> Vec<Point> {
+    // Each level has its markers in other places, so that lines which coincide can all be seen.
+    let stagger = POINTS_PER_NINE / 3 * (Acks::All as u32 - acks as u32);
     let point = |step: u32| {
         let x = f64::from(step) / f64::from(POINTS_PER_NINE);
         let share = 1.0 - 10_f64.powf(-x);
         Point {
             x,
             y: latencies.quantile_us(share),
-            marked: step.is_multiple_of(POINTS_PER_NINE),
+            marked: (step + stagger).is_multiple_of(POINTS_PER_NINE),
             doubtful: is_thin(latencies.count(), share),
             interval: None,
         }
@@ -236,7 +238,7 @@ pub fn load_curves(study: &Study) -> Vec<Block> {
             "{kind} Both axes are logarithmic. A hollow mark is a rate that was not held, and an \
              upright line the interval across repeats."
         );
-        let title = titled("Latency against offered load", &cells[0].setup().describe(&conditions));
+        let title = titled("Latency against offered load", &cells[0].describe(&conditions));
         Block::Figure(figure(study, &cells, title, &note, &plots, &x))
     });
     fold_after(1, "The other workloads", figures.collect())

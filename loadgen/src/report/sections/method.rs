@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::tables::{bytes_written, per_cell};
 use super::words::{list, numbers};
 use crate::report::document::{Block, Text};
-use crate::report::study::{Group, Study};
+use crate::report::study::{Group, Study, group_by};
 use crate::results::units::{bytes, count, counted, micros, percent};
-use crate::results::{Facet, Floor, Interval};
+use crate::results::{Facet, Floor, Interval, Verdict};
 
 const UNKNOWN: &str = "not reported by this machine";
 
@@ -108,6 +108,16 @@ fn run(study: &Study) -> Vec<(String, String)> {
             ),
         ),
     ]));
+    let named = study
+        .entries
+        .iter()
+        .filter(|entry| !entry.word(Facet::Name).is_empty());
+    facts.extend(group_by(named, &[Facet::Name]).iter().map(|cells| {
+        (
+            format!("“{}”", cells[0].word(Facet::Name)),
+            cells[0].setup().spell_out(&cells[0].implied),
+        )
+    }));
     facts
 }
 
@@ -244,7 +254,7 @@ fn rules(study: &Study) -> Vec<(String, String)> {
         ("Percentiles", "Every sample goes into an HdrHistogram with buckets under 1% wide. Histograms of repeats are merged, never averaged. The maximum is exact.".into()),
         ("Repeats", repeats),
         ("Audit", "Every record carries an identity and is looked for in the log, so a duplicate cannot hide a loss.".into()),
-        ("Verdicts", crate::results::Verdict::rules()),
+        ("Verdicts", Verdict::rules()),
         ("Raw data", "raw.jsonl holds every repeat, and “acklog report” rebuilds all other files from it: results.json, results.csv, the charts and the interval logs.".into()),
     ])
 }

@@ -4,7 +4,7 @@ use super::words::{self, MAX, P50, P90, P99, P999, P9999, THIN_NOTE, percentile,
 use crate::report::document::{Block, Table, Text};
 use crate::report::study::{Entry, Study, group_by, with};
 use crate::results::units::{bytes, count, micros, number, percent};
-use crate::results::{Facet, Interval, Percentiles, Rate, Summary};
+use crate::results::{Facet, Interval, Loss, Percentiles, Rate, Summary};
 
 pub fn blocks(study: &Study) -> Vec<Block> {
     let fold = |summary: &str, note: &str, table| {
@@ -88,11 +88,11 @@ pub fn per_cell(
     );
     let labels = with(&study.facets(Facet::is_setting), &[Facet::Acks]);
     for group in group_by(&study.entries, &headings) {
-        let mut heading = group[0].setup().describe(&headings);
+        let mut heading = group[0].describe(&headings);
         for entry in group {
             let Some(texts) = row(entry) else { continue };
-            table.group(std::mem::take(&mut heading));
-            let name = format!("{}. {}", entry.number, entry.setup().describe(&labels));
+            table.group(Text::new(std::mem::take(&mut heading)));
+            let name = format!("{}. {}", entry.number, entry.describe(&labels));
             table.push([Text::new(name)].into_iter().chain(texts));
         }
     }
@@ -117,7 +117,7 @@ pub fn main_figures(entry: &Entry) -> Vec<Text> {
         },
         tally(summary.audit.duplicated),
     ]);
-    if summary.loss == Some(crate::results::Loss::NotObserved) {
+    if summary.loss == Some(Loss::NotObserved) {
         row[6].main += "*";
     }
     row

@@ -4,7 +4,7 @@ use super::fold_after;
 use super::words::{self, ends, titled};
 use crate::report::chart::{Figure, Key, Mark, RowChart, palette};
 use crate::report::document::{Block, Table, Text};
-use crate::report::study::{Entry, Group, Study, differing, group_by, slug, with};
+use crate::report::study::{Entry, Group, Study, differing, group_across, group_by, slug, with};
 use crate::results::units::{count, micros, number, short};
 use crate::results::{Facet, Rate, StageSplit, Verdict};
 
@@ -66,16 +66,18 @@ fn add_rows(
     cells: &[&Entry],
     marks: impl Fn(&Entry) -> Vec<Mark>,
 ) {
-    let in_label = |facet| matches!(facet, Facet::Target | Facet::Acks | Facet::MinIsr);
+    let in_label = |facet| {
+        matches!(
+            facet,
+            Facet::Target | Facet::Profile | Facet::Acks | Facet::MinIsr
+        )
+    };
     let labels = with(&differing(cells, in_label), &[Facet::Acks]);
     let headings = differing(cells, |facet| !in_label(facet) && !facet.is_timing());
     for mut group in group_by(cells.iter().copied(), &headings) {
         group.sort_by_key(|entry| (entry.setup().acks, entry.setup().min_isr));
         for entry in group {
-            let (heading, label) = (
-                entry.setup().describe(&headings),
-                entry.setup().describe(&labels),
-            );
+            let (heading, label) = (entry.describe(&headings), entry.describe(&labels));
             chart.row(heading, label, words::style(study, entry), marks(entry));
         }
     }
@@ -89,7 +91,7 @@ fn per_chart<'a>(study: &Study, cells: Group<'a>) -> Vec<(String, Group<'a>)> {
     }
     let groups = group_by(cells, &facets).into_iter();
     groups
-        .map(|group| (group[0].setup().describe(&facets), group))
+        .map(|group| (group[0].describe(&facets), group))
         .collect()
 }
 
@@ -146,22 +148,26 @@ pub fn bars(study: &Study) -> Vec<Block> {
     fold_after(1, "The other workloads", figures.collect())
 }
 
-pub fn time_split(study: &Study) -> Vec<Block> {
+pub fn time_split<'a>(study: &'a Study) -> Vec<Block> {
     let split: Group = study
         .healthy()
         .filter(|entry| entry.summary.stages.is_some())
         .collect();
-    // One rate keeps the chart short. The table has them all.
+    // One rate and one min ISR keep the chart short. The table has them all.
     let drawn = split
         .iter()
         .min_by_key(|e| (!e.is_paced(), e.setup().rate == Rate::Serial));
     let Some(drawn) = drawn else {
         return Vec::new();
     };
-    let cells = split
+    let at_rate = split
         .iter()
         .copied()
-        .filter(|e| e.setup().rate == drawn.setup().rate)
+        .filter(|entry| entry.setup().rate == drawn.setup().rate);
+    let usual = |group: Group<'a>| group.into_iter().min_by_key(|entry| entry.oddness());
+    let cells = group_across(at_rate, &[Facet::MinIsr])
+        .into_iter()
+        .filter_map(usual)
         .collect();
 
     let figures = per_chart(study, cells).into_iter().map(|(subject, cells)| {

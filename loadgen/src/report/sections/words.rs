@@ -1,7 +1,7 @@
 //! How the same thing is said and drawn everywhere in the report.
 
 use crate::report::chart::{Dash, Key, Shape, Style, palette};
-use crate::report::document::{Text, Tone};
+use crate::report::document::{Block, Text, Tone};
 use crate::report::study::{Entry, Study, differing, group_by, with};
 use crate::results::units::{count, micros};
 use crate::results::{Acks, Facet, Interval, Loss, Percentiles, Verdict};
@@ -10,6 +10,9 @@ use crate::results::{Acks, Facet, Interval, Loss, Percentiles, Verdict};
 pub const THIN_SAMPLES: f64 = 10.0;
 
 pub const THIN_NOTE: &str = "† Fewer than 10 samples lie above this percentile.";
+
+/// The facets that say which broker ran.
+pub const SYSTEM: [Facet; 2] = [Facet::Target, Facet::Profile];
 
 #[derive(Clone, Copy)]
 pub struct Quantile {
@@ -81,6 +84,26 @@ pub fn ends(interval: Option<&Interval>) -> Option<(f64, f64)> {
     interval
         .filter(|interval| interval.repeats.len() > 1)
         .map(|i| (i.low, i.high))
+}
+
+/// [`THIN_NOTE`] if the table needs it.
+pub fn thin_note(table: &Block) -> &'static str {
+    if table.shows("†") { THIN_NOTE } else { "" }
+}
+
+pub fn millis(ms: f64) -> String {
+    micros(ms * 1e3)
+}
+
+/// What tells `entry` from the other `cells` of its fault.
+pub fn among(cells: &[&Entry], entry: &Entry) -> String {
+    let facets = differing(cells, |facet| facet != Facet::Fault && !facet.is_timing());
+    match facets[..] {
+        [only] if only != Facet::Acks && !entry.word(only).is_empty() => {
+            format!("{}, {}", entry.word(Facet::Acks), entry.word(only))
+        }
+        _ => entry.describe(&with(&facets, &[Facet::Acks])),
+    }
 }
 
 pub fn whole(value: f64) -> String {
@@ -158,10 +181,12 @@ pub fn style(study: &Study, entry: &Entry) -> Style {
         Acks::One => (palette::GREEN, Shape::Square),
         Acks::All => (palette::BLUE, Shape::Circle),
     };
-    let earlier = study.entries.iter().map(|other| other.word(Facet::Target));
-    let mut earlier: Vec<_> = earlier
-        .filter(|&target| target < entry.word(Facet::Target))
+    let mut earlier: Vec<_> = study
+        .entries
+        .iter()
+        .map(|other| other.key(&SYSTEM))
         .collect();
+    earlier.retain(|system| *system < entry.key(&SYSTEM));
     earlier.sort_unstable();
     earlier.dedup();
     let dash = [Dash::Solid, Dash::Dashed]
@@ -177,21 +202,24 @@ pub fn style(study: &Study, entry: &Entry) -> Style {
 
 pub fn legend(study: &Study, entries: &[&Entry]) -> Vec<Key> {
     let facets = with(
-        &study.facets(|facet| facet == Facet::Target),
+        &study.facets(|facet| SYSTEM.contains(&facet)),
         &[Facet::Acks],
     );
     let mut groups = group_by(entries.iter().copied(), &facets);
     groups.sort_by_key(|group| group[0].key(&facets));
-    let key = |entry: &Entry| Key::line(&entry.setup().describe(&facets), style(study, entry));
+    let key = |entry: &Entry| Key::line(&entry.describe(&facets), style(study, entry));
     groups.iter().map(|group| key(group[0])).collect()
 }
 
 /// What all of `entries` share of the main facets and of those that vary elsewhere in the run.
 pub fn shared(study: &Study, entries: &[&Entry], told: &[Facet]) -> String {
-    use Facet::*;
+    use Facet::{
+        Acks, Fault, Fsync, MinIsr, Partitions, Producers, RecordSize, ReplicationFactor, Target,
+    };
     let differs = differing(entries, |_| true);
     let main = [
         Target,
+        Acks,
         ReplicationFactor,
         MinIsr,
         Fsync,
