@@ -8,6 +8,7 @@ mod clusters;
 mod error;
 mod estimate;
 mod meter;
+pub mod omb;
 mod plan;
 mod run;
 mod scene;
