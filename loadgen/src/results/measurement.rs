@@ -112,6 +112,13 @@ pub struct Audit {
     pub phantom: u64,
 }
 
+impl Audit {
+    /// Records whose fate could not be established.
+    pub fn unread(&self) -> u64 {
+        self.unavailable + self.expired
+    }
+}
+
 impl AddAssign for Audit {
     fn add_assign(&mut self, other: Self) {
         self.sent += other.sent;
@@ -152,7 +159,8 @@ pub struct Timeline {
     /// Of the acks that arrived in each step (at acks=0, of the deliveries). Zero if none did.
     pub p50_us: Vec<u32>,
     pub p99_us: Vec<u32>,
-    /// The most records in each step that were acknowledged but above the high watermark.
+    /// The most records in each step that were acknowledged but had not reached a consumer.
+    /// At acks=1 that is an upper bound on those which were not yet replicated.
     pub unreplicated: Vec<u32>,
 }
 

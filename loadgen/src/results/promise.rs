@@ -36,7 +36,7 @@ impl Loss {
             (true, true) => Self::GuaranteeBroken,
             (true, false) => Self::Allowed,
             _ if at_stake == 0 => Self::NothingAcked,
-            _ if audit.unavailable + audit.expired > 0 => Self::Unverified,
+            _ if audit.unread() > 0 => Self::Unverified,
             (false, true) => Self::NoneGuaranteed,
             (false, false) => Self::NotObserved,
         }

@@ -38,6 +38,7 @@ pub struct Summary {
     pub retries: u64,
     pub records_per_batch: Option<f64>,
     pub bytes_per_batch: Option<f64>,
+    /// Only at acks=1, since acks=all waits for replication.
     pub peak_unreplicated: Option<u32>,
     pub drain_megabytes_per_second: Option<f64>,
     pub intervals: Intervals,
@@ -152,7 +153,8 @@ impl Cell {
                 .loads()
                 .flat_map(|l| &l.timeline.unreplicated)
                 .max()
-                .copied(),
+                .copied()
+                .filter(|_| setup.acks == Acks::One),
             drain_megabytes_per_second: per(
                 drains().map(|drain| drain.bytes as f64 / 1e6).sum(),
                 drains().map(|drain| drain.seconds).sum(),

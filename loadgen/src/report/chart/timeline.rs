@@ -3,12 +3,15 @@
 use super::canvas::{Anchor, Font};
 use super::plot::{Frame, LEFT, RIGHT};
 use super::{Axis, Canvas, Dash, Key, PANEL_WIDTH, Point, Series, Style, palette};
-use crate::results::{Acks, Event, EventKind, Repeat, Timeline};
+use crate::results::{Acks, Event, EventKind, Repeat, Timeline, median};
 
 const STRIP_HEIGHT: f64 = 52.0;
 /// Events closer than this many pixels share one number.
 const BADGE_ROOM: f64 = 13.0;
 const MAX_LISTED_MOMENTS: usize = 10;
+
+/// The axis of rates ends at this many times the usual rate, or bursts would flatten the rest.
+const BURST_ROOM: f64 = 1.8;
 
 const COMPLETED: &str = "#a9d3ee";
 
@@ -23,34 +26,69 @@ pub(in crate::report) struct TimelineAxes {
     time: Axis,
     rate: Axis,
     latency: Axis,
-    /// Absent if no repeat recorded it.
-    unreplicated: Option<Axis>,
+    unreplicated: Axis,
 }
 
 impl TimelineAxes {
-    pub fn holding(timelines: &[&Timeline]) -> Self {
-        let all = |column: fn(&Timeline) -> &Vec<u32>| {
-            timelines
+    pub fn holding(repeats: &[(Acks, &Repeat)]) -> Self {
+        let timelines = || {
+            repeats
                 .iter()
-                .flat_map(move |&timeline| column(timeline))
-                .map(|&v| f64::from(v))
+                .map(|(acks, repeat)| (*acks, &repeat.load.timeline))
         };
-        let rates = timelines.iter().flat_map(|timeline| {
-            let arrived = if timeline.acked.iter().any(|&n| n > 0) {
-                &timeline.acked
+        let values =
+            |column: &Vec<u32>| -> Vec<f64> { column.iter().map(|&v| f64::from(v)).collect() };
+        let rates = timelines().map(|(acks, timeline)| {
+            let busy =
+                || per_second(timeline, completed(acks, timeline)).filter(|&rate| rate > 0.0);
+            let highest = busy()
+                .chain(per_second(timeline, &timeline.failed))
+                .fold(0.0, f64::max);
+            if busy().next().is_none() {
+                highest
             } else {
-                &timeline.delivered
-            };
-            per_second(timeline, arrived).chain(per_second(timeline, &timeline.failed))
+                highest.min(BURST_ROOM * median(busy()))
+            }
         });
+        let latencies =
+            timelines().flat_map(|(_, t)| [values(&t.p50_us), values(&t.p99_us)].concat());
+        let at_risk = timelines().filter(|(acks, _)| *acks == Acks::One);
         Self {
-            time: Axis::seconds(timelines.iter().map(|t| t.seconds()).fold(0.0, f64::max)),
+            time: Axis::seconds(
+                repeats
+                    .iter()
+                    .map(|(_, repeat)| eventful_seconds(repeat))
+                    .fold(0.0, f64::max),
+            ),
             rate: Axis::count(rates, 3),
-            latency: Axis::latency(all(|t| &t.p50_us).chain(all(|t| &t.p99_us))),
-            unreplicated: all(|t| &t.unreplicated)
-                .next()
-                .map(|_| Axis::count(all(|t| &t.unreplicated), 3)),
+            latency: Axis::latency(latencies),
+            unreplicated: Axis::count(at_risk.flat_map(|(_, t)| values(&t.unreplicated)), 3),
         }
+    }
+}
+
+fn completed(acks: Acks, timeline: &Timeline) -> &[u32] {
+    if acks == Acks::Zero {
+        &timeline.delivered
+    } else {
+        &timeline.acked
+    }
+}
+
+/// Leaves out most of a long wait at the end, as for a partition that never came back.
+fn eventful_seconds(Repeat { load, events, .. }: &Repeat) -> f64 {
+    let timeline = &load.timeline;
+    let last_step = timeline
+        .p99_us
+        .iter()
+        .rposition(|&us| us > 0)
+        .map_or(0, |step| step + 1);
+    let last_event_ms = events.iter().map(|event| event.at_ms).max().unwrap_or(0);
+    let last_ms = (last_step as f64 * f64::from(timeline.step_ms)).max(last_event_ms as f64);
+    if last_ms > 0.0 {
+        timeline.seconds().min(1.3 * last_ms / 1e3)
+    } else {
+        timeline.seconds()
     }
 }
 
@@ -108,18 +146,14 @@ pub(in crate::report) fn timeline(
         outline.push(frame.place(index * step, 0.0));
         outline
     };
-    let (completed, rate_name, latency_name) = match acks {
-        Acks::Zero => (
-            &steps.delivered,
-            "Records delivered a second",
-            "End-to-end latency",
-        ),
-        _ => (&steps.acked, "Records acknowledged a second", "Ack latency"),
+    let (rate_name, latency_name) = match acks {
+        Acks::Zero => ("Records delivered a second", "End-to-end latency"),
+        _ => ("Records acknowledged a second", "Ack latency"),
     };
 
     let rates = strip(&mut canvas, rate_name, &axes.rate);
     canvas.polygon(
-        &stairs(&rates, &mut per_second(steps, completed)),
+        &stairs(&rates, &mut per_second(steps, completed(acks, steps))),
         COMPLETED,
     );
     if steps.failed.iter().any(|&records| records > 0) {
@@ -143,20 +177,17 @@ pub(in crate::report) fn timeline(
         );
     }
 
-    let at_risk = axes
-        .unreplicated
-        .as_ref()
-        .filter(|_| acks != Acks::Zero)
-        .map(|axis| {
-            let frame = strip(
-                &mut canvas,
-                "Records acknowledged but not yet replicated",
-                axis,
-            );
-            let records = &mut steps.unreplicated.iter().map(|&records| f64::from(records));
-            canvas.polygon(&stairs(&frame, records), palette::ORANGE);
-            frame
-        });
+    // acks=0 acknowledges nothing, and acks=all nothing that is unreplicated.
+    let at_risk = (acks == Acks::One && !steps.unreplicated.is_empty()).then(|| {
+        let frame = strip(
+            &mut canvas,
+            "Records acknowledged but not yet replicated",
+            &axes.unreplicated,
+        );
+        let records = &mut steps.unreplicated.iter().map(|&records| f64::from(records));
+        canvas.polygon(&stairs(&frame, records), palette::ORANGE);
+        frame
+    });
 
     let frames: Vec<Frame> = [rates, latencies].into_iter().chain(at_risk).collect();
     let last = &frames[frames.len() - 1];
@@ -215,14 +246,9 @@ fn mark_events(
             Anchor::Middle,
         );
         if number <= MAX_LISTED_MOMENTS {
-            let when = match moment[0].at_ms {
-                ..0 => "before".into(),
-                ms => format!("{:.1} s", ms as f64 / 1e3),
-            };
-            let what: Vec<&str> = moment.iter().map(|event| event.text.as_str()).collect();
             canvas.text(LEFT - 6.0, y + 7.0, &number.to_string(), badge, Anchor::End);
-            let story = format!("{when}: {}", what.join("; "));
-            y += canvas.paragraph(LEFT, y, RIGHT - LEFT, &story, Font::QUIET);
+            let story = story(moment);
+            y += canvas.paragraph(LEFT, y, PANEL_WIDTH - LEFT, &story, Font::QUIET);
         }
     }
     if moments.len() > MAX_LISTED_MOMENTS {
@@ -235,6 +261,19 @@ fn mark_events(
         );
     }
     y
+}
+
+/// `3.0 s: kill broker 1; leader 2. 3.4 s: ISR 2,3`.
+fn story(events: &[&Event]) -> String {
+    let when = |event: &Event| match event.at_ms {
+        ..0 => "Before".into(),
+        ms => format!("{:.1} s", ms as f64 / 1e3),
+    };
+    let sentences = events.chunk_by(|a, b| when(a) == when(b)).map(|together| {
+        let what: Vec<&str> = together.iter().map(|event| event.text.as_str()).collect();
+        format!("{}: {}", when(together[0]), what.join("; "))
+    });
+    sentences.collect::<Vec<_>>().join(". ")
 }
 
 fn per_second<'a>(timeline: &Timeline, column: &'a [u32]) -> impl Iterator<Item = f64> + use<'a> {

@@ -1,7 +1,7 @@
 //! The first section: the headline chart, the findings, and one row for each setting.
 
 use super::lines::{self, Line, Workload, at_rate};
-use super::words::{P50, P99, P999, percentile, range, thin_note, whole};
+use super::words::{P50, P99, P999, percentile, range, signs, whole};
 use super::{findings, headline, loss_matrix};
 use crate::report::document::{Block, Table, Text};
 use crate::report::study::{Entry, Group, Study, differing, with};
@@ -53,7 +53,7 @@ fn note(study: &Study, table: &Block) -> String {
             study.varying.contains(&Facet::MinIsr) && any(|entry| entry.setup().acks != Acks::All),
             "Below acks=all, min ISR changes no promise, so the value nearest 2 stands for the others.",
         ),
-        (true, thin_note(table)),
+        (true, &signs(table)),
     ];
     let due = sentences
         .into_iter()

@@ -195,9 +195,9 @@ fn cost(study: &Study, (subject, baseline): &(String, String), pairs: &[Pair]) -
                 .map(|value| format!("{} the {name}{doubt}", ratio(value))),
         );
         let spread = spread(pairs, reading)
-            .map(|spread| format!("; {spread}"))
+            .map(|spread| format!(" The ratio runs from {spread}."))
             .unwrap_or_default();
-        evidence.push(format!("{}: {figures}{spread}.", occasion(study, pair)));
+        evidence.push(format!("{}: {figures}.{spread}", occasion(study, pair)));
     };
     if let Some(pair) = typical(pairs, MEDIAN) {
         let against = |reading| {
@@ -209,7 +209,7 @@ fn cost(study: &Study, (subject, baseline): &(String, String), pairs: &[Pair]) -
         } else {
             "ack"
         };
-        let figures = format!("p99 {}, p50 {}", against(TAIL)?, against(MEDIAN)?);
+        let figures = format!("p50 {}, p99 {}", against(MEDIAN)?, against(TAIL)?);
         state(pair, MEDIAN, &format!("median {kind} latency"), figures);
     }
     if let Some(pair) = typical(pairs, CAPACITY) {

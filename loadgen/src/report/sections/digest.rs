@@ -2,7 +2,7 @@
 
 use super::findings;
 use super::tables::{main_figures, per_cell};
-use super::words::{self, MAX, P50, P90, P99, P999, P9999, THIN_NOTE, percentile, whole};
+use super::words::{self, MAX, P50, P90, P99, P999, P9999, percentile, whole};
 use crate::report::document::{Block, Table, Text};
 use crate::report::study::{Entry, Study};
 use crate::results::units::{count, number};
@@ -13,17 +13,10 @@ pub fn digest(study: &Study) -> Vec<Block> {
         [entry] if entry.summary.repeats > 0 => single(entry),
         _ => vec![table(study), Block::Findings(findings::all(study))],
     };
-    let shows = |sign| blocks.iter().any(|block| block.shows(sign));
-    let notes = [
-        ("0*", "0* is not observed, not guaranteed."),
-        ("†", THIN_NOTE),
-    ];
-    let notes: Vec<&str> = notes
-        .into_iter()
-        .filter(|(sign, _)| shows(*sign))
-        .map(|n| n.1)
-        .collect();
-    blocks.insert(blocks.len() - 1, Block::Note(notes.join(" ")));
+    blocks.insert(
+        blocks.len() - 1,
+        Block::Note(blocks.iter().map(words::signs).collect()),
+    );
     blocks
 }
 

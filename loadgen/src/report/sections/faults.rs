@@ -21,7 +21,7 @@ pub fn blocks(study: &Study) -> Vec<Block> {
         let note = format!(
             "{}. {}",
             words::shared(study, &cells, &[]),
-            words::thin_note(&table)
+            words::signs(&table)
         );
         blocks.extend([table, Block::Note(note)].into_iter().chain(errors(&cells)));
         let open = usize::from(!fault.is_steady() && cells.len() <= OPEN_TIMELINES);
@@ -35,8 +35,8 @@ pub fn blocks(study: &Study) -> Vec<Block> {
     if !blocks.is_empty() {
         let introduction = "The audit runs after the cluster has healed. A record is refused if no \
             attempt reached the log, and unknown if one may have but none was acknowledged. \
-            Unreplicated is the most records at any time that were acknowledged but still above \
-            the high watermark: what the leader's loss at the worst moment could have cost.";
+            At acks=1, unreplicated is the most records at any time that were acknowledged but not yet \
+            readable: an upper bound on what the leader's loss at the worst moment would have cost.";
         blocks.insert(0, Block::Paragraph(introduction.into()));
     }
     blocks
@@ -82,7 +82,6 @@ fn table(cells: &Group) -> Block {
             tally(audit.refused),
             summary
                 .peak_unreplicated
-                .filter(|_| has_acks)
                 .map(|peak| tally(peak.into()))
                 .unwrap_or_default(),
             match outage {
@@ -125,9 +124,10 @@ fn timelines(cells: &Group) -> Option<Figure> {
         .collect();
     let fault = worst.first()?.0.setup().fault;
     let axes = TimelineAxes::holding(&Vec::from_iter(
-        worst.iter().map(|(.., r)| &r.load.timeline),
+        worst
+            .iter()
+            .map(|&(entry, _, repeat)| (entry.setup().acks, repeat)),
     ));
-
     let panels = worst.iter().map(|&(entry, number, repeat)| {
         let outcome = format!(
             "Cell {}, repeat {number} of {}: {} lost, {} duplicated",
@@ -147,8 +147,10 @@ fn timelines(cells: &Group) -> Option<Figure> {
     Some(Figure {
         name: format!("timeline-{fault}"),
         title: format!("{fault} over time"),
-        caption: "Each cell's worst repeat, on shared axes. Latency is logarithmic, and has a gap where nothing completed.".into(),
-        legend: timeline_legend(),
+        caption: "Each cell's worst repeat, on shared axes, until soon after the last thing that happened. \
+                  Bursts of catching up are cut off at the top. Latency is logarithmic, and has a \
+                  gap where nothing completed.".into(),
+legend: timeline_legend(),
         body: Body::Panels(panels.collect()),
     })
 }

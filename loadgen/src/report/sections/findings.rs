@@ -137,7 +137,7 @@ fn safe_twins(study: &Study) -> Vec<Text> {
             .iter()
             .filter(|repeat| harm(&repeat.load.audit) > 0);
         Some(Text::new(lead).tone(Tone::Caution).detail(format!(
-            "It happened in {} of {}, with {} records sent. Cells {} and {}{context}.",
+            "Seen in {} of {}, with {} records sent. Cells {} and {}{context}.",
             repeats.count(),
             counted(harmed.summary.repeats as u64, "repeat"),
             count(harmed.summary.audit.sent),
@@ -230,10 +230,7 @@ fn audit(study: &Study) -> Option<Text> {
         ));
     }
     if !unread.is_empty() {
-        let records = counted(
-            total(&unread, |audit| audit.unavailable + audit.expired),
-            "record",
-        );
+        let records = counted(total(&unread, Audit::unread), "record");
         detail.push(format!(
             "In {}, {records} could not be read back.",
             numbers(&unread)
@@ -260,7 +257,7 @@ fn caveats(study: &Study) -> Option<Text> {
             .filter(|_| one_reason)
             .map(|why| format!(" ({why})"))
             .unwrap_or_default();
-        let name = verdict.to_string();
+        let name = verdict.to_string().replace("not-run", "not run");
         detail.push(format!(
             "{}{}: {}{reason}.",
             name[..1].to_uppercase(),

@@ -183,10 +183,12 @@ fn losses(study: &Study) -> Option<Figure> {
                 },
             };
             let audit = entry.summary.audit;
-            let mut marks = vec![harm(
-                audit.lost,
-                format!("0, {}", words::loss(entry).detail),
-            )];
+            let mut marks = vec![match words::loss(entry) {
+                unread if unread.tone == Tone::Caution => {
+                    Mark::Words(Text::new(unread.detail).tone(Tone::Caution))
+                }
+                loss => harm(audit.lost, format!("0, {}", loss.detail)),
+            }];
             marks.extend(with_duplicates.then(|| harm(audit.duplicated, "0".into())));
             marks.push(outage(entry));
             let (fault, style) = (entry.word(Facet::Fault).into(), words::style(study, entry));
@@ -224,10 +226,11 @@ fn outage(entry: &Entry) -> Mark {
 
 /// The strongest setting that was still harmed, and the nearest one that was safe.
 fn twins<'a>(study: &Study, cells: &Group<'a>) -> Group<'a> {
-    let lost = cells.iter().any(|entry| entry.summary.audit.lost > 0);
+    let gone = |entry: &Entry| entry.summary.audit.lost + entry.summary.audit.unavailable;
+    let any_gone = cells.iter().any(|entry| gone(entry) > 0);
     let harm = |entry: &Entry| {
-        if lost {
-            entry.summary.audit.lost
+        if any_gone {
+            gone(entry)
         } else {
             entry.summary.audit.duplicated
         }

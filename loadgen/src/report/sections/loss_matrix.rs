@@ -84,15 +84,17 @@ fn place(cells: &Group) -> Text {
         .all(|entry| entry.summary.repeats == 0 || entry.is_refused())
     {
         Text::muted(first.summary.verdict.to_string())
+    } else if any(Loss::Unverified) {
+        let unread = count(total(|entry| entry.summary.audit.unread()));
+        return Text::new("0?")
+            .detail(format!("{unread} not read back"))
+            .tone(Tone::Caution);
     } else {
         Text::new(if any(Loss::NotObserved) { "0*" } else { "0" })
     };
-    let warning = [Loss::GuaranteeBroken, Loss::Unverified]
-        .into_iter()
-        .find(|&loss| any(loss));
-    match (warning, total(|entry| entry.summary.audit.duplicated)) {
-        (Some(warning), _) => text.detail(warning.to_string()),
-        (None, 0) => text,
-        (None, duplicated) => text.detail(format!("{} duplicated", count(duplicated))),
+    match total(|entry| entry.summary.audit.duplicated) {
+        _ if any(Loss::GuaranteeBroken) => text.detail(Loss::GuaranteeBroken.to_string()),
+        0 => text,
+        duplicated => text.detail(format!("{} duplicated", count(duplicated))),
     }
 }

@@ -252,11 +252,28 @@ fn rules(study: &Study) -> Vec<(String, String)> {
         ("Clock", "Producers and consumers run in one process and read one monotonic clock, so no clock error lies between them.".into()),
         ("Pacing", "At a fixed rate, records fall due on a schedule that never waits for the broker. Flat out and with one record in flight there is no schedule, so those latencies leave out the wait to be sent.".into()),
         ("Percentiles", "Every sample goes into an HdrHistogram with buckets under 1% wide. Histograms of repeats are merged, never averaged. The maximum is exact.".into()),
-        ("Repeats", repeats),
+        ("Repeats", format!("{}{repeats}", if are_interleaved(study) { "Every cell ran once before any ran again. " } else { "" })),
         ("Audit", "Every record carries an identity and is looked for in the log, so a duplicate cannot hide a loss.".into()),
         ("Verdicts", Verdict::rules()),
         ("Raw data", "raw.jsonl holds every repeat, and “acklog report” rebuilds all other files from it: results.json, results.csv, the charts and the interval logs.".into()),
     ])
+}
+
+/// Taken from the repeats' start times, since resuming after a failure can break the order.
+fn are_interleaved(study: &Study) -> bool {
+    let starts = |round: usize| {
+        study
+            .measured()
+            .filter_map(move |e| Some(e.cell.repeats.get(round)?.load.started_unix_ms))
+    };
+    let rounds = study
+        .measured()
+        .map(|entry| entry.summary.repeats)
+        .max()
+        .unwrap_or(0);
+    rounds > 1
+        && study.measured().count() > 1
+        && (1..rounds).all(|round| starts(round - 1).max() < starts(round).min())
 }
 
 /// What the broker said of the topic: once where all cells agree, and else for each cell.

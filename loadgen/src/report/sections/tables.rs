@@ -1,6 +1,6 @@
 //! Every figure of every cell.
 
-use super::words::{self, MAX, P50, P90, P99, P999, P9999, THIN_NOTE, percentile, tally, whole};
+use super::words::{self, MAX, P50, P90, P99, P999, P9999, percentile, tally, whole};
 use crate::report::document::{Block, Table, Text};
 use crate::report::study::{Entry, Study, group_by, with};
 use crate::results::units::{bytes, count, micros, number, percent};
@@ -8,7 +8,8 @@ use crate::results::{Facet, Interval, Loss, Percentiles, Rate, Summary};
 
 pub fn blocks(study: &Study) -> Vec<Block> {
     let fold = |summary: &str, note: &str, table| {
-        Block::Fold(summary.into(), vec![table, Block::Note(note.into())])
+        let note = Block::Note(format!("{note} {}", words::signs(&table)));
+        Block::Fold(summary.into(), vec![table, note])
     };
     let distribution = |summary, note: &str, which: fn(&Summary) -> Option<Percentiles>| {
         let titles = [
@@ -23,11 +24,13 @@ pub fn blocks(study: &Study) -> Vec<Block> {
             let points = [P50, P90, P99, P999, P9999, MAX].map(|q| percentile(Some(latency), q));
             Some(head.into_iter().chain(points).collect())
         });
-        fold(summary, &format!("{note} {THIN_NOTE}"), table)
+        fold(summary, note, table)
     };
+    let overview = overview(study);
+    let signs = Block::Note(words::signs(&overview));
     let mut blocks = vec![
-        overview(study),
-        Block::Note(format!("0* is not observed, not guaranteed. {THIN_NOTE}")),
+        overview,
+        signs,
         distribution(
             "Ack latency",
             "From when a record was due until its ack.",
@@ -69,6 +72,7 @@ pub fn blocks(study: &Study) -> Vec<Block> {
             generator(study),
         ),
     ];
+    blocks.retain(|block| !matches!(block, Block::Note(note) if note.is_empty()));
     blocks.retain(
         |block| !matches!(block.unfolded(), [Block::Table(table), ..] if table.rows.is_empty()),
     );

@@ -9,10 +9,15 @@ use crate::results::{Acks, Facet, Interval, Loss, Percentiles, Verdict};
 /// A percentile with fewer samples above it says little.
 pub const THIN_SAMPLES: f64 = 10.0;
 
-pub const THIN_NOTE: &str = "† Fewer than 10 samples lie above this percentile.";
-
 /// The facets that say which broker ran.
 pub const SYSTEM: [Facet; 2] = [Facet::Target, Facet::Profile];
+
+/// The signs that a table may use, and what each means.
+const SIGNS: [(&str, &str); 3] = [
+    ("0*", "0* is not observed, not guaranteed."),
+    ("0?", "0? leaves out records that could not be read back."),
+    ("†", "† Fewer than 10 samples lie above this percentile."),
+];
 
 #[derive(Clone, Copy)]
 pub struct Quantile {
@@ -86,9 +91,12 @@ pub fn ends(interval: Option<&Interval>) -> Option<(f64, f64)> {
         .map(|i| (i.low, i.high))
 }
 
-/// [`THIN_NOTE`] if the table needs it.
-pub fn thin_note(table: &Block) -> &'static str {
-    if table.shows("†") { THIN_NOTE } else { "" }
+/// Explains the signs that the table uses.
+pub fn signs(table: &Block) -> String {
+    let used = SIGNS.into_iter().filter(|(sign, _)| table.shows(sign));
+    used.map(|(_, meaning)| meaning)
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 pub fn millis(ms: f64) -> String {
@@ -137,14 +145,19 @@ pub fn loss(entry: &Entry) -> Text {
     let Some(loss) = entry.summary.loss else {
         return Text::default();
     };
-    let tone = match loss {
-        Loss::Allowed | Loss::GuaranteeBroken => Tone::Alarm,
-        Loss::Unverified => Tone::Caution,
-        _ => Tone::Plain,
-    };
-    Text::new(count(entry.summary.audit.lost))
-        .detail(loss.to_string())
-        .tone(tone)
+    let (lost, unread) = (
+        count(entry.summary.audit.lost),
+        count(entry.summary.audit.unread()),
+    );
+    match loss {
+        Loss::Allowed | Loss::GuaranteeBroken => {
+            Text::new(lost).detail(loss.to_string()).tone(Tone::Alarm)
+        }
+        Loss::Unverified => Text::new("0?")
+            .detail(format!("{unread} not read back"))
+            .tone(Tone::Caution),
+        _ => Text::new(lost).detail(loss.to_string()),
+    }
 }
 
 pub fn errors(entry: &Entry) -> String {
