@@ -1,5 +1,6 @@
 //! What the files of a report say.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
@@ -164,6 +165,52 @@ fn a_new_report_removes_its_own_stale_files_and_no_others() {
     let charts = stored.names("charts", ".svg");
     assert!(charts.contains(&"mine.svg".into()) && !charts.contains(&"stale.svg".into()));
     assert_eq!(stored.read("report.html"), page);
+}
+
+#[test]
+fn every_field_of_the_json_is_documented_and_every_csv_column_is_one() {
+    fn names(value: &Value, found: &mut BTreeSet<String>) {
+        value
+            .as_array()
+            .into_iter()
+            .flatten()
+            .for_each(|item| names(item, found));
+        for (name, field) in value.as_object().into_iter().flatten() {
+            found.insert(name.clone());
+            if name != "errors" {
+                names(field, found);
+            }
+        }
+    }
+    let setups = vec![invented::faults().remove(0), invented::sweep().remove(20)];
+    let stored = Stored::new("schema", &invented::run(setups, 1, 0.1, 1));
+    stored.report();
+    let mut found = BTreeSet::new();
+    names(
+        &serde_json::from_str(&stored.read("results.json")).unwrap(),
+        &mut found,
+    );
+    assert!(
+        found.contains("held") && found.contains("at_ms"),
+        "{found:?}"
+    );
+
+    let manual = include_str!("../../docs/results.md");
+    for name in &found {
+        assert!(
+            manual.contains(&format!("`{name}`")),
+            "{name} is not documented"
+        );
+    }
+    for name in stored
+        .read("results.csv")
+        .lines()
+        .next()
+        .unwrap()
+        .split([',', '.'])
+    {
+        assert!(found.contains(name), "{name} is in no cell");
+    }
 }
 
 #[test]

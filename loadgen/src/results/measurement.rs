@@ -159,8 +159,7 @@ pub struct Timeline {
     /// Of the acks that arrived in each step (at acks=0, of the deliveries). Zero if none did.
     pub p50_us: Vec<u32>,
     pub p99_us: Vec<u32>,
-    /// The most records in each step that were acknowledged but had not reached a consumer.
-    /// At acks=1 that is an upper bound on those which were not yet replicated.
+    /// The most records in each step that were acknowledged but above the high watermark.
     pub unreplicated: Vec<u32>,
 }
 

@@ -35,8 +35,8 @@ pub fn blocks(study: &Study) -> Vec<Block> {
     if !blocks.is_empty() {
         let introduction = "The audit runs after the cluster has healed. A record is refused if no \
             attempt reached the log, and unknown if one may have but none was acknowledged. \
-            At acks=1, unreplicated is the most records at any time that were acknowledged but not yet \
-            readable: an upper bound on what the leader's loss at the worst moment would have cost.";
+            At acks=1, unreplicated is the most records at any time that were acknowledged but \
+            above the high watermark: what the leader's loss at the worst moment could have cost.";
         blocks.insert(0, Block::Paragraph(introduction.into()));
     }
     blocks
