@@ -188,10 +188,26 @@ pub(super) fn printable(text: &str) -> String {
     text.replace(steers, " ")
 }
 
+/// `text` with no-break spaces in its short phrases, so that a line ends at a comma.
+pub(super) fn unbroken(text: &str) -> String {
+    const SHORT: usize = 18;
+    let phrase = |words: &str| {
+        if words.len() <= SHORT {
+            words.replace(' ', "\u{a0}")
+        } else {
+            words.into()
+        }
+    };
+    text.split(", ")
+        .map(phrase)
+        .collect::<Vec<String>>()
+        .join(", ")
+}
+
 /// Breaks `text` into lines of at most `width` characters, between words where it can.
 pub(super) fn wrap(text: &str, width: usize) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
-    for word in text.split_whitespace() {
+    for word in text.split_ascii_whitespace() {
         let letters: Vec<char> = word.chars().collect();
         for piece in letters.chunks(width.max(1)) {
             match lines.last_mut() {

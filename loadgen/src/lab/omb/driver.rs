@@ -133,6 +133,8 @@ pub(super) fn read(file: &Document) -> Result<(Part, u16), String> {
 
 fn topic(mut config: Config, part: &mut Part) -> Result<(), String> {
     const WHOLE: &str = "a whole number";
+    const TWO_POLICIES: &str = "`topicConfig` has both flush.messages and flush.ms, and a cell has \
+        one fsync policy: keep one";
     part.set(
         "min_isr",
         config
@@ -148,13 +150,16 @@ fn topic(mut config: Config, part: &mut Part) -> Result<(), String> {
                 .filter(|&n| n < i64::MAX as u64),
         )
     };
-    part.set("fsync", match (flush("flush.messages")?, flush("flush.ms")?) {
-        (Some(0 | 1), _) | (_, Some(0)) => "always".into(),
-        (None, None) => "never".into(),
-        (Some(records), None) => format!("{records}records"),
-        (None, Some(ms)) => format!("{ms}ms"),
-        (Some(_), Some(_)) => return Err("`topicConfig` has both flush.messages and flush.ms, and a cell has one fsync policy: keep one".into()),
-    });
+    part.set(
+        "fsync",
+        match (flush("flush.messages")?, flush("flush.ms")?) {
+            (Some(0 | 1), _) | (_, Some(0)) => "always".into(),
+            (None, None) => "never".into(),
+            (Some(records), None) => format!("{records}records"),
+            (None, Some(ms)) => format!("{ms}ms"),
+            (Some(_), Some(_)) => return Err(TWO_POLICIES.into()),
+        },
+    );
     for (name, value) in config.values {
         if let Some(meant) = ["min.insync.replicas", "flush.messages", "flush.ms"]
             .iter()

@@ -124,7 +124,10 @@ fn schedule(
     match asked {
         0 => {
             part.set("rate", format!("p99={SUSTAINABLE_P99}"));
-            part.notes.push(format!("producerRate 0 is a search for the highest rate that holds p99 at {SUSTAINABLE_P99}."));
+            part.notes.push(format!(
+                "producerRate 0 is a search for the highest rate that holds p99 at \
+                 {SUSTAINABLE_P99}."
+            ));
         }
         FLAT_OUT.. => part.set("rate", "max"),
         _ => part.set("rate", rate),

@@ -2,11 +2,14 @@
 
 use super::canvas::{Anchor, Font, text_width};
 use super::{Axis, Body, Canvas, Dash, Style, palette};
-use crate::report::document::{Text, Tone};
+use crate::report::document::{Text, Tone, unbroken};
 use crate::results::units::micros;
 
-const WIDE: f64 = 900.0;
+/// Narrow enough to keep its type size in a README. Long labels or many columns take more.
+const WIDE: f64 = 790.0;
+const WIDEST: f64 = 920.0;
 const NARROW: f64 = 360.0;
+const WIDEST_LABEL: f64 = 240.0;
 const ROW_HEIGHT: f64 = 23.0;
 const BAR_HEIGHT: f64 = 12.0;
 const COLUMN_GAP: f64 = 20.0;
@@ -96,7 +99,7 @@ impl RowChart {
         );
         self.rows.push(Row {
             group,
-            label,
+            label: unbroken(&label),
             style,
             marks,
         });
@@ -104,7 +107,8 @@ impl RowChart {
 
     pub fn draw(&self) -> Body {
         let all: Vec<usize> = (0..self.columns.len()).collect();
-        let mut wide = self.block(&all, WIDE, 270.0);
+        let wanted = self.label_width(WIDEST_LABEL) + 215.0 * all.len() as f64;
+        let mut wide = self.block(&all, wanted.clamp(WIDE, WIDEST), WIDEST_LABEL);
         let mut narrow = Canvas::new(NARROW, 0.0);
         for column in all {
             let block = self.block(&[column], NARROW, 120.0);
@@ -121,12 +125,16 @@ impl RowChart {
         Body::Sheet { wide, narrow }
     }
 
-    fn block(&self, columns: &[usize], width: f64, widest_label: f64) -> Canvas {
-        let longest = self
+    fn label_width(&self, limit: f64) -> f64 {
+        let widths = self
             .rows
             .iter()
             .map(|row| text_width(&row.label, Font::LABEL));
-        let label_width = longest.fold(50.0, f64::max).min(widest_label);
+        widths.fold(50.0, f64::max).min(limit)
+    }
+
+    fn block(&self, columns: &[usize], width: f64, widest_label: f64) -> Canvas {
+        let label_width = self.label_width(widest_label);
         let weight = |&column: &usize| {
             if self.columns[column].kind == Kind::Words {
                 0.8

@@ -3,7 +3,7 @@
 use askama::Template;
 
 use crate::report::chart::Body;
-use crate::report::document::{Block, Document, Row, Text, Tone};
+use crate::report::document::{Block, Column, Document, Row, Text, Tone, unbroken};
 
 #[derive(Template)]
 #[template(path = "report.html")]
@@ -15,6 +15,17 @@ pub(in crate::report) fn render(document: &Document) -> String {
     Page { document }
         .render()
         .expect("the template only formats strings")
+}
+
+impl Column {
+    /// A title that lists settings breaks between them. Others may break at any space.
+    fn heading(&self) -> String {
+        if self.title.contains(", ") {
+            unbroken(&self.title)
+        } else {
+            self.title.clone()
+        }
+    }
 }
 
 impl Tone {

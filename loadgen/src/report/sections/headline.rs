@@ -8,7 +8,7 @@ use super::words::{self, ends, millis};
 use crate::report::chart::{Figure, Mark, RowChart};
 use crate::report::document::{Text, Tone};
 use crate::report::study::{Entry, Group, Study, differing, group_by, with};
-use crate::results::units::count;
+use crate::results::units::{count, counted};
 use crate::results::{Facet, Loss, Percentiles, Verdict};
 
 /// Further workloads are taken only while the chart stays within this many rows.
@@ -121,13 +121,42 @@ fn costs(study: &Study, rows: &[(&Entry, &Line)], with_losses: bool) -> Figure {
         name: "headline".into(),
         title: format!("What each setting {verb}"),
         caption: format!(
-            "{}. Latencies share one logarithmic axis.{}{}",
+            "{}. Latencies share one logarithmic axis.{}{}{}",
             words::shared(study, &cells, &[Facet::Rate, Facet::Acks]),
             throughput::bar_note(&peaks),
+            doubts(rows),
             host.unwrap_or_default()
         ),
         legend: Vec::new(),
         body: chart.draw(),
+    }
+}
+
+/// The chart travels without the report, so it carries the verdicts that its marks do not show.
+fn doubts(rows: &[(&Entry, &Line)]) -> String {
+    let mut cells: Group = rows
+        .iter()
+        .flat_map(|(_, line)| [line.paced, line.peak])
+        .flatten()
+        .collect();
+    cells.dedup_by_key(|entry| entry.number);
+    let share = |verdict| {
+        let doubtful = cells
+            .iter()
+            .filter(|entry| entry.summary.verdict == verdict)
+            .count();
+        (doubtful > 0).then(|| format!("{doubtful} {verdict}"))
+    };
+    match words::list(
+        [Verdict::Noisy, Verdict::GeneratorBound]
+            .into_iter()
+            .filter_map(share),
+    ) {
+        none if none.is_empty() => none,
+        verdicts => format!(
+            " Of the {} shown: {verdicts}.",
+            counted(cells.len() as u64, "cell")
+        ),
     }
 }
 

@@ -168,9 +168,17 @@ fn over_time(study: &Study, cells: &Group, subject: &str) -> Option<Block> {
     let timeline = |entry: &Entry| {
         let loads = entry.cell.repeats.iter().map(|repeat| &repeat.load);
         let worst = loads.max_by_key(|load| load.timeline.p99_us.iter().max());
-        worst
+        let mut points = worst
             .map(|load| Point::over_time(&load.timeline, &load.timeline.p99_us))
-            .unwrap_or_default()
+            .unwrap_or_default();
+        // A few markers tell the lines apart without colour.
+        let (gap, level) = (points.len() / 3 + 1, entry.setup().acks as usize);
+        points
+            .iter_mut()
+            .skip(gap * (level + 1) / 4)
+            .step_by(gap)
+            .for_each(|point| point.marked = true);
+        points
     };
     let plot = |(title, group): (String, Group)| Plot {
         title,

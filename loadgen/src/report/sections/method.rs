@@ -11,6 +11,18 @@ use crate::results::{Facet, Floor, Interval, Verdict};
 
 const UNKNOWN: &str = "not reported by this machine";
 
+const CLOCK: &str = "Producers and consumers run in one process and read one monotonic clock, so \
+    no clock error lies between them.";
+const PACING: &str = "At a fixed rate, records fall due on a schedule that never waits for the \
+    broker. Flat out and with one record in flight there is no schedule, so \
+    those latencies leave out the wait to be sent.";
+const PERCENTILES: &str = "Every sample goes into an HdrHistogram with buckets under 1% wide. \
+    Histograms of repeats are merged, never averaged. The maximum is exact.";
+const AUDIT: &str = "Every record carries an identity and is looked for in the log, so a \
+    duplicate cannot hide a loss.";
+const RAW_DATA: &str = "raw.jsonl holds every repeat, and “acklog report” rebuilds this report from \
+    it, with results.json, results.csv, the charts and the interval logs.";
+
 pub fn blocks(study: &Study) -> Vec<Block> {
     let mut blocks = Vec::new();
     if !study.about.command.is_empty() {
@@ -72,7 +84,8 @@ fn run(study: &Study) -> Vec<(String, String)> {
     });
     let shared_host = match about.machine.disk {
         Some(_) => {
-            " Brokers on one host share its cores, page cache and disk, and no network lies between them."
+            " No network lies between brokers on one host, so replication waits less than it would \
+             between machines, and competes for the same cores and disk."
         }
         None => "",
     };
@@ -248,14 +261,19 @@ fn rules(study: &Study) -> Vec<(String, String)> {
              It holds the true median with a confidence of {confidences}."
         ),
     };
+    let order = if are_interleaved(study) {
+        "Every cell ran once before any ran again. "
+    } else {
+        ""
+    };
     owned([
-        ("Clock", "Producers and consumers run in one process and read one monotonic clock, so no clock error lies between them.".into()),
-        ("Pacing", "At a fixed rate, records fall due on a schedule that never waits for the broker. Flat out and with one record in flight there is no schedule, so those latencies leave out the wait to be sent.".into()),
-        ("Percentiles", "Every sample goes into an HdrHistogram with buckets under 1% wide. Histograms of repeats are merged, never averaged. The maximum is exact.".into()),
-        ("Repeats", format!("{}{repeats}", if are_interleaved(study) { "Every cell ran once before any ran again. " } else { "" })),
-        ("Audit", "Every record carries an identity and is looked for in the log, so a duplicate cannot hide a loss.".into()),
+        ("Clock", CLOCK.into()),
+        ("Pacing", PACING.into()),
+        ("Percentiles", PERCENTILES.into()),
+        ("Repeats", format!("{order}{repeats}")),
+        ("Audit", AUDIT.into()),
         ("Verdicts", Verdict::rules()),
-        ("Raw data", "raw.jsonl holds every repeat, and “acklog report” rebuilds all other files from it: results.json, results.csv, the charts and the interval logs.".into()),
+        ("Raw data", RAW_DATA.into()),
     ])
 }
 

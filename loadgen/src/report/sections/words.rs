@@ -227,7 +227,8 @@ pub fn legend(study: &Study, entries: &[&Entry]) -> Vec<Key> {
 /// What all of `entries` share of the main facets and of those that vary elsewhere in the run.
 pub fn shared(study: &Study, entries: &[&Entry], told: &[Facet]) -> String {
     use Facet::{
-        Acks, Fault, Fsync, MinIsr, Partitions, Producers, RecordSize, ReplicationFactor, Target,
+        Acks, Fault, Fsync, MinIsr, Partitions, Producers, Rate, RecordSize, ReplicationFactor,
+        Target,
     };
     let differs = differing(entries, |_| true);
     let main = [
@@ -239,6 +240,7 @@ pub fn shared(study: &Study, entries: &[&Entry], told: &[Facet]) -> String {
         RecordSize,
         Partitions,
         Producers,
+        Rate,
     ];
     let mut facets = with(
         &study.facets(|facet| !facet.is_timing() && facet != Fault),
