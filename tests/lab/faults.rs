@@ -12,6 +12,10 @@ const BRIEF: &str = "rate = 500\nrecord_size = 100\nwarmup = '100ms'\nduration =
 
 fn assert_unharmed(cell: &Value) {
     assert!(audit(cell, "acked") > 0, "{cell:#}");
+    assert!(
+        !cell["notes"].to_string().contains("The partition"),
+        "it did not recover by itself: {cell:#}"
+    );
     for harm in ["lost", "unavailable", "corrupt", "phantom"] {
         assert_eq!(audit(cell, harm), 0, "{cell:#}");
     }

@@ -9,9 +9,9 @@ fn a_dry_run_lists_cells_time_and_disk_and_writes_nothing() {
         "lab --dry-run --dir data --acks 1,all --min-isr 2 --fsync never --rate 1k --fault none",
     );
     let lines: Vec<_> = listing.lines().collect();
-    assert_eq!(lines.len(), 3, "{listing}");
+    assert_eq!(lines.len(), 4, "{listing}");
     assert!(
-        lines[2].starts_with("2 cells, 3 repeats: about ") && lines[2].ends_with("MiB of disk."),
+        lines[3].starts_with("2 cells, 3 repeats: about ") && lines[3].ends_with("MiB of disk."),
         "{listing}"
     );
     assert_eq!(entries(&sandbox.path("")), 0);

@@ -6,6 +6,8 @@
 
 use std::time::Duration;
 
+use acklog_protocol::client::{self, Election};
+
 use super::Error;
 use super::scene::Scene;
 use crate::cluster::{Cluster, NodeId};
@@ -56,7 +58,8 @@ impl Scene<'_> {
             Fault::PowerCutAll => self.cut_all_power(),
             Fault::LoseLeaderDisk => {
                 self.strike("kill and wipe", &[leader], Cluster::wipe)?;
-                self.return_after_failover(leader, self.beat())
+                self.return_after_failover(leader, self.beat())?;
+                self.force_election_if_stuck()
             }
             Fault::ShrinkIsrThenLoseLeader => self.shrink_then_lose_leader(leader, &followers),
             Fault::StaleReplicaReturns => self.return_stale(&replicas),
@@ -135,7 +138,8 @@ impl Scene<'_> {
         self.strike("kill and wipe", &[leader], Cluster::wipe)?;
         self.mend("thaw", followers, Cluster::thaw)?;
         self.await_successor(&[leader])?;
-        self.mend("start", &[leader], Cluster::start)
+        self.mend("start", &[leader], Cluster::start)?;
+        self.force_election_if_stuck()
     }
 
     /// An unclean election makes the stale replica the truth; otherwise writes wait for the others.
@@ -154,6 +158,29 @@ impl Scene<'_> {
             self.cluster.drop_acks()?;
             self.pause(2 * self.beat() / ACK_DROPS)?;
         }
+        Ok(())
+    }
+
+    /// When the only replica that may lead has lost its disk, a partition can stay offline for good.
+    /// This does what its operator would have to, so that the audit can count what is gone.
+    fn force_election_if_stuck(&mut self) -> Result<(), Error> {
+        let brokers = self.cluster.brokers().count();
+        self.wait_up_to(self.patience(), |view| view.live_brokers == brokers)?;
+        if self
+            .wait_up_to(2 * self.session_timeout, |view| view.leader.is_some())?
+            .is_some()
+        {
+            return Ok(());
+        }
+        self.watch
+            .record(EventKind::Heal, "force an unclean election".to_owned());
+        self.notes.push(
+            "The partition stayed offline with every broker back, until the lab forced an unclean \
+             election as an operator would have to."
+                .to_owned(),
+        );
+        let mut admin = client::Cluster::connect(&self.cluster.bootstrap())?;
+        admin.elect_leaders(Election::Unclean, None)?;
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! Follows a topic's leader and ISR, and keeps the events of a trial.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use acklog_protocol::client::{Client, Options};
@@ -11,6 +12,8 @@ use crate::results::{Event, EventKind};
 
 /// A broker that is starting accepts long before it answers.
 const WITNESS_TIMEOUT: Duration = Duration::from_millis(200);
+/// A broker that was away tells of the past until it has caught up, which takes far less than this.
+const CATCH_UP_TIME: Duration = Duration::from_secs(2);
 /// An ISR that flaps for an hour must not fill the report.
 const EVENTS_MAX: usize = 1000;
 
@@ -20,6 +23,7 @@ pub(super) struct View {
     pub leader: Option<NodeId>,
     pub isr: Vec<NodeId>,
     pub healthy: bool,
+    pub live_brokers: usize,
     leader_epoch: i32,
 }
 
@@ -28,6 +32,8 @@ pub(super) struct Watch {
     /// Brokers learn of a change at different moments, so one is asked for as long as it answers.
     witness: Option<(NodeId, Client)>,
     attempts: usize,
+    /// When brokers that may not have caught up yet were last seen frozen, isolated or dead.
+    away: BTreeMap<NodeId, Instant>,
     view: Option<View>,
     events: Vec<(Instant, EventKind, String)>,
 }
@@ -43,6 +49,7 @@ impl Watch {
             request,
             witness: None,
             attempts: 0,
+            away: BTreeMap::new(),
             view: None,
             events: Vec::new(),
         }
@@ -50,11 +57,19 @@ impl Watch {
 
     /// Asks one broker. Gives nothing if it did not answer, or knows less than is already known.
     pub fn look(&mut self, cluster: &Cluster) -> Option<&View> {
-        let view = self.ask(cluster)?;
+        self.away.retain(|_, seen| seen.elapsed() < CATCH_UP_TIME);
+        let unreachable = cluster.brokers().filter(|node| !node.is_reachable());
+        self.away
+            .extend(unreachable.map(|node| (node.id(), Instant::now())));
+        let (witness, view) = self.ask(cluster)?;
         if let Some(before) = self.view.clone() {
-            if view.leader_epoch < before.leader_epoch {
+            let is_news = view.leader_epoch > before.leader_epoch;
+            let disagrees = view.isr != before.isr && self.away.contains_key(&witness);
+            if view.leader_epoch < before.leader_epoch || (disagrees && !is_news) {
+                self.witness = None;
                 return None;
             }
+            self.away.remove(&witness);
             if view.leader != before.leader {
                 let text = view
                     .leader
@@ -90,7 +105,7 @@ impl Watch {
         self.events.iter().map(event).collect()
     }
 
-    fn ask(&mut self, cluster: &Cluster) -> Option<View> {
+    fn ask(&mut self, cluster: &Cluster) -> Option<(NodeId, View)> {
         let kept = self
             .witness
             .take()
@@ -104,14 +119,16 @@ impl Watch {
         self.witness = Some((id, client));
         let mut isr: Vec<_> = first.isr_nodes.iter().map(|id| id.0).collect();
         isr.sort_unstable();
-        Some(View {
+        let view = View {
+            live_brokers: reply.brokers.len(),
             leader: Some(first.leader_id.0).filter(|id| *id >= 0),
             isr,
             healthy: partitions
                 .iter()
                 .all(|p| p.leader_id.0 >= 0 && p.isr_nodes.len() == p.replica_nodes.len()),
             leader_epoch: first.leader_epoch,
-        })
+        };
+        Some((id, view))
     }
 
     fn next_witness(&mut self, cluster: &Cluster) -> Option<(NodeId, Client)> {

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use acklog_loadgen::lab::{self, Matrix, Plan};
-use anyhow::bail;
+use acklog_loadgen::lab::{self, Matrix, Plan, omb};
+use anyhow::{bail, ensure};
 
 use crate::commands::cluster::parse_setting;
 
@@ -86,6 +86,21 @@ pub struct Args {
     #[arg(long, value_name = "HOST:PORT", help_heading = "Cluster",
         conflicts_with_all = ["target", "dir", "disk_budget", "brokers", "set", "broker_cpus"])]
     pub bootstrap_server: Option<String>,
+
+    /// Driver files, which may also be given among the plans
+    #[arg(
+        long,
+        value_name = "YAML",
+        value_delimiter = ',',
+        help_heading = "OpenMessaging Benchmark"
+    )]
+    drivers: Vec<PathBuf>,
+    /// Multiply the workloads' rates by this
+    #[arg(long, value_name = "FACTOR", help_heading = "OpenMessaging Benchmark")]
+    scale_rate: Option<f64>,
+    /// Multiply the workloads' durations by this
+    #[arg(long, value_name = "FACTOR", help_heading = "OpenMessaging Benchmark")]
+    scale_duration: Option<f64>,
 }
 
 /// Each flag is the plan key of the same name, and is read as that key is.
@@ -230,6 +245,30 @@ impl Args {
     }
 
     fn read_files(&self) -> anyhow::Result<Option<Plan>> {
+        let is_yaml = |path: &PathBuf| {
+            path.extension().is_some_and(|end| {
+                end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml")
+            })
+        };
+        if self.plans.iter().any(is_yaml) {
+            ensure!(
+                self.plans.iter().all(is_yaml),
+                "give either one TOML plan or YAML files, not both"
+            );
+            let scale = omb::Scale {
+                rate: self.scale_rate.unwrap_or(1.0),
+                duration: self.scale_duration.unwrap_or(1.0),
+            };
+            return Ok(Some(omb::import(
+                &[&self.plans[..], &self.drivers].concat(),
+                scale,
+            )?));
+        }
+        ensure!(
+            self.drivers.is_empty() && self.scale_rate.is_none() && self.scale_duration.is_none(),
+            "--drivers, --scale-rate and --scale-duration need an OpenMessaging Benchmark workload file; \
+             otherwise use --rate and --duration"
+        );
         match &self.plans[..] {
             [] => Ok(None),
             [path] => Ok(Some(Plan::load(path)?)),

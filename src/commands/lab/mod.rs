@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use acklog_loadgen::lab::{self, Destination, Environment, Lab};
 use acklog_loadgen::report;
-use acklog_loadgen::results::RunFolder;
+use acklog_loadgen::results::{RunFolder, Setup};
 use anyhow::{Context, bail, ensure};
 
 pub use args::Args;
@@ -98,27 +98,61 @@ fn unused_folder() -> PathBuf {
         .expect("the numbers never end")
 }
 
+/// A line for each cell, with every figure of its load that is not the same in all of them.
 fn list_cells(lab: &Lab) -> String {
-    let lines = (1..).zip(lab.cells()).map(|(number, (setup, skipped))| {
-        let load = &setup.workload;
-        let duration = humantime::format_duration(Duration::from_millis(load.duration_ms));
-        let skipped = skipped
-            .map(|reason| format!(" (skipped: {reason})"))
-            .unwrap_or_default();
-        format!(
-            "{number:>4}  {}; {} B, {}, {}, {duration}{skipped}\n",
-            setup.label(),
-            load.record_bytes,
-            counted(load.topics * load.partitions, "partition"),
-            counted(load.producers, "producer"),
-        )
-    });
-    let notes = lab
-        .plan()
-        .notes
-        .iter()
-        .map(|note| format!("Note: {note}\n"));
-    lines.chain(notes).collect()
+    let details: Vec<_> = lab.cells().map(|(setup, _)| details(&setup)).collect();
+    let varies: Vec<_> = (0..details[0].len())
+        .map(|column| details.iter().any(|row| row[column] != details[0][column]))
+        .collect();
+    let select = |row: &[String], varying: bool| {
+        let columns = row
+            .iter()
+            .zip(&varies)
+            .filter(|(_, varies)| **varies == varying);
+        columns
+            .map(|(text, _)| format!(", {text}"))
+            .collect::<String>()
+    };
+    let lines = (1..)
+        .zip(lab.cells())
+        .zip(&details)
+        .map(|((number, (setup, skipped)), row)| {
+            let skipped = skipped
+                .map(|reason| format!(" (skipped: {reason})"))
+                .unwrap_or_default();
+            format!(
+                "{number:>4}  {}{}{skipped}\n",
+                setup.label(),
+                select(row, true)
+            )
+        });
+    let common = format!(
+        "All have{}.\n",
+        select(&details[0], false).trim_start_matches(',')
+    );
+    lines.chain([common]).collect()
+}
+
+fn details(setup: &Setup) -> [String; 15] {
+    let load = &setup.workload;
+    let time = |micros| humantime::format_duration(Duration::from_micros(micros));
+    [
+        format!("replication factor {}", setup.replication_factor),
+        format!("{} B records", load.record_bytes),
+        format!("{}% random", load.random_percent),
+        format!("keys {}", load.keys),
+        format!("compression {}", load.codec),
+        format!("{} arrivals", load.arrivals),
+        counted(load.topics * load.partitions, "partition"),
+        counted(load.producers, "producer"),
+        counted(load.consumers, "consumer"),
+        format!("{} B batches", load.batch_bytes),
+        format!("linger {}", time(load.linger_us)),
+        format!("{} in flight", load.in_flight),
+        format!("{} B backlog", load.backlog_bytes),
+        format!("warm-up {}", time(load.warmup_ms * 1000)),
+        format!("duration {}", time(load.duration_ms * 1000)),
+    ]
 }
 
 fn overview(lab: &Lab) -> String {
@@ -136,6 +170,9 @@ fn overview(lab: &Lab) -> String {
         humantime::format_duration(Duration::from_secs(rounded)),
         indicatif::HumanBytes(estimate.disk_bytes),
     );
+    for note in &lab.plan().notes {
+        text += &format!("Note: {note}\n");
+    }
     for (reason, count) in &lab.expansion().left_out {
         text += &format!(
             "Left out {}: {reason}.\n",
