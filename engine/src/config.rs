@@ -41,6 +41,9 @@ pub struct LogConfig {
     pub retention_bytes: Option<u64>,
     /// `retention.ms`: 7 days, from a segment's greatest timestamp.
     pub retention_age: Option<Duration>,
+    /// `log.retention.check.interval.ms`: 5 minutes. Records that arrive with timestamps already
+    /// past `retention_age` are kept this long, or for `retention_age` if that is less.
+    pub retention_grace: Duration,
     /// `flush.messages` and `flush.ms`: never.
     pub flush: FlushPolicy,
     /// `producer.id.expiration.ms`: 1 day, from the producer's last append by this log's clock.
@@ -53,6 +56,10 @@ pub struct LogConfig {
 impl LogConfig {
     /// Kafka's limit. Greater values of `segment_bytes` count as this.
     pub const MAX_SEGMENT_BYTES: u64 = i32::MAX as u64;
+
+    pub(crate) fn segment_limit(&self) -> u64 {
+        self.segment_bytes.min(Self::MAX_SEGMENT_BYTES)
+    }
 }
 
 impl Default for LogConfig {
@@ -62,6 +69,7 @@ impl Default for LogConfig {
             segment_age: 7 * DAY,
             retention_bytes: None,
             retention_age: Some(7 * DAY),
+            retention_grace: Duration::from_secs(5 * 60),
             flush: FlushPolicy::Never,
             producer_expiry: DAY,
             checkpoint_interval: Duration::from_secs(5),

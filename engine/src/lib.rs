@@ -1,14 +1,26 @@
 //! A segmented, memory-mapped log of Kafka record batches.
 
 pub mod batch;
+mod checkpoint;
 mod config;
 mod data_dir;
 pub mod disk;
+mod epochs;
+mod error;
 mod ids;
+mod log;
+mod producers;
+mod segment;
 pub mod sim;
 pub mod small_file;
+mod workers;
 
+pub use checkpoint::Snapshot;
 pub use config::{FlushPolicy, LogConfig};
 pub use data_dir::{DataDir, DataDirError, PartitionDir};
 pub use disk::{Disk, OsDisk};
+pub use error::{AppendError, Damage, Fault, Flaw, OpenError, ReadError, SequenceError};
 pub use ids::{LeaderEpoch, Now, Offset, ProducerId, Timestamp};
+pub use log::{Appended, Chunk, Job, JobDone, Log, Recovery, TimeMatch};
+pub use segment::MAX_BATCH_BYTES;
+pub use workers::{Finished, SyncBackend, Workers};

@@ -342,6 +342,17 @@ pub(crate) fn declared_size(bytes: &[u8]) -> Result<usize, BatchError> {
     Ok(length as usize + PREFIX_BYTES)
 }
 
+/// Enough of a header for [`extent`].
+pub(crate) const EXTENT_BYTES: usize = at::BASE_TIMESTAMP;
+
+/// A batch's base offset, end offset and size, from the front of its header alone.
+#[inline]
+pub(crate) fn extent(front: &[u8; EXTENT_BYTES]) -> Option<(Offset, Offset, u64)> {
+    let size = declared_size(front).ok()?;
+    let header = Batch { bytes: front };
+    Some((header.base_offset(), header.end_offset(), size as u64))
+}
+
 #[inline]
 pub(crate) fn crc32c(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)

@@ -106,6 +106,15 @@ pub fn is_full(error: &io::Error) -> bool {
     matches!(error.kind(), StorageFull | QuotaExceeded)
 }
 
+/// Whether the error is a shortage of space, memory or descriptors, which harms no stored byte.
+pub(crate) fn is_shortage(error: &io::Error) -> bool {
+    is_full(error)
+        || matches!(
+            error.raw_os_error(),
+            Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::EFBIG)
+        )
+}
+
 /// Treats "there is no such file" as success.
 pub(crate) fn if_present(outcome: io::Result<()>) -> io::Result<()> {
     match outcome {
