@@ -178,8 +178,7 @@ impl Input {
     /// Drops the frame that [`frame`](Self::frame) returned.
     #[inline]
     pub fn consume(&mut self) {
-        let length = self.next_length().ok().flatten();
-        self.start += LENGTH_BYTES + length.expect("a frame to consume");
+        self.start += LENGTH_BYTES + self.announced_bytes().expect("a frame to consume");
         assert!(self.start <= self.end, "the frame is whole");
         if self.start == self.end {
             (self.start, self.end) = (0, 0);
@@ -187,6 +186,12 @@ impl Input {
                 self.buffer = Vec::new();
             }
         }
+    }
+
+    /// The size of the first frame, once its length has arrived and if it is within the limit.
+    #[inline]
+    pub fn announced_bytes(&self) -> Option<usize> {
+        self.next_length().ok().flatten()
     }
 
     /// Bytes received and not yet consumed.
@@ -207,7 +212,7 @@ impl Input {
     }
 
     fn make_room(&mut self) -> &mut [u8] {
-        let frame = LENGTH_BYTES + self.next_length().ok().flatten().unwrap_or(0);
+        let frame = LENGTH_BYTES + self.announced_bytes().unwrap_or(0);
         let is_cramped = self.start + frame > self.buffer.len() || self.end == self.buffer.len();
         if self.start > 0 && (is_cramped || self.buffered() <= MIN_READ_BUFFER) {
             self.buffer.copy_within(self.start..self.end, 0);

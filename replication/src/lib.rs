@@ -7,7 +7,6 @@ pub mod config;
 pub mod controller;
 pub mod membership;
 pub mod metadata;
-#[allow(dead_code)]
 mod planted;
 pub mod replica;
 pub mod transport;

@@ -1,0 +1,93 @@
+//! What a partition's logic sees of the broker around it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use acklog_engine::{Log, Now, Offset};
+
+use super::peers::{Followers, Leaders};
+use super::{Effect, NodeConfig};
+use crate::config::TopicConfig;
+use crate::membership::Membership;
+use crate::metadata::{BrokerId, Image, Partition, PartitionId, Topic};
+use crate::planted::{self, Bug};
+
+/// The part of a node that its partitions share.
+pub(super) struct Context<T> {
+    pub me: BrokerId,
+    pub config: NodeConfig,
+    /// As of the latest input.
+    pub now: Now,
+    pub has_quorum: bool,
+    pub membership: Membership,
+    pub leaders: Leaders,
+    pub followers: Followers,
+    pub effects: VecDeque<Effect<T>>,
+    /// Streams that this process has asked for so far.
+    pub attempts: u64,
+}
+
+/// What the metadata says about one partition, resolved once for each change.
+pub(super) struct Terms {
+    pub id: PartitionId,
+    pub state: Partition,
+    pub topic: Arc<TopicTerms>,
+}
+
+pub(super) struct TopicTerms {
+    pub name: String,
+    pub config: TopicConfig,
+    /// The ISR size under which the high watermark stands still.
+    pub min_isr: usize,
+    /// The ISR size under which acks=all is refused. It may exceed the replication factor.
+    pub min_isr_to_ack: usize,
+    /// Whether every replica syncs before the ack, or will once it has seen the metadata.
+    pub all_sync: bool,
+}
+
+impl TopicTerms {
+    pub fn resolve(topic: &Topic, image: &Image, node: &NodeConfig) -> Self {
+        let mut config = TopicConfig::of(topic, image, &node.topic_defaults);
+        (node.adjust_log)(&mut config.log);
+        let durability = image.durability(topic);
+        let min_isr = durability.effective_min_isr(topic.replication_factor());
+        let is_clamped = node.clamp_min_isr || node.internal_topics.contains(&topic.name);
+        Self {
+            name: topic.name.clone(),
+            config,
+            min_isr,
+            min_isr_to_ack: if is_clamped {
+                min_isr
+            } else {
+                durability.min_isr
+            },
+            all_sync: durability.sync_before_ack,
+        }
+    }
+}
+
+impl Terms {
+    /// How far this replica holds the log as durably as the topic asks. The high watermark, lag
+    /// and admission to the ISR all use this one position.
+    pub fn stored(&self, log: &Log) -> Offset {
+        if self.topic.config.durability.sync_before_ack {
+            synced(log)
+        } else {
+            log.end_offset()
+        }
+    }
+}
+
+pub(super) fn synced(log: &Log) -> Offset {
+    if planted::is_on(Bug::ReportUnsynced) {
+        log.end_offset()
+    } else {
+        log.synced_offset()
+    }
+}
+
+impl std::fmt::Display for Terms {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}-{}", self.topic.name, self.id.index)
+    }
+}

@@ -1,0 +1,205 @@
+//! The leader's side of one follower's stream.
+//!
+//! There is one way to push: read from the log at the follower's next offset. At the tail that is
+//! what this turn of the loop appended, in one piece; further back it is catching up.
+
+use std::time::{Duration, Instant};
+
+use acklog_engine::{Log, Offset, ReadError};
+use bytes::Bytes;
+
+use super::Effect;
+use super::context::{Context, Terms};
+use super::lap::Lap;
+use super::wire::{Follow, Position, Push, StreamId, ToFollower};
+use crate::metadata::{BrokerEpoch, BrokerId};
+use crate::planted::{self, Bug};
+
+/// Pushed for one partition and not yet appended, so that a stuck one leaves credit for the rest.
+pub(super) const STREAM_WINDOW_BYTES: u64 = 4 << 20;
+/// One push, unless a single batch is larger. It fits the follower's read buffer.
+const PUSH_BYTES: usize = 240 << 10;
+/// A new high watermark waits this long for a push to ride on. Followers need it only for
+/// retention and for a head start as leader, so it is not worth a message for each write.
+const ANNOUNCE_DELAY: Duration = Duration::from_millis(50);
+
+pub(super) struct Feed {
+    pub follower: BrokerId,
+    /// Unknown until the follower has reconciled its log in this leader epoch.
+    pub stored: Option<Offset>,
+    pub start: Offset,
+    pub lap: Lap,
+    stream: Option<Stream>,
+}
+
+struct Stream {
+    id: StreamId,
+    broker_epoch: BrokerEpoch,
+    next: Offset,
+    sent_bytes: u64,
+    taken_bytes: u64,
+    /// The high watermark and log start that the follower was last told.
+    told: Option<(Offset, Offset)>,
+    announce_at: Option<Instant>,
+}
+
+impl Feed {
+    pub fn new(follower: BrokerId) -> Self {
+        Self {
+            follower,
+            stored: None,
+            start: Offset(0),
+            lap: Lap::default(),
+            stream: None,
+        }
+    }
+
+    /// The broker epoch under which the follower reports, while it is streaming.
+    pub fn broker_epoch(&self) -> Option<BrokerEpoch> {
+        self.stream.as_ref().map(|stream| stream.broker_epoch)
+    }
+
+    /// Starts a stream if the follower's log is a prefix of ours, or tells it how to make it one.
+    pub fn open<T>(&mut self, id: StreamId, follow: Follow, log: &Log, context: &mut Context<T>) {
+        self.close(context);
+        self.stored = None;
+        match reconcile(follow, log) {
+            Some((answer, payload)) => send(self.follower, id, answer, payload, context),
+            None => {
+                self.stream = Some(Stream {
+                    id,
+                    broker_epoch: follow.broker_epoch,
+                    next: follow.end.min(log.end_offset()),
+                    sent_bytes: 0,
+                    taken_bytes: 0,
+                    told: None,
+                    announce_at: None,
+                });
+            }
+        }
+    }
+
+    /// Ends the stream. What the follower has reported stays true.
+    pub fn close<T>(&mut self, context: &mut Context<T>) {
+        if let Some(stream) = self.stream.take() {
+            let in_flight = stream.sent_bytes - stream.taken_bytes;
+            context.followers.refund(self.follower, in_flight);
+        }
+    }
+
+    pub fn handle_position<T>(
+        &mut self,
+        id: StreamId,
+        position: Position,
+        terms: &Terms,
+        context: &mut Context<T>,
+    ) {
+        let Some(stream) = self.stream.as_mut().filter(|stream| stream.id == id) else {
+            return;
+        };
+        let taken_bytes = (position.taken_bytes).clamp(stream.taken_bytes, stream.sent_bytes);
+        let refund = taken_bytes - stream.taken_bytes;
+        stream.taken_bytes = taken_bytes;
+        context.followers.refund(self.follower, refund);
+        // A follower may not have heard yet that the topic now syncs before the ack.
+        let stored = if terms.topic.all_sync {
+            position.synced
+        } else {
+            position.stored
+        };
+        self.stored = Some(stored.min(stream.next));
+        self.start = position.start;
+    }
+
+    /// Sends what the credit allows. A failed read leaves its fault in the log.
+    pub fn push<T>(&mut self, log: &mut Log, context: &mut Context<T>) {
+        let (follower, now) = (self.follower, context.now);
+        let Some(stream) = &mut self.stream else {
+            return;
+        };
+        let (high_watermark, start) = (log.high_watermark(), log.start_offset());
+        let news = Some((high_watermark, start));
+        let header = Push::Batches {
+            high_watermark,
+            start,
+        };
+        while stream.next < log.end_offset() && stream.take_turn(follower, context) {
+            match log.read(stream.next, Offset::MAX, PUSH_BYTES) {
+                Ok(chunk) => {
+                    let bytes = chunk.bytes.len() as u64;
+                    stream.sent_bytes += bytes;
+                    context.followers.spend(follower, bytes);
+                    (stream.next, stream.told) = (chunk.next, news);
+                    send(follower, stream.id, header, chunk.bytes, context);
+                }
+                Err(ReadError::OutOfRange { .. }) => {
+                    send(follower, stream.id, Push::Retry, Bytes::new(), context);
+                    return self.close(context);
+                }
+                Err(_) => break,
+            }
+        }
+        if stream.told != news {
+            let is_urgent = stream.told.is_none_or(|(_, told)| told != start);
+            let due = *(stream.announce_at).get_or_insert(now.instant + ANNOUNCE_DELAY);
+            if !is_urgent && now.instant < due {
+                return;
+            }
+            stream.told = news;
+            send(follower, stream.id, header, Bytes::new(), context);
+        }
+        stream.announce_at = None;
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.stream.as_ref()?.announce_at
+    }
+}
+
+impl Stream {
+    /// Whether there is credit for one more push. If the link lacks it, we join its queue.
+    fn take_turn<T>(&mut self, follower: BrokerId, context: &mut Context<T>) -> bool {
+        if self.sent_bytes - self.taken_bytes >= STREAM_WINDOW_BYTES {
+            return false;
+        }
+        let has_credit = context.followers.has_credit(follower);
+        if !has_credit {
+            context
+                .followers
+                .wait_for_credit(follower, self.id.partition);
+        }
+        has_credit
+    }
+}
+
+/// `None` if the follower can go on from its log end.
+fn reconcile(follow: Follow, log: &Log) -> Option<(Push, Bytes)> {
+    let start = log.start_offset();
+    let rebuild = || {
+        let snapshot = postcard::to_stdvec(&log.snapshot()).expect("a vector takes any snapshot");
+        Some((Push::Rebuild, snapshot.into()))
+    };
+    if follow.end < start {
+        return rebuild();
+    }
+    let Some(last_epoch) = follow.last_epoch else {
+        // A log starts only where all before was committed, so an empty one cannot have diverged.
+        return (follow.end > log.end_offset()).then(rebuild).flatten();
+    };
+    let (epoch, end) = log.end_of_epoch(last_epoch).unwrap_or((last_epoch, start));
+    let has_diverged = epoch < last_epoch || end < follow.end;
+    (has_diverged && !planted::is_on(Bug::SkipEpochReconciliation))
+        .then(|| (Push::Diverged { epoch, end }, Bytes::new()))
+}
+
+pub(super) fn send<T>(
+    follower: BrokerId,
+    id: StreamId,
+    push: Push,
+    payload: Bytes,
+    context: &mut Context<T>,
+) {
+    let message = ToFollower::Stream(id, push);
+    let effect = Effect::ToFollower(follower, message, payload);
+    context.effects.push_back(effect);
+}

@@ -1,0 +1,236 @@
+//! A follower: it makes its log a prefix of the leader's, appends what is pushed, and reports.
+
+use std::collections::VecDeque;
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+
+use acklog_engine::{AppendError, LeaderEpoch, Log, Offset};
+use bytes::{Buf, Bytes};
+
+use super::Effect;
+use super::context::{self, Context, Terms};
+use super::feed::STREAM_WINDOW_BYTES;
+use super::storage::Surgery;
+use super::wire::{Follow, Position, Push, StreamId, ToLeader};
+use crate::metadata::BrokerId;
+
+/// A leader hears of its election at about the same time as its followers, so ask again soon.
+const FIRST_RETRY: Duration = Duration::from_millis(1);
+const LONGEST_RETRY: Duration = Duration::from_millis(500);
+/// While only a sync is awaited, credit goes back in steps of this size.
+const CREDIT_STEP_BYTES: u64 = STREAM_WINDOW_BYTES / 16;
+
+pub(super) struct Follower {
+    pub leader: BrokerId,
+    pub epoch: LeaderEpoch,
+    state: State,
+    retry_delay: Duration,
+}
+
+enum State {
+    Waiting { until: Instant },
+    Following(Stream),
+}
+
+struct Stream {
+    id: StreamId,
+    /// The leader's high watermark and log start. `None` until it has accepted the stream.
+    leader_marks: Option<(Offset, Offset)>,
+    /// Pushes that wait for the disk to provide space. The leader's credit bounds them.
+    backlog: VecDeque<Bytes>,
+    taken_bytes: u64,
+    reported: Option<Position>,
+}
+
+impl Follower {
+    pub fn new(leader: BrokerId, epoch: LeaderEpoch, now: Instant) -> Self {
+        Self {
+            leader,
+            epoch,
+            state: State::Waiting { until: now },
+            retry_delay: FIRST_RETRY,
+        }
+    }
+
+    /// Forgets the stream. The next `advance` on a live link asks for a new one.
+    pub fn restart(&mut self, now: Instant) {
+        self.state = State::Waiting { until: now };
+    }
+
+    /// Returns what must be cut from the log before following can go on.
+    pub fn handle_push<T>(
+        &mut self,
+        id: StreamId,
+        (push, payload): (Push, &[u8]),
+        terms: &Terms,
+        log: &mut Log,
+        context: &Context<T>,
+    ) -> Option<Surgery> {
+        let stream = match &mut self.state {
+            State::Following(stream) if stream.id == id => stream,
+            _ => return None,
+        };
+        let surgery = match push {
+            Push::Batches {
+                high_watermark,
+                start,
+            } => {
+                stream.leader_marks = Some((high_watermark, start));
+                if let Err(error) = stream.take(payload, log, context) {
+                    self.give_up(&error, terms, context);
+                }
+                return None;
+            }
+            Push::Retry => {
+                self.back_off(context.now.instant);
+                return None;
+            }
+            Push::Diverged { epoch, end } => {
+                let own_end = log.end_of_epoch(epoch).map(|(_, end)| end);
+                let start = log.start_offset();
+                Surgery::Truncate(end.min(own_end.unwrap_or(start)).max(start))
+            }
+            Push::Rebuild => match postcard::from_bytes(payload) {
+                Ok(snapshot) => Surgery::Reset(snapshot),
+                Err(error) => {
+                    self.give_up(&error, terms, context);
+                    return None;
+                }
+            },
+        };
+        self.restart(context.now.instant);
+        Some(surgery)
+    }
+
+    /// Draws the consequences of everything that has happened since the last call.
+    pub fn advance<T>(&mut self, terms: &Terms, log: &mut Log, context: &mut Context<T>) {
+        match &mut self.state {
+            State::Waiting { until } => {
+                if *until <= context.now.instant && context.leaders.is_up(self.leader) {
+                    self.ask(terms, log, context);
+                }
+            }
+            State::Following(stream) => match stream.drain_backlog(log, context) {
+                Ok(()) => {
+                    if let Some(position) = stream.news(terms, log) {
+                        let message = ToLeader::Position(stream.id, position);
+                        (context.effects).push_back(Effect::ToLeader(self.leader, message));
+                    }
+                }
+                Err(error) => self.give_up(&error, terms, context),
+            },
+        }
+    }
+
+    pub fn next_deadline(&self, now: Instant) -> Option<Instant> {
+        match self.state {
+            State::Waiting { until } if until > now => Some(until),
+            _ => None,
+        }
+    }
+
+    fn ask<T>(&mut self, terms: &Terms, log: &Log, context: &mut Context<T>) {
+        context.attempts += 1;
+        let id = StreamId {
+            partition: terms.id,
+            attempt: context.attempts,
+        };
+        let end = log.end_offset();
+        let has_batches = log.start_offset() < end;
+        let follow = Follow {
+            leader_epoch: self.epoch,
+            broker_epoch: context.membership.epoch().unwrap_or_default(),
+            last_epoch: log.epoch_at(end - 1).filter(|_| has_batches),
+            end,
+        };
+        let effect = Effect::ToLeader(self.leader, ToLeader::Follow(id, follow));
+        context.effects.push_back(effect);
+        self.state = State::Following(Stream {
+            id,
+            leader_marks: None,
+            backlog: VecDeque::new(),
+            taken_bytes: 0,
+            reported: None,
+        });
+    }
+
+    /// Rests after a failure that may pass, such as a full disk.
+    pub fn give_up<T>(&mut self, error: &dyn Display, terms: &Terms, context: &Context<T>) {
+        if self.retry_delay < LONGEST_RETRY {
+            let leader = self.leader;
+            tracing::warn!("{terms}: cannot follow broker {leader} for now: {error}");
+        }
+        self.retry_delay = LONGEST_RETRY;
+        self.back_off(context.now.instant);
+    }
+
+    fn back_off(&mut self, now: Instant) {
+        let until = now + self.retry_delay;
+        self.state = State::Waiting { until };
+        self.retry_delay = (self.retry_delay * 2).min(LONGEST_RETRY);
+    }
+}
+
+impl Stream {
+    fn take<T>(
+        &mut self,
+        mut batches: &[u8],
+        log: &mut Log,
+        context: &Context<T>,
+    ) -> Result<(), AppendError> {
+        if self.backlog.is_empty() && !batches.is_empty() {
+            let taken = append(batches, log, context)?;
+            self.taken_bytes += taken as u64;
+            batches = &batches[taken..];
+        }
+        if !batches.is_empty() {
+            self.backlog.push_back(Bytes::copy_from_slice(batches));
+        }
+        Ok(())
+    }
+
+    fn drain_backlog<T>(&mut self, log: &mut Log, context: &Context<T>) -> Result<(), AppendError> {
+        while let Some(batches) = self.backlog.front_mut() {
+            let taken = append(batches, log, context)?;
+            self.taken_bytes += taken as u64;
+            batches.advance(taken);
+            if !batches.is_empty() {
+                break;
+            }
+            self.backlog.pop_front();
+        }
+        Ok(())
+    }
+
+    /// Adopts the leader's marks, and returns our position if the leader should hear it.
+    fn news(&mut self, terms: &Terms, log: &mut Log) -> Option<Position> {
+        let (high_watermark, start) = self.leader_marks?;
+        let high_watermark = high_watermark.min(log.end_offset());
+        if high_watermark > log.high_watermark() {
+            log.set_high_watermark(high_watermark);
+        }
+        if start.min(high_watermark) > log.start_offset() {
+            log.advance_start(start.min(high_watermark));
+        }
+        let position = Position {
+            start: log.saved_start_offset(),
+            stored: terms.stored(log),
+            synced: context::synced(log),
+            taken_bytes: self.taken_bytes,
+        };
+        let is_news = self.reported.is_none_or(|old| {
+            let taken_bytes = position.taken_bytes;
+            position != Position { taken_bytes, ..old }
+                || taken_bytes - old.taken_bytes >= CREDIT_STEP_BYTES
+        });
+        is_news.then(|| *self.reported.insert(position))
+    }
+}
+
+/// The bytes taken, which are fewer than offered while the log waits for space.
+fn append<T>(batches: &[u8], log: &mut Log, context: &Context<T>) -> Result<usize, AppendError> {
+    match log.append_replicated(batches, context.now) {
+        Err(AppendError::NotReady) => Ok(0),
+        outcome => outcome,
+    }
+}

@@ -1,0 +1,459 @@
+//! All the replicas of one broker, and the routing of inputs to them.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use acklog_engine::{DataDir, JobDone, Log, Now};
+use bytes::Bytes;
+use rustc_hash::FxHashMap;
+
+use super::context::{Context, Terms, TopicTerms};
+use super::partition::{Replica, Role, Store};
+use super::storage::{Folder, Storage, StorageError, TaskDone};
+use super::wire::{Push, ToFollower, ToLeader};
+use super::{Effect, NodeConfig, feed};
+use crate::membership::{self, Membership};
+use crate::metadata::{BrokerId, Changes, Image, LogReport, PartitionId, TopicId};
+
+/// A deadline that has passed without anything to do must not spin the loop.
+const MIN_TIMER: Duration = Duration::from_micros(100);
+
+/// The background check reads a megabyte this often, from each log in turn.
+const SCRUB_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A broker without its sockets, threads and clock.
+///
+/// Each turn: [`set_time`](Self::set_time), pass the inputs, [`handle_timeout`](Self::handle_timeout)
+/// if [`next_deadline`](Self::next_deadline) has passed, then take effects from
+/// [`poll_effect`](Self::poll_effect) until there are none.
+pub struct Node<T> {
+    pub(super) context: Context<T>,
+    pub(super) replicas: FxHashMap<PartitionId, Replica<T>>,
+    /// Replicas with inputs whose consequences have not been drawn yet.
+    pub(super) dirty: VecDeque<PartitionId>,
+    /// At most one for each replica. It may be early, but never late.
+    timers: BTreeSet<(Instant, PartitionId)>,
+    /// Folders of deleted topics that are still on disk, and so not free for a new topic.
+    doomed: BTreeSet<(String, i32)>,
+    dir: Arc<DataDir>,
+    has_seen_image: bool,
+    to_scrub: Vec<PartitionId>,
+    next_scrub: Instant,
+}
+
+/// Counts of this broker's replicas.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Health {
+    pub replicas: usize,
+    pub faulty: usize,
+    pub leaders: usize,
+    /// Of the partitions led here.
+    pub under_replicated: usize,
+    pub under_min_isr: usize,
+}
+
+impl<T> Node<T> {
+    /// `seed` must differ between any two processes.
+    pub fn new(config: NodeConfig, storage: Storage, seed: u64, now: Now) -> Self {
+        let mut replicas = FxHashMap::default();
+        for stored in storage.logs {
+            let store = match stored.log {
+                Ok(log) => Store::Open(Box::new(log)),
+                Err(error) => {
+                    tracing::error!("a log stays offline: {error}");
+                    Store::Failed
+                }
+            };
+            replicas.insert(stored.folder.id, Replica::new(stored.folder, store));
+        }
+        let membership = config.membership.clone();
+        Self {
+            context: Context {
+                me: membership.id,
+                membership: Membership::new(membership, storage.startup, seed, now.instant),
+                config,
+                now,
+                has_quorum: false,
+                leaders: Default::default(),
+                followers: Default::default(),
+                effects: VecDeque::new(),
+                attempts: 0,
+            },
+            replicas,
+            dirty: VecDeque::new(),
+            timers: BTreeSet::new(),
+            doomed: BTreeSet::new(),
+            dir: storage.dir,
+            has_seen_image: false,
+            to_scrub: Vec::new(),
+            next_scrub: now.instant + SCRUB_INTERVAL,
+        }
+    }
+
+    pub fn set_time(&mut self, now: Now) {
+        self.context.now = now;
+    }
+
+    pub fn image(&self) -> &Image {
+        self.context.membership.image()
+    }
+
+    /// Whether the node is registered and has taken up its replicas. Serve nobody before.
+    pub fn is_serving(&self) -> bool {
+        self.has_seen_image
+    }
+
+    /// For links to voters, admin requests, producer ids and shutdown. Its timeouts and effects
+    /// go through the node.
+    pub fn membership(&mut self) -> &mut Membership {
+        &mut self.context.membership
+    }
+
+    /// A replica's log, unless it is away with a task.
+    pub fn log(&self, partition: PartitionId) -> Option<&Log> {
+        self.replicas.get(&partition)?.log()
+    }
+
+    pub fn logs(&self) -> impl Iterator<Item = (PartitionId, &Log)> {
+        let replicas = self.replicas.iter();
+        replicas.filter_map(|(&id, replica)| Some((id, replica.log()?)))
+    }
+
+    pub fn health(&self) -> Health {
+        let mut health = Health::default();
+        for replica in self.replicas.values() {
+            let Some(terms) = &replica.terms else {
+                continue;
+            };
+            health.replicas += 1;
+            health.faulty += usize::from(replica.is_faulty());
+            if matches!(replica.role, Role::Leader(_)) {
+                let in_sync = terms.state.isr.len();
+                health.leaders += 1;
+                health.under_replicated += usize::from(in_sync < terms.state.replicas.len());
+                health.under_min_isr += usize::from(in_sync < terms.topic.min_isr_to_ack);
+            }
+        }
+        health
+    }
+
+    pub fn handle_leader_connected(&mut self, leader: BrokerId) {
+        self.context.leaders.connected(leader);
+        for replica in self.replicas.values_mut() {
+            if let Role::Follower(follower) = &mut replica.role
+                && follower.leader == leader
+            {
+                follower.restart(self.context.now.instant);
+            }
+            mark(&mut self.dirty, replica);
+        }
+    }
+
+    /// The link to a leader closed, or the attempt to open it failed.
+    pub fn handle_leader_closed(&mut self, leader: BrokerId) {
+        let context = &mut self.context;
+        context.leaders.closed(leader, context.now.instant);
+    }
+
+    pub fn handle_from_leader(&mut self, leader: BrokerId, message: ToFollower, payload: &[u8]) {
+        self.context.leaders.heard(leader);
+        if let ToFollower::Stream(id, push) = message
+            && let Some(replica) = self.replicas.get_mut(&id.partition)
+        {
+            replica.handle_push(leader, id, (push, payload), &self.context);
+            mark(&mut self.dirty, replica);
+        }
+    }
+
+    /// A new link from a follower replaces its old one, which the caller closes.
+    pub fn handle_follower_connected(&mut self, follower: BrokerId) {
+        self.handle_follower_closed(follower);
+        self.context.followers.connected(follower);
+    }
+
+    pub fn handle_follower_closed(&mut self, follower: BrokerId) {
+        for replica in self.replicas.values_mut() {
+            if let Role::Leader(leader) = &mut replica.role
+                && let Some(feed) = leader.feed(follower)
+            {
+                feed.close(&mut self.context);
+                mark(&mut self.dirty, replica);
+            }
+        }
+        self.context.followers.closed(follower);
+    }
+
+    pub fn handle_from_follower(&mut self, follower: BrokerId, message: ToLeader) {
+        let context = &mut self.context;
+        match message {
+            ToLeader::Ping => {
+                let pong = Effect::ToFollower(follower, ToFollower::Pong, Bytes::new());
+                context.effects.push_back(pong);
+            }
+            ToLeader::Follow(id, follow) => match self.replicas.get_mut(&id.partition) {
+                Some(replica) => {
+                    replica.handle_follow(follower, id, follow, context);
+                    mark(&mut self.dirty, replica);
+                }
+                None => feed::send(follower, id, Push::Retry, Bytes::new(), context),
+            },
+            ToLeader::Position(id, position) => {
+                if let Some(replica) = self.replicas.get_mut(&id.partition)
+                    && let (Role::Leader(leader), Some(terms)) = (&mut replica.role, &replica.terms)
+                    && let Some(feed) = leader.feed(follower)
+                {
+                    feed.handle_position(id, position, terms, context);
+                    mark(&mut self.dirty, replica);
+                }
+            }
+        }
+    }
+
+    pub fn handle_job(&mut self, partition: PartitionId, done: JobDone) {
+        if let Some(replica) = self.replicas.get_mut(&partition) {
+            replica.handle_job(done, &mut self.context);
+            mark(&mut self.dirty, replica);
+        }
+    }
+
+    pub fn handle_task(&mut self, done: TaskDone) {
+        if let Some(replica) = self.replicas.get_mut(&done.partition) {
+            replica.handle_task(done, &mut self.context);
+            mark(&mut self.dirty, replica);
+        }
+    }
+
+    pub fn handle_timeout(&mut self) {
+        let (membership, now) = (&mut self.context.membership, self.context.now.instant);
+        if membership.next_deadline().is_some_and(|at| at <= now) {
+            membership.handle_timeout(now);
+        }
+        if self.next_scrub <= now {
+            self.next_scrub = now + SCRUB_INTERVAL;
+            self.scrub();
+        }
+        (self.context.leaders).handle_timeout(now, &mut self.context.effects);
+        while let Some(&(at, id)) = self.timers.first()
+            && at <= now
+        {
+            self.timers.pop_first();
+            if let Some(replica) = self.replicas.get_mut(&id) {
+                replica.timer = None;
+                mark(&mut self.dirty, replica);
+            }
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let deadlines = [
+            self.timers.first().map(|&(at, _)| at),
+            self.context.membership.next_deadline(),
+            self.context.leaders.next_deadline(),
+            Some(self.next_scrub),
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+
+    /// Carry out a `Membership(Registered)` before polling again.
+    pub fn poll_effect(&mut self) -> Option<Effect<T>> {
+        loop {
+            if let Some(effect) = self.context.effects.pop_front() {
+                return Some(effect);
+            }
+            // The image is ahead of the replicas until its changes are taken, so those come first.
+            if let Some(effect) = self.context.membership.poll_effect() {
+                self.follow_membership(effect);
+                continue;
+            }
+            self.follow_quorum();
+            if self.dirty.is_empty() {
+                let fed = self.context.followers.next_fed()?;
+                self.wake(fed);
+            }
+            while let Some(id) = self.dirty.pop_front() {
+                self.advance(id);
+            }
+        }
+    }
+
+    /// Blocks to close every log and to mark the stop as clean. Finish all tasks first.
+    pub fn close(self) -> Result<(), StorageError> {
+        let mut outcome = Ok(());
+        let mut is_whole = true;
+        for replica in self.replicas.into_values() {
+            is_whole &= !replica.is_faulty() && !matches!(replica.store, Store::Away(_));
+            if let (false, Store::Open(log)) = (replica.is_faulty(), replica.store) {
+                outcome = outcome.and(log.close(self.context.now));
+            }
+        }
+        outcome?;
+        if let (true, Some(epoch)) = (is_whole, self.context.membership.marker_epoch()) {
+            self.dir.mark_clean_stop(epoch.0)?;
+        }
+        Ok(())
+    }
+
+    fn scrub(&mut self) {
+        if self.to_scrub.is_empty() {
+            let filled = self.logs().filter(|(_, log)| log.size_bytes() > 0);
+            self.to_scrub = filled.map(|(id, _)| id).collect();
+        }
+        if let Some(replica) = (self.to_scrub.pop()).and_then(|id| self.replicas.get_mut(&id))
+            && let Store::Open(log) = &mut replica.store
+            && log.request_scrub()
+        {
+            mark(&mut self.dirty, replica);
+        }
+    }
+
+    fn wake(&mut self, id: PartitionId) {
+        if let Some(replica) = self.replicas.get_mut(&id) {
+            mark(&mut self.dirty, replica);
+        }
+    }
+
+    fn advance(&mut self, id: PartitionId) {
+        let Some(replica) = self.replicas.get_mut(&id) else {
+            return;
+        };
+        replica.is_dirty = false;
+        let name = |folder: &Folder| (folder.topic.clone(), id.index);
+        let is_folder_free =
+            self.doomed.is_empty() || !self.doomed.contains(&name(&replica.folder));
+        replica.advance(&self.dir, is_folder_free, &mut self.context);
+        if replica.is_deleted && matches!(replica.store, Store::Absent { .. }) {
+            return self.forget(id);
+        }
+        if let Some(at) = replica.next_deadline(&self.context)
+            && replica.timer.is_none_or(|armed| at < armed)
+        {
+            let at = at.max(self.context.now.instant + MIN_TIMER);
+            if let Some(armed) = replica.timer.replace(at) {
+                self.timers.remove(&(armed, id));
+            }
+            self.timers.insert((at, id));
+        }
+    }
+
+    /// Drops a replica whose files are gone, and lets a new topic of that name have the folder.
+    fn forget(&mut self, id: PartitionId) {
+        let Some(replica) = self.replicas.remove(&id) else {
+            return;
+        };
+        if let Some(armed) = replica.timer {
+            self.timers.remove(&(armed, id));
+        }
+        let name = replica.folder.topic;
+        let heir = self.image().topic_named(&name).map(|topic| topic.id);
+        self.doomed.remove(&(name, id.index));
+        if let Some(topic) = heir {
+            self.wake(PartitionId { topic, ..id });
+        }
+    }
+
+    fn follow_quorum(&mut self) {
+        let has_quorum = (self.context.membership).has_quorum(self.context.now.instant);
+        if mem::replace(&mut self.context.has_quorum, has_quorum) != has_quorum {
+            for replica in self.replicas.values_mut() {
+                mark(&mut self.dirty, replica);
+            }
+        }
+    }
+
+    fn follow_membership(&mut self, effect: membership::Effect) {
+        match &effect {
+            membership::Effect::Changed(changes) => self.follow_image(changes),
+            &membership::Effect::ReportLog(id) => {
+                return match self.replicas.get_mut(&id) {
+                    Some(replica) => {
+                        replica.owes_report = true;
+                        mark(&mut self.dirty, replica);
+                    }
+                    None => self.context.membership.report_log(LogReport::empty(id)),
+                };
+            }
+            _ => {}
+        }
+        self.context.effects.push_back(Effect::Membership(effect));
+    }
+
+    fn follow_image(&mut self, changes: &Changes) {
+        let is_first = !mem::replace(&mut self.has_seen_image, true);
+        if is_first || !changes.deleted.is_empty() {
+            self.drop_unknown_topics(is_first);
+        }
+        let context = &mut self.context;
+        for &id in changes.brokers.iter().filter(|&&id| id != context.me) {
+            let (image, now) = (context.membership.image(), context.now.instant);
+            (context.leaders).follow_image(id, image, now, &mut context.effects);
+        }
+        let mut topics = BTreeMap::new();
+        for &id in &changes.partitions {
+            self.assign(id, &mut topics);
+        }
+        // A broker's state bears on admission to the ISR, and its defaults on every topic.
+        let affected = |id: &PartitionId| {
+            !changes.partitions.contains(id)
+                && (!changes.brokers.is_empty() || changes.configs.contains(&id.topic))
+        };
+        let others: Vec<_> = self.replicas.keys().copied().filter(affected).collect();
+        for id in others {
+            self.assign(id, &mut topics);
+        }
+    }
+
+    fn assign(&mut self, id: PartitionId, topics: &mut BTreeMap<TopicId, Arc<TopicTerms>>) {
+        let context = &mut self.context;
+        let image = context.membership.image();
+        let (Some(topic), Some(state)) = (image.topic(id.topic), image.partition(id)) else {
+            return;
+        };
+        if !state.replicas.contains(&context.me) {
+            return;
+        }
+        let resolve = || Arc::new(TopicTerms::resolve(topic, image, &context.config));
+        let terms = Terms {
+            id,
+            state: state.clone(),
+            topic: topics.entry(id.topic).or_insert_with(resolve).clone(),
+        };
+        let replica = self.replicas.entry(id).or_insert_with(|| {
+            let topic = topic.name.clone();
+            Replica::new(Folder { id, topic }, Store::Absent { retry_at: None })
+        });
+        replica.set_terms(terms, context);
+        mark(&mut self.dirty, replica);
+    }
+
+    /// Files found at start go only if the metadata proves that their topic was deleted.
+    fn drop_unknown_topics(&mut self, is_first: bool) {
+        self.replicas.retain(|id, replica| {
+            let image = self.context.membership.image();
+            if replica.is_deleted || image.topic(id.topic).is_some() {
+                return true;
+            }
+            let name = (replica.folder.topic.clone(), id.index);
+            if is_first && !image.was_deleted(id.topic) {
+                let (topic, index) = name;
+                tracing::warn!("keeping the folder {topic}-{index}, of a topic that is unknown");
+                return false;
+            }
+            replica.delete(&mut self.context);
+            if matches!(replica.store, Store::Absent { .. }) {
+                return false;
+            }
+            self.doomed.insert(name);
+            mark(&mut self.dirty, replica);
+            true
+        });
+    }
+}
+
+pub(super) fn mark<T>(dirty: &mut VecDeque<PartitionId>, replica: &mut Replica<T>) {
+    if !mem::replace(&mut replica.is_dirty, true) {
+        dirty.push_back(replica.folder.id);
+    }
+}

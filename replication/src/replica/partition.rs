@@ -1,0 +1,365 @@
+//! One replica: where its log is, what role it plays, and what it does about a faulty disk.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use acklog_engine::{DataDir, JobDone, Log};
+use bytes::Bytes;
+
+use super::context::{Context, Terms};
+use super::feed;
+use super::follower::Follower;
+use super::leader::Leader;
+use super::storage::{self, Folder, Surgery, Task, TaskDone, Work};
+use super::waiters::Waiters;
+use super::wire::{Follow, Push, StreamId};
+use super::{Effect, Refusal};
+use crate::metadata::{BrokerId, Resign, ResignReason};
+use crate::planted::{self, Bug};
+
+/// How often to try again to create or cut a log on a full disk.
+const TASK_RETRY: Duration = Duration::from_secs(1);
+
+pub(super) struct Replica<T> {
+    pub folder: Folder,
+    /// `None` until the metadata names this replica, and again once its topic is deleted.
+    pub terms: Option<Terms>,
+    pub store: Store,
+    pub role: Role<T>,
+    pub is_deleted: bool,
+    pub owes_report: bool,
+    pub is_dirty: bool,
+    pub timer: Option<Instant>,
+    has_resigned: bool,
+    /// Set when a cut has failed, so that repair does not spin.
+    cut_after: Option<Instant>,
+    surgery: Option<Surgery>,
+}
+
+pub(super) enum Store {
+    /// Not created yet. After a failure for want of space, not before `retry_at`.
+    Absent {
+        retry_at: Option<Instant>,
+    },
+    Open(Box<Log>),
+    /// With a task. Jobs that finish meanwhile wait for the log.
+    Away(Vec<JobDone>),
+    /// Unusable until the process restarts.
+    Failed,
+}
+
+pub(super) enum Role<T> {
+    None,
+    Leader(Leader<T>),
+    Follower(Follower),
+}
+
+impl<T> Replica<T> {
+    pub fn new(folder: Folder, store: Store) -> Self {
+        Self {
+            folder,
+            terms: None,
+            store,
+            role: Role::None,
+            is_deleted: false,
+            owes_report: false,
+            is_dirty: false,
+            timer: None,
+            has_resigned: false,
+            cut_after: None,
+            surgery: None,
+        }
+    }
+
+    pub fn log(&self) -> Option<&Log> {
+        match &self.store {
+            Store::Open(log) => Some(log),
+            _ => None,
+        }
+    }
+
+    pub fn is_faulty(&self) -> bool {
+        match &self.store {
+            Store::Open(log) => storage::is_faulty(log),
+            Store::Failed => true,
+            Store::Absent { .. } | Store::Away(_) => false,
+        }
+    }
+
+    pub fn set_terms(&mut self, terms: Terms, context: &mut Context<T>) {
+        if let Store::Open(log) = &mut self.store {
+            log.set_config(terms.topic.config.log.clone());
+        }
+        self.terms = Some(terms);
+        self.take_role(context);
+    }
+
+    pub fn delete(&mut self, context: &mut Context<T>) {
+        (self.terms, self.is_deleted) = (None, true);
+        self.take_role(context);
+    }
+
+    pub fn handle_job(&mut self, done: JobDone, context: &mut Context<T>) {
+        match &mut self.store {
+            // A fault stays with the log, where the next `advance` finds it.
+            Store::Open(log) => drop(log.complete(done, context.now)),
+            Store::Away(finished) => finished.push(done),
+            Store::Absent { .. } | Store::Failed => {}
+        }
+        if let Role::Leader(_) = self.role {
+            context.effects.push_back(Effect::Readable(self.folder.id));
+        }
+    }
+
+    pub fn handle_task(&mut self, done: TaskDone, context: &mut Context<T>) {
+        let (topic, index) = (&self.folder.topic, self.folder.id.index);
+        let store = match (done.log, &done.outcome) {
+            (Some(log), _) => Store::Open(log),
+            (None, Ok(())) => Store::Absent { retry_at: None },
+            (None, Err(error)) if self.is_deleted => {
+                tracing::error!("{topic}-{index}: cannot delete its files: {error}");
+                Store::Absent { retry_at: None }
+            }
+            (None, Err(error)) if error.is_shortage() => {
+                tracing::warn!("{topic}-{index}: cannot be created for now: {error}");
+                let retry_at = Some(context.now.instant + TASK_RETRY);
+                Store::Absent { retry_at }
+            }
+            (None, Err(error)) => {
+                tracing::error!("{topic}-{index}: offline until this broker restarts: {error}");
+                Store::Failed
+            }
+        };
+        if let Store::Away(finished) = mem::replace(&mut self.store, store) {
+            for done in finished {
+                self.handle_job(done, context);
+            }
+        }
+        self.has_resigned &= self.is_faulty();
+        if let Some(terms) = self.terms.take() {
+            self.set_terms(terms, context);
+        }
+        if let Err(error) = done.outcome {
+            self.cut_after = Some(context.now.instant + TASK_RETRY);
+            if let (Role::Follower(follower), Some(terms)) = (&mut self.role, &self.terms) {
+                follower.give_up(&error, terms, context);
+            }
+        }
+    }
+
+    pub fn handle_follow(
+        &mut self,
+        follower: BrokerId,
+        id: StreamId,
+        follow: Follow,
+        context: &mut Context<T>,
+    ) {
+        match (&mut self.role, &self.store) {
+            (Role::Leader(leader), Store::Open(log)) => {
+                leader.handle_follow(follower, id, follow, log, context);
+            }
+            _ => feed::send(follower, id, Push::Retry, Bytes::new(), context),
+        }
+    }
+
+    pub fn handle_push(
+        &mut self,
+        leader: BrokerId,
+        id: StreamId,
+        push: (Push, &[u8]),
+        context: &Context<T>,
+    ) {
+        if let (Role::Follower(follower), Store::Open(log), Some(terms)) =
+            (&mut self.role, &mut self.store, &self.terms)
+            && follower.leader == leader
+            && let Some(surgery) = follower.handle_push(id, push, terms, log, context)
+        {
+            self.surgery = Some(surgery);
+        }
+    }
+
+    /// Draws the consequences of everything that has happened since the last call. The log may be
+    /// created only if `is_folder_free`.
+    pub fn advance(&mut self, dir: &Arc<DataDir>, is_folder_free: bool, context: &mut Context<T>) {
+        self.resign_if_faulty(context);
+        if let Some(work) = self.next_work(is_folder_free, context) {
+            context.effects.push_back(Effect::Task(Task {
+                dir: dir.clone(),
+                folder: self.folder.clone(),
+                work,
+                now: context.now,
+            }));
+        }
+        if let (Store::Open(log), Some(terms)) = (&mut self.store, &self.terms) {
+            match &mut self.role {
+                Role::Leader(leader) => leader.advance(terms, log, context),
+                Role::Follower(follower) => follower.advance(terms, log, context),
+                Role::None => {}
+            }
+            while let Some(job) = log.poll_job(context.now) {
+                context.effects.push_back(Effect::Job(terms.id, job));
+            }
+        }
+        self.resign_if_faulty(context);
+        self.report_if_asked(context);
+    }
+
+    pub fn next_deadline(&self, context: &Context<T>) -> Option<Instant> {
+        self.terms.as_ref()?;
+        let for_role = match &self.role {
+            Role::Leader(leader) => leader.next_deadline(context),
+            Role::Follower(follower) => follower.next_deadline(context.now.instant),
+            Role::None => None,
+        };
+        let for_store = match &self.store {
+            Store::Open(log) => log.next_deadline(),
+            Store::Absent { retry_at } => *retry_at,
+            Store::Away(_) | Store::Failed => None,
+        };
+        let for_repair = self.cut_after.filter(|&at| at > context.now.instant);
+        [for_role, for_store, for_repair]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// Brings the role in line with the metadata and with the state of the log.
+    fn take_role(&mut self, context: &mut Context<T>) {
+        let is_usable = self.log().is_some() && !self.is_faulty();
+        let terms = self.terms.as_ref().filter(|_| is_usable);
+        let wanted = terms.and_then(|terms| Some((terms.state.leader?, terms.state.leader_epoch)));
+        let present = match &self.role {
+            Role::Leader(leader) => Some((context.me, leader.epoch)),
+            Role::Follower(follower) => Some((follower.leader, follower.epoch)),
+            Role::None => None,
+        };
+        context.effects.push_back(Effect::Readable(self.folder.id));
+        if wanted == present {
+            return;
+        }
+        // A cut that one leader asked for could remove what its successor has committed.
+        self.surgery = None;
+        let mut waiters = match mem::replace(&mut self.role, Role::None) {
+            Role::Leader(leader) => leader.step_down(context),
+            _ => Waiters::new(),
+        };
+        match (wanted, terms, &self.store) {
+            (Some((leader, _)), Some(terms), Store::Open(log)) if leader == context.me => {
+                self.role = Role::Leader(Leader::new(terms, log, context.me, waiters));
+                return;
+            }
+            (Some((leader, epoch)), _, Store::Open(log)) => {
+                self.role = Role::Follower(Follower::new(leader, epoch, context.now.instant));
+                if planted::is_on(Bug::TruncateToHighWatermark)
+                    && log.high_watermark() < log.end_offset()
+                {
+                    self.surgery = Some(Surgery::Truncate(log.high_watermark()));
+                }
+            }
+            _ => {}
+        }
+        let refusal = if self.is_deleted {
+            Refusal::UnknownPartition
+        } else if self.is_faulty() {
+            Refusal::Offline
+        } else {
+            Refusal::NotLeader
+        };
+        waiters.refuse_everything(&refusal, &mut context.effects);
+    }
+
+    fn resign_if_faulty(&mut self, context: &mut Context<T>) {
+        let Some(terms) = self.terms.as_ref() else {
+            return;
+        };
+        if self.has_resigned || !self.is_faulty() {
+            return;
+        }
+        let log = self.log();
+        let reason = match (log.and_then(Log::failure), log.and_then(Log::damage)) {
+            (Some(failure), _) => {
+                tracing::error!("{terms}: offline until this broker restarts: {failure}");
+                ResignReason::Offline
+            }
+            (None, Some(damage)) if terms.state.replicas.len() > 1 => {
+                tracing::error!(
+                    "{terms}: {damage}; it will be repaired once another replica leads"
+                );
+                ResignReason::Damaged
+            }
+            (None, Some(damage)) => {
+                tracing::error!(
+                    "{terms}: {damage}. There is no other replica, so the partition goes offline \
+                     and its files are kept. Stop the broker, then restore the folder from a \
+                     backup, or give up the records from there on with `acklog dump --cut`"
+                );
+                ResignReason::Damaged
+            }
+            (None, None) => ResignReason::Offline,
+        };
+        context.membership.resign(Resign {
+            partition: terms.id,
+            leader_epoch: terms.state.leader_epoch,
+            reason,
+        });
+        self.has_resigned = true;
+        self.take_role(context);
+    }
+
+    /// A damaged log is cut only once nobody counts on it, and another replica can refill it.
+    fn repair(&self, context: &Context<T>) -> Option<Surgery> {
+        let log = self.log().filter(|log| log.failure().is_none())?;
+        let (damage, terms) = (log.damage()?, self.terms.as_ref()?);
+        let may_cut = self.has_resigned
+            && !context.membership.is_resigning(terms.id)
+            && terms.state.faulty.contains(&context.me)
+            && context.leaders.is_up(terms.state.leader?)
+            && self.cut_after.is_none_or(|at| at <= context.now.instant);
+        may_cut.then_some(Surgery::Truncate(damage.offset))
+    }
+
+    /// Takes the log out of its store, if there is blocking work to do on it.
+    fn next_work(&mut self, is_folder_free: bool, context: &mut Context<T>) -> Option<Work> {
+        let now = context.now.instant;
+        let surgery = self.surgery.take().or_else(|| self.repair(context));
+        if surgery.is_none() && !self.is_deleted && self.log().is_some() {
+            return None;
+        }
+        let work = match (
+            mem::replace(&mut self.store, Store::Away(Vec::new())),
+            &self.terms,
+        ) {
+            (Store::Open(log), _) if self.is_deleted => Work::Delete(Some(log)),
+            (Store::Failed, _) if self.is_deleted => Work::Delete(None),
+            (Store::Open(log), Some(terms)) if let Some(surgery) = surgery => {
+                let end = log.end_offset();
+                match &surgery {
+                    Surgery::Truncate(to) => tracing::info!("{terms}: truncating {end} to {to}"),
+                    Surgery::Reset(_) => tracing::info!("{terms}: rebuilding from the leader"),
+                }
+                Work::Cut(log, surgery)
+            }
+            (Store::Absent { retry_at }, Some(terms))
+                if is_folder_free && retry_at.is_none_or(|at| at <= now) =>
+            {
+                Work::Create(terms.topic.config.log.clone())
+            }
+            (store, _) => {
+                self.store = store;
+                return None;
+            }
+        };
+        self.take_role(context);
+        Some(work)
+    }
+
+    fn report_if_asked(&mut self, context: &mut Context<T>) {
+        if !self.owes_report || matches!(self.store, Store::Away(_)) {
+            return;
+        }
+        self.owes_report = false;
+        let report = storage::report(self.folder.id, self.log(), self.is_faulty());
+        context.membership.report_log(report);
+    }
+}

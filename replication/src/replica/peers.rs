@@ -1,0 +1,177 @@
+//! A broker's links to the other brokers: one that it dialled, and one that it accepted, for each.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashSet;
+
+use super::Effect;
+use super::wire::ToLeader;
+use crate::metadata::{BrokerEpoch, BrokerId, Image, PartitionId};
+
+/// Pushed on one link and not yet appended. Bounds the memory that a slow follower costs.
+const LINK_WINDOW_BYTES: u64 = 16 << 20;
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+/// A link that has answered none of this many pings is dialled anew: it may be half open.
+const MAX_UNANSWERED_PINGS: u32 = 5;
+const REDIAL_DELAY: Duration = Duration::from_millis(50);
+
+/// Links to brokers that we may follow. They are dialled ahead of need, to shorten a failover.
+#[derive(Default)]
+pub(super) struct Leaders {
+    links: BTreeMap<BrokerId, Dialled>,
+}
+
+struct Dialled {
+    epoch: BrokerEpoch,
+    state: LinkState,
+    unanswered_pings: u32,
+    due: Instant,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LinkState {
+    Down,
+    Dialling,
+    Up,
+}
+
+impl Leaders {
+    pub fn is_up(&self, leader: BrokerId) -> bool {
+        let link = self.links.get(&leader);
+        link.is_some_and(|link| link.state == LinkState::Up)
+    }
+
+    /// Keeps a link to the present process of a live broker, and to no other.
+    pub fn follow_image<T>(
+        &mut self,
+        id: BrokerId,
+        image: &Image,
+        now: Instant,
+        effects: &mut VecDeque<Effect<T>>,
+    ) {
+        let wanted = image.broker(id).filter(|broker| broker.state.is_live());
+        let wanted = wanted.map(|broker| broker.epoch);
+        if self.links.get(&id).map(|link| link.epoch) == wanted {
+            return;
+        }
+        if self.links.remove(&id).is_some() {
+            effects.push_back(Effect::CloseLeader(id));
+        }
+        if let Some(epoch) = wanted {
+            let link = Dialled {
+                epoch,
+                state: LinkState::Down,
+                unanswered_pings: 0,
+                due: now,
+            };
+            self.links.insert(id, link);
+        }
+    }
+
+    pub fn connected(&mut self, leader: BrokerId) {
+        if let Some(link) = self.links.get_mut(&leader) {
+            link.state = LinkState::Up;
+        }
+    }
+
+    pub fn heard(&mut self, leader: BrokerId) {
+        if let Some(link) = self.links.get_mut(&leader) {
+            link.unanswered_pings = 0;
+        }
+    }
+
+    pub fn closed(&mut self, leader: BrokerId, now: Instant) {
+        if let Some(link) = self.links.get_mut(&leader) {
+            link.state = LinkState::Down;
+            link.due = now + REDIAL_DELAY;
+        }
+    }
+
+    pub fn handle_timeout<T>(&mut self, now: Instant, effects: &mut VecDeque<Effect<T>>) {
+        for (&id, link) in self.links.iter_mut().filter(|(_, link)| link.due <= now) {
+            link.due = now + PING_INTERVAL;
+            link.unanswered_pings += 1;
+            if link.state != LinkState::Down && link.unanswered_pings > MAX_UNANSWERED_PINGS {
+                link.state = LinkState::Down;
+                effects.push_back(Effect::CloseLeader(id));
+            }
+            match link.state {
+                LinkState::Down => {
+                    (link.state, link.unanswered_pings) = (LinkState::Dialling, 0);
+                    effects.push_back(Effect::DialLeader(id));
+                }
+                LinkState::Dialling => {}
+                LinkState::Up => effects.push_back(Effect::ToLeader(id, ToLeader::Ping)),
+            }
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.links.values().map(|link| link.due).min()
+    }
+}
+
+/// Links from brokers that may follow us, each with the credit that its partitions share.
+#[derive(Default)]
+pub(super) struct Followers {
+    links: BTreeMap<BrokerId, Accepted>,
+}
+
+#[derive(Default)]
+struct Accepted {
+    in_flight_bytes: u64,
+    /// Partitions that wait for credit, first come first served.
+    starved: VecDeque<PartitionId>,
+    is_starved: FxHashSet<PartitionId>,
+}
+
+impl Followers {
+    pub fn is_up(&self, follower: BrokerId) -> bool {
+        self.links.contains_key(&follower)
+    }
+
+    pub fn connected(&mut self, follower: BrokerId) {
+        self.links.insert(follower, Accepted::default());
+    }
+
+    pub fn closed(&mut self, follower: BrokerId) {
+        self.links.remove(&follower);
+    }
+
+    pub fn has_credit(&self, follower: BrokerId) -> bool {
+        let link = self.links.get(&follower);
+        link.is_some_and(|link| link.in_flight_bytes < LINK_WINDOW_BYTES)
+    }
+
+    pub fn wait_for_credit(&mut self, follower: BrokerId, partition: PartitionId) {
+        if let Some(link) = self.links.get_mut(&follower)
+            && link.is_starved.insert(partition)
+        {
+            link.starved.push_back(partition);
+        }
+    }
+
+    pub fn spend(&mut self, follower: BrokerId, bytes: u64) {
+        if let Some(link) = self.links.get_mut(&follower) {
+            link.in_flight_bytes += bytes;
+        }
+    }
+
+    pub fn refund(&mut self, follower: BrokerId, bytes: u64) {
+        if let Some(link) = self.links.get_mut(&follower) {
+            link.in_flight_bytes -= bytes;
+        }
+    }
+
+    /// The partition that has waited longest on a link that has credit again.
+    pub fn next_fed(&mut self) -> Option<PartitionId> {
+        let links = self.links.values_mut();
+        let mut open = links.filter(|link| link.in_flight_bytes < LINK_WINDOW_BYTES);
+        open.find_map(|link| {
+            let partition = link.starved.pop_front()?;
+            link.is_starved.remove(&partition);
+            Some(partition)
+        })
+    }
+}

@@ -1,0 +1,294 @@
+//! What clients ask of a partition's leader.
+
+use std::time::Instant;
+
+use acklog_engine::batch::{self, Rules};
+use acklog_engine::{
+    AppendError, Appended, Chunk, LeaderEpoch, Log, Offset, ReadError, TimeMatch, Timestamp,
+};
+
+use super::context::{Context, Terms};
+use super::leader::Leader;
+use super::node::{Node, mark};
+use super::partition::{Role, Store};
+use super::waiters::Waiter;
+use crate::metadata::PartitionId;
+use crate::planted::{self, Bug};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acks {
+    /// `acks=0`.
+    None,
+    /// `acks=1`.
+    Leader,
+    All,
+}
+
+/// Why a request did not succeed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// Try again after the next job or task has finished.
+    #[error("the disk has not caught up")]
+    NotYet,
+    #[error("the partition does not exist")]
+    UnknownPartition,
+    #[error("this broker does not lead the partition")]
+    NotLeader,
+    #[error("the leader epoch has moved on")]
+    FencedEpoch,
+    #[error("this broker has not heard of that leader epoch")]
+    UnknownEpoch,
+    #[error("this broker's copy of the partition is damaged, or its disk has failed or is full")]
+    Offline,
+    #[error(
+        "{in_sync} in-sync replica(s), and min.insync.replicas is {needed}; nothing was stored"
+    )]
+    NotEnoughReplicas { in_sync: usize, needed: usize },
+    #[error("the in-sync replicas fell to {in_sync}, and min.insync.replicas is {needed}")]
+    NotEnoughReplicasAfterAppend { in_sync: usize, needed: usize },
+    #[error("the replicas did not answer in time")]
+    TimedOut,
+    #[error("the offset is outside the log")]
+    OutOfRange,
+    #[error("the new leader does not know the high watermark yet")]
+    OffsetNotAvailable,
+    #[error(transparent)]
+    Append(Box<AppendError>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Write<T> {
+    pub acks: Acks,
+    pub deadline: Instant,
+    pub ticket: T,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Produced {
+    pub appended: Appended,
+    /// If so, the answer is an [`Effect::Settled`](super::Effect::Settled) with the ticket.
+    pub must_wait: bool,
+}
+
+/// An offset, with the epoch that wrote or will write it.
+pub type Found = (Offset, LeaderEpoch);
+
+/// A partition that this broker leads.
+pub struct Leadership<'a, T> {
+    terms: &'a Terms,
+    leader: &'a mut Leader<T>,
+    log: &'a mut Log,
+    context: &'a Context<T>,
+}
+
+impl<T> Node<T> {
+    /// The leader epoch and the log start, if this broker is serving the partition as its leader.
+    pub fn leadership(&self, id: PartitionId) -> Option<(LeaderEpoch, Offset)> {
+        let replica = self.replicas.get(&id)?;
+        match &replica.role {
+            Role::Leader(leader) => Some((leader.epoch, replica.log()?.start_offset())),
+            _ => None,
+        }
+    }
+
+    /// Runs `act` on a partition's leader. A client's idea of the epoch, if any, must be ours.
+    #[inline]
+    pub fn on_leader<R>(
+        &mut self,
+        id: PartitionId,
+        epoch: Option<LeaderEpoch>,
+        act: impl FnOnce(&mut Leadership<'_, T>) -> Result<R, Refusal>,
+    ) -> Result<R, Refusal> {
+        let replica = self.replicas.get_mut(&id);
+        let Some(replica) = replica.filter(|replica| replica.terms.is_some()) else {
+            return Err(match self.image().partition(id) {
+                Some(_) => Refusal::NotLeader,
+                None => Refusal::UnknownPartition,
+            });
+        };
+        let is_faulty = replica.is_faulty();
+        let terms = replica.terms.as_ref().expect("checked above");
+        match epoch {
+            Some(epoch) if epoch < terms.state.leader_epoch => return Err(Refusal::FencedEpoch),
+            Some(epoch) if epoch > terms.state.leader_epoch => return Err(Refusal::UnknownEpoch),
+            _ if is_faulty => return Err(Refusal::Offline),
+            _ if terms.state.leader != Some(self.context.me) => return Err(Refusal::NotLeader),
+            _ => {}
+        }
+        let (leader, log) = match (&mut replica.role, &mut replica.store) {
+            (Role::Leader(leader), Store::Open(log)) => (leader, log),
+            (_, Store::Absent { retry_at: Some(_) }) => return Err(Refusal::Offline),
+            _ => return Err(Refusal::NotYet),
+        };
+        let before = (log.start_offset(), log.end_offset(), leader.waiters.len());
+        let outcome = act(&mut Leadership {
+            terms,
+            leader,
+            log,
+            context: &self.context,
+        });
+        let after = (log.start_offset(), log.end_offset(), leader.waiters.len());
+        // A refusal may have left a job to start, or a fault to act on.
+        if outcome.is_err() || before != after {
+            mark(&mut self.dirty, replica);
+        }
+        outcome
+    }
+}
+
+impl<T> Leadership<'_, T> {
+    /// The log end at the election.
+    pub fn epoch_start(&self) -> Offset {
+        self.leader.epoch_start
+    }
+
+    pub fn start_offset(&self) -> Offset {
+        self.log.start_offset()
+    }
+
+    pub fn end_offset(&self) -> Offset {
+        self.log.end_offset()
+    }
+
+    pub fn high_watermark(&self) -> Offset {
+        self.log.high_watermark()
+    }
+
+    /// What the topic demands of a batch.
+    pub fn rules(&self) -> &Rules {
+        &self.terms.topic.config.rules
+    }
+
+    /// Whether a write at this level would be taken. [`produce`](Self::produce) checks it too.
+    #[inline]
+    pub fn admit(&self, acks: Acks) -> Result<(), Refusal> {
+        match self.leader.shortfall(self.terms, self.context) {
+            Some(in_sync) if acks == Acks::All => {
+                let needed = self.terms.topic.min_isr_to_ack;
+                Err(Refusal::NotEnoughReplicas { in_sync, needed })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Appends one validated batch. After a refusal, nothing is stored and the bytes are unchanged.
+    pub fn produce(&mut self, batch: &mut [u8], write: Write<T>) -> Result<Produced, Refusal> {
+        self.admit(write.acks)?;
+        if planted::is_on(Bug::ForgetSequences) {
+            batch::set_producer(batch, None);
+        }
+        let now = self.context.now;
+        let appended = match self.log.append(batch, self.leader.epoch, now) {
+            Ok(appended) => appended,
+            Err(AppendError::NotReady) => {
+                let since = self.leader.blocked.map_or(now.instant, |(since, _)| since);
+                self.leader.blocked = Some((since, now.instant));
+                return Err(Refusal::NotYet);
+            }
+            Err(error) => return Err(Refusal::Append(Box::new(error))),
+        };
+        self.leader.blocked = None;
+        let must_wait = match write.acks {
+            Acks::None => false,
+            Acks::Leader => self.terms.stored(self.log) < appended.end,
+            Acks::All => true,
+        };
+        if must_wait {
+            let waiter = self.waiter(appended.end, write);
+            self.leader.waiters.add_write(waiter);
+        }
+        Ok(Produced {
+            appended,
+            must_wait,
+        })
+    }
+
+    /// Reads committed batches. An offset from the high watermark to the log end reads nothing.
+    #[inline]
+    pub fn read(&mut self, from: Offset, max_bytes: usize) -> Result<Chunk, Refusal> {
+        let until = self.log.high_watermark();
+        Ok(self.log.read(from, until, max_bytes)?)
+    }
+
+    pub fn earliest(&self) -> Found {
+        let start = self.log.start_offset();
+        let is_written = start < self.log.end_offset();
+        let epoch = self.log.epoch_at(start).filter(|_| is_written);
+        (start, epoch.unwrap_or(self.leader.epoch))
+    }
+
+    /// The high watermark, once it is sure not to be lower than an earlier leader's.
+    pub fn latest(&self) -> Result<Found, Refusal> {
+        let high_watermark = self.log.high_watermark();
+        if high_watermark < self.leader.epoch_start {
+            return Err(Refusal::OffsetNotAvailable);
+        }
+        Ok((high_watermark, self.leader.epoch))
+    }
+
+    /// The first committed record at or after `time`, or with `None` the one that is latest.
+    pub fn find_time(&mut self, time: Option<Timestamp>) -> Result<Option<TimeMatch>, Refusal> {
+        let found = match time.or(self.log.max_timestamp()) {
+            Some(time) => self.log.offset_for_time(time)?,
+            None => None,
+        };
+        match found.filter(|found| found.offset < self.log.high_watermark()) {
+            Some(found) => Ok(Some(found)),
+            None => self.latest().map(|_| None),
+        }
+    }
+
+    /// The latest epoch that is not after `epoch`, and where it ends.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        if epoch.0 < 0 || epoch > self.leader.epoch {
+            None
+        } else if epoch == self.leader.epoch {
+            Some((epoch, self.log.end_offset()))
+        } else {
+            let known = self.log.end_of_epoch(epoch);
+            known.or(Some((epoch, self.leader.epoch_start)))
+        }
+    }
+
+    /// Deletes the committed records before `offset`, and returns the new log start. The ticket is
+    /// settled once every member of the ISR has saved that start.
+    pub fn delete_before(
+        &mut self,
+        offset: Offset,
+        deadline: Instant,
+        ticket: T,
+    ) -> Result<Offset, Refusal> {
+        if offset.0 < 0 || offset > self.log.high_watermark() {
+            return Err(Refusal::OutOfRange);
+        }
+        self.log.advance_start(offset);
+        let write = Write {
+            acks: Acks::Leader,
+            deadline,
+            ticket,
+        };
+        let waiter = self.waiter(offset, write);
+        self.leader.waiters.add_trim(waiter);
+        Ok(self.log.start_offset())
+    }
+
+    fn waiter(&self, end: Offset, write: Write<T>) -> Waiter<T> {
+        Waiter {
+            ticket: write.ticket,
+            end,
+            acks: write.acks,
+            deadline: write.deadline,
+            stored_at: self.context.now.instant,
+        }
+    }
+}
+
+impl From<ReadError> for Refusal {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::OutOfRange { .. } => Self::OutOfRange,
+            ReadError::Cold => Self::NotYet,
+            ReadError::Damaged(_) | ReadError::Offline => Self::Offline,
+        }
+    }
+}

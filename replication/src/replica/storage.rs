@@ -1,0 +1,191 @@
+//! Disk work that blocks: finding the logs at start, and tasks that take a whole log away.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use acklog_engine::{
+    DataDir, DataDirError, Fault, LeaderEpoch, Log, LogConfig, Now, Offset, OpenError, Snapshot,
+};
+use rustix::io::Errno;
+use uuid::Uuid;
+
+use crate::membership::Startup;
+use crate::metadata::{BrokerEpoch, ClusterId, LogReport, LogState, PartitionId, TopicId};
+
+/// Why a log cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum StorageError {
+    #[error(transparent)]
+    DataDir(#[from] DataDirError),
+    #[error(transparent)]
+    Open(#[from] OpenError),
+    #[error(transparent)]
+    Disk(#[from] Fault),
+}
+
+/// What a broker finds in its data directory.
+pub struct Storage {
+    pub(super) dir: Arc<DataDir>,
+    pub(super) startup: Startup,
+    pub(super) logs: Vec<Stored>,
+}
+
+pub(super) struct Stored {
+    pub folder: Folder,
+    pub log: Result<Log, StorageError>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Folder {
+    pub id: PartitionId,
+    pub topic: String,
+}
+
+/// A cut that makes a follower's log a prefix of its leader's.
+#[derive(Debug)]
+pub(super) enum Surgery {
+    Truncate(Offset),
+    Reset(Snapshot),
+}
+
+/// Blocking work on one partition, which serves nothing meanwhile.
+#[derive(Debug)]
+pub struct Task {
+    pub(super) dir: Arc<DataDir>,
+    pub(super) folder: Folder,
+    pub(super) work: Work,
+    pub(super) now: Now,
+}
+
+#[derive(Debug)]
+pub(super) enum Work {
+    Create(LogConfig),
+    Cut(Box<Log>, Surgery),
+    Delete(Option<Box<Log>>),
+}
+
+#[derive(Debug)]
+pub struct TaskDone {
+    pub(super) partition: PartitionId,
+    pub(super) log: Option<Box<Log>>,
+    pub(super) outcome: Result<(), StorageError>,
+}
+
+impl Storage {
+    /// Opens and recovers every log. One that cannot be opened is reported as damaged.
+    pub fn open(dir: Arc<DataDir>, now: Now) -> Result<Self, DataDirError> {
+        // The real settings come with the metadata. Until then nothing may be deleted.
+        let config = LogConfig {
+            retention_age: None,
+            producer_expiry: std::time::Duration::MAX,
+            ..LogConfig::default()
+        };
+        let cluster_id = dir.cluster_id()?.and_then(|id| Uuid::parse_str(&id).ok());
+        let partitions = dir.partitions()?;
+        let clean_epoch = dir.take_clean_stop()?.map(BrokerEpoch);
+        let logs: Vec<Stored> = partitions
+            .into_iter()
+            .map(|found| Stored {
+                log: open_log(&dir, &found.path, config.clone(), now),
+                folder: Folder {
+                    id: PartitionId {
+                        topic: TopicId(Uuid::from_u128(found.topic_id)),
+                        index: found.index,
+                    },
+                    topic: found.topic,
+                },
+            })
+            .collect();
+        let reports = logs.iter().map(|stored| {
+            let log = stored.log.as_ref().ok();
+            report(stored.folder.id, log, log.is_none_or(is_faulty))
+        });
+        let startup = Startup {
+            cluster_id: cluster_id.map(ClusterId),
+            clean_epoch,
+            logs: reports.collect(),
+        };
+        Ok(Self { dir, startup, logs })
+    }
+}
+
+impl Task {
+    pub fn run(self) -> TaskDone {
+        let Folder { id, topic } = self.folder;
+        let (dir, now, topic_id) = (self.dir, self.now, id.topic.0.as_u128());
+        let (log, outcome) = match self.work {
+            Work::Create(config) => {
+                let path = dir.create_partition(&topic, id.index, topic_id);
+                let path = path.map_err(StorageError::from);
+                match path.and_then(|path| open_log(&dir, &path, config, now)) {
+                    Ok(log) => (Some(Box::new(log)), Ok(())),
+                    Err(error) => (None, Err(error)),
+                }
+            }
+            Work::Cut(mut log, surgery) => {
+                let set_aside = match surgery {
+                    Surgery::Truncate(end) => log.truncate(end, now),
+                    Surgery::Reset(snapshot) => log.reset(snapshot, now),
+                };
+                for path in set_aside.iter().flatten() {
+                    tracing::warn!("kept the damaged bytes in {}", path.display());
+                }
+                (Some(log), set_aside.map(drop).map_err(StorageError::from))
+            }
+            Work::Delete(Some(log)) => (None, log.delete().map_err(StorageError::from)),
+            Work::Delete(None) => {
+                let removed = dir.remove_partition(&topic, id.index, topic_id);
+                (None, removed.map_err(StorageError::from))
+            }
+        };
+        TaskDone {
+            partition: id,
+            log,
+            outcome,
+        }
+    }
+}
+
+impl StorageError {
+    /// A want of space or descriptors is no fault of the replica's, and may pass.
+    pub(super) fn is_shortage(&self) -> bool {
+        let error: &io::Error = match self {
+            Self::DataDir(DataDirError::Io { error, .. }) => error,
+            Self::Open(OpenError::Disk(Fault::Io { error, .. })) => error,
+            _ => return false,
+        };
+        let shortages = [Errno::NOSPC, Errno::DQUOT, Errno::MFILE, Errno::NFILE];
+        error.kind() == io::ErrorKind::StorageFull
+            || Errno::from_io_error(error).is_some_and(|errno| shortages.contains(&errno))
+    }
+}
+
+pub(super) fn is_faulty(log: &Log) -> bool {
+    log.damage().is_some() || log.failure().is_some()
+}
+
+pub(super) fn report(partition: PartitionId, log: Option<&Log>, is_faulty: bool) -> LogReport {
+    let mut report = LogReport::empty(partition);
+    if is_faulty {
+        report.state = LogState::Damaged;
+    } else if log.is_some_and(Log::is_suspect) {
+        report.state = LogState::Suspect;
+    }
+    if let Some(log) = log {
+        report.end_offset = log.end_offset();
+        let newest = log.last_epoch().map(|epoch| (epoch, log.end_offset()));
+        let earlier = |&(epoch, _): &(LeaderEpoch, Offset)| {
+            let (found, end) = log.end_of_epoch(LeaderEpoch(epoch.0 - 1))?;
+            (log.epoch_at(end - 1) == Some(found)).then_some((found, end))
+        };
+        let history = std::iter::successors(newest, earlier);
+        report.epochs = history.take(LogReport::MAX_EPOCHS).collect();
+    }
+    report
+}
+
+fn open_log(dir: &DataDir, path: &Path, config: LogConfig, now: Now) -> Result<Log, StorageError> {
+    let (log, _) = Log::open(dir.disk().clone(), path, config, now)?;
+    Ok(log)
+}
