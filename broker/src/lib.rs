@@ -1,7 +1,10 @@
 //! The acklog server process: event loop, Kafka's API, consumer groups and settings.
 
-#[allow(dead_code)]
 mod admin;
-#[allow(dead_code)]
+mod api;
 mod groups;
+mod metrics;
+mod server;
 pub mod settings;
+
+pub use server::{Server, ServerError, Stopper};

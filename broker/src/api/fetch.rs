@@ -1,0 +1,295 @@
+//! Fetch: the reply is written straight from the logs' mappings.
+
+use std::time::{Duration, Instant};
+
+use acklog_engine::{LeaderEpoch, Offset};
+use acklog_protocol::connection::Output;
+use acklog_protocol::guard::REQUEST_ITEMS_MAX;
+use acklog_protocol::wire::{Reader, ResponseHeader, WireError, Writer};
+use acklog_replication::metadata::{Image, PartitionId};
+use acklog_replication::replica::{Leadership, Refusal};
+use bytes::Bytes;
+use kafka_protocol::ResponseError as Code;
+
+use super::{Node, Ticket, TopicRef, epoch_given, offset_or_unknown, partition_of, status};
+
+/// A reply stops here whatever was asked, unless its first batch alone is larger. What a slow
+/// reader's socket does not take is copied, so this bounds the memory that one can cost.
+const MAX_REPLY_BYTES: usize = 8 << 20;
+/// How long past its time a fetch waits for the disk, rather than come back empty.
+const DISK_PATIENCE: Duration = Duration::from_secs(5);
+const DIVERGING_EPOCH_TAG: u32 = 0;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum FetchError {
+    #[error("malformed Fetch request: {0}")]
+    Malformed(#[from] WireError),
+    #[error("a Fetch request names more than {REQUEST_ITEMS_MAX} topics and partitions")]
+    TooManyItems,
+}
+
+/// A request, which may be polled many times before it is answered.
+#[derive(Debug)]
+pub(crate) struct Fetch {
+    header: ResponseHeader,
+    is_flexible: bool,
+    due: Instant,
+    min_bytes: usize,
+    max_bytes: usize,
+    /// Sessions are declined, so a request that relies on one cannot be served.
+    is_incremental: bool,
+    /// Each topic's name or id as the reply encodes it, and the number of its partitions.
+    topics: Vec<(Vec<u8>, usize)>,
+    asks: Vec<Ask>,
+}
+
+#[derive(Debug)]
+struct Ask {
+    index: i32,
+    target: Result<PartitionId, Code>,
+    leader_epoch: Option<LeaderEpoch>,
+    offset: Offset,
+    last_fetched_epoch: Option<LeaderEpoch>,
+    max_bytes: usize,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Answer {
+    failure: Option<Code>,
+    high_watermark: Option<Offset>,
+    log_start: Option<Offset>,
+    diverging: Option<(LeaderEpoch, Offset)>,
+    records: Bytes,
+    /// More is committed than one read gave, so waiting would gain nothing.
+    has_more: bool,
+    is_cold: bool,
+}
+
+impl Fetch {
+    pub(crate) fn parse(
+        header: ResponseHeader,
+        mut reader: Reader<'_>,
+        image: &Image,
+        max_bytes: usize,
+        now: Instant,
+    ) -> Result<Self, FetchError> {
+        let version = header.version;
+        if version < 15 {
+            reader.i32()?; // replica id: followers do not fetch
+        }
+        let mut fetch = Self {
+            header,
+            is_flexible: reader.is_flexible(),
+            due: now + Duration::from_millis(size(reader.i32()?) as u64),
+            min_bytes: size(reader.i32()?),
+            max_bytes: size(reader.i32()?).min(max_bytes).min(MAX_REPLY_BYTES),
+            is_incremental: false,
+            topics: Vec::new(),
+            asks: Vec::new(),
+        };
+        reader.i8()?; // isolation level: without transactions, both read the same
+        if version >= 7 {
+            reader.i32()?; // session id
+            fetch.is_incremental = reader.i32()? > 0;
+        }
+        for _ in 0..reader.array_len()? {
+            fetch.parse_topic(&mut reader, image)?;
+        }
+        Ok(fetch)
+    }
+
+    pub(crate) fn partitions(&self) -> impl Iterator<Item = PartitionId> {
+        self.asks.iter().filter_map(|ask| ask.target.ok())
+    }
+
+    /// Writes the reply if it is time to. Otherwise says when to poll at the latest; poll also
+    /// when one of its partitions becomes readable. `answers` is scratch space.
+    pub(crate) fn poll(
+        &self,
+        node: &mut Node,
+        answers: &mut Vec<Answer>,
+        output: &mut Output,
+        now: Instant,
+    ) -> Option<Instant> {
+        let mut bytes = 0;
+        for ask in self.asks.iter().filter(|_| !self.is_incremental) {
+            let budget = self.max_bytes.saturating_sub(bytes).min(ask.max_bytes);
+            let answer = ask.answer(node, budget, bytes == 0);
+            bytes += answer.records.len();
+            answers.push(answer);
+        }
+        let is_urgent = |answer: &Answer| {
+            answer.failure.is_some() || answer.diverging.is_some() || answer.has_more
+        };
+        let waits_for_disk = bytes == 0 && answers.iter().any(|answer| answer.is_cold);
+        let wake_at = if answers.is_empty() || answers.iter().any(is_urgent) {
+            now
+        } else if waits_for_disk {
+            self.due + DISK_PATIENCE
+        } else if bytes >= self.min_bytes {
+            now
+        } else {
+            self.due
+        };
+        if wake_at <= now {
+            self.write(answers, output);
+        }
+        answers.clear();
+        (wake_at > now).then_some(wake_at)
+    }
+
+    fn parse_topic(&mut self, reader: &mut Reader<'_>, image: &Image) -> Result<(), FetchError> {
+        let version = self.header.version;
+        let named = TopicRef::read(reader, version)?;
+        let (topic, partitions) = (named.find(image), reader.array_len()?);
+        if self.topics.len() + self.asks.len() + partitions > REQUEST_ITEMS_MAX {
+            return Err(FetchError::TooManyItems);
+        }
+        let mut name = Vec::new();
+        named.write(&mut Writer::new(&mut name, self.is_flexible));
+        self.topics.push((name, partitions));
+        let epoch_from = |first: i16, reader: &mut Reader<'_>| match version >= first {
+            true => reader.i32().map(epoch_given),
+            false => Ok(None),
+        };
+        for _ in 0..partitions {
+            let index = reader.i32()?;
+            let leader_epoch = epoch_from(9, reader)?;
+            let offset = Offset(reader.i64()?);
+            let last_fetched_epoch = epoch_from(12, reader)?;
+            if version >= 5 {
+                reader.i64()?; // a follower's log start
+            }
+            self.asks.push(Ask {
+                index,
+                target: topic.and_then(|topic| partition_of(topic, index)),
+                leader_epoch,
+                offset,
+                last_fetched_epoch,
+                max_bytes: size(reader.i32()?),
+            });
+            reader.skip_tags()?;
+        }
+        Ok(reader.skip_tags()?)
+    }
+
+    fn write(&self, answers: &mut Vec<Answer>, output: &mut Output) {
+        let frame = output.begin_frame();
+        let mut writer = self.writer(output);
+        writer.i32(self.header.correlation_id);
+        writer.no_tags();
+        writer.i32(0); // throttle time
+        let (error, topics) = match self.is_incremental {
+            true => (Code::FetchSessionIdNotFound.code(), &[][..]),
+            false => (0, &self.topics[..]),
+        };
+        if self.header.version >= 7 {
+            writer.i16(error);
+            writer.i32(0); // no session
+        }
+        writer.array_len(topics.len());
+        let mut partitions = self.asks.iter().zip(answers.drain(..));
+        for (name, count) in topics {
+            let mut writer = self.writer(output);
+            writer.raw(name);
+            writer.array_len(*count);
+            for (ask, answer) in partitions.by_ref().take(*count) {
+                self.write_partition(ask.index, answer, output);
+            }
+            self.writer(output).no_tags();
+        }
+        self.writer(output).no_tags();
+        output.end_frame(frame);
+    }
+
+    fn write_partition(&self, index: i32, answer: Answer, output: &mut Output) {
+        let version = self.header.version;
+        let mut writer = self.writer(output);
+        writer.i32(index);
+        writer.i16(answer.failure.map_or(0, |failure| failure.code()));
+        writer.i64(offset_or_unknown(answer.high_watermark));
+        writer.i64(offset_or_unknown(answer.high_watermark)); // last stable offset
+        if version >= 5 {
+            writer.i64(offset_or_unknown(answer.log_start));
+        }
+        writer.array_len(0); // aborted transactions
+        if version >= 11 {
+            writer.i32(-1); // no preferred read replica
+        }
+        writer.bytes_len(answer.records.len());
+        output.share(answer.records);
+        let mut writer = self.writer(output);
+        match answer.diverging {
+            None => writer.no_tags(),
+            Some((epoch, end)) => {
+                writer.tag_count(1);
+                writer.tag(DIVERGING_EPOCH_TAG, |writer| {
+                    writer.i32(epoch.0);
+                    writer.i64(end.0);
+                    writer.no_tags();
+                });
+            }
+        }
+    }
+
+    fn writer<'a>(&self, output: &'a mut Output) -> Writer<'a> {
+        Writer::new(output.buffer(), self.is_flexible)
+    }
+}
+
+impl Ask {
+    /// The reply's first batch comes whole whatever the budget, so that a reader always gets on.
+    fn answer(&self, node: &mut Node, budget: usize, is_first: bool) -> Answer {
+        let mut answer = Answer::default();
+        let outcome = self.target.map(|partition| {
+            node.on_leader(partition, self.leader_epoch, |leader| {
+                answer.high_watermark = Some(leader.high_watermark());
+                answer.log_start = Some(leader.start_offset());
+                self.read(leader, budget, is_first, &mut answer)
+            })
+        });
+        let failure = match outcome {
+            Ok(Ok(())) => return answer,
+            Ok(Err(Refusal::NotYet)) if answer.high_watermark.is_some() => {
+                answer.is_cold = true;
+                return answer;
+            }
+            // The log is still being opened. Java's consumer cannot handle a timeout here.
+            Ok(Err(Refusal::NotYet)) => Code::NotLeaderOrFollower,
+            Ok(Err(refusal)) => status::of_refusal(&refusal),
+            Err(code) => code,
+        };
+        Answer {
+            failure: Some(failure),
+            ..Answer::default()
+        }
+    }
+
+    fn read(
+        &self,
+        leader: &mut Leadership<'_, Ticket>,
+        budget: usize,
+        is_first: bool,
+        answer: &mut Answer,
+    ) -> Result<(), Refusal> {
+        if let Some(last_fetched) = self.last_fetched_epoch {
+            let known = leader.end_of_epoch(last_fetched);
+            let known = known.filter(|_| self.offset >= leader.start_offset());
+            let (epoch, end) = known.ok_or(Refusal::OutOfRange)?;
+            if epoch < last_fetched || end < self.offset {
+                answer.diverging = Some((epoch, end));
+                return Ok(());
+            }
+        }
+        let chunk = leader.read(self.offset, budget)?;
+        answer.has_more = !chunk.bytes.is_empty() && chunk.next < leader.high_watermark();
+        if is_first || chunk.bytes.len() <= budget {
+            answer.records = chunk.bytes;
+        }
+        Ok(())
+    }
+}
+
+fn size(value: i32) -> usize {
+    usize::try_from(value).unwrap_or(0)
+}

@@ -1,0 +1,258 @@
+//! ListOffsets, OffsetForLeaderEpoch, DeleteRecords and InitProducerId.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use acklog_engine::{LeaderEpoch, Offset, Timestamp};
+use acklog_replication::metadata::PartitionId;
+use acklog_replication::replica::{Leadership, Refusal};
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::delete_records_response::{
+    DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
+};
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use kafka_protocol::messages::offset_for_leader_epoch_response::{
+    EpochEndOffset, OffsetForLeaderTopicResult,
+};
+use kafka_protocol::messages::{
+    DeleteRecordsRequest, DeleteRecordsResponse, InitProducerIdRequest, InitProducerIdResponse,
+    ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest,
+    OffsetForLeaderEpochResponse, ProducerId,
+};
+
+use super::{ClientId, Node, Ticket, TopicRef, UNKNOWN, epoch_given, partition_of, status};
+use crate::admin::is_internal;
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+const GREATEST_TIMESTAMP: i64 = -3;
+/// How long a ListOffsets request waits for the disk. Clients give up after 30 s.
+const LOOKUP_PATIENCE: Duration = Duration::from_secs(20);
+
+/// A ListOffsets request. Looking a time up reads the disk, so it may be polled many times.
+#[derive(Debug)]
+pub(crate) struct Lookup {
+    version: i16,
+    pub(crate) give_up_at: Instant,
+    pub(crate) response: ListOffsetsResponse,
+    open: Vec<Question>,
+}
+
+#[derive(Debug)]
+struct Question {
+    /// In the response.
+    place: (usize, usize),
+    partition: PartitionId,
+    leader_epoch: Option<LeaderEpoch>,
+    time: i64,
+}
+
+impl Lookup {
+    pub(crate) fn new(
+        request: ListOffsetsRequest,
+        version: i16,
+        node: &Node,
+        now: Instant,
+    ) -> Self {
+        let mut mentions: BTreeMap<(&str, i32), usize> = BTreeMap::new();
+        for topic in &request.topics {
+            for asked in &topic.partitions {
+                let key = (topic.name.as_str(), asked.partition_index);
+                *mentions.entry(key).or_default() += 1;
+            }
+        }
+        let (mut response, mut open) = (ListOffsetsResponse::default(), Vec::new());
+        for topic in &request.topics {
+            let mut answers = Vec::new();
+            for asked in &topic.partitions {
+                let (index, time) = (asked.partition_index, asked.timestamp);
+                let is_known = time >= EARLIEST || (time == GREATEST_TIMESTAMP && version >= 7);
+                let target = match mentions.remove(&(topic.name.as_str(), index)) {
+                    None => continue,
+                    Some(2..) => Err(Code::InvalidRequest),
+                    Some(_) if !is_known => Err(Code::UnsupportedVersion),
+                    Some(_) => find(node, &topic.name, index),
+                };
+                open.extend(target.map(|partition| Question {
+                    place: (response.topics.len(), answers.len()),
+                    partition,
+                    leader_epoch: epoch_given(asked.current_leader_epoch),
+                    time,
+                }));
+                let answer = ListOffsetsPartitionResponse::default().with_partition_index(index);
+                answers.push(answer.with_error_code(code_of(&target)));
+            }
+            let named = ListOffsetsTopicResponse::default().with_name(topic.name.clone());
+            response.topics.push(named.with_partitions(answers));
+        }
+        Self {
+            version,
+            give_up_at: now + LOOKUP_PATIENCE,
+            response,
+            open,
+        }
+    }
+
+    /// Whether the response is complete. If not, poll again once a job has finished.
+    pub(crate) fn poll(&mut self, node: &mut Node, now: Instant) -> bool {
+        self.open.retain(|question| {
+            let (topic, partition) = question.place;
+            let answer = &mut self.response.topics[topic].partitions[partition];
+            let look_up = |leader: &mut Leadership<'_, Ticket>| look_up(leader, question.time);
+            match node.on_leader(question.partition, question.leader_epoch, look_up) {
+                Err(Refusal::NotYet) if now < self.give_up_at => return true,
+                Err(Refusal::OffsetNotAvailable) if self.version < 5 => {
+                    answer.error_code = Code::LeaderNotAvailable.code();
+                }
+                Err(refusal) => answer.error_code = status::of_refusal(&refusal).code(),
+                Ok(None) => {}
+                Ok(Some((offset, epoch, time))) => {
+                    (answer.offset, answer.timestamp) = (offset.0, time.0);
+                    if self.version >= 4 {
+                        answer.leader_epoch = epoch.0;
+                    }
+                }
+            }
+            false
+        });
+        self.open.is_empty()
+    }
+}
+
+fn look_up(
+    leader: &mut Leadership<'_, Ticket>,
+    time: i64,
+) -> Result<Option<(Offset, LeaderEpoch, Timestamp)>, Refusal> {
+    let (offset, epoch) = match time {
+        EARLIEST => leader.earliest(),
+        LATEST => leader.latest()?,
+        _ => {
+            let found =
+                leader.find_time((time != GREATEST_TIMESTAMP).then_some(Timestamp(time)))?;
+            return Ok(found.map(|found| (found.offset, found.epoch, found.timestamp)));
+        }
+    };
+    Ok(Some((offset, epoch, Timestamp::NONE)))
+}
+
+pub(crate) fn offset_for_leader_epoch(
+    request: OffsetForLeaderEpochRequest,
+    node: &mut Node,
+) -> OffsetForLeaderEpochResponse {
+    let topics = request.topics.into_iter().map(|topic| {
+        let answers = topic.partitions.iter().map(|asked| {
+            let found = find(node, &topic.topic, asked.partition).and_then(|partition| {
+                let epoch = epoch_given(asked.current_leader_epoch);
+                at_once(node.on_leader(partition, epoch, |leader| {
+                    Ok(leader.end_of_epoch(LeaderEpoch(asked.leader_epoch)))
+                }))
+            });
+            let answer = EpochEndOffset::default().with_partition(asked.partition);
+            match found {
+                Ok(Some((epoch, end))) => answer.with_leader_epoch(epoch.0).with_end_offset(end.0),
+                _ => answer.with_error_code(code_of(&found)),
+            }
+        });
+        let result = OffsetForLeaderTopicResult::default().with_partitions(answers.collect());
+        result.with_topic(topic.topic)
+    });
+    OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+}
+
+/// A DeleteRecords request that waits for the replicas.
+#[derive(Debug)]
+pub(crate) struct Deletion {
+    pub(crate) response: DeleteRecordsResponse,
+    unsettled: usize,
+}
+
+impl Deletion {
+    pub(crate) fn start(
+        request: DeleteRecordsRequest,
+        client: ClientId,
+        node: &mut Node,
+        now: Instant,
+    ) -> Self {
+        let deadline = now + Duration::from_millis(request.timeout_ms.max(0) as u64);
+        let (mut response, mut unsettled) = (DeleteRecordsResponse::default(), 0);
+        for (topic_place, topic) in request.topics.into_iter().enumerate() {
+            let answers = topic.partitions.iter().enumerate().map(|(place, asked)| {
+                let target = match is_internal(&topic.name) {
+                    true => Err(Code::InvalidTopicException),
+                    false => find(node, &topic.name, asked.partition_index),
+                };
+                let start = target.and_then(|partition| {
+                    at_once(node.on_leader(partition, None, |leader| {
+                        let offset = match asked.offset {
+                            LATEST => leader.high_watermark(),
+                            offset => Offset(offset),
+                        };
+                        let ticket = Ticket::Deletion(client, topic_place, place);
+                        leader.delete_before(offset, deadline, ticket)
+                    }))
+                });
+                unsettled += usize::from(start.is_ok());
+                DeleteRecordsPartitionResult::default()
+                    .with_partition_index(asked.partition_index)
+                    .with_low_watermark(start.map_or(UNKNOWN, |start| start.0))
+                    .with_error_code(code_of(&start))
+            });
+            let result = DeleteRecordsTopicResult::default().with_partitions(answers.collect());
+            response.topics.push(result.with_name(topic.name));
+        }
+        Self {
+            response,
+            unsettled,
+        }
+    }
+
+    pub(crate) fn settle(&mut self, topic: usize, place: usize, outcome: &Result<(), Refusal>) {
+        self.unsettled -= 1;
+        if let Err(refusal) = outcome {
+            let answer = &mut self.response.topics[topic].partitions[place];
+            answer.error_code = status::of_refusal(refusal).code();
+            answer.low_watermark = UNKNOWN;
+        }
+    }
+
+    pub(crate) fn is_settled(&self) -> bool {
+        self.unsettled == 0
+    }
+}
+
+/// Always a new id, even for a producer that names its old one.
+pub(crate) fn init_producer_id(
+    request: &InitProducerIdRequest,
+    node: &mut Node,
+) -> InitProducerIdResponse {
+    let is_half_named = (request.producer_id.0 == UNKNOWN) != (request.producer_epoch == -1);
+    let id = match &request.transactional_id {
+        // The one refusal that every client reports at once, instead of retrying.
+        Some(name) if !name.is_empty() => Err(Code::TransactionalIdAuthorizationFailed),
+        Some(_) => Err(Code::InvalidRequest),
+        None if is_half_named => Err(Code::InvalidRequest),
+        None => (node.membership().next_producer_id()).ok_or(Code::CoordinatorLoadInProgress),
+    };
+    InitProducerIdResponse::default()
+        .with_error_code(code_of(&id))
+        .with_producer_id(ProducerId(id.map_or(UNKNOWN, |id| id.0)))
+        .with_producer_epoch(if id.is_ok() { 0 } else { -1 })
+}
+
+fn find(node: &Node, topic: &str, index: i32) -> Result<PartitionId, Code> {
+    partition_of(TopicRef::Name(topic).find(node.image())?, index)
+}
+
+/// For requests that do not wait while a new leader's log is opened.
+fn at_once<T>(outcome: Result<T, Refusal>) -> Result<T, Code> {
+    outcome.map_err(|refusal| match refusal {
+        Refusal::NotYet => Code::NotLeaderOrFollower,
+        refusal => status::of_refusal(&refusal),
+    })
+}
+
+fn code_of<T>(outcome: &Result<T, Code>) -> i16 {
+    outcome.as_ref().err().map_or(0, Code::code)
+}

@@ -1,0 +1,142 @@
+//! One connection's Produce replies, in the order of their requests.
+//!
+//! A reply is encoded as a success when its batches are appended, and held until all of them have
+//! settled. A later failure overwrites its error code in place, so waiting allocates nothing.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use acklog_protocol::connection::Output;
+use acklog_replication::replica::Settled;
+
+use super::{Ticket, status};
+use crate::metrics::{Meters, Stage};
+
+/// Requests that one connection may have waiting. Past it, the connection is not read.
+const MAX_WAITING_REQUESTS: usize = 4_096;
+/// The same, for requests that name many partitions.
+const MAX_HELD_BYTES: usize = 1 << 20;
+
+/// Where one partition's error code is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    request: u64,
+    byte: u64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Pipeline {
+    bytes: Vec<u8>,
+    /// How much of `bytes` has been released.
+    released: usize,
+    /// How many bytes have been removed from the front of `bytes`.
+    dropped: u64,
+    replies: VecDeque<Reply>,
+    /// The number of the first of `replies`.
+    first: u64,
+}
+
+#[derive(Debug)]
+struct Reply {
+    /// Counted like `Place::byte`.
+    start: u64,
+    /// `None` while it is still being written.
+    length: Option<usize>,
+    unsettled: usize,
+    appended_at: Instant,
+    stored_at: Instant,
+    settled_at: Instant,
+}
+
+impl Pipeline {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.replies.is_empty()
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.replies.len() >= MAX_WAITING_REQUESTS
+            || self.bytes.len() - self.released >= MAX_HELD_BYTES
+    }
+
+    pub(crate) fn settle(&mut self, place: Place, settled: &Settled<Ticket>, now: Instant) {
+        let reply = &mut self.replies[(place.request - self.first) as usize];
+        reply.unsettled -= 1;
+        reply.stored_at = reply.stored_at.max(settled.stored_at);
+        reply.settled_at = now;
+        if let Err(refusal) = &settled.outcome {
+            let code = status::of_refusal(refusal).code().to_be_bytes();
+            self.bytes[(place.byte - self.dropped) as usize..][..2].copy_from_slice(&code);
+        }
+    }
+
+    /// Moves out the replies that are ready and have none before them that is not.
+    pub(crate) fn release(&mut self, output: &mut Output, meters: &mut Meters) {
+        let from = self.released;
+        let is_ready = |reply: &mut Reply| reply.unsettled == 0 && reply.length.is_some();
+        while let Some(reply) = self.replies.pop_front_if(is_ready) {
+            self.first += 1;
+            self.released += reply.length.unwrap_or(0);
+            let stored_at = reply.stored_at.max(reply.appended_at);
+            let settled_at = reply.settled_at.max(stored_at);
+            meters.add(Stage::Fsync, stored_at - reply.appended_at);
+            meters.add(Stage::Replication, settled_at - stored_at);
+            meters.reply_ready(settled_at);
+        }
+        (output.buffer()).extend_from_slice(&self.bytes[from..self.released]);
+        if self.released * 2 >= self.bytes.len() {
+            self.bytes.drain(..self.released);
+            self.dropped += std::mem::take(&mut self.released) as u64;
+        }
+    }
+
+    /// Starts a reply. Write it to [`buffer`](Self::buffer), beginning with room for its length.
+    pub(super) fn begin(&mut self, now: Instant) {
+        self.replies.push_back(Reply {
+            start: self.position(),
+            length: None,
+            unsettled: 0,
+            appended_at: now,
+            stored_at: now,
+            settled_at: now,
+        });
+    }
+
+    pub(super) fn buffer(&mut self) -> &mut Vec<u8> {
+        &mut self.bytes
+    }
+
+    /// The place that lies `ahead` bytes past what has been written.
+    pub(super) fn place(&self, ahead: u64) -> Place {
+        Place {
+            request: self.first + self.replies.len() as u64 - 1,
+            byte: self.position() + ahead,
+        }
+    }
+
+    /// Holds the open reply until one more `settle`.
+    pub(super) fn hold(&mut self) {
+        self.open_reply().unsettled += 1;
+    }
+
+    pub(super) fn finish(&mut self, appended_at: Instant) {
+        let (end, dropped) = (self.position(), self.dropped);
+        let reply = self.open_reply();
+        let (start, length) = ((reply.start - dropped) as usize, end - reply.start);
+        (reply.length, reply.appended_at) = (Some(length as usize), appended_at);
+        self.bytes[start..][..4].copy_from_slice(&(length as i32 - 4).to_be_bytes());
+    }
+
+    /// Drops the open reply, for acks=0.
+    pub(super) fn discard(&mut self) {
+        let reply = self.replies.pop_back().expect("a reply is open");
+        self.bytes.truncate((reply.start - self.dropped) as usize);
+    }
+
+    fn open_reply(&mut self) -> &mut Reply {
+        self.replies.back_mut().expect("a reply is open")
+    }
+
+    fn position(&self) -> u64 {
+        self.dropped + self.bytes.len() as u64
+    }
+}

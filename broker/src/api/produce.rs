@@ -1,0 +1,367 @@
+//! Produce: batches are validated and stamped where they lie in the connection's read buffer.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use acklog_engine::batch::{self, Accepted, BatchError, Codec, Validator};
+use acklog_engine::{AppendError, Now, Offset, Timestamp};
+use acklog_protocol::guard::REQUEST_ITEMS_MAX;
+use acklog_protocol::wire::{Reader, RequestHeader, ResponseHeader, WireError, Writer};
+use acklog_replication::metadata::{Image, PartitionId};
+use acklog_replication::replica::{Acks, Leadership, Refusal, Write};
+use kafka_protocol::ResponseError as Code;
+
+use super::pipeline::Pipeline;
+use super::{ClientId, Node, Ticket, TopicRef, UNKNOWN, offset_or_unknown, partition_of, status};
+use crate::admin::is_internal;
+use crate::metrics::{Meters, Stage};
+
+const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+/// A partition's index precedes its error code.
+const ERROR_CODE_AT: u64 = 4;
+/// Kafka appends whatever the request's timeout, so a short one still allows for a slow disk.
+const MIN_DISK_PATIENCE: Duration = Duration::from_secs(5);
+const MAX_MESSAGE_BYTES: usize = 256;
+
+/// Why a Produce request ends its connection.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ProduceError {
+    #[error("malformed Produce request: {0}")]
+    Malformed(#[from] WireError),
+    #[error("a Produce request names more than {REQUEST_ITEMS_MAX} topics and partitions")]
+    TooManyItems,
+    /// A closed connection is the only way to tell such a producer.
+    #[error("a write at acks=0 failed with {0:?}")]
+    Unacknowledged(Code),
+}
+
+/// How far a request has come. It waits for the disk, and all behind it wait too.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Progress {
+    next_item: usize,
+    /// Validation writes the broker's time into a batch, so it must not be done twice.
+    accepted: Option<Accepted>,
+    first_failure: Option<Code>,
+    received_at: Instant,
+    pub(crate) give_up_at: Instant,
+}
+
+/// The connection that a request came through.
+pub(crate) struct Origin<'a> {
+    pub(crate) client: ClientId,
+    pub(crate) pipeline: &'a mut Pipeline,
+    pub(crate) progress: &'a mut Option<Progress>,
+}
+
+/// Buffers that every request reuses.
+#[derive(Default)]
+pub(crate) struct Producing {
+    validator: Validator,
+    items: Vec<Item>,
+}
+
+struct Request {
+    header: ResponseHeader,
+    is_flexible: bool,
+    acks: i16,
+    timeout: Duration,
+    topics: usize,
+}
+
+/// The parts of a request, in the order in which the reply repeats them.
+enum Item {
+    /// Holds the topic's name or id as it was encoded, and the number of its partitions.
+    Topic(Range<usize>, usize),
+    Partition {
+        index: i32,
+        target: Result<PartitionId, Code>,
+        is_internal: bool,
+        records: Range<usize>,
+    },
+    EndOfTopic,
+}
+
+#[derive(Default)]
+struct Answer {
+    failure: Option<Failure>,
+    base_offset: Option<Offset>,
+    log_append_time: Option<Timestamp>,
+    log_start: Option<Offset>,
+    must_wait: bool,
+}
+
+enum Failure {
+    Code(Code),
+    Batch(BatchError),
+    Refused(Refusal),
+}
+
+impl Producing {
+    /// Carries out a request, or the rest of one. If it leaves `origin.progress` set, call it again
+    /// with the same frame once a job has finished, and at `give_up_at`.
+    pub(crate) fn serve(
+        &mut self,
+        frame: &mut [u8],
+        origin: Origin<'_>,
+        node: &mut Node,
+        meters: &mut Meters,
+        now: Now,
+    ) -> Result<(), ProduceError> {
+        let started_at = Instant::now();
+        // The whole request is parsed first: one that is cut short must append nothing.
+        let request = self.parse(frame, node.image())?;
+        let pipeline = origin.pipeline;
+        let mut progress = origin.progress.take().unwrap_or_else(|| {
+            pipeline.begin(now.instant);
+            let (mut writer, _) = request.header.begin(pipeline.buffer());
+            writer.array_len(request.topics);
+            Progress {
+                next_item: 0,
+                accepted: None,
+                first_failure: None,
+                received_at: now.instant,
+                give_up_at: now.instant + request.timeout.max(MIN_DISK_PATIENCE),
+            }
+        });
+        while let Some(item) = self.items.get(progress.next_item) {
+            match item {
+                Item::Topic(name, partitions) => {
+                    let mut writer = request.writer(pipeline);
+                    writer.raw(&frame[name.clone()]);
+                    writer.array_len(*partitions);
+                }
+                Item::EndOfTopic => request.writer(pipeline).no_tags(),
+                &Item::Partition {
+                    index,
+                    target,
+                    is_internal,
+                    ref records,
+                } => {
+                    let records = &mut frame[records.clone()];
+                    let ticket = Ticket::Produce(origin.client, pipeline.place(ERROR_CODE_AT));
+                    let outcome = request.check(target, is_internal, records);
+                    let outcome = outcome.and_then(|(partition, acks)| {
+                        let write = Write {
+                            acks,
+                            deadline: progress.received_at + request.timeout(acks),
+                            ticket,
+                        };
+                        let (validator, accepted) = (&mut self.validator, &mut progress.accepted);
+                        let append = |leader: &mut Leadership<'_, Ticket>| {
+                            append(leader, records, write, validator, accepted, now.wall)
+                        };
+                        (node.on_leader(partition, None, append)).map_err(Failure::Refused)
+                    });
+                    if matches!(outcome, Err(Failure::Refused(Refusal::NotYet)))
+                        && now.instant < progress.give_up_at
+                    {
+                        *origin.progress = Some(progress);
+                        return Ok(());
+                    }
+                    let answer = outcome.unwrap_or_else(Answer::from);
+                    if answer.must_wait {
+                        pipeline.hold();
+                    }
+                    let code = answer.failure.as_ref().map(Failure::code);
+                    progress.first_failure = progress.first_failure.or(code);
+                    progress.accepted = None;
+                    answer.write(index, request.header.version, &mut request.writer(pipeline));
+                }
+            }
+            progress.next_item += 1;
+        }
+        meters.count_produce(request.acks);
+        if request.acks == 0 {
+            pipeline.discard();
+            let failure = progress.first_failure;
+            return failure.map_or(Ok(()), |code| Err(ProduceError::Unacknowledged(code)));
+        }
+        let mut writer = request.writer(pipeline);
+        writer.i32(0); // throttle time
+        writer.no_tags();
+        let appended_at = Instant::now();
+        pipeline.finish(appended_at);
+        meters.add(Stage::Queue, started_at - progress.received_at);
+        meters.add(Stage::Append, appended_at - started_at);
+        Ok(())
+    }
+
+    fn parse(&mut self, frame: &[u8], image: &Image) -> Result<Request, ProduceError> {
+        let (header, mut reader) = RequestHeader::parse(frame)?;
+        reader.nullable_string_bytes()?; // transactional id
+        let request = Request {
+            header: header.response(),
+            is_flexible: reader.is_flexible(),
+            acks: reader.i16()?,
+            timeout: Duration::from_millis(reader.i32()?.max(0) as u64),
+            topics: reader.array_len()?,
+        };
+        self.items.clear();
+        for _ in 0..request.topics {
+            self.parse_topic(&mut reader, header.version, image)?;
+        }
+        reader.skip_tags()?;
+        Ok(request)
+    }
+
+    fn parse_topic(
+        &mut self,
+        reader: &mut Reader<'_>,
+        version: i16,
+        image: &Image,
+    ) -> Result<(), ProduceError> {
+        let start = reader.position();
+        let topic = TopicRef::read(reader, version)?.find(image);
+        let name = start..reader.position();
+        let partitions = reader.array_len()?;
+        if self.items.len() + partitions > REQUEST_ITEMS_MAX {
+            return Err(ProduceError::TooManyItems);
+        }
+        self.items.push(Item::Topic(name, partitions));
+        for _ in 0..partitions {
+            let index = reader.i32()?;
+            let size = reader.nullable_bytes()?.map_or(0, <[u8]>::len);
+            self.items.push(Item::Partition {
+                index,
+                target: topic.and_then(|topic| partition_of(topic, index)),
+                is_internal: topic.is_ok_and(|topic| is_internal(&topic.name)),
+                records: reader.position() - size..reader.position(),
+            });
+            reader.skip_tags()?;
+        }
+        self.items.push(Item::EndOfTopic);
+        Ok(reader.skip_tags()?)
+    }
+}
+
+/// `Err` is a refusal that came before the log was looked at, or one to try again after.
+fn append(
+    leader: &mut Leadership<'_, Ticket>,
+    records: &mut [u8],
+    write: Write<Ticket>,
+    validator: &mut Validator,
+    accepted: &mut Option<Accepted>,
+    now: Timestamp,
+) -> Result<Answer, Refusal> {
+    leader.admit(write.acks)?;
+    let log_start = Some(leader.start_offset());
+    let checked = accepted.map_or_else(|| validator.accept(records, leader.rules(), now), Ok);
+    let accepted = match checked {
+        Ok(checked) => *accepted.insert(checked),
+        Err(error) => {
+            let is_about_time = status::of_batch(&error) == Code::InvalidTimestamp;
+            return Ok(Answer {
+                log_start: log_start.filter(|_| is_about_time),
+                ..Failure::Batch(error).into()
+            });
+        }
+    };
+    match leader.produce(&mut records[..accepted.size], write) {
+        Ok(produced) => Ok(Answer {
+            failure: None,
+            base_offset: Some(produced.appended.first),
+            log_append_time: produced.appended.duplicate.or(accepted.log_append_time),
+            log_start,
+            must_wait: produced.must_wait,
+        }),
+        // Clients tell from the log start whether retention explains a sequence error.
+        Err(Refusal::Append(error)) if matches!(*error, AppendError::Sequence(_)) => Ok(Answer {
+            log_start,
+            ..Failure::Refused(Refusal::Append(error)).into()
+        }),
+        Err(refusal) => Err(refusal),
+    }
+}
+
+impl Request {
+    fn writer<'a>(&self, pipeline: &'a mut Pipeline) -> Writer<'a> {
+        Writer::new(pipeline.buffer(), self.is_flexible)
+    }
+
+    /// The timeout is for replication. At acks=1 only the leader's own disk is awaited.
+    fn timeout(&self, acks: Acks) -> Duration {
+        match acks {
+            Acks::All => self.timeout,
+            Acks::None | Acks::Leader => self.timeout.max(MIN_DISK_PATIENCE),
+        }
+    }
+
+    /// The checks that precede the one for leadership, in Kafka's order.
+    fn check(
+        &self,
+        target: Result<PartitionId, Code>,
+        is_internal: bool,
+        records: &[u8],
+    ) -> Result<(PartitionId, Acks), Failure> {
+        let partition = target.map_err(Failure::Code)?;
+        let batch = batch::single(records).map_err(Failure::Batch)?;
+        if self.header.version < FIRST_VERSION_WITH_ZSTD && batch.codec() == Ok(Codec::Zstd) {
+            return Err(Failure::Code(Code::UnsupportedCompressionType));
+        }
+        let acks = match self.acks {
+            0 => Acks::None,
+            1 => Acks::Leader,
+            -1 => Acks::All,
+            _ => return Err(Failure::Code(Code::InvalidRequiredAcks)),
+        };
+        if is_internal {
+            return Err(Failure::Code(Code::InvalidTopicException));
+        }
+        Ok((partition, acks))
+    }
+}
+
+impl Answer {
+    fn write(&self, index: i32, version: i16, writer: &mut Writer<'_>) {
+        let failure = self.failure.as_ref();
+        writer.i32(index);
+        writer.i16(failure.map_or(0, |failure| failure.code().code()));
+        writer.i64(offset_or_unknown(self.base_offset));
+        writer.i64(self.log_append_time.map_or(UNKNOWN, |time| time.0));
+        if version >= 5 {
+            writer.i64(offset_or_unknown(self.log_start));
+        }
+        if version >= 8 {
+            let message = failure.and_then(Failure::message);
+            if let Some(&Failure::Batch(BatchError::TimestampOutOfRange { index, .. })) = failure {
+                writer.array_len(1);
+                writer.i32(index);
+                writer.nullable_string(message.as_deref());
+                writer.no_tags();
+            } else {
+                writer.array_len(0);
+            }
+            writer.nullable_string(message.as_deref());
+        }
+        writer.no_tags();
+    }
+}
+
+impl From<Failure> for Answer {
+    fn from(failure: Failure) -> Self {
+        Self {
+            failure: Some(failure),
+            ..Self::default()
+        }
+    }
+}
+
+impl Failure {
+    fn code(&self) -> Code {
+        match self {
+            Self::Code(code) => *code,
+            Self::Batch(error) => status::of_batch(error),
+            Self::Refused(refusal) => status::of_refusal(refusal),
+        }
+    }
+
+    fn message(&self) -> Option<String> {
+        let mut message = match self {
+            Self::Code(_) => return None,
+            Self::Batch(error) => error.to_string(),
+            Self::Refused(refusal) => refusal.to_string(),
+        };
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        Some(message)
+    }
+}

@@ -1,0 +1,273 @@
+//! The table of client connections, and what each one waits for.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::mem;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use acklog_protocol::connection::Connection;
+use acklog_protocol::wire::ResponseHeader;
+use acklog_replication::metadata::PartitionId;
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use crate::api::ClientId;
+use crate::api::fetch::Fetch;
+use crate::api::offsets::{Deletion, Lookup};
+use crate::api::pipeline::Pipeline;
+use crate::api::produce::Progress;
+
+/// A request above this size is read only while `queued.max.request.bytes` has room for it.
+/// Smaller ones are never held up by large ones.
+const LARGE_REQUEST_BYTES: usize = 256 << 10;
+
+/// Produce requests overlap. Any other request starts once those before it are answered, and is
+/// answered before the next one starts, as in Kafka.
+pub(super) struct Client {
+    pub(super) id: ClientId,
+    pub(super) connection: Connection,
+    pub(super) address: SocketAddr,
+    /// Its place in the settings' listeners.
+    pub(super) listener: usize,
+    pub(super) pipeline: Pipeline,
+    /// Set while the first unconsumed frame is a Produce request that waits for the disk.
+    pub(super) progress: Option<Progress>,
+    pub(super) parked: Option<Parked>,
+    pub(super) last_active: Instant,
+    claimed_bytes: usize,
+    timer: Option<Instant>,
+    is_ready: bool,
+    is_unflushed: bool,
+}
+
+pub(super) enum Parked {
+    Fetch(Fetch),
+    Lookup(ResponseHeader, Lookup),
+    Deletion(ResponseHeader, Deletion),
+    /// With the controller or the group coordinator, which will send the whole reply.
+    Elsewhere,
+}
+
+#[derive(Default)]
+pub(super) struct Clients {
+    table: Slab<Client>,
+    serials: u32,
+    pub(super) waits: Waits,
+}
+
+/// Who is to be served or flushed, and when.
+#[derive(Default)]
+pub(super) struct Waits {
+    ready: VecDeque<ClientId>,
+    unflushed: Vec<ClientId>,
+    readers: FxHashMap<PartitionId, Vec<ClientId>>,
+    for_disk: BTreeSet<ClientId>,
+    for_memory: BTreeSet<ClientId>,
+    timers: BTreeSet<(Instant, ClientId)>,
+    claimed_bytes: usize,
+}
+
+impl Clients {
+    pub(super) fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    pub(super) fn next_slot(&self) -> usize {
+        self.table.vacant_key()
+    }
+
+    pub(super) fn insert(
+        &mut self,
+        connection: Connection,
+        address: SocketAddr,
+        listener: usize,
+        now: Instant,
+    ) {
+        self.serials = self.serials.wrapping_add(1);
+        let id = ClientId {
+            slot: self.next_slot() as u32,
+            serial: self.serials,
+        };
+        self.table.insert(Client {
+            id,
+            connection,
+            address,
+            listener,
+            pipeline: Pipeline::default(),
+            progress: None,
+            parked: None,
+            last_active: now,
+            claimed_bytes: 0,
+            timer: None,
+            is_ready: false,
+            is_unflushed: false,
+        });
+    }
+
+    pub(super) fn remove(&mut self, id: ClientId) -> Option<Client> {
+        self.get(id)?;
+        let mut client = self.table.remove(id.slot as usize);
+        self.waits.unpark(&mut client);
+        self.waits.for_disk.remove(&id);
+        self.waits.for_memory.remove(&id);
+        self.waits.release_memory(&mut client);
+        Some(client)
+    }
+
+    /// `None` if that connection has closed.
+    #[inline]
+    pub(super) fn get(&mut self, id: ClientId) -> Option<(&mut Client, &mut Waits)> {
+        let client = self.table.get_mut(id.slot as usize)?;
+        (client.id == id).then_some((client, &mut self.waits))
+    }
+
+    pub(super) fn notice(&mut self, slot: usize, event: &mio::event::Event) {
+        if let Some(client) = self.table.get_mut(slot) {
+            client.connection.notice(event);
+            self.waits.wake(client);
+        }
+    }
+
+    pub(super) fn wake_readers(&mut self, partition: PartitionId) {
+        for &id in self.waits.readers.get(&partition).into_iter().flatten() {
+            let client = &mut self.table[id.slot as usize];
+            if !mem::replace(&mut client.is_ready, true) {
+                self.waits.ready.push_back(id);
+            }
+        }
+    }
+
+    /// Some job or task has finished, or the metadata has changed.
+    pub(super) fn wake_for_disk(&mut self) {
+        self.waits.ready.extend(mem::take(&mut self.waits.for_disk));
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Instant) {
+        while let Some(&(at, id)) = self.waits.timers.first()
+            && at <= now
+        {
+            self.waits.timers.pop_first();
+            if let Some((client, waits)) = self.get(id) {
+                client.timer = None;
+                waits.wake(client);
+            }
+        }
+    }
+
+    /// Those that have been silent for `limit`, and wait for no answer.
+    pub(super) fn idle(&self, limit: Duration, now: Instant) -> Vec<ClientId> {
+        let is_idle = |client: &&Client| {
+            now - client.last_active > limit
+                && client.parked.is_none()
+                && client.pipeline.is_empty()
+        };
+        let clients = self.table.iter().map(|(_, client)| client);
+        clients.filter(is_idle).map(|client| client.id).collect()
+    }
+
+    pub(super) fn next_ready(&mut self) -> Option<ClientId> {
+        let id = self.waits.ready.pop_front()?;
+        if let Some((client, _)) = self.get(id) {
+            client.is_ready = false;
+        }
+        Some(id)
+    }
+
+    /// Swaps the list of those with output for `spare`, which must be empty.
+    pub(super) fn take_unflushed(&mut self, spare: &mut Vec<ClientId>) {
+        mem::swap(&mut self.waits.unflushed, spare);
+        for &id in spare.iter() {
+            if let Some((client, _)) = self.get(id) {
+                client.is_unflushed = false;
+            }
+        }
+    }
+}
+
+impl Waits {
+    pub(super) fn ready_count(&self) -> usize {
+        self.ready.len()
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.timers.first().map(|&(at, _)| at)
+    }
+
+    #[inline]
+    pub(super) fn wake(&mut self, client: &mut Client) {
+        if !mem::replace(&mut client.is_ready, true) {
+            self.ready.push_back(client.id);
+        }
+    }
+
+    /// Makes sure that its output leaves at the end of this turn.
+    #[inline]
+    pub(super) fn flush_later(&mut self, client: &mut Client) {
+        if !client.connection.output.is_empty() && !mem::replace(&mut client.is_unflushed, true) {
+            self.unflushed.push(client.id);
+        }
+    }
+
+    pub(super) fn park(&mut self, client: &mut Client, parked: Parked) {
+        if let Parked::Fetch(fetch) = &parked {
+            for partition in fetch.partitions() {
+                self.readers.entry(partition).or_default().push(client.id);
+            }
+        }
+        client.parked = Some(parked);
+    }
+
+    pub(super) fn unpark(&mut self, client: &mut Client) {
+        if let Some(Parked::Fetch(fetch)) = client.parked.take() {
+            for partition in fetch.partitions() {
+                if let Some(readers) = self.readers.get_mut(&partition) {
+                    readers.retain(|&id| id != client.id);
+                }
+            }
+        }
+        self.set_timer(client, None);
+    }
+
+    /// Drops the lists of readers that are empty, which are otherwise kept for reuse.
+    pub(super) fn tidy(&mut self) {
+        self.readers.retain(|_, readers| !readers.is_empty());
+    }
+
+    pub(super) fn wait_for_disk(&mut self, client: &mut Client, until: Instant) {
+        self.for_disk.insert(client.id);
+        self.set_timer(client, Some(until));
+    }
+
+    pub(super) fn set_timer(&mut self, client: &mut Client, at: Option<Instant>) {
+        if client.timer != at {
+            if let Some(old) = mem::replace(&mut client.timer, at) {
+                self.timers.remove(&(old, client.id));
+            }
+            self.timers.extend(at.map(|at| (at, client.id)));
+        }
+    }
+
+    /// Whether the rest of the client's next request may be read. If not, it is woken later.
+    #[inline]
+    pub(super) fn claim_memory(&mut self, client: &mut Client, limit: usize) -> bool {
+        let wanted = client.connection.input.announced_bytes().unwrap_or(0);
+        if wanted <= LARGE_REQUEST_BYTES || client.claimed_bytes > 0 {
+            return true;
+        }
+        if self.claimed_bytes + wanted > limit {
+            self.for_memory.insert(client.id);
+            return false;
+        }
+        client.claimed_bytes = wanted;
+        self.claimed_bytes += wanted;
+        true
+    }
+
+    #[inline]
+    pub(super) fn release_memory(&mut self, client: &mut Client) {
+        if client.claimed_bytes > 0 {
+            self.claimed_bytes -= mem::take(&mut client.claimed_bytes);
+            self.ready.extend(mem::take(&mut self.for_memory));
+        }
+    }
+}

@@ -1,0 +1,312 @@
+//! Serves one client's requests, as far as they can go without waiting.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::Duration;
+
+use acklog_engine::Now;
+use acklog_protocol::connection::FrameTooLarge;
+use acklog_protocol::guard::{DecodeError, decode_request};
+use acklog_protocol::wire::{RequestHeader, ResponseHeader, WireError};
+use acklog_replication::membership;
+use acklog_replication::metadata::AdminReply;
+use acklog_replication::replica::wire::Hello;
+use bytes::Bytes;
+use kafka_protocol::messages::ApiKey;
+
+use super::clients::{Client, Parked, Waits};
+use super::coordination::Coordination;
+use crate::admin::{self, Close, Continuation, DiskUsage, Outcome, Route, encode};
+use crate::api::fetch::{self, Fetch, FetchError};
+use crate::api::offsets::{self, Deletion, Lookup};
+use crate::api::produce::{Origin, ProduceError, Producing};
+use crate::api::{ClientId, Node};
+use crate::metrics::Meters;
+use crate::settings::Settings;
+
+/// A client that has this much left to read is not read from, which is its back-pressure.
+pub(super) const MAX_UNSENT_BYTES: usize = 1 << 20;
+/// For a request whose answer nobody waits for, such as the creation of a topic on first use.
+const UNANSWERED_FORWARD_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Why a connection stops being a client's.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum End {
+    #[error("it is a follower's")]
+    Follower(Hello),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(
+        "{0}; it may not speak Kafka's protocol in plain text, or exceed socket.request.max.bytes"
+    )]
+    TooLarge(#[from] FrameTooLarge),
+    #[error("malformed request header: {0}")]
+    Header(#[from] WireError),
+    #[error("malformed request: {0}")]
+    Malformed(#[from] DecodeError),
+    #[error(transparent)]
+    Produce(#[from] ProduceError),
+    #[error(transparent)]
+    Fetch(#[from] FetchError),
+    #[error(transparent)]
+    Refused(#[from] Close),
+}
+
+/// All that requests are served from.
+pub(super) struct Service {
+    pub(super) settings: Settings,
+    pub(super) node: Node,
+    pub(super) groups: Coordination,
+    pub(super) meters: Meters,
+    producing: Producing,
+    fetch_answers: Vec<fetch::Answer>,
+    forwarded: BTreeMap<membership::Ticket, (ClientId, usize, Continuation)>,
+}
+
+/// What became of a request other than Produce.
+enum Started {
+    Reply(Bytes),
+    Parked(Parked),
+}
+
+impl Service {
+    pub(super) fn new(settings: Settings, node: Node, groups: Coordination) -> Self {
+        Self {
+            settings,
+            node,
+            groups,
+            meters: Meters::default(),
+            producing: Producing::default(),
+            fetch_answers: Vec::new(),
+            forwarded: BTreeMap::new(),
+        }
+    }
+
+    /// Reads at most once, so that a busy client cannot starve the others.
+    pub(super) fn serve(
+        &mut self,
+        client: &mut Client,
+        waits: &mut Waits,
+        now: Now,
+    ) -> Result<(), End> {
+        let mut has_read = false;
+        while self.poll_parked(client, waits, now)? && has_room(client) {
+            if client.connection.input.frame()?.is_some() {
+                if !self.serve_frame(client, waits, now)? {
+                    break;
+                }
+                client.connection.input.consume();
+                waits.release_memory(client);
+            } else if !client.connection.is_readable()
+                || !waits.claim_memory(client, self.settings.max_queued_request_bytes)
+            {
+                break;
+            } else if has_read {
+                waits.wake(client);
+                break;
+            } else {
+                client.connection.fill()?;
+                (has_read, client.last_active) = (true, now.instant);
+            }
+        }
+        (client.pipeline).release(&mut client.connection.output, &mut self.meters);
+        waits.flush_later(client);
+        Ok(())
+    }
+
+    /// The reply to a forwarded request, and whom it is for.
+    pub(super) fn finish_forwarded(
+        &mut self,
+        ticket: membership::Ticket,
+        reply: AdminReply,
+    ) -> Option<(ClientId, Result<Bytes, Close>)> {
+        let (client, listener, then) = self.forwarded.remove(&ticket)?;
+        Some((
+            client,
+            self.as_admin(listener, |context| then.finish(context, reply)),
+        ))
+    }
+
+    /// Whether the frame is done with. If not, it stays first in the input.
+    fn serve_frame(
+        &mut self,
+        client: &mut Client,
+        waits: &mut Waits,
+        now: Now,
+    ) -> Result<bool, End> {
+        let connection = &mut client.connection;
+        let frame = connection.input.frame()?.expect("a whole frame");
+        let listener = &self.settings.network.listeners[client.listener];
+        if Hello::is_in(frame) && listener.name == self.settings.network.inter_broker_listener {
+            let hello = Hello::read(frame)?;
+            connection.input.consume();
+            return Err(End::Follower(hello));
+        }
+        let (header, body) = RequestHeader::parse(frame)?;
+        let route = admin::route(header.api_key, header.version)?;
+        if header.api_key == ApiKey::Produce {
+            let origin = Origin {
+                client: client.id,
+                pipeline: &mut client.pipeline,
+                progress: &mut client.progress,
+            };
+            (self.producing).serve(frame, origin, &mut self.node, &mut self.meters, now)?;
+            match client.progress {
+                Some(progress) => waits.wait_for_disk(client, progress.give_up_at),
+                None => waits.set_timer(client, None),
+            }
+            return Ok(client.progress.is_none());
+        }
+        client
+            .pipeline
+            .release(&mut connection.output, &mut self.meters);
+        if !client.pipeline.is_empty() {
+            return Ok(false);
+        }
+        let reply_to = header.response();
+        let copy = || Bytes::copy_from_slice(body.rest());
+        let started = match route {
+            Route::Log if header.api_key == ApiKey::Fetch => {
+                let (image, limit) = (self.node.image(), self.settings.max_fetch_bytes);
+                let fetch = Fetch::parse(reply_to, body, image, limit, now.instant)?;
+                Started::Parked(Parked::Fetch(fetch))
+            }
+            Route::Log => self.start_on_log(client.id, reply_to, copy(), now)?,
+            Route::Admin => self.start_admin(client.id, client.listener, reply_to, copy(), now)?,
+            Route::Groups => {
+                let (image, from) = (self.node.image(), (client.id, client.address.ip()));
+                self.groups.handle(from, header, copy(), image, now)?;
+                Started::Parked(Parked::Elsewhere)
+            }
+        };
+        match started {
+            Started::Reply(frame) => connection.output.share(frame),
+            Started::Parked(parked) => waits.park(client, parked),
+        }
+        Ok(true)
+    }
+
+    fn start_on_log(
+        &mut self,
+        client: ClientId,
+        header: ResponseHeader,
+        body: Bytes,
+        now: Now,
+    ) -> Result<Started, End> {
+        let (node, version) = (&mut self.node, header.version);
+        Ok(match header.api_key {
+            ApiKey::ListOffsets => {
+                let request = decode_request(body, version)?;
+                let lookup = Lookup::new(request, version, node, now.instant);
+                Started::Parked(Parked::Lookup(header, lookup))
+            }
+            ApiKey::DeleteRecords => {
+                let request = decode_request(body, version)?;
+                let deletion = Deletion::start(request, client, node, now.instant);
+                Started::Parked(Parked::Deletion(header, deletion))
+            }
+            ApiKey::OffsetForLeaderEpoch => {
+                let request = decode_request(body, version)?;
+                let response = offsets::offset_for_leader_epoch(request, node);
+                Started::Reply(encode(&response, header)?)
+            }
+            ApiKey::InitProducerId => {
+                let response = offsets::init_producer_id(&decode_request(body, version)?, node);
+                Started::Reply(encode(&response, header)?)
+            }
+            other => return Err(Close::UnsupportedApi(other).into()),
+        })
+    }
+
+    fn start_admin(
+        &mut self,
+        client: ClientId,
+        listener: usize,
+        header: ResponseHeader,
+        body: Bytes,
+        now: Now,
+    ) -> Result<Started, End> {
+        let outcome = self.as_admin(listener, |context| admin::handle(context, header, body))?;
+        let membership = self.node.membership();
+        Ok(match outcome {
+            Outcome::Reply(frame) => Started::Reply(frame),
+            Outcome::ReplyAndForward(frame, request) => {
+                membership.forward(request, now.instant + UNANSWERED_FORWARD_TIMEOUT);
+                Started::Reply(frame)
+            }
+            Outcome::Forward {
+                request,
+                timeout,
+                then,
+            } => {
+                let ticket = membership.forward(request, now.instant + timeout);
+                self.forwarded.insert(ticket, (client, listener, then));
+                Started::Parked(Parked::Elsewhere)
+            }
+        })
+    }
+
+    /// Answers the parked request if it can be, and says whether the way is clear.
+    fn poll_parked(
+        &mut self,
+        client: &mut Client,
+        waits: &mut Waits,
+        now: Now,
+    ) -> Result<bool, End> {
+        let (node, output) = (&mut self.node, &mut client.connection.output);
+        let is_answered = match &mut client.parked {
+            None => return Ok(true),
+            Some(Parked::Fetch(fetch)) => {
+                let wake_at = fetch.poll(node, &mut self.fetch_answers, output, now.instant);
+                waits.set_timer(client, wake_at);
+                wake_at.is_none()
+            }
+            Some(Parked::Lookup(header, lookup)) => {
+                let (is_complete, until) = (lookup.poll(node, now.instant), lookup.give_up_at);
+                if is_complete {
+                    output.share(encode(&lookup.response, *header)?);
+                } else {
+                    waits.wait_for_disk(client, until);
+                }
+                is_complete
+            }
+            Some(Parked::Deletion(header, deletion)) if deletion.is_settled() => {
+                output.share(encode(&deletion.response, *header)?);
+                true
+            }
+            Some(Parked::Deletion(..) | Parked::Elsewhere) => false,
+        };
+        if is_answered {
+            waits.unpark(client);
+            client.last_active = now.instant;
+        } else if client.connection.has_hung_up() {
+            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+        }
+        Ok(is_answered)
+    }
+
+    fn as_admin<R>(&self, listener: usize, act: impl FnOnce(&admin::Context<'_>) -> R) -> R {
+        act(&admin::Context {
+            image: self.node.image(),
+            settings: &self.settings,
+            listener: &self.settings.network.listeners[listener].name,
+            disk_usage: &|| self.disk_usage(),
+        })
+    }
+
+    fn disk_usage(&self) -> DiskUsage {
+        let space = rustix::fs::statvfs(&self.settings.data_dir).ok();
+        let logs = self.node.logs();
+        DiskUsage {
+            replicas: logs.map(|(id, log)| (id, log.size_bytes())).collect(),
+            total_bytes: space.as_ref().map(|space| space.f_blocks * space.f_frsize),
+            usable_bytes: space.as_ref().map(|space| space.f_bavail * space.f_frsize),
+        }
+    }
+}
+
+/// A request that has begun always goes on: its own reply may be what fills the pipeline.
+fn has_room(client: &Client) -> bool {
+    client.progress.is_some()
+        || (client.connection.output.len() < MAX_UNSENT_BYTES && !client.pipeline.is_full())
+}
