@@ -1,5 +1,6 @@
 //! Connects the group coordinator to the partitions of the offsets topic.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
@@ -148,26 +149,28 @@ impl Coordination {
         }
     }
 
-    fn follow_leadership(&mut self, node: &mut Node) {
-        let topic = node.image().topic_named(offsets_topic::NAME);
-        let partitions = topic.into_iter().flat_map(|topic| topic.iter());
-        for id in partitions.map(|(id, _)| id).collect::<Vec<_>>() {
-            let leadership = node.leadership(id);
-            let known = self.shards.get(&id.index).map(|shard| shard.epoch);
-            if leadership.map(|(epoch, _)| epoch) == known {
-                continue;
+    fn follow_leadership(&mut self, node: &Node) {
+        self.shards.retain(|&index, shard| {
+            let is_kept = node
+                .leadership(shard.id)
+                .is_some_and(|(epoch, _)| epoch == shard.epoch);
+            if !is_kept {
+                self.coordinator.resign(index);
             }
-            self.shards.remove(&id.index);
-            self.coordinator.resign(id.index);
-            if let Some((epoch, start)) = leadership {
+            is_kept
+        });
+        let topic = node.image().topic_named(offsets_topic::NAME);
+        for (id, _) in topic.into_iter().flat_map(|topic| topic.iter()) {
+            if let Some((epoch, start)) = node.leadership(id)
+                && let Entry::Vacant(vacancy) = self.shards.entry(id.index)
+            {
                 self.coordinator.lead(id.index);
-                let shard = Shard {
+                vacancy.insert(Shard {
                     id,
                     epoch,
                     loading: Some(start),
                     queued: VecDeque::new(),
-                };
-                self.shards.insert(id.index, shard);
+                });
             }
         }
     }
