@@ -1,0 +1,44 @@
+//! The load generator against real broker processes.
+
+mod command;
+mod faults;
+
+use std::process::{Command, Output};
+use std::time::{Duration, Instant};
+
+use acklog_loadgen::cluster::{Cluster, ClusterSpec, Target};
+use serde_json::Value;
+
+const ACKLOG: &str = env!("CARGO_BIN_EXE_acklog");
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A busy test machine must not get a broker fenced.
+fn cluster(brokers: usize) -> Cluster {
+    let spec = ClusterSpec::new(Target::acklog(ACKLOG)).brokers(brokers);
+    Cluster::launch(spec.set("broker.session.timeout.ms", 30_000)).unwrap()
+}
+
+fn load(bootstrap: &str, args: &str) -> Command {
+    let mut command = Command::new(ACKLOG);
+    command.args(["load", "--bootstrap-server", bootstrap]);
+    command.args(args.split_whitespace());
+    command
+}
+
+fn stderr(output: &Output) -> String {
+    String::from_utf8_lossy(&output.stderr).into()
+}
+
+/// The cell that a successful run printed.
+fn cell(output: &Output) -> Value {
+    assert!(output.status.success(), "{}", stderr(output));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
