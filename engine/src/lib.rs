@@ -11,6 +11,7 @@ mod ids;
 mod log;
 mod producers;
 mod segment;
+mod shared;
 pub mod sim;
 pub mod small_file;
 mod workers;
@@ -23,4 +24,5 @@ pub use error::{AppendError, Damage, Fault, Flaw, OpenError, ReadError, Sequence
 pub use ids::{LeaderEpoch, Now, Offset, ProducerId, Timestamp};
 pub use log::{Appended, Chunk, Job, JobDone, Log, Recovery, TimeMatch};
 pub use segment::MAX_BATCH_BYTES;
+pub use shared::SharedLog;
 pub use workers::{Finished, SyncBackend, Workers};

@@ -244,7 +244,10 @@ impl Log {
             let named = match name {
                 Name::Log(base) if self.place_of(base).is_some() => continue,
                 Name::Log(base) => Some(base),
-                Name::Spare(_) => None,
+                Name::Spare(number) => {
+                    self.space.rooms_made = self.space.rooms_made.max(number);
+                    None
+                }
                 _ => continue,
             };
             let first = Scanner::first_batch(&*self.folder.open(name)?);
@@ -370,13 +373,13 @@ impl Log {
             }
         }
         // Beyond damage, what looks torn may only be out of the scan's reach.
-        if !self.damage.is_empty() && !(tail.is_none() && holding_data.is_empty()) {
-            self.upkeep.owed = scan.synced;
+        let is_torn = tail.is_some() || !holding_data.is_empty();
+        if is_torn && !self.damage.is_empty() {
             return Ok(Vec::new());
         }
 
         let mut aside = Vec::new();
-        if tail.is_some() || !holding_data.is_empty() {
+        if is_torn {
             // The doubt must outlive the evidence, so it is saved first.
             self.cut_at = Some(self.end.max(self.start));
             let mut doubt = Checkpoint::read(&self.folder)

@@ -82,7 +82,8 @@ pub(super) struct Space {
     wanted: u64,
     step: u64,
     stepped: Option<Instant>,
-    rooms_made: u64,
+    /// Starts above the number of any spare that an earlier run left.
+    pub(super) rooms_made: u64,
 }
 
 impl Space {
