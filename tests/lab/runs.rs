@@ -152,7 +152,7 @@ fn an_existing_cluster_keeps_its_own_topics_and_none_of_the_labs() {
         .collect();
     assert_eq!(topics, ["acklog-lab-theirs"]);
     assert!(
-        !fs::read_to_string(sandbox.path("run/report.html"))
+        !fs::read_to_string(sandbox.path("run/plan.json"))
             .unwrap()
             .contains(&cluster.bootstrap())
     );
