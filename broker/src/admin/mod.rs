@@ -3,8 +3,6 @@
 //! Questions are answered from the local image. Changes are checked, completed with this broker's
 //! defaults, and forwarded to the controller.
 
-#![allow(unused_imports)]
-
 mod apis;
 mod cluster;
 mod configs;

@@ -3,8 +3,6 @@
 //! A group's coordinator is the leader of its partition of `__consumer_offsets`. Commits and
 //! settled assignments are records in that partition, so the next leader carries on from them.
 
-#![allow(unused_imports)]
-
 mod api;
 mod effect;
 mod expiry;
