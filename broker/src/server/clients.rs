@@ -34,6 +34,8 @@ pub(super) struct Client {
     pub(super) progress: Option<Progress>,
     pub(super) parked: Option<Parked>,
     pub(super) last_active: Instant,
+    /// Came beyond `max.connections`, so it must be a follower's or go.
+    pub(super) is_surplus: bool,
     claimed_bytes: usize,
     timer: Option<Instant>,
     is_ready: bool,
@@ -82,13 +84,13 @@ impl Clients {
         address: SocketAddr,
         listener: usize,
         now: Instant,
-    ) {
+    ) -> &mut Client {
         self.serials = self.serials.wrapping_add(1);
         let id = ClientId {
             slot: self.next_slot() as u32,
             serial: self.serials,
         };
-        self.table.insert(Client {
+        self.table.vacant_entry().insert(Client {
             id,
             connection,
             address,
@@ -97,11 +99,12 @@ impl Clients {
             progress: None,
             parked: None,
             last_active: now,
+            is_surplus: false,
             claimed_bytes: 0,
             timer: None,
             is_ready: false,
             is_unflushed: false,
-        });
+        })
     }
 
     pub(super) fn remove(&mut self, id: ClientId) -> Option<Client> {
@@ -154,10 +157,14 @@ impl Clients {
         }
     }
 
-    /// Those that have been silent for `limit`, and wait for no answer.
-    pub(super) fn idle(&self, limit: Duration, now: Instant) -> Vec<ClientId> {
+    /// Those that have been silent beyond their `patience`, and wait for no answer.
+    pub(super) fn idle(
+        &self,
+        patience: impl Fn(&Client) -> Option<Duration>,
+        now: Instant,
+    ) -> Vec<ClientId> {
         let is_idle = |client: &&Client| {
-            now - client.last_active > limit
+            patience(client).is_some_and(|limit| now - client.last_active > limit)
                 && client.parked.is_none()
                 && client.pipeline.is_empty()
         };

@@ -34,6 +34,8 @@ const UNANSWERED_FORWARD_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) enum End {
     #[error("it is a follower's")]
     Follower(Hello),
+    #[error("there are too many connections; raise max.connections")]
+    Surplus,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(
@@ -141,6 +143,9 @@ impl Service {
             let hello = Hello::read(frame)?;
             connection.input.consume();
             return Err(End::Follower(hello));
+        }
+        if client.is_surplus {
+            return Err(End::Surplus);
         }
         let (header, body) = RequestHeader::parse(frame)?;
         let route = admin::route(header.api_key, header.version)?;

@@ -1,0 +1,161 @@
+//! A client connection's life: accepted, served, flushed and closed.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use acklog_protocol::connection::Connection;
+use bytes::Bytes;
+use mio::Token;
+
+use super::{EventLoop, FIRST_CLIENT};
+use crate::admin::Close;
+use crate::api::ClientId;
+use crate::server::clients::Client;
+use crate::server::requests::{End, MAX_UNSENT_BYTES};
+
+/// How often idle clients are looked for, and a failed `accept` is tried again.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// A misbehaving client may reconnect thousands of times a second.
+const MAX_COMPLAINTS_PER_SWEEP: usize = 10;
+/// Taken beyond `max.connections` and kept only if they prove to be followers', so that a crowd of
+/// clients cannot stop replication.
+const MAX_SURPLUS_CONNECTIONS: usize = 64;
+
+impl EventLoop {
+    /// Answers a request that was parked elsewhere.
+    pub(super) fn deliver(&mut self, id: ClientId, frame: Result<Bytes, Close>) {
+        match (frame, self.clients.get(id)) {
+            (Ok(frame), Some((client, waits))) => {
+                client.connection.output.share(frame);
+                client.last_active = self.now.instant;
+                waits.unpark(client);
+                waits.flush_later(client);
+                waits.wake(client);
+            }
+            (Ok(_), None) => {}
+            (Err(close), _) => self.end(id, close.into()),
+        }
+    }
+
+    pub(super) fn serve(&mut self, id: ClientId) {
+        if let Some((client, waits)) = self.clients.get(id)
+            && let Err(end) = self.service.serve(client, waits, self.now)
+        {
+            self.end(id, end);
+        }
+    }
+
+    pub(super) fn flush_clients(&mut self) {
+        self.clients.take_unflushed(&mut self.flushing);
+        for index in 0..self.flushing.len() {
+            let id = self.flushing[index];
+            let Some((client, waits)) = self.clients.get(id) else {
+                continue;
+            };
+            let before = client.connection.output.len();
+            if let Err(error) = client.connection.flush() {
+                self.end(id, error.into());
+            } else if before >= MAX_UNSENT_BYTES
+                && client.connection.output.len() < MAX_UNSENT_BYTES
+            {
+                waits.wake(client);
+            }
+        }
+        self.flushing.clear();
+        self.service.meters.replies_sent(Instant::now);
+    }
+
+    fn end(&mut self, id: ClientId, end: End) {
+        let Some(mut client) = self.clients.remove(id) else {
+            return;
+        };
+        let end = match end {
+            End::Follower(hello) => {
+                let adopted = (self.peers).adopt(client.connection, hello, &mut self.service.node);
+                match adopted {
+                    Ok(()) => return,
+                    Err(error) => End::Io(error),
+                }
+            }
+            end => {
+                // The requests before the bad one still get their answers, if the socket has room.
+                (client.pipeline).release(&mut client.connection.output, &mut self.service.meters);
+                let _ = client.connection.flush();
+                end
+            }
+        };
+        if !matches!(&end, End::Io(error) if error.kind() != io::ErrorKind::Other) {
+            self.complain(format_args!("closing {}: {end}", client.address));
+        }
+    }
+
+    /// Until the broker is in the cluster, clients wait in the listeners' queues.
+    pub(super) fn accept(&mut self) {
+        if !self.is_announced {
+            return;
+        }
+        for listener in 0..self.listeners.len() {
+            loop {
+                match self.accept_one(listener) {
+                    Ok(()) => {}
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                    Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                    Err(error) => break self.complain(format_args!("cannot accept: {error}")),
+                }
+            }
+        }
+    }
+
+    fn accept_one(&mut self, listener: usize) -> io::Result<()> {
+        let (stream, address) = self.listeners[listener].accept()?;
+        let settings = &self.service.settings;
+        let surplus = self.clients.len().checked_sub(settings.max_connections);
+        if surplus.is_some_and(|surplus| surplus >= MAX_SURPLUS_CONNECTIONS) {
+            self.complain(format_args!("closing {address}: {}", End::Surplus));
+            return Ok(());
+        }
+        let mut connection = Connection::new(stream, settings.max_request_bytes)?;
+        let token = Token(FIRST_CLIENT + self.clients.next_slot());
+        connection.register(self.poll.registry(), token)?;
+        let client = (self.clients).insert(connection, address, listener, self.now.instant);
+        client.is_surplus = surplus.is_some();
+        Ok(())
+    }
+
+    pub(super) fn announce(&mut self) {
+        if !self.is_announced && self.service.node.membership().is_active() {
+            self.is_announced = true;
+            let settings = &self.service.settings;
+            let listeners = settings.network.listeners.iter();
+            let addresses: Vec<String> = listeners.map(|l| l.advertised.to_string()).collect();
+            tracing::info!(
+                "broker {} is ready on {}",
+                settings.node_id,
+                addresses.join(", ")
+            );
+            self.accept();
+        }
+    }
+
+    pub(super) fn sweep(&mut self) {
+        self.next_sweep = self.now.instant + SWEEP_INTERVAL;
+        self.complaints = 0;
+        let max_idle = self.service.settings.max_idle;
+        let patience = |client: &Client| match client.is_surplus {
+            true => Some(SWEEP_INTERVAL),
+            false => max_idle,
+        };
+        for id in self.clients.idle(patience, self.now.instant) {
+            self.clients.remove(id);
+        }
+        self.clients.waits.tidy();
+        self.accept();
+    }
+
+    fn complain(&mut self, complaint: std::fmt::Arguments<'_>) {
+        self.complaints += 1;
+        if self.complaints <= MAX_COMPLAINTS_PER_SWEEP {
+            tracing::warn!("{complaint}");
+        }
+    }
+}
