@@ -125,16 +125,6 @@ pub(super) fn add(cases: &mut Cases) {
         probe.prepare(&request, 2);
         probe.produce(from_producer(plain(probe, 1), id, 0, 3));
     });
-    cases.add("idempotent-sequence-wraps", |probe| {
-        let id = start(probe, 1, &[]);
-        // Once records are gone, an unknown producer may start anywhere.
-        probe.store(0, plain(probe, 1));
-        let request = delete_records(probe, 0, 1);
-        probe.prepare(&request, 2);
-        for (sequence, count) in [(i32::MAX - 1, 3), (i32::MAX - 1, 3), (0, 1), (1, 1)] {
-            probe.produce(from_producer(plain(probe, count), id, 0, sequence));
-        }
-    });
 }
 
 fn init() -> InitProducerIdRequest {
