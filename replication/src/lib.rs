@@ -9,4 +9,6 @@ pub mod membership;
 pub mod metadata;
 mod planted;
 pub mod replica;
+#[cfg(test)]
+mod sim;
 pub mod transport;

@@ -40,3 +40,18 @@ thread_local! {
 pub(crate) fn is_on(bug: Bug) -> bool {
     PLANTED.get() == Some(bug)
 }
+
+#[cfg(test)]
+impl Bug {
+    pub(crate) const ALL: [Self; 9] = [
+        Self::TruncateToHighWatermark,
+        Self::SkipEpochReconciliation,
+        Self::HighWatermarkUnderMinIsr,
+        Self::ShrinkIsrAlone,
+        Self::ReportUnsynced,
+        Self::ForgetSequences,
+        Self::KeepElrAfterCrash,
+        Self::AdmitStaleBrokerEpoch,
+        Self::ElectAnyReplica,
+    ];
+}

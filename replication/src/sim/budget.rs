@@ -1,0 +1,130 @@
+//! The fault budget: when an election may lose records that were acknowledged at `acks=all`.
+//!
+//! It is worked out from the faults that were injected, not from what the controller believes.
+
+use std::collections::BTreeMap;
+
+use super::world::Host;
+use crate::metadata::{BrokerId, Image, Partition, PartitionId};
+
+/// What a fault did to a replica. It lasts until the replica has restarted and is in the ISR.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Harm {
+    /// The process ended uncleanly, and its files are whole.
+    Crash,
+    /// Unsynced bytes are gone. On a topic that syncs before the ack, that is a mere crash.
+    PowerCut,
+    Wipe,
+    FailedSync,
+    /// This one lasts until it has been found, too.
+    Rot,
+}
+
+#[derive(Default)]
+pub struct Budget {
+    accounts: BTreeMap<PartitionId, Account>,
+}
+
+struct Account {
+    state: Partition,
+    /// The weakest settings that the topic has had.
+    min_isr: usize,
+    always_syncs: bool,
+    allows_unclean: bool,
+    debts: Vec<Debt>,
+    /// A pardoned leader may be alone with its log, until the ISR is back at the minimum.
+    is_overdrawn: bool,
+}
+
+struct Debt {
+    broker: BrokerId,
+    harm: Harm,
+    /// How often the machine had started its process by then.
+    starts: u32,
+    is_hidden: bool,
+}
+
+impl Budget {
+    /// Charges every replica on `host`, or the one of `only`.
+    pub fn charge(&mut self, host: Host, starts: u32, harm: Harm, only: Option<PartitionId>) {
+        let broker = BrokerId(host as i32);
+        for (&id, account) in &mut self.accounts {
+            if account.state.replicas.contains(&broker) && only.is_none_or(|only| only == id) {
+                if harm == Harm::Wipe {
+                    account.debts.retain(|debt| debt.broker != broker);
+                }
+                account.debts.push(Debt {
+                    broker,
+                    harm,
+                    starts,
+                    is_hidden: harm == Harm::Rot,
+                });
+            }
+        }
+    }
+
+    /// Takes in a partition's next committed state. Returns whether it is an election that may
+    /// lose records. `starts_of` a broker is known if its running process is the registered one.
+    pub fn follow(
+        &mut self,
+        id: PartitionId,
+        image: &Image,
+        starts_of: impl Fn(BrokerId) -> Option<u32>,
+    ) -> bool {
+        let (Some(topic), Some(state)) = (image.topic(id.topic), image.partition(id)) else {
+            return false;
+        };
+        let durability = image.durability(topic);
+        let min_isr = durability.effective_min_isr(state.replicas.len());
+        let account = self.accounts.entry(id).or_insert_with(|| Account {
+            state: state.clone(),
+            min_isr,
+            always_syncs: true,
+            allows_unclean: false,
+            debts: Vec::new(),
+            is_overdrawn: false,
+        });
+        account.min_isr = account.min_isr.min(min_isr);
+        account.always_syncs &= durability.sync_before_ack;
+        account.allows_unclean |= durability.unclean;
+
+        let before = std::mem::replace(&mut account.state, state.clone());
+        let is_outsider = |id| !before.isr.contains(&id) && !before.elr.contains(&id);
+        let is_pardoned =
+            state.leader.is_some_and(is_outsider) && (account.allows_unclean || account.is_spent());
+        account.is_overdrawn |= is_pardoned;
+        account.is_overdrawn &= state.isr.len() < min_isr;
+        account.debts.retain_mut(|debt| {
+            debt.is_hidden &= !state.faulty.contains(&debt.broker);
+            let has_restarted = starts_of(debt.broker) > Some(debt.starts);
+            debt.is_hidden || !has_restarted || !state.isr.contains(&debt.broker)
+        });
+        is_pardoned
+    }
+
+    pub fn is_spent(&self, id: PartitionId) -> bool {
+        self.accounts.get(&id).is_some_and(Account::is_spent)
+    }
+
+    /// The broker whose copy has a flipped bit that nobody has reported yet.
+    pub fn hidden_rot(&self, id: PartitionId) -> Option<Host> {
+        let debts = &self.accounts.get(&id)?.debts;
+        let hidden = debts.iter().find(|debt| debt.is_hidden)?;
+        Some(hidden.broker.0 as Host)
+    }
+}
+
+impl Account {
+    fn is_spent(&self) -> bool {
+        let is_mere_crash =
+            |harm| harm == Harm::Crash || (harm == Harm::PowerCut && self.always_syncs);
+        // A log that has lost its tail looks like one whose process was killed.
+        let crashes_count =
+            (self.debts.iter()).any(|d| d.harm != Harm::Wipe && !is_mere_crash(d.harm));
+        let is_impaired = |&&broker: &&BrokerId| {
+            let mut debts = self.debts.iter().filter(|debt| debt.broker == broker);
+            debts.any(|debt| crashes_count || !is_mere_crash(debt.harm))
+        };
+        self.is_overdrawn || self.state.replicas.iter().filter(is_impaired).count() >= self.min_isr
+    }
+}

@@ -1,0 +1,44 @@
+//! Once faults stop, the cluster becomes whole again.
+
+use std::time::Duration;
+
+use super::Verdict;
+use crate::sim::world::{World, host_of};
+
+/// How long it may take.
+pub const LIMIT: Duration = Duration::from_secs(30);
+
+pub fn check(world: &World) -> Verdict {
+    let revision = world.image.revision();
+    world.controller().ok_or("there is no controller")?;
+    for host in world.setup.voter_hosts() {
+        let stats = world.voter(host).map(|voter| voter.stats());
+        if !stats.is_some_and(|stats| stats.is_voting && stats.revision == revision) {
+            return Err(format!("voter {host} is not back: {stats:?}"));
+        }
+    }
+    for host in world.setup.broker_hosts() {
+        let known = world.node(host).map(|node| node.image().revision());
+        if !world.is_active(host) || known != Some(revision) {
+            return Err(format!("broker {host} is not active and up to date"));
+        }
+    }
+    for (id, state) in world.image.partitions() {
+        let name = &world.history.partitions[&id].name;
+        let leaders = world.leader(id).and_then(|host| world.log(host, id));
+        let end = leaders
+            .ok_or_else(|| format!("{name} has no leader"))?
+            .end_offset();
+        for &broker in &state.replicas {
+            let is_level = world.log(host_of(broker), id).is_some_and(|log| {
+                (log.high_watermark(), log.end_offset()) == (end, end)
+                    && log.damage().is_none()
+                    && log.failure().is_none()
+            });
+            if !is_level || !state.isr.contains(&broker) {
+                return Err(format!("{name}: broker {broker} is not in sync"));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,346 @@
+//! A whole run from one seed: a cluster, its topics and clients, and a series of faults.
+//!
+//! Each seed uses only some kinds of fault, so that rare combinations come up often. Faults aim at
+//! leaders, meet writes in flight, and often follow a change of the metadata at once.
+
+use std::time::Duration;
+
+use super::world::{CLIENTS, Host, ProducerPlan, Report, Setup, World, host_of};
+use crate::metadata::{ElectionType, PartitionId};
+use crate::replica::Acks;
+
+const FAULTS_PER_RUN: std::ops::Range<usize> = 6..24;
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Kill,
+    KillAll,
+    Stop,
+    PowerCut,
+    PowerCutAll,
+    Wipe,
+    WipeVoter,
+    Pause,
+    Isolate,
+    Split,
+    CutOneWay,
+    ResetLinks,
+    SlowNetwork,
+    PacketLoss,
+    SlowDisk,
+    HungDisk,
+    FullDisk,
+    FailedSync,
+    Rot,
+    Administer,
+}
+
+/// With how often each comes, in a run that has it.
+const KINDS: [(Kind, usize); 20] = [
+    (Kind::Kill, 5),
+    (Kind::KillAll, 1),
+    (Kind::Stop, 3),
+    (Kind::PowerCut, 4),
+    (Kind::PowerCutAll, 1),
+    (Kind::Wipe, 2),
+    (Kind::WipeVoter, 1),
+    (Kind::Pause, 3),
+    (Kind::Isolate, 3),
+    (Kind::Split, 2),
+    (Kind::CutOneWay, 4),
+    (Kind::ResetLinks, 2),
+    (Kind::SlowNetwork, 2),
+    (Kind::PacketLoss, 1),
+    (Kind::SlowDisk, 2),
+    (Kind::HungDisk, 2),
+    (Kind::FullDisk, 1),
+    (Kind::FailedSync, 1),
+    (Kind::Rot, 1),
+    (Kind::Administer, 4),
+];
+
+type Remedy = Box<dyn FnOnce(&mut World)>;
+
+struct Havoc {
+    world: World,
+    random: fastrand::Rng,
+    partitions: Vec<PartitionId>,
+    /// What ends each fault, and when.
+    remedies: Vec<(Duration, Remedy)>,
+    /// The manual allows one voter at a time to be without its disk.
+    wiped_voter: Option<Host>,
+    /// With every copy damaged, a partition cannot heal.
+    rotten: Vec<PartitionId>,
+}
+
+pub fn run(seed: u64) -> Report {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut havoc = Havoc {
+        world: World::formed(setup(&mut random), random.u64(..)),
+        random,
+        partitions: Vec::new(),
+        remedies: Vec::new(),
+        wiped_voter: None,
+        rotten: Vec::new(),
+    };
+    tracing::info!("{:?}", havoc.world.setup);
+    for name in ["a", "b"].into_iter().take(havoc.random.usize(1..=2)) {
+        havoc.add_topic(name);
+    }
+    let mut kinds = Vec::new();
+    while kinds.is_empty() {
+        for (kind, weight) in KINDS.into_iter().filter(|_| havoc.random.u8(..5) < 2) {
+            kinds.extend(std::iter::repeat_n(kind, weight));
+        }
+    }
+    for _ in 0..havoc.random.usize(FAULTS_PER_RUN) {
+        havoc.lie_in_wait();
+        let kind = havoc.pick(&kinds);
+        havoc.strike(kind);
+    }
+    havoc.lie_in_wait();
+    havoc.world.finish()
+}
+
+fn setup(random: &mut fastrand::Rng) -> Setup {
+    let mut pick = |options: &[u64]| options[random.usize(..options.len())];
+    Setup {
+        brokers: pick(&[3, 3, 3, 4, 5]) as usize,
+        voters: pick(&[1, 1, 3, 3, 3, 5]) as usize,
+        is_combined: pick(&[0, 1]) == 1,
+        session_timeout: Duration::from_millis(pick(&[1_000, 1_500, 3_000])),
+        lag_time_max: Duration::from_millis(pick(&[300, 1_000, 4_000])),
+        rebalance_interval: (pick(&[0, 1]) == 1).then_some(Duration::from_secs(2)),
+        segment_bytes: pick(&[512, 1 << 10, 4 << 10]),
+        checkpoint_interval: Duration::from_millis(pick(&[500, 5_000])),
+        clamp_min_isr: false,
+    }
+}
+
+impl Havoc {
+    fn add_topic(&mut self, name: &str) {
+        let factor = self.pick(&[1, 2, 3, 3, 3, 3, 3, 3, 4, 5]);
+        let replicas = self.some_brokers(factor);
+        let min_isr = self.pick(&[1, 2, 2, 2, 3]).min(replicas.len()).to_string();
+        let mut settings = vec![("min.insync.replicas", &*min_isr)];
+        let (always, periodic) = (("flush.messages", "1"), ("flush.ms", "100"));
+        settings.extend(self.pick(&[None, None, Some(always), Some(always), Some(periodic)]));
+        if self.random.u8(..6) == 0 {
+            settings.push(("unclean.leader.election.enable", "true"));
+        }
+        if self.random.u8(..3) == 0 {
+            settings.push(("retention.bytes", self.pick(&["1", "1500"])));
+        }
+        self.world.create_topic(1, name, &[replicas], &settings);
+        (self.world).run_until(|world| world.partition_named(name, 0).is_some());
+        let partition = self.world.partition_named(name, 0).expect("it was created");
+        self.partitions.push(partition);
+        self.world.add_reader(partition);
+        let others = [
+            (Acks::All, true),
+            (Acks::All, false),
+            (Acks::Leader, false),
+            (Acks::None, false),
+        ];
+        for (acks, is_idempotent) in [(Acks::All, true), self.pick(&others)] {
+            let interval = Duration::from_millis(self.pick(&[150, 400, 800]));
+            self.world.add_producer(ProducerPlan {
+                partition,
+                acks,
+                is_idempotent,
+                interval,
+            });
+        }
+    }
+
+    /// Lets time pass, and ends the faults that are due.
+    fn lie_in_wait(&mut self) {
+        let (revision, is_ambush) = (self.world.image.revision(), self.random.u8(..3) == 0);
+        let until = self.world.elapsed()
+            + if is_ambush {
+                self.longest()
+            } else {
+                self.span()
+            };
+        loop {
+            self.remedies
+                .sort_by_key(|&(due, _)| std::cmp::Reverse(due));
+            let next = self
+                .remedies
+                .last()
+                .map_or(until, |&(due, _)| due.min(until));
+            let span = next.saturating_sub(self.world.elapsed());
+            let has_changed = |world: &World| is_ambush && world.image.revision() > revision;
+            if self.world.run_within(span, has_changed) || next == until {
+                break;
+            }
+            let (_, remedy) = self.remedies.pop().expect("one was due");
+            remedy(&mut self.world);
+        }
+        if self.random.bool() {
+            self.world.stir();
+            let moment = Duration::from_micros(self.random.u64(..1_500));
+            self.world.run_for(moment);
+        }
+    }
+
+    fn strike(&mut self, kind: Kind) {
+        let (host, partition) = (self.victim(), self.pick(&self.partitions.clone()));
+        let hosts = self.world.setup.hosts();
+        let other = self.random.usize(CLIENTS..hosts.end);
+        let (lag, world) = (self.span() / 8, &mut self.world);
+        match kind {
+            Kind::Kill => self.take_down(host, World::kill),
+            Kind::KillAll => hosts.for_each(|host| self.take_down(host, World::kill)),
+            Kind::Stop => self.take_down(host, World::stop),
+            Kind::PowerCut => self.take_down(host, World::cut_power),
+            Kind::PowerCutAll => hosts.for_each(|host| self.take_down(host, World::cut_power)),
+            Kind::Wipe => self.take_down(host, World::wipe),
+            Kind::WipeVoter => self.wipe_voter(),
+            Kind::Pause => self.toggle(move |world, is_on| world.set_paused(host, is_on)),
+            Kind::Isolate => self.partition(&[host]),
+            Kind::Split => {
+                let side: Vec<_> = hosts.filter(|_| self.random.bool()).collect();
+                self.partition(&side);
+            }
+            Kind::CutOneWay if other != host => {
+                let (from, to) = self.pick(&[(host, other), (other, host)]);
+                self.toggle(move |world, is_on| world.set_cut(from, to, is_on));
+            }
+            Kind::CutOneWay => self.toggle(move |world, is_on| {
+                let senders = hosts.clone().filter(|&from| from != host);
+                senders.for_each(|from| world.set_cut(from, host, is_on));
+            }),
+            Kind::ResetLinks => world.reset_links(host, other),
+            Kind::SlowNetwork => {
+                self.toggle(move |world, is_on| world.set_network_lag(host, lag * is_on.into()));
+            }
+            Kind::PacketLoss => {
+                self.toggle(|world, is_on| world.set_packet_loss(100 * u32::from(is_on)))
+            }
+            Kind::SlowDisk => {
+                self.toggle(move |world, is_on| world.set_disk_lag(host, lag * is_on.into()));
+            }
+            Kind::HungDisk => self.toggle(move |world, is_on| world.set_disk_hung(host, is_on)),
+            Kind::FullDisk => self.toggle(move |world, is_on| world.set_disk_full(host, is_on)),
+            Kind::FailedSync => world.fail_sync(host),
+            Kind::Rot => self.rot(partition),
+            Kind::Administer => self.administer(partition),
+        }
+    }
+
+    fn take_down(&mut self, host: Host, fault: fn(&mut World, Host)) {
+        fault(&mut self.world, host);
+        let dies_again = self.random.u8(..8) == 0;
+        self.later(move |world| {
+            if dies_again {
+                world.start_and_die(host);
+            }
+            world.start(host);
+        });
+        // A controlled shutdown may still be going on then.
+        let due = self.world.elapsed() + self.longest();
+        (self.remedies).push((due, Box::new(move |world| world.start(host))));
+    }
+
+    fn partition(&mut self, side: &[Host]) {
+        let (side, hosts) = (side.to_vec(), self.world.setup.hosts());
+        self.toggle(move |world, is_on| {
+            for &inner in &side {
+                for outer in hosts.clone().filter(|host| !side.contains(host)) {
+                    world.set_cut(inner, outer, is_on);
+                    world.set_cut(outer, inner, is_on);
+                }
+            }
+        });
+    }
+
+    fn wipe_voter(&mut self) {
+        let votes = |host| self.world.voter(host).is_some_and(|v| v.stats().is_voting);
+        if self.world.setup.voters > 1 && self.wiped_voter.is_none_or(votes) {
+            let host = self.random.usize(self.world.setup.voter_hosts());
+            self.wiped_voter = Some(host);
+            self.world.history.count("wiped voters", 1);
+            self.world.wipe(host);
+            self.take_down(host, World::wipe_voter);
+        }
+    }
+
+    fn rot(&mut self, id: PartitionId) {
+        let replicas = self.world.state(id).replicas.clone();
+        if replicas.len() > 1 && !self.rotten.contains(&id) {
+            let host = host_of(self.pick(&replicas));
+            if self.random.bool() {
+                self.world.stop(host);
+                let has_stopped = |world: &World| !world.is_running(host);
+                self.world.run_within(Duration::from_secs(1), has_stopped);
+            }
+            self.take_down(host, World::kill);
+            self.rotten.extend(self.world.rot(host, id).map(|()| id));
+        }
+    }
+
+    fn administer(&mut self, id: PartitionId) {
+        let via = self.random.usize(self.world.setup.broker_hosts());
+        let factor = self.world.state(id).replicas.len();
+        let (min_isr, replicas) = (self.random.usize(1..=factor), self.some_brokers(3));
+        let (world, flush) = (&mut self.world, ["1", "1000"][self.random.usize(..2)]);
+        match self.random.u8(..8) {
+            0 | 1 => drop(world.elect(via, id, ElectionType::Preferred)),
+            2 | 3 => drop(world.delete_records(id, self.random.i64(0..4))),
+            4 => drop(world.configure(via, id, "min.insync.replicas", &min_isr.to_string())),
+            5 => drop(world.configure(via, id, "flush.messages", flush)),
+            _ => {
+                world.delete_topic(via, "scratch");
+                world.create_topic(via, "scratch", &[replicas], &[]);
+            }
+        }
+    }
+
+    /// A leader, a member of an ISR, the controller or anybody.
+    fn victim(&mut self) -> Host {
+        let id = self.pick(&self.partitions.clone());
+        let aimed = match self.random.u8(..8) {
+            0..3 => self.world.leader(id),
+            3..5 => self
+                .random
+                .choice(&self.world.state(id).isr)
+                .copied()
+                .map(host_of),
+            5 => self.world.controller(),
+            _ => None,
+        };
+        aimed.unwrap_or_else(|| self.random.usize(self.world.setup.hosts()))
+    }
+
+    fn toggle(&mut self, set: impl Fn(&mut World, bool) + 'static) {
+        set(&mut self.world, true);
+        self.later(move |world| set(world, false));
+    }
+
+    fn later(&mut self, remedy: impl FnOnce(&mut World) + 'static) {
+        let due = self.world.elapsed() + self.span().max(self.span());
+        self.remedies.push((due, Box::new(remedy)));
+    }
+
+    /// On any scale from a round trip to two sessions.
+    fn span(&mut self) -> Duration {
+        let divisor = self.pick(&[1, 2, 4, 16, 100, 2_000]);
+        self.longest() / divisor * self.random.u32(1..=100) / 100
+    }
+
+    fn longest(&self) -> Duration {
+        2 * self.world.setup.session_timeout
+    }
+
+    fn some_brokers(&mut self, most: usize) -> Vec<Host> {
+        let mut hosts: Vec<_> = self.world.setup.broker_hosts().collect();
+        self.random.shuffle(&mut hosts);
+        hosts.truncate(most);
+        hosts
+    }
+
+    fn pick<T: Copy>(&mut self, options: &[T]) -> T {
+        options[self.random.usize(..options.len())]
+    }
+}
