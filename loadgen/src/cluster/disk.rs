@@ -18,6 +18,7 @@ use super::POLL_INTERVAL;
 use super::error::{Context, Error};
 
 const LOOP_CTL_GET_FREE: u32 = 0x4C82;
+const LOOP_SET_STATUS64: u32 = 0x4C04;
 const LOOP_CONFIGURE: u32 = 0x4C0A;
 const LO_FLAGS_AUTOCLEAR: u32 = 4;
 const EXT4_IOC_SHUTDOWN: u32 = 0x8004_587D;
@@ -27,13 +28,37 @@ const EXT4_GOING_FLAGS_NOLOGFLUSH: u32 = 2;
 const ATTACH_ATTEMPTS_MAX: usize = 64;
 const REMOUNT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// `struct loop_config` of `<linux/loop.h>`, with the fields that stay zero folded together.
-#[repr(C, align(8))]
+/// `struct loop_info64` of `<linux/loop.h>`, with the fields that stay zero folded together.
+#[repr(C)]
+struct LoopInfo {
+    before_size_limit: [u64; 4],
+    /// Zero for the whole image.
+    size_limit: u64,
+    before_flags: [u32; 3],
+    flags: u32,
+    after_flags: [u8; 176],
+}
+const _: () = assert!(size_of::<LoopInfo>() == 232);
+
+impl LoopInfo {
+    fn new(size_limit: u64) -> Self {
+        Self {
+            before_size_limit: [0; 4],
+            size_limit,
+            before_flags: [0; 3],
+            flags: LO_FLAGS_AUTOCLEAR,
+            after_flags: [0; 176],
+        }
+    }
+}
+
+/// `struct loop_config`.
+#[repr(C)]
 struct LoopConfig {
     backing_file: u32,
-    before_flags: [u8; 56],
-    flags: u32,
-    after_flags: [u8; 240],
+    block_size: u32,
+    info: LoopInfo,
+    reserved: [u64; 8],
 }
 const _: () = assert!(size_of::<LoopConfig>() == 304);
 
@@ -51,7 +76,7 @@ pub(super) struct LoopDisk {
     /// Keeps the file system, and so its page cache, alive while the node is down.
     root: Option<OwnedFd>,
     device_path: PathBuf,
-    _device: File,
+    device: File,
 }
 
 impl LoopDisk {
@@ -65,7 +90,7 @@ impl LoopDisk {
         let mut disk = Self {
             root: None,
             device_path,
-            _device: device,
+            device,
         };
         disk.root = Some(disk.mount()?);
         Ok(disk)
@@ -107,11 +132,25 @@ impl LoopDisk {
         checked(status).map(drop).context("shut the loop disk down")
     }
 
+    /// Shrinks the device under the file system, so that all IO fails until power is restored.
+    pub fn fail(&self) -> Result<(), Error> {
+        const ONE_BLOCK: u64 = 4096;
+        self.limit_size(ONE_BLOCK)
+    }
+
+    fn limit_size(&self, bytes: u64) -> Result<(), Error> {
+        let info = LoopInfo::new(bytes);
+        // SAFETY: this request reads one `struct loop_info64`, whose size and layout `info` has.
+        let status = unsafe { libc::ioctl(self.device.as_raw_fd(), LOOP_SET_STATUS64 as _, &info) };
+        checked(status).map(drop).context("resize the loop device")
+    }
+
     /// Forgets the page cache and replays the journal, as a boot would. The node must be gone.
     pub fn restore_power(&mut self) -> Result<(), Error> {
         let deadline = Instant::now() + REMOUNT_TIMEOUT;
         loop {
             self.root = None;
+            self.limit_size(0)?;
             self.root = Some(self.mount()?);
             // While anything still holds the dead file system, a mount returns that same one.
             match tempfile::tempfile_in(self.path()) {
@@ -129,9 +168,9 @@ fn attach(image: &File) -> io::Result<(File, PathBuf)> {
     let control = open(Path::new("/dev/loop-control"))?;
     let config = LoopConfig {
         backing_file: image.as_raw_fd().cast_unsigned(),
-        before_flags: [0; 56],
-        flags: LO_FLAGS_AUTOCLEAR,
-        after_flags: [0; 240],
+        block_size: 0,
+        info: LoopInfo::new(0),
+        reserved: [0; 8],
     };
     for _ in 0..ATTACH_ATTEMPTS_MAX {
         // SAFETY: this request takes no argument.
@@ -173,26 +212,51 @@ fn checked(status: libc::c_int) -> io::Result<libc::c_int> {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
     use super::*;
 
-    #[test]
-    fn a_power_cut_keeps_synced_bytes_and_drops_the_rest() {
+    /// A disk with a synced file, and that file open with more bytes in the page cache only.
+    fn disk_with_unsynced_bytes() -> Option<(LoopDisk, File)> {
         if let Err(reason) = loop_disks_available() {
             assert!(std::env::var_os("CI").is_none(), "{reason}");
-            return eprintln!("skipped: {reason}");
+            eprintln!("skipped: {reason}");
+            return None;
         }
-        let mut disk = LoopDisk::create(&std::env::temp_dir(), 16 << 20).unwrap();
+        let disk = LoopDisk::create(&std::env::temp_dir(), 16 << 20).unwrap();
         fs::write(disk.path().join("log"), b"synced").unwrap();
         disk.sync().unwrap();
         let mut log = File::options()
             .append(true)
             .open(disk.path().join("log"))
             .unwrap();
-        io::Write::write_all(&mut log, &[7; 100_000]).unwrap();
-        drop(log);
+        log.write_all(&[7; 100_000]).unwrap();
+        Some((disk, log))
+    }
 
+    fn after_a_power_cut(mut disk: LoopDisk, log: File) -> Vec<u8> {
+        drop(log);
         disk.cut_power().unwrap();
         disk.restore_power().unwrap();
-        assert_eq!(fs::read(disk.path().join("log")).unwrap(), b"synced");
+        fs::read(disk.path().join("log")).unwrap()
+    }
+
+    #[test]
+    fn a_power_cut_keeps_synced_bytes_and_drops_the_rest() {
+        let Some((disk, log)) = disk_with_unsynced_bytes() else {
+            return;
+        };
+        assert_eq!(after_a_power_cut(disk, log), b"synced");
+    }
+
+    #[test]
+    fn a_failed_disk_takes_writes_into_the_cache_but_cannot_sync_them() {
+        let Some((disk, mut log)) = disk_with_unsynced_bytes() else {
+            return;
+        };
+        disk.fail().unwrap();
+        log.write_all(b"cached").unwrap();
+        assert_eq!(log.sync_data().unwrap_err().raw_os_error(), Some(libc::EIO));
+        assert_eq!(after_a_power_cut(disk, log), b"synced");
     }
 }

@@ -61,6 +61,12 @@ impl Cluster {
             .try_for_each(|&id| self.disk(id)?.restore_power())
     }
 
+    /// From now on all IO to the node's disk fails with EIO, so its next sync does, while writes
+    /// into the page cache still succeed. [`Self::power_cut`] brings the disk back, with what was synced.
+    pub fn fail_disk(&mut self, id: NodeId) -> Result<(), Error> {
+        self.disk(id)?.fail()
+    }
+
     /// Cuts a node off from all other nodes, in both directions, but not from clients. They hear
     /// silence, not a reset. What was sent meanwhile arrives on [`Self::reconnect`], unless the
     /// node died in between. Needs [`super::ClusterSpec::fault_network`], as do the delays.

@@ -88,7 +88,7 @@ impl Node {
         self.controller.as_ref().map(Endpoint::advertised)
     }
 
-    /// Where an acklog broker serves `GET /metrics`.
+    /// Where an acklog node serves `GET /metrics`.
     pub fn metrics_address(&self) -> Option<SocketAddr> {
         self.metrics.as_ref().map(Port::address)
     }
@@ -183,7 +183,7 @@ impl Node {
                 spec.client_proxies,
             )
         };
-        let has_metrics = roles.broker && matches!(spec.target, Target::Acklog { .. });
+        let has_metrics = matches!(spec.target, Target::Acklog { .. });
         Ok(Self {
             process: None,
             id,
