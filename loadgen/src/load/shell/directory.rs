@@ -295,3 +295,56 @@ fn find(slots: &[(i32, Slot)], broker: i32) -> Option<Slot> {
         .find(|(id, _)| *id == broker)
         .map(|&(_, slot)| slot)
 }
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::messages::metadata_response::{
+        MetadataResponsePartition, MetadataResponseTopic,
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_stale_broker_does_not_bring_back_a_deposed_leader() {
+        let mut state = State {
+            routes: Arc::new(Routes {
+                brokers: Vec::new(),
+                leaders: vec![None],
+            }),
+            epochs: vec![4],
+            has_epoch_changed: false,
+            idle: VecDeque::new(),
+            next_ask: Instant::now(),
+            fresh_as_of: Instant::now(),
+            wakers: Vec::new(),
+            is_closed: false,
+        };
+        let topics = [Topic {
+            name: "t".into(),
+            partitions: 0..1,
+        }];
+        let brokers = [1, 2].map(|id| (id, SocketAddr::from(([127, 0, 0, id as u8], 0))));
+        let mut hear = |index, leader: i32, epoch| {
+            let partition = MetadataResponsePartition::default()
+                .with_partition_index(index)
+                .with_leader_id(leader.into())
+                .with_leader_epoch(epoch);
+            let topic = MetadataResponseTopic::default()
+                .with_name(Some(TopicName("t".into())))
+                .with_partitions(vec![partition]);
+            state.learn(
+                &topics,
+                &brokers,
+                &MetadataResponse::default().with_topics(vec![topic]),
+            );
+            (state.routes.leaders[0], state.has_epoch_changed)
+        };
+        assert_eq!(hear(0, 1, 4), (Some(Slot(0)), false));
+        for unknown_partition in [-1, 1] {
+            assert_eq!(hear(unknown_partition, 2, 9), (Some(Slot(0)), false));
+        }
+        assert_eq!(hear(0, 2, 5), (Some(Slot(1)), true));
+        assert_eq!(hear(0, 1, 4), (Some(Slot(1)), true));
+        assert_eq!(hear(0, -1, 6), (None, true));
+    }
+}

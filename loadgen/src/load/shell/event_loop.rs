@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use acklog_protocol::connection::Connection;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 use rustix::time::{
@@ -19,10 +20,13 @@ use crate::load::board::Board;
 use crate::load::evidence::Evidence;
 use crate::load::meter::Meter;
 use crate::load::schedule::{NEVER, Nanos, nanos};
+use crate::results::Rate;
 
 const TIMER: Token = Token(usize::MAX);
 const WAKER: Token = Token(usize::MAX - 1);
 const MAX_EVENTS: usize = 256;
+/// Of one socket. It is enough for the largest usual fetch.
+const MAX_READS_PER_TURN: usize = 16;
 /// Setting a timer and sleeping takes longer than this.
 const SHORTEST_SLEEP: Nanos = 5_000;
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
@@ -331,31 +335,18 @@ impl EventLoop {
 }
 
 impl Seat {
-    /// Reads each socket once, so that a long reply does not keep the producers waiting.
     fn read(&mut self, hub: &Hub, context: &mut Context) {
+        // On a schedule, a long reply must not keep the producers waiting. Flat out it must, or
+        // they would write faster than the consumers beside them read.
+        let is_flat_out = hub.board.script.workload.rate == Rate::Max;
+        let reads = if is_flat_out { MAX_READS_PER_TURN } else { 1 };
         (self.has_input, self.wake) = (false, 0);
         for (slot, socket) in self.sockets.iter_mut().enumerate() {
             let Socket::Open(connection) = socket else {
                 continue;
             };
-            if !connection.is_readable() {
-                continue;
-            }
-            let mut is_sound = connection.fill().is_ok();
-            context.now = hub.now();
-            while is_sound {
-                match connection.input.frame() {
-                    Ok(Some(frame)) => {
-                        is_sound = self.actor.receive(Slot(slot), frame, context).is_ok()
-                    }
-                    Ok(None) => break,
-                    Err(_) => is_sound = false,
-                }
-                if is_sound {
-                    connection.input.consume();
-                }
-            }
-            if is_sound {
+            let read = |_| read_once(connection, Slot(slot), &mut *self.actor, hub, context);
+            if (0..reads).try_for_each(read).is_some() {
                 self.has_input |= connection.is_readable();
             } else {
                 socket.close(context.now);
@@ -363,4 +354,24 @@ impl Seat {
             }
         }
     }
+}
+
+/// `None` if the connection is broken, or the broker makes no sense.
+fn read_once(
+    connection: &mut Connection,
+    from: Slot,
+    actor: &mut dyn Actor,
+    hub: &Hub,
+    context: &mut Context,
+) -> Option<()> {
+    if connection.is_readable() {
+        let filled = connection.fill();
+        context.now = hub.now();
+        filled.ok()?;
+        while let Some(frame) = connection.input.frame().ok()? {
+            actor.receive(from, frame, context).ok()?;
+            connection.input.consume();
+        }
+    }
+    Some(())
 }
