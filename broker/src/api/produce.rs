@@ -249,9 +249,11 @@ fn append(
     let accepted = match checked {
         Ok(checked) => *accepted.insert(checked),
         Err(error) => {
-            let is_about_time = status::of_batch(&error) == Code::InvalidTimestamp;
+            let code = status::of_batch(&error);
+            // Kafka finds these two before it looks at the log.
+            let is_early = matches!(code, Code::CorruptMessage | Code::MessageTooLarge);
             return Ok(Answer {
-                log_start: log_start.filter(|_| is_about_time),
+                log_start: log_start.filter(|_| !is_early),
                 ..Failure::Batch(error).into()
             });
         }
@@ -323,7 +325,7 @@ impl Answer {
         }
         if version >= 8 {
             let message = failure.and_then(Failure::message);
-            if let Some(&Failure::Batch(BatchError::TimestampOutOfRange { index, .. })) = failure {
+            if let Some(index) = failure.and_then(Failure::record) {
                 writer.array_len(1);
                 writer.i32(index);
                 writer.nullable_string(message.as_deref());
@@ -352,6 +354,15 @@ impl Failure {
             Self::Code(code) => *code,
             Self::Batch(error) => status::of_batch(error),
             Self::Refused(refusal) => status::of_refusal(refusal),
+        }
+    }
+
+    /// The place in its batch of the first record at fault, where Kafka names one.
+    fn record(&self) -> Option<i32> {
+        match self {
+            &Self::Batch(BatchError::TimestampOutOfRange { index, .. }) => Some(index),
+            Self::Batch(BatchError::ClientLogAppendTime) => Some(0),
+            _ => None,
         }
     }
 
