@@ -26,6 +26,8 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     tracing_subscriber::fmt()
         .with_max_level(args.log)
+        // Reporting a failed write would panic, and a full disk under the log must not end the node.
+        .log_internal_errors(false)
         .with_target(false)
         .with_writer(std::io::stderr)
         .init();
