@@ -33,7 +33,7 @@ pub struct VoterConfig {
     pub session_timeout: Duration,
     /// `leader.imbalance.check.interval.seconds`, or `None` without `auto.leader.rebalance.enable`.
     pub rebalance_interval: Option<Duration>,
-    /// `metadata.log.max.record.bytes.between.snapshots`.
+    /// How much the log may grow, at least, before it is folded into a snapshot.
     pub compact_after_bytes: u64,
 }
 
