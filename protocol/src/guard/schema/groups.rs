@@ -340,6 +340,44 @@ pub(super) const OFFSET_DELETE_RESPONSE: &[Field] = &[
     ),
 ];
 
+pub(super) const CONSUMER_GROUP_HEARTBEAT_REQUEST: &[Field] = &[
+    field("group_id", Text),
+    field("member_id", Text),
+    field("member_epoch", Int32),
+    field("instance_id", Text),
+    field("rack_id", Text),
+    field("rebalance_timeout_ms", Int32),
+    field("subscribed_topic_names", Array(&Text)),
+    field("subscribed_topic_regex", Text).since(1),
+    field("server_assignor", Text),
+    field(
+        "topic_partitions",
+        Array(&Struct(&[
+            field("topic_id", Uuid),
+            field("partitions", Array(&Int32)),
+        ])),
+    ),
+];
+
+pub(super) const CONSUMER_GROUP_HEARTBEAT_RESPONSE: &[Field] = &[
+    field("throttle_time_ms", Int32),
+    field("error_code", Int16),
+    field("error_message", Text),
+    field("member_id", Text),
+    field("member_epoch", Int32),
+    field("heartbeat_interval_ms", Int32),
+    field(
+        "assignment",
+        OptionalStruct(&[field(
+            "topic_partitions",
+            Array(&Struct(&[
+                field("topic_id", Uuid),
+                field("partitions", Array(&Int32)),
+            ])),
+        )]),
+    ),
+];
+
 pub(super) const CONSUMER_PROTOCOL_SUBSCRIPTION: &[Field] = &[
     field("topics", Array(&Text)),
     field("user_data", Bytes),

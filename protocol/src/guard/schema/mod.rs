@@ -148,6 +148,7 @@ apis! {
     OffsetCommit: OffsetCommitRequest = groups::OFFSET_COMMIT_REQUEST, OffsetCommitResponse = groups::OFFSET_COMMIT_RESPONSE;
     OffsetFetch: OffsetFetchRequest = groups::OFFSET_FETCH_REQUEST, OffsetFetchResponse = groups::OFFSET_FETCH_RESPONSE;
     OffsetDelete: OffsetDeleteRequest = groups::OFFSET_DELETE_REQUEST, OffsetDeleteResponse = groups::OFFSET_DELETE_RESPONSE;
+    ConsumerGroupHeartbeat: ConsumerGroupHeartbeatRequest = groups::CONSUMER_GROUP_HEARTBEAT_REQUEST, ConsumerGroupHeartbeatResponse = groups::CONSUMER_GROUP_HEARTBEAT_RESPONSE;
 }
 
 impl Layout for ConsumerProtocolSubscription {
