@@ -72,6 +72,29 @@ fn a_moderate_change_needs_repeats() {
 }
 
 #[test]
+fn a_busier_machine_excuses_a_slowdown_but_not_an_added_millisecond() {
+    let on_busy_machine = |mut run: Run| {
+        for repeat in run.cells.iter_mut().flat_map(|cell| &mut cell.repeats) {
+            repeat.load.generator.lateness_p99_us = 5000.0;
+            repeat.load.seconds *= 5.0;
+            repeat.load.ack.record_ns(4_000_000, 2 * repeat.load.acked);
+        }
+        run
+    };
+    let baseline = run(0, 3, 0.05, 1);
+    let twin = compare(&baseline, &on_busy_machine(run(0, 3, 0.05, 2)), TOLERANCE).unwrap();
+    assert_eq!(twin.change, Change::NoClearDifference);
+    assert!(
+        twin.to_string()
+            .contains("The machine was busier during the candidate")
+    );
+    assert_eq!(
+        change(&baseline, &on_busy_machine(run(1000, 3, 0.05, 2))),
+        Change::Worse
+    );
+}
+
+#[test]
 fn one_lost_record_is_worse_only_where_it_was_guaranteed() {
     for (acks, expected) in [
         (Acks::All, Change::Worse),

@@ -88,6 +88,18 @@ fn findings_name_each_unsafe_setting_and_its_safe_twin() {
 }
 
 #[test]
+fn the_headline_names_a_setting_that_only_one_fault_has() {
+    let mut setups = invented::faults()[..4].to_vec();
+    setups[2..]
+        .iter_mut()
+        .for_each(|setup| setup.replication_factor = 2);
+    let stored = Stored::new("apart", &invented::run(setups, 1, 0.1, 1));
+    stored.report();
+    let chart = stored.read("charts/headline.svg");
+    assert!(chart.contains(">kill-leader<") && chart.contains(">kill-follower (RF 2)<"));
+}
+
+#[test]
 fn a_broken_guarantee_is_the_first_finding() {
     let mut run = invented::run(invented::faults(), 1, 0.1, 1);
     let is_safe =
@@ -211,6 +223,41 @@ fn every_field_of_the_json_is_documented_and_every_csv_column_is_one() {
     {
         assert!(found.contains(name), "{name} is in no cell");
     }
+}
+
+/// The fixture is a real run. It must never be regenerated: published runs have this format.
+#[test]
+fn a_run_of_format_version_1_opens() {
+    let stored = Stored::new("version-1", &Run::default());
+    fs::write(
+        stored.dir.join("raw.jsonl"),
+        include_str!("version-1/raw.jsonl"),
+    )
+    .unwrap();
+    stored.report();
+    let cells = cells(&stored);
+    let figures =
+        |path: &str| Value::from_iter(cells.iter().map(|cell| cell.pointer(path).cloned()));
+    assert_eq!(
+        figures("/fault"),
+        json!(["none", "two-followers-down", "isolate-leader"])
+    );
+    assert_eq!(figures("/audit/lost"), json!([0, 0, 288]));
+    assert_eq!(figures("/audit/refused"), json!([0, 2000, 0]));
+    assert_eq!(
+        figures("/ack_latency_us/p99"),
+        json!([17432.575, null, 2332033.023])
+    );
+    assert_eq!(figures("/stages/requests"), json!([606, 145, null]));
+    assert_eq!(
+        figures("/events/0/1/text"),
+        json!([null, "ISR 1", "kill broker 1"])
+    );
+    assert!(
+        stored
+            .names("charts", ".svg")
+            .contains(&"timeline-isolate-leader.svg".into())
+    );
 }
 
 #[test]

@@ -79,25 +79,35 @@ impl About {
 
 const DEBUG_BUILD: &str = "debug build";
 
-/// The present commit of the checkout that this program was built in, if that is still there.
+/// The commit of the checkout that this program was built in, if that is still there and no
+/// source file has changed since.
 fn source_commit() -> Option<String> {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent()?;
     if !workspace.join(".git").exists() {
         return None;
     }
-    let mut git = Command::new("git");
-    git.args([
-        "--no-optional-locks",
-        "describe",
-        "--always",
-        "--dirty=-modified",
-    ]);
-    let output = git
-        .current_dir(workspace)
-        .output()
-        .ok()
-        .filter(|out| out.status.success())?;
-    Some(String::from_utf8_lossy(&output.stdout).trim().into())
+    let git = |arguments: &[&str]| {
+        let mut git = Command::new("git");
+        git.arg("--no-optional-locks")
+            .args(arguments)
+            .current_dir(workspace);
+        let output = git.output().ok().filter(|output| output.status.success())?;
+        Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    };
+    let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+    let built = modified(&std::env::current_exe().ok()?)?;
+    let sources = git(&[
+        "ls-files",
+        "--",
+        "*src/*",
+        "Cargo.lock",
+        ":!bench",
+        ":!*tests*",
+    ])?;
+    let is_current = sources
+        .lines()
+        .all(|file| modified(&workspace.join(file)) <= Some(built));
+    git(&["describe", "--always", "--dirty=-modified"]).filter(|_| is_current)
 }
 
 /// The machine that ran the generator. A fact that it does not reveal is `None`.

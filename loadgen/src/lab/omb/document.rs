@@ -21,6 +21,8 @@ impl Document {
             return Err("it is larger than 1 MiB, so it is no workload or driver file".into());
         }
         let text = decode(&bytes).ok_or("it is not UTF-8 text: save it as UTF-8")?;
+        // Text pasted from a web page has no-break spaces where YAML needs plain ones.
+        let text = text.replace('\u{a0}', " ");
         match serde_saphyr::from_str(&text)
             .map_err(|error| format!("it is not valid YAML: {error}"))?
         {

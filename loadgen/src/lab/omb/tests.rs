@@ -163,7 +163,12 @@ fn a_backlog_is_scaled_and_has_time_to_pile_up() {
 }
 
 #[test]
-fn files_from_windows_mean_the_same() {
+fn files_from_windows_and_web_pages_mean_the_same() {
+    let pasted = |text: &str| text.replace(' ', "\u{a0}");
+    assert_eq!(
+        cell(&pasted(WORKLOAD), &pasted(DRIVER)),
+        cell(WORKLOAD, DRIVER)
+    );
     let windows = format!("\u{feff}{}", DRIVER.replace('\n', "\r\n"));
     assert_eq!(cell(WORKLOAD, &windows), cell(WORKLOAD, DRIVER));
     let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();

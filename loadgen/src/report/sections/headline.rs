@@ -9,11 +9,13 @@ use crate::report::chart::{Figure, Mark, RowChart};
 use crate::report::document::{Text, Tone};
 use crate::report::study::{Entry, Group, Study, differing, group_by, with};
 use crate::results::units::{count, counted};
-use crate::results::{Facet, Loss, Percentiles, Verdict};
+use crate::results::{Acks, Facet, Loss, Percentiles, Verdict};
 
 /// Further workloads are taken only while the chart stays within this many rows.
 const COST_ROWS: usize = 14;
 const MAX_ROWS: usize = 24;
+/// Room for a pair of twins on two targets under eight faults.
+const MAX_TWIN_ROWS: usize = 32;
 
 pub fn figure(study: &Study, workloads: &[Workload]) -> Option<Figure> {
     let struck = study
@@ -183,7 +185,11 @@ fn losses(study: &Study) -> Option<Figure> {
     let mut faults = group_by(study.faulted(), &[Facet::Fault]);
     let all_fit = study.faulted().count() <= MAX_ROWS;
     if !all_fit {
-        let by_target = group_by(study.faulted(), &[Facet::Fault, Facet::Target]);
+        // That nothing protects a write without an ack or without a replica needs no chart.
+        let protected = study
+            .faulted()
+            .filter(|e| e.setup().acks != Acks::Zero && e.setup().replication_factor > 1);
+        let by_target = group_by(protected, &[Facet::Fault, Facet::Target]);
         let twins: Group = by_target
             .iter()
             .flat_map(|cells| twins(study, cells))
@@ -192,8 +198,13 @@ fn losses(study: &Study) -> Option<Figure> {
             faults = group_by(twins, &[Facet::Fault]);
         }
     }
-    let shown: Group = faults.iter().flatten().copied().take(MAX_ROWS).collect();
-    shown.first()?;
+    let shown: Group = faults
+        .iter()
+        .flatten()
+        .copied()
+        .take(MAX_TWIN_ROWS)
+        .collect();
+    let usual = *shown.iter().min_by_key(|entry| entry.oddness())?;
     let with_duplicates = shown.iter().any(|entry| entry.summary.audit.duplicated > 0);
 
     let mut chart = RowChart::default();
@@ -203,6 +214,13 @@ fn losses(study: &Study) -> Option<Figure> {
     }
     chart.timed_column("Write outage", "the longest wait for any ack");
     for cells in shown.chunk_by(|a, b| a.setup().fault == b.setup().fault) {
+        // Labels give only what differs within a fault, so its heading has what sets all its cells apart.
+        let within = differing(cells, |_| true);
+        let apart = differing(&[usual, cells[0]], |f| {
+            !within.contains(&f) && !f.is_timing() && !matches!(f, Facet::Acks | Facet::Fault)
+        });
+        let heading =
+            Text::new(cells[0].word(Facet::Fault)).detail(cells[0].setup().spell_out(&apart));
         for entry in cells {
             let harm = |records: u64, zero: String| match records {
                 0 => Mark::Words(Text::muted(zero)),
@@ -220,8 +238,8 @@ fn losses(study: &Study) -> Option<Figure> {
             }];
             marks.extend(with_duplicates.then(|| harm(audit.duplicated, "0".into())));
             marks.push(outage(entry));
-            let (fault, style) = (entry.word(Facet::Fault).into(), words::style(study, entry));
-            chart.row(fault, words::among(cells, entry), style.grey(), marks);
+            let style = words::style(study, entry).grey();
+            chart.row(heading.joined(), words::among(cells, entry), style, marks);
         }
     }
     let choice = if all_fit {
@@ -291,5 +309,9 @@ fn twins<'a>(study: &Study, cells: &Group<'a>) -> Group<'a> {
                 Reverse(harm(entry)),
             )
         });
-    harmed.into_iter().chain(harmed.and_then(nearest)).collect()
+    match (harmed, harmed.and_then(nearest)) {
+        (Some(harmed), Some(safe)) => vec![harmed, safe],
+        (Some(harmed), None) if any_gone => vec![harmed],
+        _ => Vec::new(),
+    }
 }

@@ -1,62 +1,29 @@
-//! Whether one run is better or worse than another, by more than noise explains.
+//! Tells a change in one cell from noise.
 //!
 //! A comparison makes hundreds of checks on a few repeats each, and a false alarm in any of them
 //! fails somebody's build. So a change counts only if every repeat of one run lies beyond every
 //! repeat of the other, by a margin that grows with the scatter of the repeats themselves.
 
-use std::fmt;
-
-use super::document::{Block, Table, Text};
-use super::formats::plain;
-use super::study::{Entry, Study};
-use crate::results::units::{count, counted, micros, ratio};
-use crate::results::{Acks, Facet, Interval, Loss, Rate, Run, Verdict, median};
+use super::Change;
+use crate::report::study::{Entry, Study};
+use crate::results::units::{count, micros, percent};
+use crate::results::{Acks, Fsync, Generator, Interval, Loss, Rate, median};
 
 /// With fewer repeats than this, only a gross change is found.
-const ENOUGH_REPEATS: usize = 3;
+pub const ENOUGH_REPEATS: usize = 3;
 /// A median this many times another, with the distributions apart, is no accident of one repeat.
-const GROSS_FACTOR: f64 = 4.0;
+pub const GROSS_FACTOR: f64 = 4.0;
+/// The fastest records this many times slower are a gross change, even beside a noisy median.
+const GLARING_FACTOR: f64 = 10.0;
+/// A probe of the machine that is this many times slower in one run shows other work on it.
+const DISTURBED_FACTOR: f64 = 4.0;
+/// An idle machine wakes the generator in microseconds. This much is a wait for a time slice.
+const DISTURBED_LATENESS_US: f64 = 1000.0;
+const DISTURBED_STEAL: f64 = 0.05;
 /// The tail and an outage scatter far more than the median, so they get this many tolerances.
 const TAIL_TOLERANCES: f64 = 4.0;
 /// Outages shorter than this all count as this long.
 const NOTICEABLE_OUTAGE_MS: f64 = 100.0;
-
-/// How the candidate stands to the baseline.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Change {
-    NoClearDifference,
-    /// In some figure, and worse in none.
-    Better,
-    /// In some figure, whatever the others did.
-    Worse,
-}
-
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::NoClearDifference => "no clear difference",
-            Self::Better => "better",
-            Self::Worse => "worse",
-        })
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("the runs have no measured cell in common: compare two runs of the same plan")]
-pub struct CompareError;
-
-/// Displays as a table of the figures, and a conclusion on the last line.
-#[derive(Debug)]
-pub struct Comparison {
-    pub change: Change,
-    text: String,
-}
-
-impl fmt::Display for Comparison {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Metric {
@@ -67,149 +34,12 @@ enum Metric {
 }
 
 /// One line of the table.
-struct Check {
-    figure: String,
-    baseline: String,
-    candidate: String,
-    ratio: Option<f64>,
-    change: Change,
-}
-
-/// Compares the cells that both runs measured. A facet with one value in each run, such as the
-/// target or the delay between brokers, may differ: that is then the change under test.
-///
-/// `tolerance` is the share by which a median or a throughput may differ without counting.
-pub fn compare(
-    baseline: &Run,
-    candidate: &Run,
-    tolerance: f64,
-) -> Result<Comparison, CompareError> {
-    let (old, new) = (Study::new(baseline), Study::new(candidate));
-    let keys: Vec<Facet> = Facet::ALL
-        .into_iter()
-        .filter(|f| {
-            !f.is_timing()
-                && (old.varying.contains(f) || new.varying.contains(f) || *f == Facet::Fault)
-        })
-        .collect();
-    let mut unmatched: Vec<&Entry> = new.entries.iter().collect();
-    let (mut pairs, mut newly_failed) = (Vec::new(), Vec::new());
-    for before in old.measured() {
-        let Some(position) = unmatched
-            .iter()
-            .position(|after| after.key(&keys) == before.key(&keys))
-        else {
-            continue;
-        };
-        match unmatched.remove(position) {
-            after if after.summary.repeats > 0 => pairs.push((before, after)),
-            after if after.summary.verdict == Verdict::Failed => newly_failed.push(after),
-            _ => {}
-        }
-    }
-    if pairs.is_empty() && newly_failed.is_empty() {
-        return Err(CompareError);
-    }
-
-    let mut table = Table::new(["figure", ">baseline", ">candidate", ">ratio", "change"]);
-    let mut changes = Vec::new();
-    let judge = Judge::new(&pairs, tolerance);
-    for &(before, after) in &pairs {
-        table.group(Text::new(new.name(after)));
-        for check in judge.checks(before, after) {
-            let ratio = check.ratio.map(ratio).unwrap_or_default();
-            table.push(
-                [
-                    check.figure,
-                    check.baseline,
-                    check.candidate,
-                    ratio,
-                    check.change.to_string(),
-                ]
-                .map(Text::new),
-            );
-            changes.push(check.change);
-        }
-    }
-    for after in newly_failed {
-        table.group(Text::new(new.name(after)));
-        table.push(["verdict", "measured", "failed", "", "worse"].map(Text::new));
-        changes.push(Change::Worse);
-    }
-
-    let change = changes
-        .iter()
-        .copied()
-        .max()
-        .unwrap_or(Change::NoClearDifference);
-    let tally = |kind| changes.iter().filter(|&&change| change == kind).count();
-    let mut blocks = vec![table.finish()];
-    blocks.extend(
-        remarks(&old, &new, &pairs)
-            .into_iter()
-            .map(Block::Paragraph),
-    );
-    let figures = counted(changes.len() as u64, "figure");
-    blocks.push(Block::Paragraph(match (change, tally(Change::Better)) {
-        (Change::NoClearDifference, _) => format!("Result: {change} in {figures}."),
-        (Change::Better, better) => format!("Result: better in {better} of {figures}."),
-        (Change::Worse, 0) => format!("Result: worse in {} of {figures}.", tally(change)),
-        (Change::Worse, better) => {
-            format!(
-                "Result: worse in {} of {figures}, and better in {better}.",
-                tally(change)
-            )
-        }
-    }));
-    Ok(Comparison {
-        change,
-        text: plain::render(&blocks),
-    })
-}
-
-/// What a reader must know to interpret the table.
-fn remarks(old: &Study, new: &Study, pairs: &[(&Entry, &Entry)]) -> Vec<String> {
-    let mut remarks = Vec::new();
-    if let Some((before, after)) = pairs.first() {
-        let changed = Facet::ALL
-            .into_iter()
-            .filter(|&facet| before.word(facet) != after.word(facet));
-        let changed: Vec<Facet> = changed.collect();
-        if !changed.is_empty() {
-            let (was, is) = (
-                before.setup().spell_out(&changed),
-                after.setup().spell_out(&changed),
-            );
-            remarks.push(format!("The baseline has: {was}. The candidate has: {is}."));
-        }
-    }
-    let (ours, theirs) = (&old.about.machine, &new.about.machine);
-    if (&ours.cpu, ours.cores) != (&theirs.cpu, theirs.cores) {
-        remarks.push("The runs were made on different processors.".into());
-    }
-    if old.about.is_debug_build() != new.about.is_debug_build() {
-        remarks.push("One of the runs was made with a debug build.".into());
-    }
-    let alone = old.measured().count() + new.measured().count() - 2 * pairs.len();
-    if alone > 0 {
-        remarks.push(format!(
-            "Measured in only one of the runs: {}.",
-            counted(alone as u64, "cell")
-        ));
-    }
-    let few = pairs
-        .iter()
-        .filter(|(a, b)| a.summary.repeats.min(b.summary.repeats) < ENOUGH_REPEATS)
-        .count();
-    if few > 0 {
-        remarks.push(format!(
-            "Too few repeats to tell a moderate change from noise in {few} of {}: only a gross one, \
-             such as {GROSS_FACTOR} times the median latency, is found. Run both with --repeats \
-             {ENOUGH_REPEATS} or more.",
-            counted(pairs.len() as u64, "cell")
-        ));
-    }
-    remarks
+pub struct Check {
+    pub figure: String,
+    pub baseline: String,
+    pub candidate: String,
+    pub ratio: Option<f64>,
+    pub change: Change,
 }
 
 impl Metric {
@@ -260,15 +90,19 @@ fn scatter(interval: &Interval) -> f64 {
     (interval.high / interval.low).ln()
 }
 
-struct Judge {
+pub struct Judge {
     tolerance: f64,
     /// For each metric, the median scatter of all cells. A few repeats can agree by chance, and
     /// this keeps such a cell from looking more precise than the machine is.
     usual_scatter: [f64; Metric::ALL.len()],
+    /// For the baseline and the candidate, whether the machine was busier than in the other run.
+    disturbed: [bool; 2],
+    /// The same for its disk alone.
+    slow_disk: [bool; 2],
 }
 
 impl Judge {
-    fn new(pairs: &[(&Entry, &Entry)], tolerance: f64) -> Self {
+    pub fn new(old: &Study, new: &Study, pairs: &[(&Entry, &Entry)], tolerance: f64) -> Self {
         let usual_scatter = Metric::ALL.map(|metric| {
             let intervals = pairs
                 .iter()
@@ -280,26 +114,36 @@ impl Judge {
                     .map(|i| scatter(&i)),
             )
         });
+        let sides = [(old, new), (new, old)];
         Self {
             tolerance,
             usual_scatter,
+            disturbed: sides.map(|(run, other)| disturbance(run, other).is_some()),
+            slow_disk: sides.map(|(run, other)| slow_disk(run, other).is_some()),
         }
     }
 
-    fn checks(&self, before: &Entry, after: &Entry) -> Vec<Check> {
+    pub fn checks(&self, before: &Entry, after: &Entry) -> Vec<Check> {
         let same_kind = (before.setup().acks == Acks::Zero) == (after.setup().acks == Acks::Zero);
         let metrics = Metric::ALL
             .into_iter()
             .filter(|&m| same_kind || m == Metric::Throughput);
         let timings = metrics.filter_map(|metric| {
             let (old, new) = (metric.of(before)?, metric.of(after)?);
-            let gross = metric == Metric::Median
-                && (is_grossly_slower(before, after) || is_grossly_slower(after, before));
-            let change = match (new.median > old.median) == (metric == Metric::Throughput) {
-                _ if !gross && !self.are_apart(metric, &old, &new) => Change::NoClearDifference,
-                true => Change::Better,
-                false => Change::Worse,
+            let improved = (new.median > old.median) == (metric == Metric::Throughput);
+            let (side, slow, fast) = if improved {
+                (0, before, after)
+            } else {
+                (1, after, before)
             };
+            let disk_explains = self.slow_disk[side] && slow.setup().fsync != Fsync::Never;
+            let gross = metric == Metric::Median && !disk_explains && is_grossly_slower(slow, fast);
+            let change =
+                match gross || (!self.disturbed[side] && self.are_apart(metric, &old, &new)) {
+                    false => Change::NoClearDifference,
+                    true if improved => Change::Better,
+                    true => Change::Worse,
+                };
             Some(Check {
                 figure: metric.name(after.setup().acks),
                 baseline: metric.format(old.median),
@@ -347,9 +191,58 @@ fn is_grossly_slower(slow: &Entry, fast: &Entry) -> bool {
         loads.map(|latency| latency.quantile_us(quantile)).collect()
     };
     let fastest = at(slow, 0.01).into_iter().fold(f64::INFINITY, f64::min);
-    fastest >= GROSS_FACTOR * median(at(fast, 0.01))
-        && fastest > median(at(fast, 0.5))
-        && median(at(slow, 0.5)) >= GROSS_FACTOR * median(at(fast, 0.5))
+    let (start, slow_median, fast_median) = (
+        fastest / median(at(fast, 0.01)),
+        median(at(slow, 0.5)),
+        median(at(fast, 0.5)),
+    );
+    start >= GLARING_FACTOR
+        || (start >= GROSS_FACTOR
+            && fastest > fast_median
+            && slow_median >= GROSS_FACTOR * fast_median)
+}
+
+/// The evidence that the machine was busier during `run` than during `other`, from figures that
+/// do not pass through the broker.
+pub fn disturbance(run: &Study, other: &Study) -> Option<String> {
+    let typical = |study: &Study, figure: fn(&Generator) -> f64| {
+        let repeats = study.measured().flat_map(|entry| &entry.cell.repeats);
+        median(
+            repeats
+                .map(|repeat| figure(&repeat.load.generator))
+                .filter(|&value| value > 0.0),
+        )
+    };
+    let exceeds = |figure, least: f64| {
+        let (ours, theirs) = (typical(run, figure), typical(other, figure));
+        (ours >= least && ours >= DISTURBED_FACTOR * theirs).then_some((ours, theirs))
+    };
+    let late = exceeds(|generator| generator.lateness_p99_us, DISTURBED_LATENESS_US).map(
+        |(ours, theirs)| {
+            format!(
+                "the generator woke {} late at p99, against {}",
+                micros(ours),
+                micros(theirs)
+            )
+        },
+    );
+    let stolen = exceeds(|generator| generator.steal, DISTURBED_STEAL)
+        .map(|(ours, _)| format!("steal time was {}", percent(ours)));
+    late.or(stolen).or_else(|| slow_disk(run, other))
+}
+
+fn slow_disk(run: &Study, other: &Study) -> Option<String> {
+    let (ours, theirs) = (
+        run.about.floors.fsync_us?.p50,
+        other.about.floors.fsync_us?.p50,
+    );
+    (ours >= DISTURBED_FACTOR * theirs).then(|| {
+        format!(
+            "a bare fsync took {}, against {}",
+            micros(ours),
+            micros(theirs)
+        )
+    })
 }
 
 fn refusal(before: &Entry, after: &Entry) -> Option<Check> {
