@@ -89,6 +89,7 @@ fn the_recorded_answers_are_those_of_a_real_kafka() {
         return std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
     };
     let spec = single_node(Target::kafka(home))
+        .set("group.coordinator.rebalance.protocols", "classic")
         .set("log.cleaner.dedupe.buffer.size", 2 << 20)
         .env("_JAVA_OPTIONS", "-Xms384m -Xmx384m -XX:TieredStopAtLevel=1");
     let cluster = Cluster::launch(spec).unwrap();

@@ -33,6 +33,17 @@ fn add_find(cases: &mut Cases) {
             probe.ask(&request, version);
         },
     );
+    cases.add_versions(
+        "newer-group-protocol",
+        ApiKey::ConsumerGroupHeartbeat,
+        0..=1,
+        |probe, version| {
+            let request = ConsumerGroupHeartbeatRequest::default()
+                .with_group_id(probe.group())
+                .with_member_id(text("me"));
+            probe.ask(&request, version);
+        },
+    );
     for (name, key_type) in [("transactions", 1), ("unknown-type", 9)] {
         cases.add(&format!("find-coordinator-{name}"), move |probe| {
             probe.ask(
