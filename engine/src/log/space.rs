@@ -427,6 +427,9 @@ impl Log {
             let path = folder.path(Name::Log(summary.base));
             file.read_at(summary.size - 1, &mut [0])
                 .map_err(Fault::io(&path))?;
+            // A process that died while truncating may have left the cut in the cache only.
+            file.sync().map_err(Fault::sync(&path))?;
+            folder.sync()?;
             let mut room =
                 Room::new(number, file, summary.size, limit).map_err(Fault::io(&path))?;
             (room.index, room.name_is_durable) = (Index::with_marks(marks), true);

@@ -1,0 +1,11 @@
+//! The log, through its public interface.
+
+mod crashes;
+mod damage;
+mod data_dir;
+mod failing_disk;
+mod idempotence;
+mod model;
+mod real_disk;
+mod support;
+mod upkeep;
