@@ -136,7 +136,7 @@ impl DataDir {
 
     /// Keeps brokers out of the data directory at `path` until the guard is dropped, for tools
     /// that change its files. `None` if it is no data directory.
-    pub fn lock_for_repair(
+    pub(crate) fn lock_for_repair(
         disk: &dyn Disk,
         path: &Path,
     ) -> Result<Option<Box<dyn Any + Send + Sync>>, DataDirError> {
@@ -154,6 +154,12 @@ impl DataDir {
             }
             other => other.map(Some).map_err(at(path)),
         }
+    }
+
+    /// A log that was cut no longer holds all that the clean stop vouched for.
+    pub(crate) fn forget_clean_stop(disk: &dyn Disk, path: &Path) -> Result<(), DataDirError> {
+        let path = path.join(CLEAN_STOP);
+        small_file::remove(disk, &path).map_err(at(&path))
     }
 
     pub fn path(&self) -> &Path {
@@ -191,9 +197,8 @@ impl DataDir {
     /// The broker epoch of the last run, if it stopped cleanly. The mark is durably removed, so
     /// call this before the first append. A damaged mark counts as none.
     pub fn take_clean_stop(&self) -> Result<Option<i64>, DataDirError> {
-        let path = self.path.join(CLEAN_STOP);
-        let epoch = self.read(&path).unwrap_or(None);
-        small_file::remove(&*self.disk, &path).map_err(at(&path))?;
+        let epoch = self.read(&self.path.join(CLEAN_STOP)).unwrap_or(None);
+        Self::forget_clean_stop(&*self.disk, &self.path)?;
         Ok(epoch)
     }
 

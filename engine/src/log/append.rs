@@ -160,16 +160,25 @@ impl Log {
     /// Writes whole stamped batches, and only then changes the log's state.
     #[inline]
     fn store(&mut self, target: Target, bytes: &[u8], now: Now) -> Result<(), AppendError> {
-        let (room, position) = match (target, self.active(), &self.space.spare) {
+        let (room, position) = match (target, self.segments.back(), &self.space.spare) {
             (Target::Active, Some(active), _) => (&active.live().room, active.summary.size),
             (Target::Spare, _, Some(spare)) => (spare, 0),
             _ => unreachable!("`find_room` chose the target"),
         };
         // A page that is dirtied through a mapping is slow to sync, and faults again afterwards.
-        if self.config.flush == FlushPolicy::Never && room.writes_in_place {
-            room.map.write(position, bytes);
-        } else if let Err(error) = room.file.write_at(position, bytes) {
-            return Err(self.write_failed(error, bytes.len() as u64));
+        match (self.config.flush, room.writes_in_place) {
+            (FlushPolicy::Never, true) => room.map.write(position, bytes),
+            (FlushPolicy::BeforeAck, true) => {
+                if let Err(error) = self.staging.add(room, position, bytes) {
+                    self.failure = Some(Fault::io(&self.folder.dir)(error));
+                    return Err(AppendError::Offline);
+                }
+            }
+            _ => {
+                if let Err(error) = room.file.write_at(position, bytes) {
+                    return Err(self.write_failed(error, bytes.len() as u64));
+                }
+            }
         }
 
         let mut batches = Batches::new(bytes).flatten().peekable();

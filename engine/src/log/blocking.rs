@@ -61,6 +61,21 @@ impl Log {
         self.guarded(|log| log.sync_here(now))
     }
 
+    /// **Blocks.** Reads and checks every batch, and fails with the first damage.
+    pub fn verify(&mut self, now: Now) -> Result<(), Fault> {
+        self.recall_jobs(now)?;
+        let mut from = self.start;
+        while let Some(work) = self.plan_check(from) {
+            match self.guarded(|log| log.run_here(work, now)) {
+                Ok(()) => from = self.cold.scrubbed_to,
+                Err(Fault::Damaged(_)) => break,
+                Err(fault) => return Err(fault),
+            }
+        }
+        self.damage()
+            .map_or(Ok(()), |damage| Err(damage.clone().into()))
+    }
+
     /// **Blocks.** Syncs, trims and checkpoints, so that the next open scans nothing and Kafka's
     /// tools can read the segments. It writes nothing if nothing changed since the open.
     pub fn close(mut self, now: Now) -> Result<(), Fault> {
@@ -89,6 +104,7 @@ impl Log {
             // The log keeps any fault.
             let _ = self.apply(outcome, now);
         }
+        self.write_staged();
         self.sync.cancel();
         self.space.working_on = None;
         self.failure.clone().map_or(Ok(()), Err)
@@ -109,7 +125,9 @@ impl Log {
         match work.run() {
             Outcome::Synced(result) => self.on_synced(result),
             Outcome::Prepared(result) => self.on_prepared(result),
+            Outcome::Purged(result) => self.on_purged(result),
             Outcome::Kept(result) => self.on_kept(result),
+            Outcome::Scrubbed(result) => self.on_scrubbed(result),
             other => self.apply(other, now),
         }
     }
@@ -129,7 +147,8 @@ impl Log {
             let work = self.plan_checkpoint();
             self.run_here(work, now)?;
         }
-        Ok(())
+        self.plan_purge()
+            .map_or(Ok(()), |work| self.run_here(work, now))
     }
 
     /// Prepares for the next append. If space is short, jobs go on trying.

@@ -48,6 +48,7 @@ impl Log {
             let idle = self.space.in_use && end == self.end;
             if idle {
                 (self.space.in_use, self.space.has_surplus) = (false, true);
+                self.staging.shrink();
             }
             self.cool(if idle { 0 } else { HOT_BYTES }, true);
             self.sweep_windows();

@@ -10,7 +10,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::cold::Fetched;
+use super::retention::Purged;
+use super::source::Fetched;
 use super::space::Prepared;
 use super::sync::SyncWork;
 use super::upkeep::Kept;
@@ -25,16 +26,18 @@ pub(super) enum Lane {
     Sync,
     Space,
     Read,
+    Purge,
     Upkeep,
     Scrub,
     Tidy,
 }
 
 impl Lane {
-    pub(super) const ALL: [Self; 6] = [
+    pub(super) const ALL: [Self; 7] = [
         Self::Sync,
         Self::Space,
         Self::Read,
+        Self::Purge,
         Self::Upkeep,
         Self::Scrub,
         Self::Tidy,
@@ -49,7 +52,9 @@ pub(crate) enum Urgency {
     /// An append, soon.
     Append,
     Read,
-    /// Nobody, but retention does.
+    /// Whoever needs the disk space. It includes no sync.
+    Free,
+    /// A request to delete records, at most.
     Upkeep,
     /// Nobody, and it may take seconds.
     Bulk,
@@ -78,6 +83,7 @@ pub(super) enum Outcome {
     Synced(Result<Offset, Fault>),
     Prepared(Result<Prepared, Fault>),
     Fetched(Result<Fetched, Fault>),
+    Purged(Result<Purged, Fault>),
     Kept(Result<Kept, Fault>),
     Scrubbed(Result<Offset, Fault>),
     Tidied,
@@ -123,7 +129,8 @@ impl Job {
             (_, Lane::Sync | Lane::Scrub) => Urgency::Bulk,
             (_, Lane::Space) => Urgency::Append,
             (_, Lane::Read) => Urgency::Read,
-            (_, Lane::Upkeep | Lane::Tidy) => Urgency::Upkeep,
+            (_, Lane::Purge | Lane::Tidy) => Urgency::Free,
+            (_, Lane::Upkeep) => Urgency::Upkeep,
         }
     }
 

@@ -8,7 +8,8 @@
 //! | sync | group commit, and the sync of a rolled segment | `sync.rs` |
 //! | space | allocating and populating ahead, spare segments, naming them | `space.rs` |
 //! | read | paging cold batches in, lookups by time | `cold.rs` |
-//! | upkeep | sealing, retention, the checkpoint | `upkeep.rs` |
+//! | upkeep | sealing, the checkpoint | `upkeep.rs` |
+//! | purge | deleting expired segments | `retention.rs` |
 //! | scrub | checking old bytes | `cold.rs` |
 //! | tidy | unmapping and closing | `cooling.rs` |
 //!
@@ -22,23 +23,27 @@ mod cooling;
 mod job;
 mod read;
 mod recover;
+mod retention;
 mod schedule;
+mod source;
 mod space;
+mod staging;
 mod sync;
 mod truncate;
 mod upkeep;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
 pub use append::Appended;
-pub use cold::TimeMatch;
 pub use job::{Job, JobDone};
 pub(crate) use job::{Reap, Started, Urgency};
 pub use read::Chunk;
 pub use recover::Recovery;
+pub use source::TimeMatch;
 
 use crate::checkpoint::Snapshot;
 use crate::epochs::Epochs;
@@ -64,6 +69,8 @@ pub struct Log {
     segments: VecDeque<Segment>,
     /// How many are sealed. They are the oldest.
     sealed: usize,
+    /// The offsets of segments that have left the log, but not yet the disk. Oldest first.
+    expired: Vec<Range<Offset>>,
     start: Offset,
     end: Offset,
     high_watermark: Offset,
@@ -78,6 +85,7 @@ pub struct Log {
     failure: Option<Fault>,
 
     schedule: schedule::Schedule,
+    staging: staging::Staging,
     sync: sync::Syncing,
     space: space::Space,
     cold: cold::Cold,
@@ -136,6 +144,7 @@ impl Log {
 
     /// Takes effect at once, on the active segment too.
     pub fn set_config(&mut self, config: LogConfig) {
+        self.write_staged();
         self.config = config;
         self.upkeep.next_expiry = None;
     }
@@ -158,12 +167,13 @@ impl Log {
         self.sync.synced
     }
 
-    /// How far records may be acknowledged: the synced offset under [`FlushPolicy::BeforeAck`],
-    /// and otherwise the end.
+    /// How far records may be acknowledged: the synced offset under [`FlushPolicy::BeforeAck`]
+    /// or when offline, and otherwise the end.
     #[inline]
     pub fn ack_offset(&self) -> Offset {
         match self.config.flush {
             FlushPolicy::BeforeAck => self.sync.synced,
+            _ if self.failure.is_some() => self.sync.synced,
             _ => self.end,
         }
     }

@@ -37,6 +37,7 @@ impl Log {
         until: Offset,
         max_bytes: usize,
     ) -> Result<Chunk, ReadError> {
+        self.write_staged();
         let until = until.min(self.readable_end(from)?);
         if from >= until {
             return Ok(Chunk::empty(from));

@@ -97,6 +97,7 @@ impl Log {
                 .map(Segment::sealed)
                 .collect(),
             sealed: 0,
+            expired: Vec::new(),
             start: marks.start,
             end: marks.recovery_point,
             high_watermark: marks.high_watermark,
@@ -107,6 +108,7 @@ impl Log {
             damage: Vec::new(),
             failure: None,
             schedule: Default::default(),
+            staging: Default::default(),
             sync: Default::default(),
             space: Default::default(),
             cold: Default::default(),
@@ -163,7 +165,13 @@ impl Log {
             self.folder.sync()?;
         }
         match self.save_here(now) {
-            Err(fault) if fault.is_full() => {}
+            Err(fault) if fault.is_full() => {
+                // These are below the start that the disk already knows, and may be what fills it.
+                let is_segment = |name: &&Name| matches!(name, Name::Log(_) | Name::Spare(_));
+                for &name in self.upkeep.doomed.iter().filter(is_segment) {
+                    self.folder.remove(name)?;
+                }
+            }
             other => other?,
         }
         if self.end == Offset(0) {

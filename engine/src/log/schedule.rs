@@ -32,6 +32,12 @@ impl Schedule {
         self.is_over(now.wall.until(time), now)
     }
 
+    /// Whether the lane's last job ran into a shortage a moment ago.
+    #[inline]
+    pub(super) fn is_paused(&self, lane: Lane) -> bool {
+        self.paused_until[lane as usize].is_some()
+    }
+
     #[inline]
     fn is_over(&mut self, left: Duration, now: Now) -> bool {
         if !left.is_zero() {
@@ -61,6 +67,7 @@ impl Log {
             return None;
         }
         self.sweep(now);
+        self.apply_retention(now);
         self.expire_producers(now);
         Lane::ALL.into_iter().find_map(|lane| {
             if !self.schedule.may_work(lane, now) {
@@ -70,6 +77,7 @@ impl Log {
                 Lane::Sync => self.plan_sync(now),
                 Lane::Space => self.plan_space(now),
                 Lane::Read => self.plan_fetch(),
+                Lane::Purge => self.plan_purge(),
                 Lane::Upkeep => self.plan_upkeep(now),
                 Lane::Scrub => self.plan_scrub(),
                 Lane::Tidy => self.plan_tidy(),
@@ -89,6 +97,7 @@ impl Log {
     pub fn complete(&mut self, done: JobDone, now: Now) -> Result<(), Fault> {
         match self.schedule.lanes.take_back(&done) {
             Some(outcome) if self.failure.is_none() => self.apply(outcome, now),
+            Some(Outcome::Synced(Err(fault))) => Err(fault),
             _ => Ok(()),
         }
     }
@@ -98,6 +107,7 @@ impl Log {
             Outcome::Synced(result) => (Lane::Sync, self.on_synced(result)),
             Outcome::Prepared(result) => (Lane::Space, self.on_prepared(result)),
             Outcome::Fetched(result) => (Lane::Read, self.on_fetched(result)),
+            Outcome::Purged(result) => (Lane::Purge, self.on_purged(result)),
             Outcome::Kept(result) => (Lane::Upkeep, self.on_kept(result)),
             Outcome::Scrubbed(result) => (Lane::Scrub, self.on_scrubbed(result)),
             Outcome::Tidied => return Ok(()),

@@ -277,6 +277,7 @@ impl Log {
             _ => true,
         };
         match &self.space.spare {
+            None if self.is_purge_behind() => None,
             None if needs_spare => Some(self.plan_spare(now)),
             Some(spare) if spare.ready < self.space.wanted => {
                 let growth = spare.growth(0, self.reach(0));

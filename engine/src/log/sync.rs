@@ -99,6 +99,11 @@ impl Log {
             }
         };
         if due {
+            self.write_staged();
+            if let Some(fault) = self.failure.clone() {
+                // The owner hears of faults from `complete`.
+                return Some(Work::new(|| Outcome::Synced(Err(fault))));
+            }
             return self.plan_full_sync(now);
         }
         if self.active()?.summary.base <= self.sync.synced {

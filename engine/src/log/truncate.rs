@@ -16,6 +16,9 @@ use crate::segment::{
 };
 use crate::{Fault, Flaw, Now, Offset};
 
+/// Kept after the last non-zero byte of a damaged tail, whose true length is unknown.
+const ZERO_MARGIN_BYTES: u64 = 4096;
+
 /// The segment that will be the last, as it will be.
 struct Stump {
     place: usize,
@@ -123,6 +126,7 @@ impl Log {
     fn cut(&mut self, stump: Stump, now: Now) -> Result<Vec<PathBuf>, Fault> {
         let (end, name) = (stump.summary.end, Name::Log(stump.summary.base));
         let producers = self.producers_at(&stump)?;
+        let size_before = self.segments[stump.place].summary.size;
         let keeps_files = !self.damage.is_empty();
 
         self.remove_spare()?;
@@ -150,7 +154,14 @@ impl Log {
                 .file
                 .size()
                 .map_err(Fault::io(&self.folder.path(name)))?;
-            let tail = stump.summary.size..end_of_data(&*stump.file, stump.summary.size..size);
+            // A batch may end in zeros, so only those beyond all known batches are left out.
+            let end = end_of_data(&*stump.file, stump.summary.size..size);
+            let padded = if end > stump.summary.size {
+                end + ZERO_MARGIN_BYTES
+            } else {
+                end
+            };
+            let tail = stump.summary.size..size.min(padded.max(size_before));
             if !tail.is_empty() {
                 aside.insert(0, self.folder.copy_aside(name, &*stump.file, tail)?);
             }
@@ -174,6 +185,7 @@ impl Log {
         (self.epochs, self.producers) = (snapshot.epochs, snapshot.producers);
         self.restart_at(snapshot.start);
         self.upkeep.doomed.clear();
+        self.expired.clear();
 
         // Files that are to be kept must be out of the way before a crash could get them deleted.
         // Until the checkpoint is replaced, the log then still counts as damaged.

@@ -1,4 +1,4 @@
-//! The upkeep lane: sealing rolled segments, retention, and the checkpoint.
+//! The upkeep lane: sealing rolled segments, and the checkpoint.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::job::{Outcome, Work};
 use super::{Log, Segment};
 use crate::checkpoint::{Checkpoint, Marks};
-use crate::segment::{Folder, Name, Summary, write_companions};
+use crate::segment::{Folder, Name, write_companions};
 use crate::{Fault, Now, Offset, Timestamp};
 
 /// A high watermark alone is saved this many times less often than the synced mark: it is only a
@@ -37,17 +37,11 @@ pub(super) enum Kept {
         damaged: usize,
         removed: Vec<Name>,
     },
-    /// There was no room for a checkpoint, so the start went into a file's name.
-    Freed {
-        removed: Vec<Name>,
-        marker: Name,
-    },
 }
 
 impl Log {
     #[inline]
     pub(super) fn plan_upkeep(&mut self, now: Now) -> Option<Work> {
-        self.apply_retention(now);
         if self.is_checkpoint_due(now) {
             return Some(self.plan_checkpoint());
         }
@@ -73,10 +67,6 @@ impl Log {
                 self.upkeep.saved = marks;
                 self.upkeep.must_save = damaged != self.damage.len();
                 self.upkeep.doomed.retain(|name| !removed.contains(name));
-            }
-            Kept::Freed { removed, marker } => {
-                self.upkeep.doomed.retain(|name| !removed.contains(name));
-                self.upkeep.doomed.push(marker);
             }
         }
         Ok(())
@@ -104,22 +94,15 @@ impl Log {
         self.upkeep.unsaved_since = None;
         let (folder, checkpoint) = (self.folder.clone(), self.checkpoint());
         let (doomed, damaged) = (self.upkeep.doomed.clone(), self.damage.len());
-        let floor = self
-            .segments
-            .front()
-            .map_or(self.end, |first| first.summary.base);
         Work::new(move || {
-            Outcome::Kept(match checkpoint.write(&folder) {
-                Ok(()) => remove_all(&folder, doomed).map(|removed| Kept::Saved {
-                    marks: checkpoint.marks,
-                    damaged,
-                    removed,
-                }),
-                Err(fault) if fault.is_full() && doomed.iter().any(is_segment_file) => {
-                    free_space(&folder, floor, doomed)
-                }
-                Err(fault) => Err(fault),
-            })
+            let saved = checkpoint
+                .write(&folder)
+                .and_then(|()| remove_all(&folder, doomed));
+            Outcome::Kept(saved.map(|removed| Kept::Saved {
+                marks: checkpoint.marks,
+                damaged,
+                removed,
+            }))
         })
     }
 
@@ -188,64 +171,9 @@ impl Log {
         self.schedule.has_passed(patience, since, now)
     }
 
-    /// Takes expired segments out of the log. A damaged log keeps all its files.
-    #[inline]
-    fn apply_retention(&mut self, now: Now) {
-        while self.damage.is_empty() && self.is_oldest_expired(now) {
-            let Some(Segment { summary, live, .. }) = self.segments.pop_front() else {
-                return;
-            };
-            self.sealed = self.sealed.saturating_sub(1);
-            self.size -= summary.size;
-            self.advance_start(summary.end);
-            // What is deleted needs no sync.
-            self.sync.synced = self.sync.synced.max(summary.end);
-            self.epochs.forget_before(summary.end);
-            if live.is_some() {
-                self.cooling.discard(live);
-            }
-            let files = [Name::Log, Name::Index, Name::Producers];
-            self.upkeep
-                .doomed
-                .extend(files.map(|name| name(summary.base)));
-        }
-    }
-
-    #[inline]
-    fn is_oldest_expired(&mut self, now: Now) -> bool {
-        let Some(oldest) = self.segments.front() else {
-            return false;
-        };
-        let summary = oldest.summary;
-        if summary.end > self.high_watermark || !self.is_left_alone(oldest) {
-            return false;
-        }
-        let rest = self.size - summary.size;
-        summary.end <= self.start
-            || self
-                .config
-                .retention_bytes
-                .is_some_and(|kept| rest >= kept.max(1))
-            || self
-                .aged_out_at(&summary)
-                .is_some_and(|time| self.schedule.has_come(time, now))
-    }
-
-    #[inline]
-    fn aged_out_at(&self, summary: &Summary) -> Option<Timestamp> {
-        let age = self.config.retention_age?;
-        let has_timestamps = summary.max_timestamp > Timestamp::NONE;
-        let newest = if has_timestamps {
-            summary.max_timestamp
-        } else {
-            summary.written
-        };
-        Some((newest + age).max(summary.written + age.min(self.config.retention_grace)))
-    }
-
     /// Whether the space lane is done with the segment's file.
     #[inline]
-    fn is_left_alone(&self, segment: &Segment) -> bool {
+    pub(super) fn is_left_alone(&self, segment: &Segment) -> bool {
         let number = segment.live.as_deref().map(|live| live.room.number);
         segment.is_named() && (number.is_none() || number != self.space.working_on)
     }
@@ -275,18 +203,4 @@ impl Log {
 fn remove_all(folder: &Folder, names: Vec<Name>) -> Result<Vec<Name>, Fault> {
     names.iter().try_for_each(|&name| folder.remove(name))?;
     Ok(names)
-}
-
-/// Retention must work on a full disk, where it is the way out.
-fn free_space(folder: &Folder, floor: Offset, mut doomed: Vec<Name>) -> Result<Kept, Fault> {
-    let marker = Name::Start(floor);
-    folder.create(marker)?;
-    folder.sync()?;
-    doomed.retain(is_segment_file);
-    let removed = remove_all(folder, doomed)?;
-    Ok(Kept::Freed { removed, marker })
-}
-
-fn is_segment_file(name: &Name) -> bool {
-    !matches!(name, Name::Start(_))
 }

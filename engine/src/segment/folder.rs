@@ -23,11 +23,14 @@ pub(crate) enum Name {
     /// A segment made ahead, before its base offset is known. It may hold batches, even synced
     /// ones: the rename follows the roll.
     Spare(u64),
-    /// An empty file that records the log's start when a full disk leaves no room for a checkpoint.
+    /// Records the log's start until a checkpoint does, when the disk is too full or slow for one.
     Start(Offset),
 }
 
 impl Name {
+    /// For an empty file that is about to be renamed. Real spares are numbered from 1.
+    pub(crate) const EMPTY: Self = Self::Spare(0);
+
     pub(crate) fn parse(name: &str) -> Option<Self> {
         if name == CHECKPOINT {
             return Some(Self::Checkpoint);

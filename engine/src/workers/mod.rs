@@ -48,7 +48,7 @@ pub enum Finished<Tag> {
 /// Runs [`Job`]s and other blocking tasks. Threads start as they are needed.
 ///
 /// Each kind of work has threads of its own, so that a sync never queues behind housekeeping. The
-/// queues are bounded by their users: a log has at most six jobs out.
+/// queues are bounded by their users: a log has at most seven jobs out.
 ///
 /// Dropping it waits for nothing; work that was submitted still runs. With io_uring, the submitting
 /// thread's `epoll_wait` may return `EINTR`.
@@ -60,6 +60,7 @@ pub struct Workers<Tag> {
     syncs: Pool,
     space: Pool,
     reads: Pool,
+    free: Pool,
     upkeep: Pool,
     bulk: Pool,
     tasks: Pool,
@@ -92,6 +93,7 @@ impl<Tag: Send + 'static> Workers<Tag> {
             syncs: Pool::new("log-sync", 32)?,
             space: Pool::new("log-space", 4)?,
             reads: Pool::new("log-read", 4)?,
+            free: Pool::new("log-free", 4)?,
             upkeep: Pool::new("log-upkeep", 4)?,
             bulk: Pool::new("log-bulk", 2)?,
             tasks: Pool::new("log-task", 8)?,
@@ -119,6 +121,7 @@ impl<Tag: Send + 'static> Workers<Tag> {
             Urgency::Ack => &mut self.syncs,
             Urgency::Append => &mut self.space,
             Urgency::Read => &mut self.reads,
+            Urgency::Free => &mut self.free,
             Urgency::Upkeep => &mut self.upkeep,
             Urgency::Bulk => &mut self.bulk,
         };

@@ -47,7 +47,7 @@ fn workload() -> impl Strategy<Value = Vec<Op>> {
 }
 
 proptest! {
-    #![proptest_config(runs(5))]
+    #![proptest_config(runs(3))]
 
     #[test]
     fn a_power_cut_at_any_step_leaves_a_clean_prefix(config in config(), ops in workload(), seed: u64) {

@@ -1,1 +1,120 @@
+//! Failed syncs and full disks.
 
+use std::time::Duration;
+
+use acklog_engine::{AppendError, Fault, FlushPolicy, LeaderEpoch, LogConfig, Offset, ReadError};
+
+use crate::support::{Fixture, numbered, small};
+
+fn append_unsynced(fixture: &mut Fixture) {
+    let mut batch = numbered(0, fixture.now.wall, None);
+    fixture
+        .log
+        .append(&mut batch, LeaderEpoch(0), fixture.now)
+        .unwrap();
+}
+
+#[test]
+fn a_failed_sync_is_neither_acknowledged_nor_retried_nor_believed_after_a_restart() {
+    let mut fixture = Fixture::filled(small(FlushPolicy::BeforeAck), 3);
+    append_unsynced(&mut fixture);
+    fixture.disk.fail_syncs(1);
+    assert!(matches!(
+        fixture.log.run_jobs(fixture.now),
+        Err(Fault::SyncFailed { .. })
+    ));
+    assert_eq!(fixture.log.ack_offset(), Offset(3));
+
+    let steps = fixture.disk.steps();
+    assert_eq!(fixture.append(None), Err(AppendError::Offline));
+    assert_eq!(fixture.read_from(0), Err(ReadError::Offline));
+    assert!(fixture.log.sync(fixture.now).is_err());
+    assert_eq!(fixture.disk.steps(), steps);
+
+    // The fourth batch is still in the page cache, but the disk never got it.
+    assert_eq!(fixture.crash(|_| {}).0.log.end_offset(), Offset(3));
+}
+
+#[test]
+fn a_failed_sync_counts_even_if_a_truncation_overtakes_its_result() {
+    let mut fixture = Fixture::filled(small(FlushPolicy::BeforeAck), 3);
+    (0..2).for_each(|_| append_unsynced(&mut fixture));
+    fixture.disk.fail_syncs(1);
+    let _undelivered = fixture.log.poll_job(fixture.now).unwrap().run();
+    assert!(matches!(
+        fixture.log.truncate(Offset(4), fixture.now),
+        Err(Fault::SyncFailed { .. })
+    ));
+    assert_eq!(fixture.log.synced_offset(), Offset(3));
+}
+
+#[test]
+fn a_sync_from_before_a_truncation_vouches_for_nothing_after_it() {
+    let mut fixture = Fixture::filled(small(FlushPolicy::BeforeAck), 3);
+    append_unsynced(&mut fixture);
+    let stale = fixture.log.poll_job(fixture.now).unwrap().run();
+    fixture.log.truncate(Offset(2), fixture.now).unwrap();
+    (0..2).for_each(|_| append_unsynced(&mut fixture));
+    fixture.log.complete(stale, fixture.now).unwrap();
+    assert_eq!(fixture.log.synced_offset(), Offset(2));
+}
+
+#[test]
+fn a_full_disk_refuses_appends_serves_reads_and_recovers() {
+    // It fills at a roll, and in the middle of a segment.
+    for segment_bytes in [1700, 1 << 20] {
+        for flush in [FlushPolicy::Never, FlushPolicy::BeforeAck] {
+            let mut fixture = Fixture::filled(
+                LogConfig {
+                    segment_bytes,
+                    ..small(flush)
+                },
+                3,
+            );
+            fixture.disk.set_full(true);
+            assert_eq!(
+                (0..2000).find_map(|_| fixture.append(None).err()),
+                Some(AppendError::Full)
+            );
+            let end = fixture.log.end_offset();
+            fixture.pass(Duration::from_secs(60));
+            assert_eq!(fixture.append(None), Err(AppendError::Full));
+            assert_eq!(fixture.read_from(0).unwrap().len() as i64, end.0);
+
+            let (mut fixture, recovery) = fixture.crash(|_| {});
+            assert_eq!(
+                (recovery.damage, fixture.read_from(0).unwrap().len() as i64),
+                (None, end.0)
+            );
+            assert_eq!(fixture.append(None), Err(AppendError::Full));
+            fixture.disk.set_full(false);
+            fixture.pass(fixture.log.next_deadline().unwrap() - fixture.now.instant);
+            assert_eq!(fixture.append(None).unwrap().first, end);
+        }
+    }
+}
+
+#[test]
+fn retention_frees_space_on_a_disk_too_full_for_a_checkpoint() {
+    let mut fixture = Fixture::filled(small(FlushPolicy::BeforeAck), 35);
+    fixture.disk.set_full(true);
+    fixture.log.advance_start(Offset(20));
+    fixture.pass(Duration::ZERO);
+    assert_eq!(fixture.files_ending(".log").len(), 2);
+
+    let (mut fixture, recovery) = fixture.crash(|_| {});
+    assert_eq!(
+        (recovery.damage, fixture.log.start_offset()),
+        (None, Offset(20))
+    );
+    assert_eq!(fixture.read_from(20).unwrap().len(), 15);
+    fixture.disk.set_full(false);
+    fixture.pass(Duration::from_secs(1));
+    assert_eq!(
+        (
+            fixture.files_ending(".log").len(),
+            fixture.files_ending(".start").len()
+        ),
+        (2, 0)
+    );
+}

@@ -541,6 +541,7 @@ impl World {
         for _ in 0..3 {
             match ask(self.log()) {
                 Err(ReadError::Cold) => self.run_all_jobs()?,
+                Err(ReadError::Offline) => return Err(DiskFailed),
                 other => return Ok(Some(other.unwrap())),
             }
             if self.log().start_offset() != self.start {

@@ -1,0 +1,315 @@
+//! Looking at a log's files from outside, and the one repair that an operator may ask for.
+
+use std::ops::{ControlFlow, Range};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::batch::Batch;
+use crate::checkpoint::Checkpoint;
+use crate::disk::{Disk, DiskFile, parent};
+use crate::epochs::check_order;
+use crate::segment::{Folder, Mark, Name, Scanner, end_of_data, index, read_producers};
+use crate::small_file::SmallFileError;
+use crate::{
+    Damage, DataDir, DataDirError, Fault, Flaw, LeaderEpoch, Log, LogConfig, Now, Offset, OpenError,
+};
+
+/// What a walk over a log comes across, in order.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Seen<'a> {
+    Checkpoint {
+        start: Offset,
+        recovery_point: Offset,
+        synced: Offset,
+        high_watermark: Offset,
+    },
+    /// The batches that follow are in this file.
+    Segment(&'a Path),
+    Batch {
+        position: u64,
+        batch: Batch<'a>,
+    },
+    Damage(Damage),
+    /// Bytes above the synced mark that are no batch. The next open sets them aside.
+    TornTail(Damage),
+    /// A damaged checkpoint, index or producer snapshot. The log rebuilds these from its segments.
+    Rebuildable(PathBuf),
+}
+
+/// Why a path could not be inspected or repaired.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum InspectError {
+    #[error(
+        "{} is not a log; give a partition's folder, such as orders-0, or a .log file in it",
+        .0.display()
+    )]
+    NotALog(PathBuf),
+    #[error(transparent)]
+    Disk(#[from] Fault),
+    #[error(transparent)]
+    Open(#[from] OpenError),
+    #[error(transparent)]
+    DataDir(#[from] DataDirError),
+}
+
+/// What [`cut_at_damage`] did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Cut {
+    pub damage: Damage,
+    /// The offsets that left the log, as far as it could still tell.
+    pub removed: Range<Offset>,
+    /// The files that now hold them.
+    pub set_aside: Vec<PathBuf>,
+}
+
+/// Whether the folder holds any of a log's files.
+pub fn is_log(disk: &dyn Disk, dir: &Path) -> bool {
+    let is_own = |name: &String| Name::parse(name).is_some();
+    disk.list(dir).is_ok_and(|names| names.iter().any(is_own))
+}
+
+/// Reads and checks every batch of a log's folder, or of one segment file, and changes nothing.
+///
+/// It takes no lock, so on a log that is being written it may report a change as a flaw.
+pub fn walk(
+    disk: Arc<dyn Disk>,
+    path: &Path,
+    mut visit: impl FnMut(Seen<'_>) -> ControlFlow<()>,
+) -> Result<(), InspectError> {
+    if !is_log(&*disk, path) {
+        return walk_file(&*disk, path, &mut visit);
+    }
+    let folder = Folder {
+        disk,
+        dir: path.into(),
+    };
+    let checkpoint = match Checkpoint::read(&folder) {
+        Ok(checkpoint) => Some(checkpoint.unwrap_or_default()),
+        Err(SmallFileError::Damaged { .. }) => None,
+        Err(error) => return Err(OpenError::Checkpoint(error).into()),
+    };
+    let checkpoint = checkpoint.map(|mut checkpoint| {
+        for name in folder.list().unwrap_or_default() {
+            if let Name::Start(start) = name {
+                checkpoint.marks.start = checkpoint.marks.start.max(start);
+            }
+        }
+        checkpoint
+    });
+    let segments = open_order(&folder)?;
+    let mut walker = Walker::new(checkpoint.as_ref(), &mut visit);
+    match walker.folder(&folder, segments) {
+        ControlFlow::Break(Some(fault)) => Err(fault.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Checks a whole log and, if it is damaged, cuts it at the first bad batch so that it takes appends
+/// again. All that is cut stays in the folder as `*.aside` files. `None` if it is not damaged.
+///
+/// This gives records up, so it is for a log that has no intact replica. It fails while a broker
+/// uses the data directory, and makes that broker's next start count as an unclean one.
+pub fn cut_at_damage(
+    disk: Arc<dyn Disk>,
+    dir: &Path,
+    now: Now,
+) -> Result<Option<Cut>, InspectError> {
+    if !is_log(&*disk, dir) {
+        return Err(InspectError::NotALog(dir.into()));
+    }
+    let data_dir = match dir.file_name() {
+        Some(_) => parent(dir).to_owned(),
+        None => dir.join(".."),
+    };
+    let lock = DataDir::lock_for_repair(&*disk, &data_dir)?;
+    let (mut log, _) = Log::open(disk.clone(), dir, LogConfig::default(), now)?;
+    let damage = match log.verify(now) {
+        Ok(()) => return Ok(log.close(now).map(|()| None)?),
+        Err(Fault::Damaged(damage)) => damage,
+        Err(fault) => return Err(fault.into()),
+    };
+    if lock.is_some() {
+        DataDir::forget_clean_stop(&*disk, &data_dir)?;
+    }
+    let synced = Checkpoint::read(&Folder {
+        disk,
+        dir: dir.into(),
+    })
+    .ok()
+    .flatten();
+    let end = log
+        .end_offset()
+        .max(synced.unwrap_or_default().marks.synced);
+    let set_aside = log.truncate(damage.offset, now)?;
+    let removed = log.end_offset()..end;
+    log.close(now)?;
+    Ok(Some(Cut {
+        damage,
+        removed,
+        set_aside,
+    }))
+}
+
+type Visit<'a> = &'a mut dyn FnMut(Seen<'_>) -> ControlFlow<()>;
+/// Breaks with `None` when the visitor has had enough.
+type Flow<T = ()> = ControlFlow<Option<Fault>, T>;
+
+fn walk_file(disk: &dyn Disk, path: &Path, visit: Visit<'_>) -> Result<(), InspectError> {
+    let not_a_log = || InspectError::NotALog(path.into());
+    if disk.list(path).is_ok() {
+        return Err(not_a_log());
+    }
+    let file = disk.open_read_only(path).map_err(Fault::io(path))?;
+    let named = path
+        .file_name()
+        .and_then(|name| Name::parse(name.to_str()?));
+    let base = match (named, Scanner::first_batch(&*file)) {
+        (Some(Name::Log(base)), _) => base,
+        (_, Some(first)) => first.start,
+        (Some(Name::Spare(_)), None) => Offset(0),
+        _ => return Err(not_a_log()),
+    };
+    // Its folder's checkpoint is not consulted, so any flaw counts as damage.
+    match Walker::new(None, visit).segment(path, &*file, base) {
+        ControlFlow::Break(Some(fault)) => Err(fault.into()),
+        _ => Ok(()),
+    }
+}
+
+/// The segment files with their base offsets, in order.
+fn open_order(folder: &Folder) -> Result<Vec<(Offset, Name)>, Fault> {
+    let base_of = |name| match name {
+        Name::Log(base) => Some((base, name)),
+        Name::Spare(_) => {
+            let file = folder.disk.open_read_only(&folder.path(name)).ok()?;
+            Some((Scanner::first_batch(&*file)?.start, name))
+        }
+        _ => None,
+    };
+    let mut segments: Vec<_> = folder.list()?.into_iter().filter_map(base_of).collect();
+    segments.sort_unstable();
+    Ok(segments)
+}
+
+struct Walker<'a> {
+    checkpoint: Option<&'a Checkpoint>,
+    visit: Visit<'a>,
+    last_epoch: Option<LeaderEpoch>,
+}
+
+impl<'a> Walker<'a> {
+    fn new(checkpoint: Option<&'a Checkpoint>, visit: Visit<'a>) -> Self {
+        Self {
+            checkpoint,
+            visit,
+            last_epoch: None,
+        }
+    }
+
+    fn folder(&mut self, folder: &Folder, segments: Vec<(Offset, Name)>) -> Flow {
+        let marks = self.checkpoint.map(|checkpoint| checkpoint.marks);
+        self.show(
+            marks.map_or(Seen::Rebuildable(folder.path(Name::Checkpoint)), |marks| {
+                Seen::Checkpoint {
+                    start: marks.start,
+                    recovery_point: marks.recovery_point,
+                    synced: marks.synced,
+                    high_watermark: marks.high_watermark,
+                }
+            }),
+        )?;
+        let vouched = self
+            .checkpoint
+            .map_or(&[][..], |checkpoint| &checkpoint.segments);
+        let start = marks.map(|marks| marks.start);
+        // Where the next batch should be. Unknown after a flaw, which was shown already.
+        let mut next = start.map(|start| folder.damage(Name::Log(start), 0, start, Flaw::Missing));
+        for (base, name) in segments {
+            let gap = next
+                .take()
+                .filter(|next| next.offset < base && Some(base) > start);
+            gap.map_or(Flow::Continue(()), |gap| self.show_flaw(gap))?;
+            let path = folder.path(name);
+            let file = attempt(folder.disk.open_read_only(&path), &path)?;
+            let end = self.segment(&path, &*file, base)?;
+            next = end.map(|end| folder.damage(name, end.position, end.offset, Flaw::EndsEarly));
+
+            let summary = vouched.iter().find(|summary| summary.base == base);
+            if let Some(summary) =
+                summary.filter(|summary| end.is_some_and(|end| end.offset == summary.end))
+            {
+                if index::read(folder, summary).is_none() {
+                    self.show(Seen::Rebuildable(folder.path(Name::Index(base))))?;
+                }
+                if read_producers(folder, summary).is_none() {
+                    self.show(Seen::Rebuildable(folder.path(Name::Producers(base))))?;
+                }
+            }
+        }
+        let is_owed = |next: &Damage| marks.is_some_and(|m| next.offset.max(m.start) < m.synced);
+        next.filter(is_owed).map_or(Flow::Continue(()), |missing| {
+            self.show(Seen::Damage(missing))
+        })
+    }
+
+    /// Returns the end of the batches, unless something other than zeros follows them.
+    fn segment(&mut self, path: &Path, file: &dyn DiskFile, base: Offset) -> Flow<Option<Mark>> {
+        self.show(Seen::Segment(path))?;
+        let size = attempt(file.size(), path)?;
+        let mut scanner = Scanner::new(file, Mark::first(base), size);
+        loop {
+            let at = scanner.mark();
+            let history = self
+                .checkpoint
+                .filter(|checkpoint| at.offset < checkpoint.marks.synced);
+            let next = scanner.next(|batch| match history {
+                Some(checkpoint) => checkpoint.epochs.confirm(batch.leader_epoch(), at.offset),
+                None => check_order(self.last_epoch, batch.leader_epoch()),
+            });
+            match next {
+                Ok(Some((_, batch))) => {
+                    self.last_epoch = Some(batch.leader_epoch());
+                    self.show(Seen::Batch {
+                        position: at.position,
+                        batch,
+                    })?;
+                }
+                Err(flaw) if end_of_data(file, at.position..size) > at.position => {
+                    self.show_flaw(Damage {
+                        file: path.into(),
+                        position: at.position,
+                        offset: at.offset,
+                        flaw,
+                    })?;
+                    return Flow::Continue(None);
+                }
+                Ok(None) | Err(_) => return Flow::Continue(Some(at)),
+            }
+        }
+    }
+
+    fn show_flaw(&mut self, flaw: Damage) -> Flow {
+        let is_torn = self
+            .checkpoint
+            .is_some_and(|checkpoint| flaw.offset >= checkpoint.marks.synced);
+        self.show(if is_torn {
+            Seen::TornTail(flaw)
+        } else {
+            Seen::Damage(flaw)
+        })
+    }
+
+    fn show(&mut self, seen: Seen<'_>) -> Flow {
+        (self.visit)(seen).map_break(|()| None)
+    }
+}
+
+fn attempt<T>(result: std::io::Result<T>, path: &Path) -> Flow<T> {
+    result.map_or_else(
+        |error| Flow::Break(Some(Fault::io(path)(error))),
+        Flow::Continue,
+    )
+}
