@@ -5,7 +5,9 @@ use acklog_protocol::wire::ResponseHeader;
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
-use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+use kafka_protocol::messages::{
+    ApiKey, ApiVersionsRequest, ApiVersionsResponse, ConsumerGroupHeartbeatResponse,
+};
 
 use super::{Close, Outcome};
 
@@ -26,7 +28,6 @@ const SOFTWARE_NAME_VERSION: i16 = 3;
 ///
 /// The low ends matter. librdkafka switches features off unless a range holds the exact old
 /// version that introduced them, and kafka-go sends old versions whatever is advertised.
-/// Transactions and the newer group protocols are left out, so clients refuse them at once.
 pub(super) const APIS: &[(ApiKey, i16, i16, Route)] = &[
     (ApiKey::Produce, 3, 13, Route::Log),
     (ApiKey::Fetch, 4, 16, Route::Log),
@@ -57,6 +58,7 @@ pub(super) const APIS: &[(ApiKey, i16, i16, Route)] = &[
     (ApiKey::ListPartitionReassignments, 0, 0, Route::Admin),
     (ApiKey::OffsetDelete, 0, 0, Route::Groups),
     (ApiKey::DescribeCluster, 0, 2, Route::Admin),
+    (ApiKey::ConsumerGroupHeartbeat, 0, 1, Route::Admin),
     (ApiKey::DescribeTopicPartitions, 0, 0, Route::Admin),
 ];
 
@@ -107,6 +109,16 @@ pub(super) fn api_versions(header: ResponseHeader, body: Bytes) -> Result<Outcom
         return Outcome::reply(&response.with_error_code(error), header);
     }
     let response = response.with_api_keys(APIS.iter().map(advertise).collect());
+    Outcome::reply(&response, header)
+}
+
+/// Advertised only to be refused, as by a Kafka that has the newer group protocol switched off.
+/// Without the API, librdkafka looks for a coordinator for ever and reports nothing.
+pub(super) fn refuse_newer_group_protocol(header: ResponseHeader) -> Result<Outcome, Close> {
+    let message = "acklog serves only the classic group protocol. Set group.protocol=classic.";
+    let response = ConsumerGroupHeartbeatResponse::default()
+        .with_error_code(ResponseError::UnsupportedVersion.code())
+        .with_error_message(Some(message.into()));
     Outcome::reply(&response, header)
 }
 

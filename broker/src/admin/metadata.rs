@@ -19,6 +19,7 @@ use super::{Close, Context, Outcome, distinct, encode, is_internal, offsets_topi
 
 /// Older clients do not know LISTENER_NOT_FOUND.
 const LISTENER_ERROR_VERSION: i16 = 6;
+/// The two versions before this have a field for a topic's id, but may not use it.
 const BY_ID_VERSION: i16 = 12;
 
 pub(super) fn metadata(
@@ -27,6 +28,17 @@ pub(super) fn metadata(
     request: MetadataRequest,
 ) -> Result<Outcome, Close> {
     let version = header.version;
+    let asked = || request.topics.iter().flatten();
+    if version < BY_ID_VERSION && asked().any(|t| t.name.is_none() || !t.topic_id.is_nil()) {
+        let refused = asked().map(|topic| {
+            MetadataResponseTopic::default()
+                .with_error_code(ResponseError::InvalidRequest.code())
+                .with_name(Some(topic.name.clone().unwrap_or_default()))
+                .with_topic_id(topic.topic_id)
+        });
+        let response = MetadataResponse::default().with_topics(refused.collect());
+        return Outcome::reply(&response, header);
+    }
     let describe_asked = |(asked, _)| look_up(context, asked, version);
     // Version 0 has no null list, so there the empty one means all.
     let mut topics: Vec<_> = match request.topics.filter(|t| version > 0 || !t.is_empty()) {
@@ -80,7 +92,7 @@ fn look_up(
 ) -> MetadataResponseTopic {
     let image = context.image;
     let (found, name) = match asked.name {
-        _ if version >= BY_ID_VERSION && !asked.topic_id.is_nil() => {
+        _ if !asked.topic_id.is_nil() => {
             let found = image.topic(TopicId(asked.topic_id));
             (found.ok_or(ResponseError::UnknownTopicId), None)
         }

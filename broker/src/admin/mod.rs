@@ -54,6 +54,7 @@ pub(crate) fn handle(
     };
     match header.api_key {
         ApiKey::ApiVersions => apis::api_versions(header, call.body),
+        ApiKey::ConsumerGroupHeartbeat => apis::refuse_newer_group_protocol(header),
         ApiKey::Metadata => call.serve(metadata::metadata),
         ApiKey::FindCoordinator => call.serve(offsets_topic::find_coordinator),
         ApiKey::DescribeCluster => call.serve(cluster::describe_cluster),

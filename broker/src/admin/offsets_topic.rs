@@ -14,8 +14,8 @@ use super::{Close, Context, Outcome, text};
 pub(crate) const NAME: &str = "__consumer_offsets";
 
 const PREFERRED_REPLICATION_FACTOR: usize = 3;
-/// A client that is refused asks again, so it need not wait long for a controller.
-const CREATION_TIMEOUT_MS: i32 = 5_000;
+/// Short, because the connection's later requests wait too. A client that is refused asks again.
+const CREATION_TIMEOUT_MS: i32 = 200;
 /// From here on a request has a list of keys.
 const BATCHED_VERSION: i16 = 4;
 const GROUP_KEY: i8 = 0;
@@ -78,7 +78,11 @@ pub(super) fn find_coordinator(
         },
         move |context, mut outcomes| {
             let failure = outcomes.pop().and_then(Result::err);
-            let failure = failure.filter(|f| f.error != ResponseError::TopicAlreadyExists);
+            let passes = [
+                ResponseError::TopicAlreadyExists,
+                ResponseError::RequestTimedOut,
+            ];
+            let failure = failure.filter(|failure| !passes.contains(&failure.error));
             let cause = failure.map(|f| format!("Cannot create {NAME}: {}", f.message));
             if let Some(cause) = &cause {
                 tracing::warn!("consumer groups are unavailable. {cause}");
@@ -130,8 +134,13 @@ fn coordinator_of<'a>(
 ) -> Result<(BrokerId, &'a Endpoint), Failure> {
     let image = context.image;
     let unavailable = |why: String| Failure::new(ResponseError::CoordinatorNotAvailable, why);
-    let index = partition_for(image, group)
-        .ok_or_else(|| unavailable(why_no_topic.unwrap_or("Try again.").to_owned()))?;
+    let index = partition_for(image, group).ok_or_else(|| {
+        unavailable(
+            why_no_topic
+                .unwrap_or("Try again: its topic is being created.")
+                .to_owned(),
+        )
+    })?;
     let partition = image.topic_named(NAME).and_then(|t| t.partition(index));
     let leader = partition.and_then(|partition| partition.leader);
     leader

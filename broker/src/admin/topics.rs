@@ -1,5 +1,7 @@
 //! CreateTopics, DeleteTopics and CreatePartitions.
 
+use std::collections::BTreeSet;
+
 use acklog_protocol::wire::ResponseHeader;
 use acklog_replication::config::TopicSetting;
 use acklog_replication::metadata::{
@@ -163,6 +165,7 @@ pub(super) fn delete_topics(
     let by_name = |name| DeleteTopicState::default().with_name(Some(name));
     let mut asked = request.topics;
     asked.extend(request.topic_names.into_iter().map(by_name));
+    merge_aliases(context, &mut asked);
     let asked = distinct(asked, |topic| (topic.name.clone(), topic.topic_id));
 
     let check = |(topic, repeated): &(DeleteTopicState, bool)| {
@@ -208,6 +211,25 @@ pub(super) fn delete_topics(
             DeleteTopicsResponse::default().with_responses(results.collect())
         },
     )
+}
+
+/// A topic that is asked for once by name and once by id becomes a repeated item with both.
+fn merge_aliases(context: &Context<'_>, asked: &mut [DeleteTopicState]) {
+    let lookup = |item: &DeleteTopicState| match &item.name {
+        Some(name) => context.image.topic_named(name),
+        None => context.image.topic(TopicId(item.topic_id)),
+    };
+    let mentions: BTreeSet<(TopicId, bool)> = (asked.iter())
+        .filter_map(|item| Some((lookup(item)?.id, item.name.is_some())))
+        .collect();
+    for item in asked {
+        if let Some(topic) = lookup(item)
+            && mentions.contains(&(topic.id, item.name.is_none()))
+        {
+            item.name = Some(text(&topic.name).into());
+            item.topic_id = topic.id.0;
+        }
+    }
 }
 
 pub(super) fn create_partitions(

@@ -121,6 +121,24 @@ fn topics_are_deleted_by_name_or_id_unless_that_is_switched_off() {
 }
 
 #[test]
+fn a_topic_named_by_both_name_and_id_is_not_deleted() {
+    let mut fixture = Fixture::new(&[]);
+    let id = fixture.create("t", 1).0;
+    let item = DeleteTopicState::default();
+    let both = [
+        item.clone().with_name(Some(topic("t"))),
+        item.with_name(None).with_topic_id(id),
+    ];
+    let reply = fixture.ask(&DeleteTopicsRequest::default().with_topics(both.into()), 6);
+    let results: Vec<_> = reply
+        .responses
+        .iter()
+        .map(|r| (r.error_code, r.topic_id))
+        .collect();
+    assert_eq!(results, [(42, id)]);
+}
+
+#[test]
 fn partitions_are_added_to_any_topic_but_the_internal_one() {
     let topics = ["t", offsets_topic::NAME].map(|name| {
         let topic = CreatePartitionsTopic::default().with_name(topic(name));

@@ -60,7 +60,7 @@ fn advertised_ranges_hold_the_versions_that_old_clients_look_for() {
         route(Produce, 2),
         Err(Close::UnsupportedVersion { min: 3, .. })
     ));
-    assert!(route(ConsumerGroupHeartbeat, 0).is_err());
+    assert!(route(AddPartitionsToTxn, 0).is_err());
 }
 
 #[test]

@@ -101,19 +101,18 @@ impl Api<'_> {
     }
 }
 
-/// Metadata and assignments are shown only while no rebalance is changing them.
+/// During a rebalance no protocol is settled, so members show only their previous assignment.
 fn describe(group: &Group) -> DescribedGroup {
     let protocol = group.stable_protocol();
     let members = group.members().map(|(id, profile)| {
         let metadata = protocol.and_then(|protocol| profile.metadata(protocol));
-        let assignment = protocol.map(|_| profile.assignment.clone());
         DescribedGroupMember::default()
             .with_member_id(text(id))
             .with_group_instance_id(profile.instance_id.as_deref().map(text))
             .with_client_id(text(&profile.client_id))
             .with_client_host(text(&profile.client_host))
             .with_member_metadata(metadata.cloned().unwrap_or_default())
-            .with_member_assignment(assignment.unwrap_or_default())
+            .with_member_assignment(profile.assignment.clone())
     });
     DescribedGroup::default()
         .with_group_state(group.state().into())

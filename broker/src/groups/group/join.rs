@@ -168,6 +168,7 @@ impl Group {
         member.joining = Some(caller);
         member.profile = Profile {
             instance_id: member.profile.instance_id.take(),
+            assignment: member.profile.assignment.clone(),
             ..join.profile
         };
         self.rebalance("a member joined again", now, out);
