@@ -45,6 +45,8 @@ class Process:
 
     def __init__(self, command: Sequence[str | Path], files: Path) -> None:
         self._out, self._err = Path(f"{files}.out"), Path(f"{files}.err")
+        # Nothing is left running even if pytest is killed.
+        command = ["setpriv", "--pdeathsig", "KILL", *command]
         with self._out.open("w") as out, self._err.open("w") as err:
             self._child = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=out, stderr=err, text=True
