@@ -9,7 +9,7 @@ use super::topics::Topics;
 use super::{CellPlan, Error, Lab, TargetKind};
 use crate::cluster::Cluster;
 use crate::load::{self, Load, Workload};
-use crate::results::{Acks, Fault, Rate, RateSearch, Repeat};
+use crate::results::{Acks, Audit, Fault, Rate, RateSearch, Repeat};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// Added to a story's window, which is closed when the story ends. No story takes this long.
@@ -30,6 +30,7 @@ impl Lab {
             return self.trial(cell, cluster);
         };
         let acks = cell.workload.acks;
+        let mut harm = Audit::default();
         let mut at = |rate| {
             let cell = CellPlan {
                 workload: Workload {
@@ -38,7 +39,9 @@ impl Lab {
                 },
                 ..cell.clone()
             };
-            self.trial(&cell, cluster.as_deref_mut())
+            let repeat = self.trial(&cell, cluster.as_deref_mut())?;
+            harm += repeat.load.audit;
+            Ok::<_, Error>(repeat)
         };
         let mut best = at(Rate::Max)?;
         let mut search = Search::below(best.load.records_per_second(acks));
@@ -50,6 +53,13 @@ impl Lab {
                 best = repeat;
             }
             search.steps.push(step);
+        }
+        // Only one step's measurement is kept, but what another one lost must not go unsaid.
+        if harm.lost + harm.duplicated + harm.corrupt > 0 {
+            best.notes.push(format!(
+                "Over all steps of the search, {} records were lost, {} duplicated and {} corrupt.",
+                harm.lost, harm.duplicated, harm.corrupt
+            ));
         }
         Ok(Repeat {
             search: Some(RateSearch {
