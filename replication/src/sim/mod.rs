@@ -10,5 +10,4 @@ mod history;
 mod scenarios;
 mod seeds;
 mod trace;
-#[allow(dead_code)]
 mod world;

@@ -99,7 +99,7 @@ fn how_often_random_faults_catch_each_planted_bug() {
 }
 
 /// `ACKLOG_SIM_SEEDS` is a count such as `500`, or a range such as `1000..2000`.
-fn seeds() -> Range<u64> {
+pub fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("ACKLOG_SIM_SEEDS") else {
         return DEFAULT_SEEDS;
     };

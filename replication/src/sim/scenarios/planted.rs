@@ -1,0 +1,109 @@
+//! Proof that the checkers can fail: a script that passes elsewhere runs with a bug planted.
+
+use super::*;
+use crate::planted::{Bug, PLANTED};
+use crate::sim::checks::Checker::{
+    self, Agreement, Durability, Eligibility, Healing, Idempotence, Readers,
+};
+
+#[track_caller]
+fn assert_caught<R>(
+    bug: Bug,
+    mut stage: Stage,
+    script: impl FnOnce(&mut Stage) -> R,
+    checkers: &[Checker],
+) {
+    PLANTED.set(Some(bug));
+    script(&mut stage);
+    let violations = stage.world.finish().violations;
+    PLANTED.set(None);
+    for &checker in checkers {
+        assert!(
+            violations.has(checker),
+            "{checker:?} missed it\n{violations}"
+        );
+    }
+}
+
+#[test]
+fn truncating_to_the_high_watermark_is_caught() {
+    let script = divergence::restart_a_follower_and_kill_the_leader;
+    let (bug, stage) = (Bug::TruncateToHighWatermark, Stage::new(&[SYNC]));
+    assert_caught(bug, stage, script, &[Durability, Eligibility]);
+}
+
+#[test]
+fn skipping_epoch_reconciliation_is_caught() {
+    let script = divergence::change_leaders_twice;
+    let (bug, stage) = (Bug::SkipEpochReconciliation, Stage::new(&[]));
+    assert_caught(bug, stage, script, &[Agreement]);
+}
+
+#[test]
+fn moving_the_high_watermark_under_the_minimum_isr_is_caught() {
+    let script = elections::let_a_lone_leader_be_read_and_die;
+    let (bug, stage) = (Bug::HighWatermarkUnderMinIsr, Stage::new(&[]));
+    assert_caught(bug, stage, script, &[Readers, Agreement]);
+}
+
+#[test]
+fn shrinking_the_isr_alone_is_caught() {
+    let script = failover::cut_off_the_leader;
+    let stage = Stage::on(failover::impatient(), &[MIN_ISR_1]);
+    assert_caught(
+        Bug::ShrinkIsrAlone,
+        stage,
+        script,
+        &[Durability, Eligibility],
+    );
+}
+
+#[test]
+fn reporting_unsynced_bytes_is_caught() {
+    let script = disks::cut_all_power_right_after_an_ack;
+    let (bug, stage) = (Bug::ReportUnsynced, Stage::on(combined(), &[SYNC]));
+    assert_caught(bug, stage, script, &[Durability, Eligibility]);
+}
+
+#[test]
+fn forgetting_sequences_is_caught() {
+    let script = |stage: &mut Stage| {
+        let [batch] = producers::idempotent(stage);
+        producers::retry_at_a_new_leader(stage, &batch)
+    };
+    assert_caught(
+        Bug::ForgetSequences,
+        Stage::new(&[]),
+        script,
+        &[Idempotence],
+    );
+}
+
+#[test]
+fn keeping_a_crashed_replica_eligible_is_caught() {
+    let script = elections::restart_the_last_leader_without_its_tail;
+    let (bug, stage) = (Bug::KeepElrAfterCrash, Stage::new(&[]));
+    assert_caught(bug, stage, script, &[Durability, Eligibility]);
+}
+
+#[test]
+fn admitting_a_stale_broker_epoch_is_caught() {
+    let script = elections::wipe_a_replica_while_its_admission_is_in_flight;
+    let (bug, stage) = (Bug::AdmitStaleBrokerEpoch, Stage::new(&[]));
+    assert_caught(bug, stage, script, &[Durability, Eligibility]);
+}
+
+#[test]
+fn electing_any_replica_is_caught() {
+    let script = elections::bring_back_only_a_stale_replica;
+    let (bug, stage) = (Bug::ElectAnyReplica, Stage::new(&[]));
+    assert_caught(bug, stage, script, &[Durability, Eligibility]);
+}
+
+#[test]
+fn a_cluster_that_cannot_heal_is_caught() {
+    let mut stage = Stage::on(combined(), &[]);
+    stage.wipe_voter(1);
+    stage.wipe_voter(2);
+    assert!(stage.world.finish().violations.has(Healing));
+}
