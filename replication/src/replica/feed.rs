@@ -183,13 +183,18 @@ fn reconcile(follow: Follow, log: &Log) -> Option<(Push, Bytes)> {
         return rebuild();
     }
     let Some(last_epoch) = follow.last_epoch else {
-        // A log starts only where all before was committed, so an empty one cannot have diverged.
-        return (follow.end > log.end_offset()).then(rebuild).flatten();
+        return (follow.end > start).then(rebuild).flatten();
     };
     let (epoch, end) = log.end_of_epoch(last_epoch).unwrap_or((last_epoch, start));
     let has_diverged = epoch < last_epoch || end < follow.end;
-    (has_diverged && !planted::is_on(Bug::SkipEpochReconciliation))
-        .then(|| (Push::Diverged { epoch, end }, Bytes::new()))
+    if !has_diverged || planted::is_on(Bug::SkipEpochReconciliation) {
+        None
+    } else if follow.start == follow.end {
+        // After a lossy election even deleted records may differ, and with them producers' state.
+        rebuild()
+    } else {
+        Some((Push::Diverged { epoch, end }, Bytes::new()))
+    }
 }
 
 pub(super) fn send<T>(

@@ -135,13 +135,12 @@ impl Follower {
             partition: terms.id,
             attempt: context.attempts,
         };
-        let end = log.end_offset();
-        let has_batches = log.start_offset() < end;
         let follow = Follow {
             leader_epoch: self.epoch,
             broker_epoch: context.membership.epoch().unwrap_or_default(),
-            last_epoch: log.epoch_at(end - 1).filter(|_| has_batches),
-            end,
+            last_epoch: log.last_epoch(),
+            start: log.start_offset(),
+            end: log.end_offset(),
         };
         let effect = Effect::ToLeader(self.leader, ToLeader::Follow(id, follow));
         context.effects.push_back(effect);

@@ -26,7 +26,7 @@ pub(super) struct Leader<T> {
     pub epoch_start: Offset,
     pub feeds: Vec<Feed>,
     pub waiters: Waiters<T>,
-    /// Since when appends have been refused for want of prepared space, and when last.
+    /// Since when appends have been refused for want of space, and when last.
     pub blocked: Option<(Instant, Instant)>,
     proposal: Option<Proposal>,
     own_lap: Lap,
@@ -113,7 +113,7 @@ impl<T> Leader<T> {
         }
         self.answer_waiters(terms, log, context);
         self.review_isr(terms, log.high_watermark(), context);
-        self.resign_if_stalled(terms, context);
+        resign_if_stalled(self.stalled_at(context.config.lag_time_max), terms, context);
         for feed in &mut self.feeds {
             feed.push(log, context);
         }
@@ -223,22 +223,28 @@ impl<T> Leader<T> {
         let blocked = blocked.map(|(_, last)| last);
         blocked.into_iter().chain(self.own_lap.due(lag_max)).min()
     }
+}
 
-    /// Heartbeats go on while a disk hangs, so nobody else would notice.
-    fn resign_if_stalled(&mut self, terms: &Terms, context: &mut Context<T>) {
+/// Hands the partition over once `stalled_at` has come. Heartbeats go on while a disk hangs or is
+/// full, so nobody else would notice.
+pub(super) fn resign_if_stalled<T>(
+    stalled_at: Option<Instant>,
+    terms: &Terms,
+    context: &mut Context<T>,
+) {
+    if stalled_at.is_some_and(|at| at <= context.now.instant)
+        && terms.state.isr.len() > 1
+        && !context.membership.is_resigning(terms.id)
+    {
         let lag_max = context.config.lag_time_max;
-        let stalled_at = self.stalled_at(lag_max);
-        if stalled_at.is_some_and(|at| at <= context.now.instant)
-            && terms.state.isr.len() > 1
-            && !context.membership.is_resigning(terms.id)
-        {
-            tracing::warn!("{terms}: the disk has stalled for over {lag_max:?}; resigning");
-            context.membership.resign(Resign {
-                partition: terms.id,
-                leader_epoch: self.epoch,
-                reason: ResignReason::Stalled,
-            });
-        }
+        tracing::warn!(
+            "{terms}: the disk has been stalled or full for over {lag_max:?}; resigning"
+        );
+        context.membership.resign(Resign {
+            partition: terms.id,
+            leader_epoch: terms.state.leader_epoch,
+            reason: ResignReason::Stalled,
+        });
     }
 }
 

@@ -63,8 +63,9 @@ impl<T> Node<T> {
             let store = match stored.log {
                 Ok(log) => Store::Open(Box::new(log)),
                 Err(error) => {
-                    tracing::error!("a log stays offline: {error}");
-                    Store::Failed
+                    tracing::error!("a log is offline: {error}");
+                    let is_shortage = error.is_shortage();
+                    Store::Failed { is_shortage }
                 }
             };
             replicas.insert(stored.folder.id, Replica::new(stored.folder, store));

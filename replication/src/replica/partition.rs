@@ -10,7 +10,7 @@ use bytes::Bytes;
 use super::context::{Context, Terms};
 use super::feed;
 use super::follower::Follower;
-use super::leader::Leader;
+use super::leader::{self, Leader};
 use super::storage::{self, Folder, Surgery, Task, TaskDone, Work};
 use super::waiters::Waiters;
 use super::wire::{Follow, Push, StreamId};
@@ -34,6 +34,8 @@ pub(super) struct Replica<T> {
     has_resigned: bool,
     /// Set when a cut has failed, so that repair does not spin.
     cut_after: Option<Instant>,
+    /// Set while this broker is elected and has no log to lead with.
+    stalled_at: Option<Instant>,
     surgery: Option<Surgery>,
 }
 
@@ -45,8 +47,10 @@ pub(super) enum Store {
     Open(Box<Log>),
     /// With a task. Jobs that finish meanwhile wait for the log.
     Away(Vec<JobDone>),
-    /// Unusable until the process restarts.
-    Failed,
+    /// It did not open. Only after a want of space is that tried again before a restart.
+    Failed {
+        is_shortage: bool,
+    },
 }
 
 pub(super) enum Role<T> {
@@ -68,6 +72,7 @@ impl<T> Replica<T> {
             timer: None,
             has_resigned: false,
             cut_after: None,
+            stalled_at: None,
             surgery: None,
         }
     }
@@ -82,7 +87,7 @@ impl<T> Replica<T> {
     pub fn is_faulty(&self) -> bool {
         match &self.store {
             Store::Open(log) => storage::is_faulty(log),
-            Store::Failed => true,
+            Store::Failed { .. } => true,
             Store::Absent { .. } | Store::Away(_) => false,
         }
     }
@@ -105,7 +110,7 @@ impl<T> Replica<T> {
             // A fault stays with the log, where the next `advance` finds it.
             Store::Open(log) => drop(log.complete(done, context.now)),
             Store::Away(finished) => finished.push(done),
-            Store::Absent { .. } | Store::Failed => {}
+            Store::Absent { .. } | Store::Failed { .. } => {}
         }
         if let Role::Leader(_) = self.role {
             context.effects.push_back(Effect::Readable(self.folder.id));
@@ -121,6 +126,9 @@ impl<T> Replica<T> {
                 tracing::error!("{topic}-{index}: cannot delete its files: {error}");
                 Store::Absent { retry_at: None }
             }
+            (None, Err(error)) if error.is_shortage() && self.has_resigned => {
+                Store::Failed { is_shortage: true }
+            }
             (None, Err(error)) if error.is_shortage() => {
                 tracing::warn!("{topic}-{index}: cannot be created for now: {error}");
                 let retry_at = Some(context.now.instant + TASK_RETRY);
@@ -128,7 +136,7 @@ impl<T> Replica<T> {
             }
             (None, Err(error)) => {
                 tracing::error!("{topic}-{index}: offline until this broker restarts: {error}");
-                Store::Failed
+                Store::Failed { is_shortage: false }
             }
         };
         if let Store::Away(finished) = mem::replace(&mut self.store, store) {
@@ -202,6 +210,7 @@ impl<T> Replica<T> {
             }
         }
         self.resign_if_faulty(context);
+        self.resign_if_without_log(context);
         self.report_if_asked(context);
     }
 
@@ -215,13 +224,11 @@ impl<T> Replica<T> {
         let for_store = match &self.store {
             Store::Open(log) => log.next_deadline(),
             Store::Absent { retry_at } => *retry_at,
-            Store::Away(_) | Store::Failed => None,
+            Store::Away(_) | Store::Failed { .. } => None,
         };
-        let for_repair = self.cut_after.filter(|&at| at > context.now.instant);
-        [for_role, for_store, for_repair]
-            .into_iter()
-            .flatten()
-            .min()
+        let own = [self.cut_after, self.stalled_at];
+        let own = own.map(|at| at.filter(|&at| at > context.now.instant));
+        [for_role, for_store].into_iter().chain(own).flatten().min()
     }
 
     /// Brings the role in line with the metadata and with the state of the log.
@@ -278,6 +285,10 @@ impl<T> Replica<T> {
         }
         let log = self.log();
         let reason = match (log.and_then(Log::failure), log.and_then(Log::damage)) {
+            _ if self.is_short_of_space() => {
+                tracing::error!("{terms}: offline until there is space, and another replica leads");
+                ResignReason::Offline
+            }
             (Some(failure), _) => {
                 tracing::error!("{terms}: offline until this broker restarts: {failure}");
                 ResignReason::Offline
@@ -307,23 +318,51 @@ impl<T> Replica<T> {
         self.take_role(context);
     }
 
-    /// A damaged log is cut only once nobody counts on it, and another replica can refill it.
+    fn resign_if_without_log(&mut self, context: &mut Context<T>) {
+        match (&self.terms, &self.store) {
+            (Some(terms), Store::Absent { .. } | Store::Away(_))
+                if terms.state.leader == Some(context.me) =>
+            {
+                let limit = context.now.instant.checked_add(context.config.lag_time_max);
+                self.stalled_at = self.stalled_at.or(limit);
+                leader::resign_if_stalled(self.stalled_at, terms, context);
+            }
+            _ => self.stalled_at = None,
+        }
+    }
+
+    /// Whether a want of space stopped recovery or a cut halfway. Opening the log again ends either.
+    fn is_short_of_space(&self) -> bool {
+        match &self.store {
+            Store::Open(log) => log.failure().is_some_and(storage::is_shortage),
+            Store::Failed { is_shortage } => *is_shortage,
+            Store::Absent { .. } | Store::Away(_) => false,
+        }
+    }
+
+    /// A faulty log is touched only once nobody counts on it, and another replica can refill it.
+    fn may_repair(&self, context: &Context<T>) -> bool {
+        self.has_resigned
+            && self.cut_after.is_none_or(|at| at <= context.now.instant)
+            && self.terms.as_ref().is_some_and(|terms| {
+                !context.membership.is_resigning(terms.id)
+                    && terms.state.faulty.contains(&context.me)
+                    && (terms.state.leader).is_some_and(|leader| context.leaders.is_up(leader))
+            })
+    }
+
     fn repair(&self, context: &Context<T>) -> Option<Surgery> {
         let log = self.log().filter(|log| log.failure().is_none())?;
-        let (damage, terms) = (log.damage()?, self.terms.as_ref()?);
-        let may_cut = self.has_resigned
-            && !context.membership.is_resigning(terms.id)
-            && terms.state.faulty.contains(&context.me)
-            && context.leaders.is_up(terms.state.leader?)
-            && self.cut_after.is_none_or(|at| at <= context.now.instant);
-        may_cut.then_some(Surgery::Truncate(damage.offset))
+        let cut = Surgery::Truncate(log.damage()?.offset);
+        self.may_repair(context).then_some(cut)
     }
 
     /// Takes the log out of its store, if there is blocking work to do on it.
     fn next_work(&mut self, is_folder_free: bool, context: &mut Context<T>) -> Option<Work> {
         let now = context.now.instant;
         let surgery = self.surgery.take().or_else(|| self.repair(context));
-        if surgery.is_none() && !self.is_deleted && self.log().is_some() {
+        let must_reopen = self.may_repair(context) && self.is_short_of_space();
+        if surgery.is_none() && !must_reopen && !self.is_deleted && self.log().is_some() {
             return None;
         }
         let work = match (
@@ -331,7 +370,8 @@ impl<T> Replica<T> {
             &self.terms,
         ) {
             (Store::Open(log), _) if self.is_deleted => Work::Delete(Some(log)),
-            (Store::Failed, _) if self.is_deleted => Work::Delete(None),
+            (Store::Failed { .. }, _) if self.is_deleted => Work::Delete(None),
+            (_, Some(terms)) if must_reopen => Work::Open(terms.topic.config.log.clone()),
             (Store::Open(log), Some(terms)) if let Some(surgery) = surgery => {
                 let end = log.end_offset();
                 match &surgery {
@@ -343,7 +383,7 @@ impl<T> Replica<T> {
             (Store::Absent { retry_at }, Some(terms))
                 if is_folder_free && retry_at.is_none_or(|at| at <= now) =>
             {
-                Work::Create(terms.topic.config.log.clone())
+                Work::Open(terms.topic.config.log.clone())
             }
             (store, _) => {
                 self.store = store;

@@ -180,12 +180,16 @@ impl<T> Leadership<'_, T> {
         let now = self.context.now;
         let appended = match self.log.append(batch, self.leader.epoch, now) {
             Ok(appended) => appended,
-            Err(AppendError::NotReady) => {
-                let since = self.leader.blocked.map_or(now.instant, |(since, _)| since);
-                self.leader.blocked = Some((since, now.instant));
-                return Err(Refusal::NotYet);
+            Err(error) => {
+                if matches!(error, AppendError::NotReady | AppendError::Full) {
+                    let since = self.leader.blocked.map_or(now.instant, |(since, _)| since);
+                    self.leader.blocked = Some((since, now.instant));
+                }
+                return Err(match error {
+                    AppendError::NotReady => Refusal::NotYet,
+                    error => Refusal::Append(Box::new(error)),
+                });
             }
-            Err(error) => return Err(Refusal::Append(Box::new(error))),
         };
         self.leader.blocked = None;
         let must_wait = match write.acks {

@@ -60,7 +60,8 @@ pub struct Task {
 
 #[derive(Debug)]
 pub(super) enum Work {
-    Create(LogConfig),
+    /// Creates the log if need be.
+    Open(LogConfig),
     Cut(Box<Log>, Surgery),
     Delete(Option<Box<Log>>),
 }
@@ -115,7 +116,7 @@ impl Task {
         let Folder { id, topic } = self.folder;
         let (dir, now, topic_id) = (self.dir, self.now, id.topic.0.as_u128());
         let (log, outcome) = match self.work {
-            Work::Create(config) => {
+            Work::Open(config) => {
                 let path = dir.create_partition(&topic, id.index, topic_id);
                 let path = path.map_err(StorageError::from);
                 match path.and_then(|path| open_log(&dir, &path, config, now)) {
@@ -150,15 +151,22 @@ impl Task {
 impl StorageError {
     /// A want of space or descriptors is no fault of the replica's, and may pass.
     pub(super) fn is_shortage(&self) -> bool {
-        let error: &io::Error = match self {
-            Self::DataDir(DataDirError::Io { error, .. }) => error,
-            Self::Open(OpenError::Disk(Fault::Io { error, .. })) => error,
-            _ => return false,
-        };
-        let shortages = [Errno::NOSPC, Errno::DQUOT, Errno::MFILE, Errno::NFILE];
-        error.kind() == io::ErrorKind::StorageFull
-            || Errno::from_io_error(error).is_some_and(|errno| shortages.contains(&errno))
+        match self {
+            Self::DataDir(DataDirError::Io { error, .. }) => tells_of_shortage(error),
+            Self::Open(OpenError::Disk(fault)) | Self::Disk(fault) => is_shortage(fault),
+            _ => false,
+        }
     }
+}
+
+pub(super) fn is_shortage(fault: &Fault) -> bool {
+    matches!(fault, Fault::Io { error, .. } if tells_of_shortage(error))
+}
+
+fn tells_of_shortage(error: &io::Error) -> bool {
+    let shortages = [Errno::NOSPC, Errno::DQUOT, Errno::MFILE, Errno::NFILE];
+    error.kind() == io::ErrorKind::StorageFull
+        || Errno::from_io_error(error).is_some_and(|errno| shortages.contains(&errno))
 }
 
 pub(super) fn is_faulty(log: &Log) -> bool {

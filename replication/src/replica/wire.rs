@@ -47,8 +47,9 @@ pub enum ToLeader {
 pub struct Follow {
     pub(super) leader_epoch: LeaderEpoch,
     pub(super) broker_epoch: BrokerEpoch,
-    /// Of the last batch. `None` if the log holds none.
+    /// Of the last record, even if that has been deleted.
     pub(super) last_epoch: Option<LeaderEpoch>,
+    pub(super) start: Offset,
     pub(super) end: Offset,
 }
 
