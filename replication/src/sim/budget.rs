@@ -16,7 +16,7 @@ pub enum Harm {
     PowerCut,
     Wipe,
     FailedSync,
-    /// This one lasts until it has been found, too.
+    /// This one lasts for as long as the flipped bit is in its file, too.
     Rot,
 }
 
@@ -41,7 +41,6 @@ struct Debt {
     harm: Harm,
     /// How often the machine had started its process by then.
     starts: u32,
-    is_hidden: bool,
 }
 
 impl Budget {
@@ -57,7 +56,6 @@ impl Budget {
                     broker,
                     harm,
                     starts,
-                    is_hidden: harm == Harm::Rot,
                 });
             }
         }
@@ -70,6 +68,7 @@ impl Budget {
         id: PartitionId,
         image: &Image,
         starts_of: impl Fn(BrokerId) -> Option<u32>,
+        is_rotten: bool,
     ) -> bool {
         let (Some(topic), Some(state)) = (image.topic(id.topic), image.partition(id)) else {
             return false;
@@ -94,23 +93,17 @@ impl Budget {
             state.leader.is_some_and(is_outsider) && (account.allows_unclean || account.is_spent());
         account.is_overdrawn |= is_pardoned;
         account.is_overdrawn &= state.isr.len() < min_isr;
-        account.debts.retain_mut(|debt| {
-            debt.is_hidden &= !state.faulty.contains(&debt.broker);
+        account.debts.retain(|debt| {
             let has_restarted = starts_of(debt.broker) > Some(debt.starts);
-            debt.is_hidden || !has_restarted || !state.isr.contains(&debt.broker)
+            (debt.harm == Harm::Rot && is_rotten)
+                || !has_restarted
+                || !state.isr.contains(&debt.broker)
         });
         is_pardoned
     }
 
     pub fn is_spent(&self, id: PartitionId) -> bool {
         self.accounts.get(&id).is_some_and(Account::is_spent)
-    }
-
-    /// The broker whose copy has a flipped bit that nobody has reported yet.
-    pub fn hidden_rot(&self, id: PartitionId) -> Option<Host> {
-        let debts = &self.accounts.get(&id)?.debts;
-        let hidden = debts.iter().find(|debt| debt.is_hidden)?;
-        Some(hidden.broker.0 as Host)
     }
 }
 

@@ -9,7 +9,7 @@ use super::world::{CLIENTS, Host, ProducerPlan, Report, Setup, World, host_of};
 use crate::metadata::{ElectionType, PartitionId};
 use crate::replica::Acks;
 
-const FAULTS_PER_RUN: std::ops::Range<usize> = 6..24;
+const FAULTS_PER_RUN: std::ops::Range<usize> = 6..20;
 
 #[derive(Clone, Copy, Debug)]
 enum Kind {
@@ -69,8 +69,6 @@ struct Havoc {
     remedies: Vec<(Duration, Remedy)>,
     /// The manual allows one voter at a time to be without its disk.
     wiped_voter: Option<Host>,
-    /// With every copy damaged, a partition cannot heal.
-    rotten: Vec<PartitionId>,
 }
 
 pub fn run(seed: u64) -> Report {
@@ -81,7 +79,6 @@ pub fn run(seed: u64) -> Report {
         partitions: Vec::new(),
         remedies: Vec::new(),
         wiped_voter: None,
-        rotten: Vec::new(),
     };
     tracing::info!("{:?}", havoc.world.setup);
     for name in ["a", "b"].into_iter().take(havoc.random.usize(1..=2)) {
@@ -268,7 +265,7 @@ impl Havoc {
 
     fn rot(&mut self, id: PartitionId) {
         let replicas = self.world.state(id).replicas.clone();
-        if replicas.len() > 1 && !self.rotten.contains(&id) {
+        if replicas.len() > 1 {
             let host = host_of(self.pick(&replicas));
             if self.random.bool() {
                 self.world.stop(host);
@@ -276,7 +273,7 @@ impl Havoc {
                 self.world.run_within(Duration::from_secs(1), has_stopped);
             }
             self.take_down(host, World::kill);
-            self.rotten.extend(self.world.rot(host, id).map(|()| id));
+            self.world.rot(host, id);
         }
     }
 

@@ -173,3 +173,45 @@ fn a_reader_of_a_restarted_leader_gets_its_records_through_the_disk() {
     stage.run_until(is_read);
     assert!(stage.finish().tally["cold reads"] > 0);
 }
+
+#[test]
+fn a_leader_whose_disk_stays_full_resigns() {
+    let mut stage = Stage::on(impatient(), &[]);
+    stage.set_disk_full(1, true);
+    stage.add_load(Acks::All, true);
+    let id = stage.id;
+    stage.run_until(|world| world.leader(id) == Some(2));
+    stage.commit(1);
+    stage.finish();
+}
+
+#[test]
+fn a_leader_that_cannot_create_its_log_resigns() {
+    for fault in [World::set_disk_hung, World::set_disk_full] {
+        let mut stage = Stage::on(impatient(), &[]);
+        fault(&mut stage, 1, true);
+        stage.create_topic(2, "new", &[vec![1, 2, 3]], &[]);
+        stage.run_until(|world| world.partition_named("new", 0).is_some());
+        let id = stage.partition_named("new", 0).unwrap();
+        assert!(stage.run_until(|world| world.leader(id) == Some(2)) < 2 * SECOND);
+        stage.finish();
+    }
+}
+
+#[test]
+fn a_truncation_that_meets_a_full_disk_is_finished_when_there_is_space() {
+    let mut stage = Stage::new(&[]);
+    stage.commit(1);
+    stage.isolate(1);
+    stage.write(1, Acks::Leader).unwrap();
+    stage.await_isr(&[2, 3]);
+    stage.commit(1);
+    stage.set_disk_full(1, true);
+    stage.mend_network();
+    let id = stage.id;
+    stage.run_until(|world| !world.state(id).faulty.is_empty());
+    stage.run_for(3 * SECOND);
+    stage.set_disk_full(1, false);
+    assert!(stage.await_isr(&[1, 2, 3]) < 2 * SECOND);
+    stage.finish();
+}

@@ -128,7 +128,7 @@ impl World {
                     chronicle.remains.push(remains);
                 }
                 // The background check has not come round to it yet.
-                Err(_) if self.budget.hidden_rot(id) == Some(host) => {}
+                Err(_) if self.rotten_host(id) == Some(host) => {}
                 Err(error) => self.blame(Checker::Agreement, format!("broker {host}: {error}")),
             }
         }

@@ -1,6 +1,6 @@
 //! Starting and stopping processes, and everything that can go wrong with a machine.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use acklog_engine::Disk;
@@ -18,6 +18,13 @@ use crate::sim::checks::Checker;
 
 /// More disk operations than any run makes.
 const FOREVER: u64 = u64::MAX / 2;
+
+/// A flipped bit, known by the bytes of its file up to it.
+pub struct Flip {
+    host: Host,
+    path: PathBuf,
+    front: Vec<u8>,
+}
 
 impl World {
     /// Does nothing if the process runs. On a failing disk it may end at once.
@@ -180,10 +187,14 @@ impl World {
     }
 
     /// Flips a bit in a batch of the oldest segment, while the process is down.
+    /// A partition gets one at most, as it could not heal with every copy damaged.
     pub fn rot(&mut self, host: Host, id: PartitionId) -> Option<()> {
+        if self.is_running(host) || self.flips.contains_key(&id) {
+            return None;
+        }
         let disk = self.machines[host].disk.clone();
         let folder = Path::new(DATA_DIR).join(&self.history.partitions.get(&id)?.name);
-        let names = disk.list(&folder).ok().filter(|_| !self.is_running(host))?;
+        let names = disk.list(&folder).ok()?;
         let path = folder.join(names.iter().filter(|name| name.ends_with(".log")).min()?);
         let bytes = disk.read(&path).ok()?;
         let batches = Batches::new(&bytes).map_while(Result::ok);
@@ -191,8 +202,17 @@ impl World {
         let (position, bit) = (self.random.choice(0..filled)?, self.random.u8(..8));
         tracing::info!("FAULT flip bit {bit} at {position} of {path:?} on {host}");
         disk.flip_bit(&path, position as u64, bit).ok()?;
+        let front = disk.read(&path).ok()?[..=position].to_vec();
+        self.flips.insert(id, Flip { host, path, front });
         self.charge(host, Harm::Rot, Some(id));
         Some(())
+    }
+
+    /// The broker whose files still hold the partition's flipped bit.
+    pub(super) fn rotten_host(&self, id: PartitionId) -> Option<Host> {
+        let flip = self.flips.get(&id)?;
+        let bytes = self.machines[flip.host].disk.read(&flip.path).ok()?;
+        bytes.starts_with(&flip.front).then_some(flip.host)
     }
 
     /// The process ends by itself.

@@ -11,6 +11,7 @@ mod observe;
 mod operator;
 mod voter;
 
+use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ use self::agenda::{Agenda, Event, Time, micros};
 pub use self::clients::ProducerPlan;
 use self::clients::{Producer, Reader};
 pub use self::ending::Report;
+use self::faults::Flip;
 use self::machine::{Input, Machine};
 use self::net::{Holder, Net, Packet, Socket};
 use super::budget::Budget;
@@ -27,7 +29,7 @@ use super::checks::Violations;
 use super::history::History;
 use super::trace;
 use crate::controller::{DEFAULT_SESSION_TIMEOUT, Voter};
-use crate::metadata::{BrokerId, Image};
+use crate::metadata::{BrokerId, Image, PartitionId};
 use crate::replica::Node;
 
 /// A machine, and the `node.id` of its process.
@@ -64,6 +66,7 @@ pub struct World {
     producers: Vec<Producer>,
     readers: Vec<Reader>,
     budget: Budget,
+    flips: BTreeMap<PartitionId, Flip>,
     violations: Violations,
     fingerprint: FxHasher,
     _trace: Option<tracing::subscriber::DefaultGuard>,
@@ -118,6 +121,7 @@ impl World {
             producers: Vec::new(),
             readers: Vec::new(),
             budget: Budget::default(),
+            flips: BTreeMap::new(),
             violations: Violations::default(),
             fingerprint: FxHasher::default(),
             random,

@@ -116,6 +116,7 @@ impl World {
         let starts: Vec<_> = (0..self.machines.len()).map(starts).collect();
         for topic in self.image.topics() {
             for (id, state) in topic.iter() {
+                let is_rotten = self.rotten_host(id).is_some();
                 let chronicle = self.history.partitions.entry(id).or_default();
                 if chronicle.name.is_empty() {
                     chronicle.name = format!("{}-{}", topic.name, id.index);
@@ -123,7 +124,12 @@ impl World {
                 if topic.config.contains_key("retention.bytes") {
                     chronicle.deletable = Offset::MAX;
                 }
-                if (self.budget).follow(id, &self.image, |broker| starts[host_of(broker)]) {
+                if (self.budget).follow(
+                    id,
+                    &self.image,
+                    |broker| starts[host_of(broker)],
+                    is_rotten,
+                ) {
                     tracing::info!("{}: this election may lose records", chronicle.name);
                     chronicle.pardons.push(state.leader_epoch);
                 }
