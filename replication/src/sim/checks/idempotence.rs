@@ -14,10 +14,11 @@ pub fn check(history: &History) -> Verdict {
     }
     for chronicle in history.partitions.values() {
         let mut latest = BTreeMap::new();
-        for (offset, (_, record)) in chronicle.last_log().enumerate() {
+        for ((_, record), offset) in chronicle.last_log().zip((0..).map(Offset)) {
             if let Some(author) = history.authors[record as usize]
-                && let Some(earlier) = latest.insert(author, record)
+                && let Some((earlier, at)) = latest.insert(author, (record, offset))
                 && earlier >= record
+                && at >= chronicle.forgotten
             {
                 return Err(format!(
                     "{}: record {record} at offset {offset} follows its producer's record {earlier}",

@@ -152,7 +152,7 @@ fn a_replica_whose_tail_may_be_torn_or_damaged_does_not_lead_before_its_peers_ar
     let id = stage.id;
     stage.commit(3);
     stage.kill_in_turn(&[3, 2, 1]);
-    stage.rot(2, id).unwrap();
+    (0..10).find_map(|_| stage.rot(2, id)).unwrap();
     stage.bring_back(2);
     stage.run_for(5 * SECOND);
     assert!(stage.log(2, id).unwrap().is_suspect());

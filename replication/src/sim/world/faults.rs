@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use acklog_engine::Disk;
 use acklog_engine::batch::Batches;
 use acklog_engine::sim::MemDisk;
+use acklog_engine::{Disk, Offset};
 
 use super::agenda::{Event, micros};
 use super::broker::{BrokerShell, DATA_DIR, Exit};
@@ -18,6 +18,8 @@ use crate::sim::checks::Checker;
 
 /// More disk operations than any run makes.
 const FOREVER: u64 = u64::MAX / 2;
+/// A batch's CRC leaves out its leader epoch, which nothing vouches for until the next checkpoint.
+const EPOCH_BYTES: std::ops::Range<usize> = 12..16;
 
 /// A flipped bit, known by the bytes of its file up to it.
 pub struct Flip {
@@ -37,6 +39,7 @@ impl World {
         self.machines[host].starts += 1;
         self.machines[host].is_synced = false;
         if self.setup.broker_hosts().contains(&host) {
+            self.note_start_markers(host);
             match BrokerShell::open(host, self) {
                 Ok(broker) => self.machines[host].broker = Some(Box::new(broker)),
                 Err(error) => {
@@ -198,8 +201,13 @@ impl World {
         let path = folder.join(names.iter().filter(|name| name.ends_with(".log")).min()?);
         let bytes = disk.read(&path).ok()?;
         let batches = Batches::new(&bytes).map_while(Result::ok);
-        let filled = batches.map(|batch| batch.size()).sum();
-        let (position, bit) = (self.random.choice(0..filled)?, self.random.u8(..8));
+        let sizes: Vec<_> = batches.map(|batch| batch.size()).collect();
+        let index = self.random.choice(0..sizes.len())?;
+        let (within, bit) = (self.random.usize(..sizes[index]), self.random.u8(..8));
+        if EPOCH_BYTES.contains(&within) && !self.machines[host].is_synced {
+            return None;
+        }
+        let position = sizes[..index].iter().sum::<usize>() + within;
         tracing::info!("FAULT flip bit {bit} at {position} of {path:?} on {host}");
         disk.flip_bit(&path, position as u64, bit).ok()?;
         let front = disk.read(&path).ok()?[..=position].to_vec();
@@ -273,6 +281,18 @@ impl World {
         machine.work.clear();
         machine.inbox.clear();
         machine.disk.fail_syncs(0);
+    }
+
+    /// Retention leaves such a file when the disk has no room for a checkpoint.
+    fn note_start_markers(&mut self, host: Host) {
+        for chronicle in self.history.partitions.values_mut() {
+            let folder = Path::new(DATA_DIR).join(&chronicle.name);
+            for name in self.machines[host].disk.list(&folder).unwrap_or_default() {
+                if let Some(Ok(start)) = name.strip_suffix(".start").map(str::parse) {
+                    chronicle.forgotten = chronicle.forgotten.max(Offset(start));
+                }
+            }
+        }
     }
 
     fn charge(&mut self, host: Host, harm: Harm, only: Option<PartitionId>) {
