@@ -230,6 +230,9 @@ impl World {
             self.exact_producers_from += 2;
         }
         assert_eq!(log.synced_offset(), end);
+        // Retention may be due, and must not move the start under the read.
+        let _ = log.run_jobs(self.now);
+        let start = log.start_offset();
         let found = read_all(&mut log, start, self.now);
         let failed = log.failure().is_some();
         self.log = Some(log);
