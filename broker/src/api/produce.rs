@@ -1,5 +1,6 @@
 //! Produce: batches are validated and stamped where they lie in the connection's read buffer.
 
+use std::mem;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,8 @@ const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 const ERROR_CODE_AT: u64 = 4;
 /// Kafka appends whatever the request's timeout, so a short one still allows for a slow disk.
 const MIN_DISK_PATIENCE: Duration = Duration::from_secs(5);
+/// How long one connection may keep the loop. Inflating batches is slow, and heartbeats wait.
+pub(crate) const TIME_SLICE: Duration = Duration::from_millis(10);
 const MAX_MESSAGE_BYTES: usize = 256;
 
 /// Why a Produce request ends its connection.
@@ -35,7 +38,7 @@ pub(crate) enum ProduceError {
     Unacknowledged(Code),
 }
 
-/// How far a request has come. It waits for the disk, and all behind it wait too.
+/// How far a request has come. It waits for the disk or for its next turn, and so do all behind it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Progress {
     next_item: usize,
@@ -44,6 +47,7 @@ pub(crate) struct Progress {
     first_failure: Option<Code>,
     received_at: Instant,
     pub(crate) give_up_at: Instant,
+    pub(crate) waits_for_disk: bool,
 }
 
 /// The connection that a request came through.
@@ -98,7 +102,7 @@ enum Failure {
 
 impl Producing {
     /// Carries out a request, or the rest of one. If it leaves `origin.progress` set, call it again
-    /// with the same frame once a job has finished, and at `give_up_at`.
+    /// with the same frame: in the next turn, or for the disk after a job and at `give_up_at`.
     pub(crate) fn serve(
         &mut self,
         frame: &mut [u8],
@@ -121,8 +125,10 @@ impl Producing {
                 first_failure: None,
                 received_at: now.instant,
                 give_up_at: now.instant + request.timeout.max(MIN_DISK_PATIENCE),
+                waits_for_disk: false,
             }
         });
+        let mut has_appended = false;
         while let Some(item) = self.items.get(progress.next_item) {
             match item {
                 Item::Topic(name, partitions) => {
@@ -137,6 +143,11 @@ impl Producing {
                     is_internal,
                     ref records,
                 } => {
+                    if mem::replace(&mut has_appended, true) && started_at.elapsed() > TIME_SLICE {
+                        progress.waits_for_disk = false;
+                        *origin.progress = Some(progress);
+                        return Ok(());
+                    }
                     let records = &mut frame[records.clone()];
                     let ticket = Ticket::Produce(origin.client, pipeline.place(ERROR_CODE_AT));
                     let outcome = request.check(target, is_internal, records);
@@ -155,6 +166,7 @@ impl Producing {
                     if matches!(outcome, Err(Failure::Refused(Refusal::NotYet)))
                         && now.instant < progress.give_up_at
                     {
+                        progress.waits_for_disk = true;
                         *origin.progress = Some(progress);
                         return Ok(());
                     }

@@ -20,6 +20,8 @@ use crate::api::produce::Progress;
 /// A request above this size is read only while `queued.max.request.bytes` has room for it.
 /// Smaller ones are never held up by large ones.
 const LARGE_REQUEST_BYTES: usize = 256 << 10;
+/// How long the sender of a large request may hold its room while another waits for some.
+const CLAIM_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Produce requests overlap. Any other request starts once those before it are answered, and is
 /// answered before the next one starts, as in Kafka.
@@ -36,7 +38,8 @@ pub(super) struct Client {
     pub(super) last_active: Instant,
     /// Came beyond `max.connections`, so it must be a follower's or go.
     pub(super) is_surplus: bool,
-    claimed_bytes: usize,
+    /// Room for its next request, and since when.
+    claim: Option<(usize, Instant)>,
     timer: Option<Instant>,
     is_ready: bool,
     is_unflushed: bool,
@@ -100,7 +103,7 @@ impl Clients {
             parked: None,
             last_active: now,
             is_surplus: false,
-            claimed_bytes: 0,
+            claim: None,
             timer: None,
             is_ready: false,
             is_unflushed: false,
@@ -170,6 +173,20 @@ impl Clients {
         };
         let clients = self.table.iter().map(|(_, client)| client);
         clients.filter(is_idle).map(|client| client.id).collect()
+    }
+
+    /// Those whose unfinished large requests have kept others waiting for too long.
+    pub(super) fn hoarders(&self, now: Instant) -> Vec<ClientId> {
+        let is_hoarding = |client: &&Client| {
+            !self.waits.for_memory.is_empty()
+                && client.progress.is_none()
+                && (client.claim).is_some_and(|(_, since)| now - since > CLAIM_PATIENCE)
+        };
+        let clients = self.table.iter().map(|(_, client)| client);
+        clients
+            .filter(is_hoarding)
+            .map(|client| client.id)
+            .collect()
     }
 
     pub(super) fn next_ready(&mut self) -> Option<ClientId> {
@@ -256,24 +273,24 @@ impl Waits {
 
     /// Whether the rest of the client's next request may be read. If not, it is woken later.
     #[inline]
-    pub(super) fn claim_memory(&mut self, client: &mut Client, limit: usize) -> bool {
+    pub(super) fn claim_memory(&mut self, client: &mut Client, limit: usize, now: Instant) -> bool {
         let wanted = client.connection.input.announced_bytes().unwrap_or(0);
-        if wanted <= LARGE_REQUEST_BYTES || client.claimed_bytes > 0 {
+        if wanted <= LARGE_REQUEST_BYTES || client.claim.is_some() {
             return true;
         }
         if self.claimed_bytes + wanted > limit {
             self.for_memory.insert(client.id);
             return false;
         }
-        client.claimed_bytes = wanted;
+        client.claim = Some((wanted, now));
         self.claimed_bytes += wanted;
         true
     }
 
     #[inline]
     pub(super) fn release_memory(&mut self, client: &mut Client) {
-        if client.claimed_bytes > 0 {
-            self.claimed_bytes -= mem::take(&mut client.claimed_bytes);
+        if let Some((bytes, _)) = client.claim.take() {
+            self.claimed_bytes -= bytes;
             self.ready.extend(mem::take(&mut self.for_memory));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use acklog_engine::Now;
 use acklog_protocol::connection::FrameTooLarge;
@@ -19,7 +19,7 @@ use super::coordination::Coordination;
 use crate::admin::{self, Close, Continuation, DiskUsage, Outcome, Route, encode};
 use crate::api::fetch::{self, Fetch, FetchError};
 use crate::api::offsets::{self, Deletion, Lookup};
-use crate::api::produce::{Origin, ProduceError, Producing};
+use crate::api::produce::{Origin, ProduceError, Producing, TIME_SLICE};
 use crate::api::{ClientId, Node};
 use crate::metrics::Meters;
 use crate::settings::Settings;
@@ -36,6 +36,8 @@ pub(super) enum End {
     Follower(Hello),
     #[error("there are too many connections; raise max.connections")]
     Surplus,
+    #[error("its large request is slow to arrive, and others wait for queued.max.request.bytes")]
+    Hoarding,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(
@@ -84,23 +86,31 @@ impl Service {
         }
     }
 
-    /// Reads at most once, so that a busy client cannot starve the others.
+    /// Reads at most once and keeps to a time slice, so that a busy client cannot starve the others.
     pub(super) fn serve(
         &mut self,
         client: &mut Client,
         waits: &mut Waits,
         now: Now,
     ) -> Result<(), End> {
-        let mut has_read = false;
+        let (mut has_read, mut began) = (false, None);
         while self.poll_parked(client, waits, now)? && has_room(client) {
             if client.connection.input.frame()?.is_some() {
+                match began {
+                    None => began = Some(Instant::now()),
+                    Some(began) if began.elapsed() > TIME_SLICE => {
+                        waits.wake(client);
+                        break;
+                    }
+                    Some(_) => {}
+                }
                 if !self.serve_frame(client, waits, now)? {
                     break;
                 }
                 client.connection.input.consume();
                 waits.release_memory(client);
             } else if !client.connection.is_readable()
-                || !waits.claim_memory(client, self.settings.max_queued_request_bytes)
+                || !waits.claim_memory(client, self.settings.max_queued_request_bytes, now.instant)
             {
                 break;
             } else if has_read {
@@ -111,7 +121,11 @@ impl Service {
                 (has_read, client.last_active) = (true, now.instant);
             }
         }
+        let was_full = client.pipeline.is_full();
         (client.pipeline).release(&mut client.connection.output, &mut self.meters);
+        if was_full && !client.pipeline.is_full() {
+            waits.wake(client);
+        }
         waits.flush_later(client);
         Ok(())
     }
@@ -157,7 +171,10 @@ impl Service {
             };
             (self.producing).serve(frame, origin, &mut self.node, &mut self.meters, now)?;
             match client.progress {
-                Some(progress) => waits.wait_for_disk(client, progress.give_up_at),
+                Some(progress) if progress.waits_for_disk => {
+                    waits.wait_for_disk(client, progress.give_up_at)
+                }
+                Some(_) => waits.wake(client),
                 None => waits.set_timer(client, None),
             }
             return Ok(client.progress.is_none());

@@ -148,6 +148,9 @@ impl EventLoop {
         for id in self.clients.idle(patience, self.now.instant) {
             self.clients.remove(id);
         }
+        for id in self.clients.hoarders(self.now.instant) {
+            self.end(id, End::Hoarding);
+        }
         self.clients.waits.tidy();
         self.accept();
     }
