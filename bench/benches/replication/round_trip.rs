@@ -23,6 +23,7 @@ const PRODUCE: [i16; 2] = [0, 3];
 const API_VERSIONS: [i16; 2] = [18, 0];
 /// In a Produce reply: the correlation id, two array lengths, the topic and a partition index.
 const ERROR_CODE_AT: usize = 18 + TOPIC.len();
+const IDLE_TIME: Duration = Duration::from_secs(5);
 const INTERLEAVED_ROUNDS: usize = 10;
 const WRITES_PER_ROUND: usize = 500;
 
@@ -46,6 +47,9 @@ pub fn bench(criterion: &mut Criterion) {
     for (fsync, syncs) in [("never", false), ("always", true)] {
         let mut floor = Floor::start(Path::new(DIR), syncs).expect("the floor starts");
         let mut producer = Producer::start(syncs);
+        if !syncs {
+            report_idle(&producer.cluster);
+        }
         for (name, acks) in [("0", 0), ("1", 1), ("all", -1)] {
             let request = produce_request(acks);
             group.bench_function(format!("acks={name}/fsync={fsync}"), |bencher| {
@@ -62,6 +66,15 @@ pub fn bench(criterion: &mut Criterion) {
         }
     }
     group.finish();
+}
+
+fn report_idle(cluster: &Cluster) {
+    let before = cluster.node(1).usage();
+    std::thread::sleep(IDLE_TIME);
+    let after = cluster.node(1).usage();
+    let share = (after.cpu - before.cpu).div_duration_f64(IDLE_TIME) * 100.0;
+    let megabytes = after.resident_bytes as f64 / 1e6;
+    println!("an idle leader: {megabytes:.1} MB resident, {share:.2}% of a core\n");
 }
 
 /// Criterion runs one thing after another, so a ratio needs rounds of its own.
@@ -92,7 +105,7 @@ fn compare(fsync: &str, producer: &mut Producer, floor: &mut Floor) {
 struct Producer {
     leader: TcpStream,
     reply: Vec<u8>,
-    _cluster: Cluster,
+    cluster: Cluster,
 }
 
 impl Producer {
@@ -113,7 +126,7 @@ impl Producer {
         Self {
             leader,
             reply: Vec::new(),
-            _cluster: cluster,
+            cluster,
         }
     }
 
