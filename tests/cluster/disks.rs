@@ -1,0 +1,158 @@
+//! Disks that fail, hang and fill.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
+
+use kafka_protocol::ResponseError::KafkaStorageError;
+
+use crate::support::*;
+
+/// `strace` on a running broker, tampering with its calls to `fdatasync`.
+struct Tamperer(Child);
+
+impl Tamperer {
+    fn is_available() -> bool {
+        let is_root = rustix::process::geteuid().is_root();
+        let is_installed = Command::new("strace").arg("-V").output().is_ok();
+        let reason = "tampering with a broker's syncs needs root and strace";
+        has((is_root && is_installed).then_some(()).ok_or(reason.into()))
+    }
+
+    fn attach(rig: &Rig, broker: i32, harm: &str) -> Self {
+        let pid = rig.cluster.node(broker).pid().unwrap().to_string();
+        let segment = files(&rig.folder(broker), "log").pop().unwrap();
+        let mut child = Command::new("strace")
+            .args(["-f", "-p", &pid, "-o", "/dev/null", "-e", "trace=fdatasync"])
+            .args(["-e", &format!("inject=fdatasync:{harm}"), "-P"])
+            .arg(segment)
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(child.stderr.as_mut().unwrap()).lines();
+        assert!(lines.any(|line| line.unwrap().contains("attached")));
+        Self(child)
+    }
+}
+
+impl Drop for Tamperer {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// Writes some records, and waits until the leader's segment has its final name.
+fn warm_up(rig: &Rig) -> Vec<String> {
+    let values = rig.connect(1).fill(0..5, 800);
+    wait_for("a segment", || !files(&rig.folder(1), "log").is_empty());
+    values
+}
+
+/// The first broker has lost its disk under a write: another leads, and the first comes back.
+fn assert_recovers(mut rig: Rig, values: &[String]) {
+    let leader = rig.wait_for_isr(&[2, 3]);
+    let mut client = rig.connect(leader);
+    let offset = client.write(ALL, "after").unwrap();
+    let read = client.read_all().unwrap();
+    assert_eq!(read[..values.len()], *values);
+    assert_eq!(read[offset as usize..], ["after"]);
+    rig.cluster.kill(1).unwrap();
+    rig.cluster.heal().unwrap();
+    rig.wait_for_isr(&[1, 2, 3]);
+    rig.assert_logs_identical();
+}
+
+#[test]
+fn a_sync_that_fails_once_is_neither_retried_nor_acknowledged() {
+    if !Tamperer::is_available() {
+        return;
+    }
+    let rig = Rig::new(spec().env("ACKLOG_IO_URING", "0"), &[SYNCED]);
+    let values = warm_up(&rig);
+    let tamperer = Tamperer::attach(&rig, 1, "error=EIO:when=1");
+    assert_eq!(rig.connect(1).write(1, "doomed"), Err(KafkaStorageError));
+    drop(tamperer);
+
+    // The disk is sound again, but what the page cache holds can no longer be trusted.
+    assert_eq!(rig.connect(1).write(1, "refused"), Err(KafkaStorageError));
+    rig.wait_for_log(1, "cannot sync");
+    assert_recovers(rig, &values);
+}
+
+#[test]
+fn a_failed_device_takes_the_log_offline_on_both_sync_paths() {
+    if !has_loop_disks() {
+        return;
+    }
+    for (switch, path) in [("1", "syncs=io_uring"), ("0", "syncs=threads")] {
+        let spec = spec().env("ACKLOG_IO_URING", switch).loop_disks(256 << 20);
+        let mut rig = Rig::new(spec, &[SYNCED]);
+        let is_used = rig.log_text(1).contains(path);
+        if !has(is_used.then_some(()).ok_or(format!("no {path} here"))) {
+            continue;
+        }
+        let values = warm_up(&rig);
+        rig.cluster.fail_disk(1).unwrap();
+        assert_eq!(rig.connect(1).write(1, "doomed"), Err(KafkaStorageError));
+        rig.wait_for_isr(&[2, 3]);
+        rig.cluster.power_cut(&[1]).unwrap();
+        assert_recovers(rig, &values);
+    }
+}
+
+#[test]
+fn a_leader_whose_sync_hangs_resigns_although_its_heartbeat_goes_on() {
+    if !Tamperer::is_available() {
+        return;
+    }
+    let spec = (spec().env("ACKLOG_IO_URING", "0")).set("replica.lag.time.max.ms", 2_000);
+    let rig = Rig::new(spec, &[SYNCED]);
+    let values = warm_up(&rig);
+    let tamperer = Tamperer::attach(&rig, 1, "delay_enter=600s");
+    let refusal = rig.connect(1).write(ALL, "stuck");
+    assert_eq!(
+        refusal,
+        Err(kafka_protocol::ResponseError::NotLeaderOrFollower)
+    );
+    rig.wait_for_isr(&[2, 3]);
+    assert_eq!(rig.admin().brokers().unwrap().len(), 3);
+
+    drop(tamperer);
+    let leader = rig.wait_for_isr(&[1, 2, 3]);
+    assert_eq!(rig.connect(leader).read_all().unwrap()[..5], values);
+}
+
+#[test]
+fn a_full_disk_refuses_writes_serves_reads_and_recovers() {
+    if !has_loop_disks() {
+        return;
+    }
+    // With small segments it fills at a roll, and with large ones while a segment grows.
+    for settings in [&[SMALL_SEGMENTS][..], &[], &[SYNCED, SMALL_SEGMENTS]] {
+        let rig = Rig::new(spec().brokers(1).loop_disks(64 << 20), settings);
+        let ballast = rig.cluster.node(1).data_dir().with_file_name("ballast");
+        let mut file = File::create(&ballast).unwrap();
+        file.write_all(&vec![1; 44 << 20]).unwrap();
+        file.sync_all().unwrap();
+        drop(file);
+
+        let (mut client, mut values) = (rig.connect(1), Vec::new());
+        let refusal = (0..1_000).find_map(|number| {
+            let value = value(number, 100_000);
+            let outcome = client.write(ALL, &value);
+            values.extend(outcome.map(|_| value));
+            outcome.err()
+        });
+        assert_eq!(refusal, Some(KafkaStorageError));
+        assert!(!values.is_empty());
+        client.expect(&values);
+
+        fs::remove_file(ballast).unwrap();
+        let resumed = value(999, 100_000);
+        wait_for("writes to resume", || client.write(ALL, &resumed).is_ok());
+        values.push(resumed);
+        values.extend(client.fill(0..30, 100_000));
+        client.expect(&values);
+    }
+}

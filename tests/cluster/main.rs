@@ -1,0 +1,8 @@
+//! Replication and storage on real broker processes.
+
+mod acks;
+mod connections;
+mod damage;
+mod disks;
+mod power;
+mod support;

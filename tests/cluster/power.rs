@@ -1,0 +1,115 @@
+//! Power cuts on loop-mounted ext4, which really discard what was not synced.
+
+use std::time::Duration;
+
+use acklog_loadgen::cluster::Controllers;
+use acklog_loadgen::load::{Load, Options, Workload};
+use acklog_loadgen::results::{Audit, Rate};
+
+use crate::support::*;
+
+const DISK_BYTES: u64 = 512 << 20;
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().expect(name))
+}
+
+/// Cuts all three nodes, which are the controller's voters too, in the middle of a load.
+fn cut_under_load(rig: &mut Rig, records: u64) -> Audit {
+    let options = Options {
+        bootstrap: vec![rig.cluster.bootstrap()],
+        topics: vec![TOPIC.into()],
+        ..Options::default()
+    };
+    let workload = Workload {
+        rate: Rate::Max,
+        warmup: Duration::ZERO,
+        duration: PATIENCE,
+        record_bytes: 2_000,
+        idempotence: true,
+        ..Workload::default()
+    };
+    let load = Load::start(&options, &workload).unwrap();
+    wait_for("acknowledged records", || load.progress().acked >= records);
+    rig.cluster.power_cut(&[1, 2, 3]).unwrap();
+    load.stop();
+    rig.cluster.heal().unwrap();
+    rig.wait_for_isr(&[1, 2, 3]);
+    load.finish(true).unwrap().audit
+}
+
+/// `ACKLOG_POWER_CUTS` sets the number of cuts, and `ACKLOG_SEED` when they come.
+#[test]
+fn with_a_sync_before_the_ack_a_cut_of_all_brokers_loses_nothing() {
+    if !has_loop_disks() {
+        return;
+    }
+    let (cuts, seed) = (setting("ACKLOG_POWER_CUTS", 4), setting("ACKLOG_SEED", 1));
+    println!("seed {seed}");
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut acked = 0;
+    for io_uring in ["1", "0"] {
+        let spec = (spec().controllers(Controllers::Combined(3)))
+            .loop_disks(DISK_BYTES + cuts * (8 << 20))
+            .env("ACKLOG_IO_URING", io_uring);
+        // Segments roll every 500 records, so that cuts fall in and just after rolls.
+        let mut rig = Rig::new(spec, &[SYNCED, SMALL_SEGMENTS]);
+        for cut in 0..cuts / 2 {
+            let audit = cut_under_load(&mut rig, random.u64(1..1_200));
+            let harm = [audit.lost, audit.duplicated, audit.unavailable];
+            assert_eq!(harm, [0; 3], "cut {cut}: {audit:?}");
+            assert!(audit.read >= audit.acked);
+            acked += audit.acked;
+        }
+        let leader = rig.wait_for_isr(&[1, 2, 3]);
+        rig.connect(leader).write(ALL, "last").unwrap();
+        rig.assert_logs_identical();
+    }
+    println!("{cuts} cuts, {acked} records acknowledged, none lost");
+}
+
+#[test]
+fn without_a_sync_the_same_cut_loses_acknowledged_records() {
+    if !has_loop_disks() {
+        return;
+    }
+    let spec = (spec().controllers(Controllers::Combined(3))).loop_disks(DISK_BYTES);
+    let audit = cut_under_load(&mut Rig::new(spec, &[]), 500);
+    assert!(audit.lost > 0, "{audit:?}");
+}
+
+#[test]
+fn records_that_were_truncated_do_not_return_after_a_cut() {
+    if !has_loop_disks() {
+        return;
+    }
+    let spec = spec().loop_disks(DISK_BYTES);
+    let mut rig = Rig::new(spec, &[SYNCED, SMALL_SEGMENTS]);
+    let mut values = rig.connect(1).fill(0..5, 100_000);
+    rig.cluster.stop(2).unwrap();
+    rig.cluster.stop(3).unwrap();
+    // These are synced on broker 1 alone, across a roll, and never committed.
+    let mut client = rig.connect(1);
+    for number in 100..112 {
+        client.write(1, &value(number, 100_000)).unwrap();
+    }
+    rig.cluster.kill(1).unwrap();
+    rig.cluster.start(3).unwrap();
+    rig.cluster.start(2).unwrap();
+    let leader = rig.wait_for_isr(&[2, 3]);
+    values.extend(rig.connect(leader).fill(5..6, 100_000));
+
+    rig.cluster.start(1).unwrap();
+    rig.wait_for_isr(&[1, 2, 3]);
+    rig.cluster.power_cut(&[1, 2, 3]).unwrap();
+    let on_disk = [files(&rig.folder(1), "log"), files(&rig.folder(1), "next")].concat();
+    for path in on_disk {
+        let bytes = std::fs::read(&path).unwrap();
+        let text = String::from_utf8_lossy(&bytes);
+        assert!(!text.contains("<0001"), "{path:?} holds a cut record");
+    }
+    rig.cluster.heal().unwrap();
+    let leader = rig.wait_for_isr(&[1, 2, 3]);
+    rig.connect(leader).expect(&values);
+    rig.assert_logs_identical();
+}
