@@ -115,7 +115,10 @@ impl<T> Leader<T> {
         self.review_isr(terms, log.high_watermark(), context);
         resign_if_stalled(self.stalled_at(context.config.lag_time_max), terms, context);
         for feed in &mut self.feeds {
-            feed.push(log, context);
+            // A fenced broker is probably not reading, and pushes would only pile up for it.
+            if context.membership.image().is_live(feed.follower) {
+                feed.push(log, context);
+            }
         }
     }
 
