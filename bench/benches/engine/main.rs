@@ -8,7 +8,7 @@ use acklog_bench::{Contender, Driver, batch, open, scratch, synced, unsynced, wa
 use acklog_engine::batch::{Codec, Rules, Validator};
 use acklog_engine::{Log, LogConfig, Now, Offset, OsDisk, SyncBackend};
 use criterion::{
-    BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main,
+    BatchSize, BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main,
 };
 
 const KIB: usize = 1024;
@@ -101,18 +101,19 @@ fn read(criterion: &mut Criterion) {
     });
     drop(driver);
 
-    let (mut log, now) = (open(dir.path(), LogConfig::default()), Now::read());
+    // Each read gets a log of its own, since one that has been read keeps windows.
+    let (reopen, now) = (|| open(dir.path(), LogConfig::default()), Now::read());
     group.bench_function("a cold batch at random", |bencher| {
-        bencher.iter(|| {
+        let read = |log: &mut Log| {
             log.read_blocking(Offset(random.i64(0..RECORDS)), Offset::MAX, 1, now)
                 .unwrap()
-        });
+        };
+        bencher.iter_batched_ref(reopen, read, BatchSize::PerIteration);
     });
-    group.throughput(Throughput::Bytes(log.size_bytes()));
-    drop(log);
+    group.throughput(Throughput::Bytes(reopen().size_bytes()));
     group.bench_function("a whole cold log", |bencher| {
         bencher.iter(|| {
-            let (mut log, mut from) = (open(dir.path(), LogConfig::default()), Offset(0));
+            let (mut log, mut from) = (reopen(), Offset(0));
             while from < log.end_offset() {
                 from = log
                     .read_blocking(from, Offset::MAX, 1 << 20, now)
