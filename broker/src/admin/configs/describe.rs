@@ -12,7 +12,7 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
 use super::Resource;
 use crate::admin::reply::{Failure, status};
-use crate::admin::{Close, Context, Outcome, text};
+use crate::admin::{Close, Context, Outcome, distinct, text};
 use crate::settings::NodeSetting;
 
 /// Each resource costs about 10 KB while its reply is built.
@@ -28,7 +28,11 @@ pub(in crate::admin) fn describe_configs(
         let (what, limit) = ("resources", MAX_RESOURCES);
         return Err(Close::TooMany { what, limit });
     }
-    let results = request.resources.into_iter().map(|asked| {
+    let resources = distinct(request.resources, |asked| {
+        let keys = asked.configuration_keys.clone().unwrap_or_default();
+        (asked.resource_type, asked.resource_name.clone(), keys)
+    });
+    let results = resources.into_iter().map(|(asked, _)| {
         let described = Resource::parse(context, asked.resource_type, &asked.resource_name)
             .and_then(|resource| describe(context, &resource));
         let (code, message) = status(&described);

@@ -27,7 +27,7 @@ impl<'a> Resource<'a> {
         match kind {
             TOPIC => Ok(Self::Topic(name)),
             BROKER if name.is_empty() => Ok(Self::Cluster),
-            BROKER if name.parse() == Ok(own_id.0) => Ok(Self::ThisBroker),
+            BROKER if name == own_id.to_string() => Ok(Self::ThisBroker),
             BROKER => Err(Failure::invalid_request(format!(
                 "This is broker {own_id}. Send a request about another broker to that one."
             ))),

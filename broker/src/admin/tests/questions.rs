@@ -265,6 +265,15 @@ fn described_settings_carry_their_source() {
 }
 
 #[test]
+fn a_resource_that_is_named_again_is_described_once() {
+    let resource = DescribeConfigsResource::default()
+        .with_resource_type(4)
+        .with_resource_name(text("1"));
+    let request = DescribeConfigsRequest::default().with_resources(vec![resource; 2_000]);
+    assert_eq!(Fixture::new(&[]).ask(&request, 4).results.len(), 1);
+}
+
+#[test]
 fn the_first_find_coordinator_creates_the_topic_and_succeeds() {
     for version in versions::<FindCoordinatorRequest>() {
         let reply = Fixture::new(&[]).forward(&find("g", version), version, |fixture, request| {
