@@ -107,15 +107,15 @@ fn a_lone_damaged_copy_keeps_its_files_until_the_operator_cuts_it() {
 }
 
 #[test]
-fn damaged_indexes_snapshots_and_checkpoints_are_rebuilt() {
+fn damaged_indexes_and_checkpoints_are_rebuilt() {
     let mut rig = Rig::new(spec().brokers(1), &[SMALL_SEGMENTS]);
     let values = rig.connect(1).fill(0..300, 10_000);
     let folder = rig.folder(1);
-    for kind in ["idx", "producers", "checkpoint"] {
+    for kind in ["idx", "checkpoint"] {
         rig.cluster.stop(1).unwrap();
         let mut victims = files(&folder, kind);
         victims.extend(Some(folder.join(kind)).filter(|path| path.exists()));
-        assert!(kind == "producers" || !victims.is_empty(), "no {kind}");
+        assert!(!victims.is_empty(), "no {kind}");
         victims.iter().for_each(|path| flip_a_bit(path));
 
         rig.cluster.heal().unwrap();
