@@ -87,7 +87,7 @@ pub fn walk(
         dir: path.into(),
     };
     let checkpoint = match Checkpoint::read(&folder) {
-        Ok(checkpoint) => Some(checkpoint.unwrap_or_default()),
+        Ok(checkpoint) => checkpoint,
         Err(SmallFileError::Damaged { .. }) => None,
         Err(error) => return Err(OpenError::Checkpoint(error).into()),
     };

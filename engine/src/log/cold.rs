@@ -231,6 +231,10 @@ impl Log {
             summary,
             epochs: self.epochs.clone(),
             open,
+            hot_from: segment
+                .live
+                .as_deref()
+                .map_or(u64::MAX, |live| live.hot_from),
             seek,
         })
     }

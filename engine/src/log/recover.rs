@@ -15,7 +15,7 @@ use crate::disk::{Disk, DiskFile};
 use crate::epochs::{Epochs, check_order};
 use crate::producers::Producers;
 use crate::segment::{
-    Folder, Index, Mark, Name, Scanner, Summary, end_of_data, index, write_companions,
+    BadSectors, Folder, Index, Mark, Name, Scanner, Summary, end_of_data, index, write_companions,
 };
 use crate::small_file::SmallFileError;
 use crate::{Damage, Fault, Flaw, LogConfig, Now, Offset, OpenError};
@@ -41,6 +41,23 @@ pub struct Recovery {
     pub checkpoint_rebuilt: bool,
 }
 
+impl Recovery {
+    fn report(&self, dir: &Path, end: Offset) {
+        let dir = dir.display();
+        if self.checkpoint_rebuilt {
+            tracing::warn!(
+                "the checkpoint of {dir} was missing or damaged; a scan found the end at offset {end}"
+            );
+        }
+        for file in &self.set_aside {
+            tracing::warn!(
+                "cut a torn tail off {dir} at offset {end}; its bytes are kept in {}",
+                file.display()
+            );
+        }
+    }
+}
+
 impl Log {
     /// **Blocks.** Opens the log in `dir`, creating it if need be. All that it then holds is synced.
     ///
@@ -60,10 +77,9 @@ impl Log {
             folder.disk.create_dir(dir).map_err(Fault::io(dir))?;
             folder.list()
         })?;
-        let has_index = names.iter().any(|name| matches!(name, Name::Index(_)));
         let (checkpoint, checkpoint_rebuilt) = match Checkpoint::read(&folder) {
             Ok(Some(checkpoint)) => (checkpoint, false),
-            Ok(None) if !has_index => (Checkpoint::default(), false),
+            Ok(None) if names.is_empty() => (Checkpoint::default(), false),
             Ok(None) | Err(SmallFileError::Damaged { .. }) => {
                 (guess_checkpoint(&folder, &names), true)
             }
@@ -71,7 +87,8 @@ impl Log {
         };
 
         let mut log = Self::from_checkpoint(folder, config, &checkpoint);
-        log.upkeep.must_save = checkpoint_rebuilt;
+        // A new log is saved before it holds anything, so a missing checkpoint is always a lost one.
+        log.upkeep.must_save = checkpoint_rebuilt || names.is_empty();
         let mut recovery = Recovery {
             checkpoint_rebuilt,
             ..Recovery::default()
@@ -82,6 +99,7 @@ impl Log {
             log.recover(&checkpoint, &names, &mut recovery, now)?;
         }
         (recovery.suspect, recovery.damage) = (log.is_suspect(), log.damage().cloned());
+        recovery.report(dir, log.end);
         Ok((log, recovery))
     }
 
@@ -258,7 +276,11 @@ impl Log {
                 }
                 _ => continue,
             };
-            let first = Scanner::first_batch(&*self.folder.open(name)?);
+            let first = Scanner::try_first_batch(&*self.folder.open(name)?);
+            if let Err(flaw) = &first {
+                self.require_readable(name, flaw)?;
+            }
+            let first = first.ok();
             let base = named.or(first.as_ref().map(|first| first.start));
             // A rebuilt replica's first batch may begin below its start.
             let straddles = first.is_some_and(|first| first.contains(&floor));
@@ -299,7 +321,8 @@ impl Log {
         let mut scanner = Scanner::new(&*file, summary.end_mark(), size);
         let mut trusts_cache = true;
         let flaw = loop {
-            if trusts_cache && summary.end >= scan.synced {
+            // The first batch may begin below the start, where the mark vouches for nothing.
+            if trusts_cache && summary.end.max(self.start) >= scan.synced {
                 let from = summary.size - summary.size % MAX_FOLIO_BYTES;
                 file.evict(from..size.next_multiple_of(MAX_FOLIO_BYTES))
                     .map_err(Fault::io(&path))?;
@@ -326,6 +349,9 @@ impl Log {
             self.producers.record(&batch, scan.now.wall);
         };
 
+        if summary.end.max(self.start) >= scan.synced {
+            self.require_readable(name, &flaw)?;
+        }
         self.end = summary.end;
         if summary.size > 0 {
             if name != Name::Log(summary.base) {
@@ -345,6 +371,16 @@ impl Log {
             flaw,
         });
         Ok(())
+    }
+
+    /// Bytes that cannot be read may be sound, so they are never judged to be a torn tail.
+    fn require_readable(&self, name: Name, flaw: &Flaw) -> Result<(), Fault> {
+        match flaw {
+            Flaw::Unreadable(cause) => Err(Fault::io(&self.folder.path(name))(
+                std::io::Error::other(cause.clone()),
+            )),
+            _ => Ok(()),
+        }
     }
 
     fn note_early_end(&mut self, scan: &Scan<'_>) {
@@ -402,7 +438,10 @@ impl Log {
             self.upkeep.must_save = true;
         }
         if let Some((stop, torn)) = tail {
-            aside.push(self.folder.copy_aside(stop.name, &*stop.file, torn)?);
+            aside.push(
+                self.folder
+                    .copy_aside(stop.name, &*stop.file, torn, BadSectors::Fail)?,
+            );
         }
         for name in holding_data {
             aside.push(self.folder.move_aside(name)?);

@@ -97,6 +97,8 @@ pub(super) struct Source {
     /// For a live segment, its file and where to begin.
     pub(super) open: Option<(Arc<dyn DiskFile>, Mark)>,
     pub(super) seek: Seek,
+    /// The owner reads from here on without a job, so these pages must stay in the cache.
+    pub(super) hot_from: u64,
 }
 
 impl Source {
@@ -221,7 +223,7 @@ impl Source {
         let (file, start) = self.open()?;
         let range = start.position..self.summary.size.min(start.position + SCRUB_BYTES);
         // Before, to check the disk and not the cache; after, to leave the cache to the readers.
-        let evict = || self.open.is_none().then(|| file.evict(range.clone()));
+        let evict = || drop(file.evict(range.start..range.end.min(self.hot_from).max(range.start)));
         evict();
         let reached = self.verify(&*file, start, range.end);
         evict();

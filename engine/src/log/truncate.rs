@@ -12,7 +12,7 @@ use crate::checkpoint::{Checkpoint, Snapshot};
 use crate::disk::DiskFile;
 use crate::producers::Producers;
 use crate::segment::{
-    Mark, Name, Scanner, Summary, end_of_data, index, read_producers, write_companions,
+    BadSectors, Mark, Name, Scanner, Summary, end_of_data, index, read_producers, write_companions,
 };
 use crate::{Fault, Flaw, Now, Offset};
 
@@ -163,7 +163,11 @@ impl Log {
             };
             let tail = stump.summary.size..size.min(padded.max(size_before));
             if !tail.is_empty() {
-                aside.insert(0, self.folder.copy_aside(name, &*stump.file, tail)?);
+                aside.insert(
+                    0,
+                    self.folder
+                        .copy_aside(name, &*stump.file, tail, BadSectors::Skip)?,
+                );
             }
         }
         self.folder.trim(name, &*stump.file, stump.summary.size)?;

@@ -64,6 +64,14 @@ impl fmt::Display for Name {
     }
 }
 
+/// What a copy does about bytes that the disk cannot read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum BadSectors {
+    Fail,
+    /// They are left zero, so that a log with a bad sector can still be repaired.
+    Skip,
+}
+
 /// A log's folder. Its methods block, and put the path into their errors.
 #[derive(Debug)]
 pub(crate) struct Folder {
@@ -135,12 +143,13 @@ impl Folder {
         Ok(to)
     }
 
-    /// Keeps a copy of bytes that are about to be cut. What the disk cannot read is left zero.
+    /// Keeps a copy of bytes that are about to be cut.
     pub(crate) fn copy_aside(
         &self,
         name: Name,
         file: &dyn DiskFile,
         range: Range<u64>,
+        bad_sectors: BadSectors,
     ) -> Result<PathBuf, Fault> {
         let path = self.aside_path(name, range.start)?;
         let copy = self.disk.create(&path).map_err(Fault::io(&path))?;
@@ -149,7 +158,10 @@ impl Folder {
             .step_by(COPY_BYTES as usize)
             .try_for_each(|at| {
                 let mut bytes = vec![0; COPY_BYTES.min(range.end - at) as usize];
-                let _ = file.read_at(at, &mut bytes);
+                match file.read_at(at, &mut bytes) {
+                    Err(error) if bad_sectors == BadSectors::Fail => return Err(error),
+                    _ => {}
+                }
                 copy.write_at(at - range.start, &bytes)
             });
         if let Err(error) = filled.and_then(|()| copy.sync()) {

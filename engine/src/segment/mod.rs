@@ -6,7 +6,7 @@ mod scan;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use folder::{Folder, Name};
+pub(crate) use folder::{BadSectors, Folder, Name};
 pub(crate) use index::{Index, Mark};
 pub(crate) use scan::{Scanner, check_batch, end_of_data};
 

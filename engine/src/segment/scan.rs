@@ -57,10 +57,14 @@ impl<'a> Scanner<'a> {
 
     /// The base offset and end offset of a file's first batch, if that is intact.
     pub(crate) fn first_batch(file: &dyn DiskFile) -> Option<Range<Offset>> {
-        let mut scanner = Scanner::new(file, Mark::first(Offset(0)), file.size().ok()?);
-        let bytes = scanner.load_batch().ok()?;
-        let batch = check_batch(&scanner.buffer[bytes], None).ok()?;
-        Some(batch.base_offset()..batch.end_offset())
+        Self::try_first_batch(file).ok()
+    }
+
+    pub(crate) fn try_first_batch(file: &dyn DiskFile) -> Result<Range<Offset>, Flaw> {
+        let mut scanner = Scanner::new(file, Mark::first(Offset(0)), u64::MAX);
+        let bytes = scanner.load_batch()?;
+        let batch = check_batch(&scanner.buffer[bytes], None)?;
+        Ok(batch.base_offset()..batch.end_offset())
     }
 
     /// Where the next batch starts; after an error, where the flaw is.

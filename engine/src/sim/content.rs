@@ -12,6 +12,8 @@ const SECTOR_BYTES: usize = 64;
 pub(super) struct Content {
     cached: Vec<u8>,
     durable: Vec<u8>,
+    /// Reads that reach past this position fail.
+    pub(super) unreadable_from: Option<u64>,
     /// Where the cache has changed since the last sync. May reach past its end.
     dirty: Vec<Range<usize>>,
 }

@@ -55,6 +55,12 @@ impl DiskFile for MemFile {
     fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<()> {
         let content = lock(&self.content);
         let range = position as usize..position as usize + buffer.len();
+        if content
+            .unreadable_from
+            .is_some_and(|bad| range.end as u64 > bad)
+        {
+            return Err(injected());
+        }
         buffer.copy_from_slice(content.bytes().get(range).ok_or(ErrorKind::UnexpectedEof)?);
         Ok(())
     }

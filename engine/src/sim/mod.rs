@@ -124,6 +124,13 @@ impl MemDisk {
         lock(&content).flip_bit(position as usize, bit)
     }
 
+    /// Fails the reads of a file that reach past `position`, or with `None` lets them work again.
+    pub fn fail_reads(&self, path: &Path, position: Option<u64>) -> io::Result<()> {
+        let content = self.state().tree.file(path)?;
+        lock(&content).unreadable_from = position;
+        Ok(())
+    }
+
     fn reboot(&self, names: Survival, bytes: Survival, random: &mut fastrand::Rng) {
         let mut state = self.state();
         for content in state.tree.power_cut(names, random) {

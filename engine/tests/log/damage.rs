@@ -226,3 +226,17 @@ fn a_lost_checkpoint_is_rebuilt_and_nothing_is_deleted() {
         assert_eq!(recovery.damage.unwrap().offset, Offset(30));
     }
 }
+
+#[test]
+fn a_log_of_one_unsealed_segment_keeps_its_offsets_without_a_checkpoint() {
+    let mut fixture = Fixture::filled(small(FlushPolicy::BeforeAck), 25);
+    fixture.log.advance_start(Offset(20));
+    fixture.pass(Duration::ZERO);
+    assert!(fixture.files_ending(".idx").is_empty());
+    let (mut fixture, recovery) = fixture.crash(|disk| {
+        disk.remove_file(&Path::new(DIR).join("checkpoint"))
+            .unwrap()
+    });
+    assert!(recovery.checkpoint_rebuilt && recovery.set_aside.is_empty());
+    assert_eq!(fixture.read_from(20).unwrap().len(), 5);
+}

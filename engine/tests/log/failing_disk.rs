@@ -1,10 +1,15 @@
 //! Failed syncs and full disks.
 
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use acklog_engine::{AppendError, Fault, FlushPolicy, LeaderEpoch, LogConfig, Offset, ReadError};
+use acklog_engine::batch::{BatchBuilder, Codec};
+use acklog_engine::{
+    AppendError, Fault, FlushPolicy, LeaderEpoch, Log, LogConfig, Offset, ReadError, Snapshot,
+};
 
-use crate::support::{Fixture, numbered, small};
+use crate::support::{BATCH_BYTES, DIR, Fixture, file, numbered, small};
 
 fn append_unsynced(fixture: &mut Fixture) {
     let mut batch = numbered(0, fixture.now.wall, None);
@@ -116,5 +121,44 @@ fn retention_frees_space_on_a_disk_too_full_for_a_checkpoint() {
             fixture.files_ending(".start").len()
         ),
         (2, 0)
+    );
+}
+
+#[test]
+fn a_read_error_fails_the_recovery_and_cuts_nothing() {
+    for position in [0, 3 * BATCH_BYTES] {
+        let Fixture { disk, log, now } = Fixture::filled(small(FlushPolicy::BeforeAck), 5);
+        let config = log.config().clone();
+        drop(log);
+        disk.fail_reads(&file(0, "log"), Some(position)).unwrap();
+        assert!(Log::open(Arc::new(disk.clone()), Path::new(DIR), config.clone(), now).is_err());
+        disk.fail_reads(&file(0, "log"), None).unwrap();
+        let (fixture, recovery) = Fixture::open(disk, config, now);
+        assert_eq!(
+            (fixture.log.end_offset(), recovery.suspect),
+            (Offset(5), false)
+        );
+    }
+}
+
+#[test]
+fn a_failed_sync_of_a_batch_that_straddles_the_start_is_not_believed() {
+    let mut fixture = Fixture::new(small(FlushPolicy::BeforeAck));
+    fixture
+        .log
+        .reset(Snapshot::blank(Offset(1)), fixture.now)
+        .unwrap();
+    let mut builder = BatchBuilder::new();
+    (0..3).for_each(|_| builder.push(fixture.now.wall, None, None));
+    fixture
+        .log
+        .append_replicated(builder.finish(Codec::None, None), fixture.now)
+        .unwrap();
+    fixture.disk.fail_syncs(1);
+    assert!(fixture.log.run_jobs(fixture.now).is_err());
+    let (fixture, recovery) = fixture.crash(|_| {});
+    assert_eq!(
+        (fixture.log.end_offset(), recovery.damage),
+        (Offset(1), None)
     );
 }
