@@ -3,6 +3,7 @@ use std::fs;
 use acklog_loadgen::cluster::{Cluster, ClusterSpec, Target};
 use acklog_loadgen::results::RunFolder;
 use acklog_protocol::client::{self, NewTopic};
+use serde_json::json;
 
 use crate::support::{ACKLOG, Sandbox, audit, entries, wait_for};
 
@@ -167,4 +168,118 @@ fn retention_holds_the_logs_within_the_disk_budget() {
     let cells = sandbox.lab(plan);
     assert_eq!(cells[0]["brokers"]["retention_ran"], true, "{:#}", cells[0]);
     assert_eq!(audit(&cells[0], "lost"), 0);
+}
+
+#[test]
+fn private_settings_stay_out_of_the_folder_and_a_resumed_run_names_its_build() {
+    let sandbox = Sandbox::new();
+    sandbox.lab(
+        "brokers = 1\nrate = 100\nwarmup = 0\nduration = '100ms'
+        [broker.kafka]
+        ssl.key.password = 'hunter2'
+        ssl.truststore.location = '/home/ann/trust'
+        num.io.threads = 4",
+    );
+    let read = |name: &str| fs::read_to_string(sandbox.path("run").join(name)).unwrap();
+    let saved = read("plan.json");
+    assert!(
+        saved.contains(r#""num.io.threads": "4""#)
+            && !saved.contains("hunter2")
+            && !saved.contains("/home/ann"),
+        "{saved}"
+    );
+
+    // As if an older build had been interrupted before its first measurement.
+    let raw = read("raw.jsonl");
+    let header = raw
+        .lines()
+        .next()
+        .unwrap()
+        .replace(r#""build":""#, r#""build":"older "#);
+    fs::write(sandbox.path("run/raw.jsonl"), header + "\n").unwrap();
+    let refusal = sandbox.fail("lab --resume run --dir data");
+    assert!(
+        refusal.contains("does not record `ssl.key.password`"),
+        "{refusal}"
+    );
+    sandbox.succeed("lab plan.toml --resume run --dir data");
+    assert_eq!(sandbox.cells("run")[0]["repeats"], 1);
+    assert!(read("report.md").contains("measured by another build"));
+}
+
+#[test]
+fn compare_finds_an_added_delay() {
+    let sandbox = Sandbox::new();
+    let lab = "lab --dir data --acks all --min-isr 2 --fsync never --fault none --rate 100 \
+               --repeats 1 --warmup 0 --duration 500ms";
+    sandbox.succeed(&format!("{lab} --out near"));
+    // Every ack then takes 400 ms, and one in the baseline under a tenth of that is enough.
+    sandbox.succeed(&format!("{lab} --out far --delay 200ms"));
+
+    let output = sandbox.command("compare near far").output().unwrap();
+    let table = String::from_utf8(output.stdout).unwrap();
+    assert_eq!(output.status.code(), Some(1), "{table}");
+    let is_found = |line: &str| line.starts_with("ack p50") && line.ends_with("worse");
+    assert!(table.lines().any(is_found), "{table}");
+    assert!(
+        table.contains("The candidate has: 200 ms between brokers."),
+        "{table}"
+    );
+}
+
+#[test]
+fn a_search_reports_its_steps_and_the_highest_rate_that_held() {
+    let sandbox = Sandbox::new();
+    let cells = sandbox.lab("brokers = 1\nrate = 'p99=1s'\nwarmup = 0\nduration = '150ms'");
+    let cell = &cells[0];
+    assert_eq!(cell["rate"], "p99<1000ms");
+    let steps = cell["search_steps"][0].as_array().unwrap();
+    let held = || steps.iter().filter(|step| step["held"] == true);
+    assert!(
+        !steps.is_empty() && held().all(|step| step["p99_us"].as_f64().unwrap() <= 1e6),
+        "{cell:#}"
+    );
+    let highest = held()
+        .map(|step| step["offered"].as_f64().unwrap())
+        .fold(0.0, f64::max);
+    assert_eq!(
+        cell["intervals"]["rate_found"]["median"], highest,
+        "{cell:#}"
+    );
+    assert_eq!(audit(cell, "lost"), 0);
+}
+
+#[test]
+fn openmessaging_benchmark_files_run_as_they_are() {
+    let sandbox = Sandbox::new();
+    let workload = "name: orders\ntopics: 2\npartitionsPerTopic: 3\nmessageSize: 100\n\
+        payloadFile: absent.data\nsubscriptionsPerTopic: 1\nconsumerPerSubscription: 1\n\
+        producersPerTopic: 1\nproducerRate: 50000\ntestDurationMinutes: 1\n";
+    let driver = "name: Kafka\n\
+        driverClass: io.openmessaging.benchmark.driver.kafka.KafkaBenchmarkDriver\n\
+        replicationFactor: 3\ntopicConfig: min.insync.replicas=2\nproducerConfig: linger.ms=1\n";
+    fs::write(sandbox.path("workload.yaml"), workload).unwrap();
+    fs::write(sandbox.path("driver.yaml"), driver).unwrap();
+    sandbox.succeed("lab workload.yaml driver.yaml --dir data --out run --scale-rate 0.01 --scale-duration 0.005");
+
+    let cells = sandbox.cells("run");
+    let [cell] = &cells[..] else {
+        panic!("{cells:#?}")
+    };
+    for (path, expected) in [
+        ("/extra/name", json!("orders")),
+        ("/rate", json!("500")),
+        ("/min_isr", json!(2)),
+        ("/idempotence", json!(true)),
+        ("/workload/topics", json!(2)),
+        ("/workload/partitions", json!(3)),
+        ("/workload/linger_us", json!(1000)),
+        ("/workload/duration_ms", json!(300)),
+    ] {
+        assert_eq!(cell.pointer(path), Some(&expected), "{path}");
+    }
+    assert!(
+        audit(cell, "acked") > 0 && audit(cell, "read") == audit(cell, "sent"),
+        "{cell:#}"
+    );
 }

@@ -158,6 +158,7 @@ fn an_idempotent_producer_follows_a_killed_leader_and_nothing_is_lost_or_doubled
     let result = load.finish(false).unwrap();
     assert_eq!(result.audit, clean(result.offered));
     assert!(result.retries > 0 && result.errors.contains_key("DISCONNECTED"));
+    assert!(result.disturbed);
 }
 
 #[test]

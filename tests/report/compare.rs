@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use acklog_loadgen::report::{Change, compare};
-use acklog_loadgen::results::{Acks, Fault, Fsync, Rate, Run, Setup};
+use acklog_loadgen::results::{Acks, Cell, Fault, Fsync, Rate, Run, Setup};
 
 use crate::invented::{self, RATE};
 use crate::{Stored, acklog, text, unwrapped};
@@ -105,6 +105,47 @@ fn one_lost_record_is_worse_only_where_it_was_guaranteed() {
         let mut candidate = baseline.clone();
         candidate.cells[0].repeats[1].load.audit.lost = 1;
         assert_eq!(change(&baseline, &candidate), expected, "acks={acks}");
+    }
+}
+
+#[test]
+fn a_crash_or_a_damaged_record_that_only_one_run_has_counts_at_once() {
+    type Harm = fn(&mut Cell);
+    let harms: [(Harm, bool); 6] = [
+        (|cell| cell.failures.push("broker 2 exited".into()), false),
+        (|cell| cell.repeats[1].load.audit.corrupt = 1, false),
+        (|cell| cell.repeats[1].load.audit.phantom = 1, false),
+        (|cell| cell.repeats[1].load.audit.unavailable = 1, false),
+        (|cell| cell.repeats[1].load.audit.duplicated = 1, true),
+        (|cell| cell.repeats[1].load.audit.reordered = 1, true),
+    ];
+    for idempotence in [false, true] {
+        let setup = invented::setup(
+            Acks::All,
+            Fsync::Never,
+            Rate::Fixed(RATE),
+            Fault::KillLeader,
+        );
+        let sound = invented::run(
+            vec![Setup {
+                idempotence,
+                ..setup
+            }],
+            2,
+            0.1,
+            1,
+        );
+        for (index, (harm, needs_idempotence)) in harms.into_iter().enumerate() {
+            let mut harmed = sound.clone();
+            harm(&mut harmed.cells[0]);
+            let expected = match idempotence || !needs_idempotence {
+                true => [Change::Worse, Change::Better],
+                false => [Change::NoClearDifference; 2],
+            };
+            let found = [change(&sound, &harmed), change(&harmed, &sound)];
+            assert_eq!(found, expected, "harm {index}, idempotence {idempotence}");
+            assert_eq!(change(&harmed, &harmed), Change::NoClearDifference);
+        }
     }
 }
 

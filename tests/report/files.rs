@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use acklog_loadgen::results::{Acks, Cell, Fault, Run, Setup};
+use acklog_loadgen::results::{Acks, Cell, Fault, Fsync, Rate, Run, Setup};
 use serde_json::{Value, json};
 
-use crate::invented::{self, LOST};
+use crate::invented::{self, LOST, RATE};
 use crate::{Stored, acklog, text, unwrapped};
 
 fn cells(stored: &Stored) -> Vec<Value> {
@@ -115,6 +115,88 @@ fn a_broken_guarantee_is_the_first_finding() {
         "{first}"
     );
     assert!(!unwrapped(&printed).contains("Every loss is one that the settings allow"));
+}
+
+#[test]
+fn harm_in_spite_of_a_setting_is_not_blamed_on_its_twin() {
+    let plain = invented::setup(
+        Acks::All,
+        Fsync::Never,
+        Rate::Fixed(RATE),
+        Fault::KillFollower,
+    );
+    let idempotent = Setup {
+        idempotence: true,
+        ..plain.clone()
+    };
+    let synced = Setup {
+        fsync: Fsync::Always,
+        ..plain.clone()
+    };
+    let mut run = invented::run(vec![plain, idempotent, synced], 1, 0.1, 1);
+    run.cells[1].repeats[0].load.audit.duplicated = 7;
+    run.cells[2].repeats[0].load.audit.lost = 9;
+    let findings = unwrapped(&Stored::new("reversed", &run).report());
+    assert!(
+        findings.contains("7 records duplicated or reordered in spite of idempotence")
+            && findings.contains("9 records lost although")
+            && !findings.contains(", none."),
+        "{findings}"
+    );
+}
+
+#[test]
+fn a_crash_is_an_alarm_even_if_another_repeat_succeeded() {
+    let mut run = invented::run(invented::faults()[..2].into(), 1, 0.1, 1);
+    run.cells[1].failures.push("broker 2 exited".into());
+    let stored = Stored::new("crashed", &run);
+    let printed = stored.report();
+    assert!(
+        printed.contains("valid, but 1 attempt failed")
+            && printed.contains("- 1 attempt failed. See cell 2. The first: broker 2 exited"),
+        "{printed}"
+    );
+    assert!(stored.read("report.html").contains("1 attempt failed."));
+}
+
+#[test]
+fn a_disturbed_run_is_not_called_healthy() {
+    let setup = invented::setup(Acks::One, Fsync::Never, Rate::Fixed(RATE), Fault::None);
+    let mut run = invented::run(vec![setup], 1, 0.1, 1);
+    for (lost, loss, words) in [
+        (0, "not-observed", "0 under an unknown fault"),
+        (LOST, "allowed", "1,234 under an unknown fault"),
+    ] {
+        let load = &mut run.cells[0].repeats[0].load;
+        (load.disturbed, load.audit.lost) = (true, lost);
+        let stored = Stored::new("disturbed", &run);
+        assert!(unwrapped(&stored.report()).contains("with no fault planned"));
+        assert_eq!(cells(&stored)[0]["loss"], loss);
+        let page = stored.read("report.html");
+        assert!(page.contains(words) && !page.contains("while healthy"));
+    }
+}
+
+#[test]
+fn a_cell_that_acknowledged_nothing_has_no_guaranteed_zero() {
+    let setup = invented::setup(
+        Acks::All,
+        Fsync::Never,
+        Rate::Fixed(RATE),
+        Fault::KillLeader,
+    );
+    let mut run = invented::run(vec![setup], 1, 0.1, 1);
+    run.cells[0].repeats[0] = Default::default();
+    let stored = Stored::new("silent", &run);
+    stored.report();
+    let markdown = stored.read("report.md");
+    let row = markdown
+        .lines()
+        .find(|line| line.starts_with("| kill-leader"));
+    assert!(
+        row.is_some_and(|row| row.contains("nothing acknowledged")),
+        "{markdown}"
+    );
 }
 
 #[test]

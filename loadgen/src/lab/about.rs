@@ -1,23 +1,21 @@
 //! What a report says about how the lab ran it.
 
+use std::path::Path;
+
 use super::clusters::KAFKA_HOUSEKEEPING;
 use super::warmup::COMPILING_SHARE_MAX;
 use super::{CellPlan, Error, Lab, Settings, TargetKind};
 use crate::cluster::{self, Node};
-use crate::results::{About, Floors};
+use crate::results::{About, Floors, is_secret};
 
 impl Lab {
     pub(super) fn about(&self) -> Result<About, Error> {
-        let plan = &self.plan;
-        let is_local = self
-            .runnable()
-            .any(|cell| cell.target != TargetKind::External);
-        let data_dir = is_local.then(|| self.storage.dir());
+        let (plan, data_dir) = (&self.plan, self.data_dir());
         let mut about = About::begin(plan.seed, plan.repeats, data_dir);
         about.title.clone_from(&plan.title);
         about.description.clone_from(&plan.description);
         about.floors = Floors::measure(data_dir);
-        about.topology = match is_local {
+        about.topology = match data_dir.is_some() {
             true => format!(
                 "{} broker processes, one controller process and the load generator shared one \
                  host: its cores, its disk and its page cache. They talked over loopback.",
@@ -47,6 +45,17 @@ impl Lab {
             }
         }
         Ok(about)
+    }
+
+    /// What readers must know of repeats that are added here to the run that `first` describes.
+    pub(super) fn resumption_note(&self, first: &About) -> Option<String> {
+        About::begin(first.seed, first.repeats, self.data_dir()).departure_from(first)
+    }
+
+    /// Where the brokers keep their logs, if any run here.
+    fn data_dir(&self) -> Option<&Path> {
+        let is_local = |cell: &CellPlan| cell.target != TargetKind::External;
+        self.runnable().any(is_local).then(|| self.storage.dir())
     }
 
     fn method_notes(&self) -> impl Iterator<Item = String> {
@@ -150,8 +159,5 @@ impl Lab {
 }
 
 fn public<'a>(key: &str, value: &'a str) -> &'a str {
-    let is_secret = ["password", "secret", "jaas", ".key"]
-        .iter()
-        .any(|word| key.contains(word));
-    if is_secret { "(hidden)" } else { value }
+    if is_secret(key) { "(hidden)" } else { value }
 }

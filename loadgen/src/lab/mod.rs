@@ -64,6 +64,7 @@ pub struct Lab {
 impl Lab {
     /// Finds every mistake in the plan. It starts and writes nothing.
     pub fn prepare(plan: Plan, environment: Environment) -> Result<Self, Error> {
+        plan.check_nothing_is_hidden()?;
         let expansion = plan.expand()?;
         let storage = Storage::choose(environment.data_dir.as_deref(), plan.disk_budget)?;
         let cuts_power = expansion.cells.iter().any(CellPlan::cuts_power);

@@ -12,7 +12,8 @@ use super::{CellPlan, Error, Lab, Plan, TargetKind};
 use crate::report;
 use crate::results::{Repeat, Run, RunFolder, Setup};
 
-/// The plan as it was run, flags included, so that resuming needs neither again.
+/// The plan as it was run, flags included, so that resuming needs neither again unless some of it
+/// is private.
 const PLAN_FILE: &str = "plan.json";
 const PLAN_FILE_VERSION: u32 = 1;
 /// Raw data is stored after every measurement; the report is drawn from it this often.
@@ -69,7 +70,7 @@ struct SavedPlan {
     plan: Plan,
 }
 
-/// The plan of the run in `dir`.
+/// The plan of the run in `dir`, without the values of private broker settings.
 pub fn saved_plan(dir: &Path) -> Result<Plan, Error> {
     RunFolder::read(dir)?;
     let path = dir.join(PLAN_FILE);
@@ -96,9 +97,14 @@ impl Lab {
         self.check_machine()?;
         self.check_external_cluster()?;
         let scratch = self.storage.scratch()?;
+        let folder = self.open(destination)?;
         let mut session = Session {
             lab: self,
-            folder: self.open(destination)?,
+            note: match destination {
+                Destination::Resume(_) => self.resumption_note(&folder.run().about),
+                _ => None,
+            },
+            folder,
             dir: destination.dir(),
             scratch: scratch.path(),
             idle: Idle::default(),
@@ -139,7 +145,7 @@ impl Lab {
                     .iter()
                     .map(|cell| &cell.setup)
                     .eq(&setups);
-                let same = same_cells && saved_plan(dir)? == self.plan;
+                let same = same_cells && saved_plan(dir)?.published() == self.plan.published();
                 return if same {
                     Ok(folder)
                 } else {
@@ -150,7 +156,7 @@ impl Lab {
         let path = destination.dir().join(PLAN_FILE);
         let saved = SavedPlan {
             version: PLAN_FILE_VERSION,
-            plan: self.plan.clone(),
+            plan: self.plan.published(),
         };
         let json = serde_json::to_string_pretty(&saved).expect("a plan has only string keys");
         fs::write(&path, json + "\n").map_err(Error::io(&path))?;
@@ -161,6 +167,8 @@ impl Lab {
 /// One sitting of a run: all of it, unless it is interrupted and resumed.
 struct Session<'a> {
     lab: &'a Lab,
+    /// For every repeat of this sitting.
+    note: Option<String>,
     folder: RunFolder,
     dir: &'a Path,
     scratch: &'a Path,
@@ -242,6 +250,7 @@ impl Session<'_> {
                     repeat.notes.extend(bench.notes.iter().cloned());
                     self.idle.offer(bench, cell, coming);
                 }
+                repeat.notes.extend(self.note.clone());
                 self.folder.add(index, repeat)?;
             }
             Err(error) => {

@@ -154,6 +154,7 @@ pub(super) fn measurement(board: &Board, meters: Vec<Meter>, finding: Finding) -
         batch_records: meter.batch_records,
         batch_bytes: meter.batch_bytes,
         outage_ms: meter.outage as f64 / MILLISECOND as f64,
+        disturbed: board.was_disturbed(),
         drain: board.backlog().map(|backlog| Drain {
             bytes: backlog.bytes,
             seconds: seconds(meter.caught_up_at.saturating_sub(backlog.released_at)),

@@ -196,8 +196,8 @@ impl Load {
     }
 
     /// Waits for [`Stage::Sent`], reads what is left and audits. Heal the cluster first. The log
-    /// is read again from where the run began if `after_faults` says so, and also if the run
-    /// itself saw a leader change or a connection break.
+    /// is read again, and the measurement marked as disturbed, if `after_faults` says so, and also
+    /// if the run itself saw a leader change or a connection break.
     pub fn finish(mut self, after_faults: bool) -> Result<Measurement, LoadError> {
         while !self.wait(Duration::from_secs(60)) {}
         let steal = self.steal.share();
@@ -217,8 +217,10 @@ impl Load {
             .collect::<Result<Vec<_>, _>>()?;
 
         let live = self.evidence().take_pass();
-        let is_settled = hub.directory.confirm_calm() && !after_faults && !board.was_disturbed();
-        let reread = if is_settled && live.is_complete() {
+        if !hub.directory.confirm_calm() || after_faults {
+            board.disturb();
+        }
+        let reread = if !board.was_disturbed() && live.is_complete() {
             Pass::default()
         } else {
             let patience = match live.is_complete() || live.is_empty() {

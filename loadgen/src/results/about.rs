@@ -72,6 +72,33 @@ impl About {
         }
     }
 
+    /// A note for measurements made under these circumstances in a run that began under others.
+    pub(crate) fn departure_from(&self, first: &Self) -> Option<String> {
+        let lasting = |machine: &Machine| {
+            let mut machine = machine.clone();
+            machine.disk.iter_mut().for_each(|disk| disk.free_bytes = 0);
+            machine
+        };
+        let build =
+            (self.build != first.build).then(|| format!("by another build ({})", self.build));
+        let machine = (lasting(&self.machine) != lasting(&first.machine)).then(|| {
+            let cpu = self
+                .machine
+                .cpu
+                .as_deref()
+                .unwrap_or("an unknown processor");
+            let cores = self.machine.cores;
+            format!("on another machine, disk or system setup ({cores}-core, {cpu})")
+        });
+        let changes = build
+            .into_iter()
+            .chain(machine)
+            .reduce(|a, b| format!("{a} and {b}"))?;
+        Some(format!(
+            "The run was resumed, and some repeats were measured {changes}."
+        ))
+    }
+
     pub(crate) fn is_debug_build(&self) -> bool {
         self.build.contains(DEBUG_BUILD)
     }
@@ -166,5 +193,35 @@ impl From<Percentiles> for Floor {
         }: Percentiles,
     ) -> Self {
         Self { count, p50, p99 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_build_or_machine_is_a_departure_and_a_fuller_disk_is_not() {
+        let mut first = About::default();
+        first.machine.disk = Some(Disk::default());
+        let after = |change: fn(&mut About)| {
+            let mut now = first.clone();
+            change(&mut now);
+            now.departure_from(&first)
+        };
+        assert_eq!(
+            after(|now| now.machine.disk.as_mut().unwrap().free_bytes = 9),
+            None
+        );
+        assert!(
+            after(|now| now.build = "acklog 9".into())
+                .unwrap()
+                .contains("another build (acklog 9)")
+        );
+        assert!(
+            after(|now| now.machine.cores = 64)
+                .unwrap()
+                .contains("another machine")
+        );
     }
 }

@@ -48,6 +48,9 @@ pub struct Measurement {
     /// The longest time in the window for which records waited and none was acknowledged (at
     /// acks=0, delivered), on the worst partition.
     pub outage_ms: f64,
+    /// Whether a fault was injected or suspected: a leader changed, a connection broke, or a
+    /// request failed in a way that a healthy cluster does not explain.
+    pub disturbed: bool,
     /// How the consumers caught up, if the workload has a backlog.
     pub drain: Option<Drain>,
     pub timeline: Timeline,

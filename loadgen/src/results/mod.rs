@@ -27,6 +27,7 @@ pub(crate) use interval::median;
 pub use latencies::{Latencies, Percentiles};
 pub use machine::StealMeter;
 pub use measurement::{Audit, Drain, Generator, Measurement, Slice, Timeline};
+pub(crate) use privacy::is_secret;
 pub use privacy::scrub;
 pub use promise::Loss;
 pub use repeat::{

@@ -21,6 +21,13 @@ pub fn scrub(text: &str) -> String {
     clean
 }
 
+/// Whether the value of a setting or flag with this name must not be published.
+pub(crate) fn is_secret(name: &str) -> bool {
+    ["password", "secret", "jaas", "token", "username", ".key"]
+        .iter()
+        .any(|word| name.contains(word))
+}
+
 fn scrub_word(word: &str) -> String {
     if let Some((scheme, rest)) = word.split_once("://") {
         let address = rest.split('/').next().unwrap_or(rest);
@@ -107,11 +114,6 @@ pub(super) fn command_line(arguments: &[String], working_dir: &Path) -> String {
 }
 
 fn clean_value(flag: &str, value: &str, working_dir: &Path) -> String {
-    let is_secret = |name: &str| {
-        ["password", "secret", "jaas", "token", "username"]
-            .iter()
-            .any(|word| name.contains(word))
-    };
     let inside = Path::new(value).strip_prefix(working_dir).ok();
     // Every path is below the root, and below `/home` a user's name comes first.
     let inside = inside.filter(|_| working_dir.components().count() > 2);

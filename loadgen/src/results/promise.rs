@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{Acks, Audit, Fault, Fsync, Setup};
+use super::{Acks, Audit, Cell, Fault, Fsync, Measurement, Setup};
 
 /// How a cell's count of lost records stands to what its settings guarantee.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -26,13 +26,16 @@ pub enum Loss {
 }
 
 impl Loss {
-    pub(super) fn of(setup: &Setup, audit: &Audit) -> Self {
+    /// `setup` is the cell's as read back, and `audit` the sum of its repeats.
+    pub(super) fn of(cell: &Cell, setup: &Setup, audit: &Audit) -> Self {
+        // A repeat that met an unknown fault does not excuse what another one lost.
+        let binds = !cell.met_unknown_fault() || cell.explained().any(|load| load.audit.lost > 0);
         let at_stake = if setup.acks == Acks::Zero {
             audit.sent
         } else {
             audit.acked
         };
-        match (audit.lost > 0, setup.guarantees_no_loss()) {
+        match (audit.lost > 0, binds && setup.guarantees_no_loss()) {
             (true, true) => Self::GuaranteeBroken,
             (true, false) => Self::Allowed,
             _ if at_stake == 0 => Self::NothingAcked,
@@ -53,6 +56,20 @@ impl fmt::Display for Loss {
             Self::Unverified => "not all read back",
             Self::NothingAcked => "nothing acknowledged",
         })
+    }
+}
+
+impl Cell {
+    /// Whether something happened to a cluster that was meant to stay healthy. It may have been
+    /// anything, so no setting guarantees to survive it.
+    pub(crate) fn met_unknown_fault(&self) -> bool {
+        self.explained().count() < self.repeats.len()
+    }
+
+    /// The measurements in which the cluster met no fault but the cell's own.
+    pub(crate) fn explained(&self) -> impl Iterator<Item = &Measurement> {
+        let loads = self.repeats.iter().map(|repeat| &repeat.load);
+        loads.filter(|load| self.setup.fault != Fault::None || !load.disturbed)
     }
 }
 
@@ -128,6 +145,46 @@ impl Setup {
 mod tests {
     use super::*;
 
+    /// Each repeat is its audit, and whether it was disturbed.
+    fn loss(setup: &Setup, repeats: &[(Audit, bool)]) -> Loss {
+        let mut cell = Cell::new(setup.clone());
+        for &(audit, disturbed) in repeats {
+            let load = Measurement {
+                audit,
+                disturbed,
+                ..Measurement::default()
+            };
+            cell.repeats.push(load.into());
+        }
+        cell.summary().loss.unwrap()
+    }
+
+    #[test]
+    fn nothing_is_guaranteed_under_a_fault_that_nobody_planned() {
+        let kept = Audit {
+            sent: 9,
+            acked: 9,
+            read: 9,
+            ..Audit::default()
+        };
+        let lost = Audit { lost: 1, ..kept };
+        let mut setup = Setup {
+            acks: Acks::One,
+            ..Setup::default()
+        };
+        assert_eq!(
+            loss(&setup, &[(kept, false), (kept, true)]),
+            Loss::NotObserved
+        );
+        assert_eq!(loss(&setup, &[(kept, false), (lost, true)]), Loss::Allowed);
+        assert_eq!(
+            loss(&setup, &[(lost, false), (kept, true)]),
+            Loss::GuaranteeBroken
+        );
+        setup.fault = Fault::KillFollower;
+        assert_eq!(loss(&setup, &[(kept, true)]), Loss::NoneGuaranteed);
+    }
+
     #[test]
     fn each_guarantee_ends_with_the_setting_that_gives_it() {
         type Weaken = fn(&mut Setup);
@@ -157,11 +214,19 @@ mod tests {
                 fsync: Fsync::Always,
                 ..Setup::default()
             };
-            assert_eq!(Loss::of(&setup, &kept), Loss::NoneGuaranteed, "{fault}");
-            assert_eq!(Loss::of(&setup, &lost), Loss::GuaranteeBroken, "{fault}");
+            assert_eq!(
+                loss(&setup, &[(kept, false)]),
+                Loss::NoneGuaranteed,
+                "{fault}"
+            );
+            assert_eq!(
+                loss(&setup, &[(lost, false)]),
+                Loss::GuaranteeBroken,
+                "{fault}"
+            );
             weaken(&mut setup);
-            assert_eq!(Loss::of(&setup, &kept), Loss::NotObserved, "{fault}");
-            assert_eq!(Loss::of(&setup, &lost), Loss::Allowed, "{fault}");
+            assert_eq!(loss(&setup, &[(kept, false)]), Loss::NotObserved, "{fault}");
+            assert_eq!(loss(&setup, &[(lost, false)]), Loss::Allowed, "{fault}");
         }
     }
 
@@ -173,6 +238,6 @@ mod tests {
             unavailable: 9,
             ..Audit::default()
         };
-        assert_eq!(Loss::of(&Setup::default(), &audit), Loss::Unverified);
+        assert_eq!(loss(&Setup::default(), &[(audit, false)]), Loss::Unverified);
     }
 }

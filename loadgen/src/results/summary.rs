@@ -144,7 +144,7 @@ impl Cell {
             end_to_end_latency_us: percentiles(|load| &load.end_to_end),
             send_delay_us: percentiles(|load| &load.send_delay),
             audit,
-            loss: (!self.repeats.is_empty()).then(|| Loss::of(&setup, &audit)),
+            loss: (!self.repeats.is_empty()).then(|| Loss::of(self, &setup, &audit)),
             errors,
             retries: self.loads().map(|load| load.retries).sum(),
             records_per_batch: per(total(|load| load.batch_records), batches),
@@ -208,12 +208,17 @@ impl Cell {
             .repeats
             .iter()
             .filter_map(|repeat| repeat.search.as_ref());
+        // At acks=0 only deliveries show an outage, and a backlog holds them up on purpose.
+        let workload = &self.setup.workload;
+        let shows_outage =
+            acks != Acks::Zero || (workload.consumers > 0 && workload.backlog_bytes == 0);
         Intervals {
             records_per_second: Interval::of(self.loads().map(|l| l.records_per_second(acks))),
             p50_us: latency(0.5),
             p99_us: latency(0.99),
             p999_us: latency(0.999),
-            outage_ms: Interval::of(self.loads().map(|load| load.outage_ms)),
+            outage_ms: Interval::of(self.loads().map(|load| load.outage_ms))
+                .filter(|_| shows_outage),
             lost: Interval::of(self.loads().map(|load| load.audit.lost as f64)),
             rate_found: Interval::of(searches.map(|search| search.found().unwrap_or(0) as f64)),
         }
@@ -283,6 +288,13 @@ impl Cell {
                 self.failures
                     .iter()
                     .map(|why| format!("An attempt failed: {why}")),
+            );
+        }
+        if self.met_unknown_fault() {
+            notes.push(
+                "A leader changed, a connection broke or a request failed, with no fault planned. \
+                 The cause is unknown, so no setting guarantees against loss."
+                    .into(),
             );
         }
         if *effective != self.setup {
@@ -357,5 +369,18 @@ mod tests {
         );
         assert_eq!(json.get("ack_latency_us"), Some(&serde_json::Value::Null));
         assert_eq!(json["records_per_second"], 575.0);
+    }
+
+    #[test]
+    fn without_acks_and_consumers_there_is_no_outage_to_report() {
+        for (acks, consumers, is_known) in [
+            (Acks::Zero, 0, false),
+            (Acks::Zero, 1, true),
+            (Acks::One, 0, true),
+        ] {
+            let mut cell = cell(acks);
+            cell.setup.workload.consumers = consumers;
+            assert_eq!(cell.summary().intervals.outage_ms.is_some(), is_known);
+        }
     }
 }

@@ -172,11 +172,9 @@ fn queue_grew(repeat: &Repeat) -> bool {
 
 fn late(setup: &Setup, repeats: &[Repeat]) -> Option<String> {
     let lateness = typical(repeats, |generator| generator.lateness_p99_us);
-    let p99 = median(
-        repeats
-            .iter()
-            .map(|r| r.load.latency(setup.acks).quantile_us(0.99)),
-    );
+    let latencies = repeats.iter().map(|repeat| repeat.load.latency(setup.acks));
+    let sampled = latencies.filter(|latency| !latency.is_empty());
+    let p99 = Interval::of(sampled.map(|latency| latency.quantile_us(0.99)))?.median;
     let scheduled = matches!(setup.rate, Rate::Fixed(_) | Rate::Search { .. });
     (scheduled && lateness >= LATE_US && lateness >= p99 / 2.0).then(|| {
         format!(
@@ -289,5 +287,14 @@ mod tests {
             load.errors.insert("NOT_ENOUGH_REPLICAS".into(), 1000);
         });
         assert_eq!(refused, Verdict::Refused);
+    }
+
+    #[test]
+    fn lateness_spoils_nothing_where_no_latency_is_measured() {
+        let untimed = verdict(|setup, _, load| {
+            (setup.acks, setup.workload.consumers) = (Acks::Zero, 0);
+            (load.delivered, load.generator.lateness_p99_us) = (1000, 5000.0);
+        });
+        assert_eq!(untimed, Verdict::Valid);
     }
 }

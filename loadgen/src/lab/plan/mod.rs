@@ -15,9 +15,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::results::{is_secret, scrub};
 pub(crate) use cell::{CellPlan, TargetKind};
 pub use expand::Expansion;
 pub use keys::parse_size;
+
+/// Stands in a published plan for a value that is left out.
+const HIDDEN: &str = "<hidden>";
 
 /// Settings by their Kafka names.
 pub type Settings = BTreeMap<String, String>;
@@ -99,6 +103,35 @@ impl Plan {
             matrix
                 .axes
                 .retain(|key, _| !["duration", "warmup"].contains(&key.as_str()));
+        }
+    }
+
+    /// The plan without the broker settings' secrets, private paths and addresses.
+    pub(crate) fn published(&self) -> Self {
+        let mut plan = self.clone();
+        let layers = plan.profiles.values_mut().chain([&mut plan.broker]);
+        let settings =
+            layers.flat_map(|layer| [&mut layer.all, &mut layer.acklog, &mut layer.kafka]);
+        for (key, value) in settings.flatten() {
+            if is_secret(key) || scrub(value) != *value {
+                *value = HIDDEN.into();
+            }
+        }
+        plan
+    }
+
+    /// Refuses a published plan whose hidden values have not been given again.
+    pub(crate) fn check_nothing_is_hidden(&self) -> Result<(), PlanError> {
+        let layers = self.profiles.values().chain([&self.broker]);
+        let mut settings = layers
+            .flat_map(|layer| [&layer.all, &layer.acklog, &layer.kafka])
+            .flatten();
+        match settings.find(|(_, value)| *value == HIDDEN) {
+            None => Ok(()),
+            Some((key, _)) => Err(PlanError(format!(
+                "the run's folder does not record `{key}`, which may be secret or private; add \
+                 --resume to the plan and flags that started the run"
+            ))),
         }
     }
 

@@ -44,6 +44,8 @@ pub(super) struct Cursor {
     pub has_caught_up: bool,
     pub sightings: Sightings,
     last_delivery: Nanos,
+    /// Offsets below this held older records, so their removal excuses none of the run's.
+    excuses_from: Offset,
 }
 
 impl Cursor {
@@ -61,7 +63,13 @@ impl Cursor {
             has_caught_up: false,
             sightings: Sightings::new(producers),
             last_delivery: 0,
+            excuses_from: Offset(0),
         }
+    }
+
+    /// Goes back to the start of the log, wherever that is now.
+    pub fn rewind(&mut self) {
+        self.excuses_from = std::mem::replace(&mut self.position, Offset(0));
     }
 
     /// Whether it has read all that the leader lets it.
@@ -81,7 +89,10 @@ impl Cursor {
 
     pub fn learn_log_start(&mut self, start: Offset) {
         if start > self.position {
-            self.sightings.skip(self.position.0 as u64..start.0 as u64);
+            let from = self.position.max(self.excuses_from);
+            if start > from {
+                self.sightings.skip(from.0 as u64..start.0 as u64);
+            }
             (self.position, self.need) = (start, Need::Records);
         } else {
             self.need = Need::HighWatermark;

@@ -77,8 +77,17 @@ impl Consumer {
     /// Consumer `index` of the `count` that share a topic.
     pub fn new(board: &Board, topic: &Topic, index: usize, count: usize, role: Role) -> Self {
         let producers = board.script.workload.producers as usize;
-        let cursor =
-            |partition| Cursor::new(partition, board.first_offset(partition), producers, role);
+        // Only an ack shows that a shortened log put records below the offset where the run began.
+        let may_lie_anywhere = matches!(role, Role::Auditor { .. })
+            && board.script.workload.acks == Acks::Zero
+            && board.was_disturbed();
+        let cursor = |partition| {
+            let mut cursor = Cursor::new(partition, board.first_offset(partition), producers, role);
+            if may_lie_anywhere {
+                cursor.rewind();
+            }
+            cursor
+        };
         Self {
             topic: topic.clone(),
             role,

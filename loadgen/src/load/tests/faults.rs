@@ -81,6 +81,40 @@ fn a_truncation_under_the_reader_is_noticed_without_being_told() {
 }
 
 #[test]
+fn a_run_says_whether_it_was_disturbed() {
+    assert!(!World::new(steady(), 1).finish(false).disturbed);
+    let mut world = World::new(steady(), 1);
+    world.run_until(200);
+    world.disconnect(Slot(0));
+    assert!(world.finish(false).disturbed);
+}
+
+#[test]
+fn without_acks_an_emptied_log_is_read_again_from_its_start() {
+    // The run begins at offset 1000. What lay below that excuses no loss.
+    for restart_at in [0, 900, 1000] {
+        let workload = Workload {
+            acks: Acks::Zero,
+            ..steady()
+        };
+        let mut world = World::starting_at(1000, workload, 1);
+        world.run_until(200);
+        let log = &mut world.brokers.logs[0];
+        let lost = (log.end() - 1000) as u64;
+        log.batches.clear();
+        log.start = restart_at;
+        let expected = Audit {
+            acked: 0,
+            read: 500 - lost,
+            lost,
+            ..clean(500)
+        };
+        assert!(lost > 0);
+        assert_eq!(world.finish(true).audit, expected, "from {restart_at}");
+    }
+}
+
+#[test]
 fn other_peoples_records_are_ignored() {
     let mut world = World::new(steady(), 1);
     for (millisecond, value) in [

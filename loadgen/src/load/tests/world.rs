@@ -59,6 +59,11 @@ impl Network for Wires {
 
 impl World {
     pub fn new(workload: Workload, partitions: usize) -> Self {
+        Self::starting_at(0, workload, partitions)
+    }
+
+    /// With logs that are empty, and begin at `offset`.
+    pub fn starting_at(offset: i64, workload: Workload, partitions: usize) -> Self {
         workload.validate().unwrap();
         let idempotent = if workload.idempotence {
             workload.producers
@@ -73,7 +78,7 @@ impl World {
                 name: "t".into(),
                 partitions: 0..partitions,
             }],
-            start_offsets: vec![Offset(0); partitions],
+            start_offsets: vec![Offset(offset); partitions],
             unix_ms: 0,
             timeline_step: Some(std::time::Duration::from_millis(5)),
         };
@@ -88,6 +93,9 @@ impl World {
             evidence,
             seats: Vec::new(),
         };
+        for log in &mut world.brokers.logs {
+            log.start = offset;
+        }
         world.seat(cast::producers(&board, &ids), true);
         world.seat(cast::consumers(&board), false);
         world
@@ -128,7 +136,10 @@ impl World {
         board.begin_drain(self.evidence.expected());
         let live = self.read_to_the_end();
         let mut reread = Pass::default();
-        if after_faults || board.was_disturbed() || !live.is_complete() {
+        if after_faults {
+            board.disturb();
+        }
+        if board.was_disturbed() || !live.is_complete() {
             self.seat(
                 cast::auditors(&board, nanos(board.script.workload.drain_timeout)),
                 false,

@@ -155,6 +155,7 @@ impl Judge {
         timings
             .chain(refusal(before, after))
             .chain(loss(before, after))
+            .chain(defects(before, after))
             .collect()
     }
 
@@ -300,4 +301,49 @@ fn loss(before: &Entry, after: &Entry) -> Option<Check> {
         ratio: None,
         change,
     })
+}
+
+/// What counts at once, when one run has any of it and the other has none.
+fn defects(before: &Entry, after: &Entry) -> Vec<Check> {
+    type Count = fn(&Entry) -> u64;
+    type IsDefect = fn(&Entry) -> bool;
+    let always: IsDefect = |_| true;
+    let if_idempotent: IsDefect = |entry| entry.setup().idempotence;
+    let kinds: [(&str, Count, IsDefect); 6] = [
+        ("failed attempts", |e| e.cell.failures.len() as u64, always),
+        ("records corrupt", |e| e.summary.audit.corrupt, always),
+        ("records phantom", |e| e.summary.audit.phantom, always),
+        (
+            "records unavailable",
+            |e| e.summary.audit.unavailable,
+            always,
+        ),
+        (
+            "records duplicated",
+            |e| e.summary.audit.duplicated,
+            if_idempotent,
+        ),
+        (
+            "records reordered",
+            |e| e.summary.audit.reordered,
+            if_idempotent,
+        ),
+    ];
+    let check = |(figure, of, is_defect): (&str, Count, IsDefect)| {
+        let has = |entry: &Entry| is_defect(entry) && of(entry) > 0;
+        let change = match (has(before), has(after)) {
+            (false, false) => return None,
+            (_, true) if of(before) == 0 => Change::Worse,
+            (true, _) if of(after) == 0 => Change::Better,
+            _ => Change::NoClearDifference,
+        };
+        Some(Check {
+            figure: figure.into(),
+            baseline: count(of(before)),
+            candidate: count(of(after)),
+            ratio: None,
+            change,
+        })
+    };
+    kinds.into_iter().filter_map(check).collect()
 }

@@ -5,7 +5,7 @@ use super::tables::{main_figures, per_cell};
 use super::words::{self, MAX, P50, P90, P99, P999, P9999, percentile, whole};
 use crate::report::document::{Block, Table, Text};
 use crate::report::study::{Entry, Study};
-use crate::results::units::{count, number};
+use crate::results::units::{count, counted, number};
 use crate::results::{Facet, Verdict};
 
 pub fn digest(study: &Study) -> Vec<Block> {
@@ -50,8 +50,23 @@ fn table(study: &Study) -> Block {
             Verdict::Refused => Text::new(format!("refused: {}", verdict.detail)),
             _ => verdict,
         };
-        Some([main_figures(entry), vec![outage, verdict]].concat())
+        Some(
+            [
+                main_figures(entry),
+                vec![outage, with_failures(verdict, entry)],
+            ]
+            .concat(),
+        )
     })
+}
+
+/// A verdict is about the repeats that gave a measurement, so the others are named beside it.
+fn with_failures(mut verdict: Text, entry: &Entry) -> Text {
+    let failures = entry.cell.failures.len() as u64;
+    if failures > 0 && entry.summary.verdict != Verdict::Failed {
+        verdict.main += &format!(", but {} failed", counted(failures, "attempt"));
+    }
+    verdict
 }
 
 fn single(entry: &Entry) -> Vec<Block> {
@@ -138,7 +153,10 @@ fn single(entry: &Entry) -> Vec<Block> {
                 .unwrap_or_default(),
         ),
         ("notes", summary.notes.join(" ")),
-        ("verdict", words::verdict(entry).joined()),
+        (
+            "verdict",
+            with_failures(words::verdict(entry), entry).joined(),
+        ),
     ];
     let facts = facts.into_iter().filter(|(_, value)| !value.is_empty());
 

@@ -85,10 +85,9 @@ fn table(cells: &Group) -> Block {
                 .map(|peak| tally(peak.into()))
                 .unwrap_or_default(),
             match outage {
-                Some(ms) if !entry.is_refused() => {
-                    Text::new(millis(ms.median)).detail(range(outage, millis))
-                }
-                _ => Text::new("throughout"),
+                _ if entry.is_refused() => Text::new("throughout"),
+                Some(ms) => Text::new(millis(ms.median)).detail(range(outage, millis)),
+                None => Text::muted("–"),
             },
         ]);
     }

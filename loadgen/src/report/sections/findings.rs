@@ -14,6 +14,8 @@ pub fn all(study: &Study) -> Vec<Text> {
     let mut leading = costs::findings(study);
     let further = leading.split_off(leading.len().min(LEADING_COSTS));
     let mut findings = alarms(study);
+    findings.extend(failures(study));
+    findings.extend(unknown_faults(study));
     findings.extend(debug_build(study));
     findings.extend(leading);
     findings.extend(safe_twins(study));
@@ -39,7 +41,8 @@ fn alarms(study: &Study) -> Vec<Text> {
     let kinds: [(&str, Figure); 4] = [
         ("lost although the settings guarantee them", |entry| {
             let broken = entry.summary.loss == Some(Loss::GuaranteeBroken);
-            if broken { entry.summary.audit.lost } else { 0 }
+            let loads = entry.cell.explained().filter(|_| broken);
+            loads.map(|load| load.audit.lost).sum()
         }),
         ("read back with other bytes than were sent", |entry| {
             entry.summary.audit.corrupt
@@ -48,13 +51,11 @@ fn alarms(study: &Study) -> Vec<Text> {
             entry.summary.audit.phantom
         }),
         ("duplicated or reordered in spite of idempotence", |entry| {
-            let Audit {
-                duplicated,
-                reordered,
-                ..
-            } = entry.summary.audit;
             let promised = entry.setup().idempotence && entry.setup().guarantees_no_loss();
-            if promised { duplicated + reordered } else { 0 }
+            let loads = entry.cell.explained().filter(|_| promised);
+            loads
+                .map(|load| load.audit.duplicated + load.audit.reordered)
+                .sum()
         }),
     ];
     let alarm = |(what, figure): (&str, Figure)| {
@@ -73,6 +74,37 @@ fn alarms(study: &Study) -> Vec<Text> {
         )
     };
     kinds.into_iter().filter_map(alarm).collect()
+}
+
+/// A broker that crashed once matters, however well the other repeats went.
+fn failures(study: &Study) -> Option<Text> {
+    let failed = |entry: &&Entry| !entry.cell.failures.is_empty();
+    let cells: Group = study.entries.iter().filter(failed).collect();
+    let first = cells.first()?;
+    let attempts: usize = cells.iter().map(|entry| entry.cell.failures.len()).sum();
+    let lead = format!("{} failed.", counted(attempts as u64, "attempt"));
+    let detail = format!(
+        "See {}. The first: {}",
+        numbers(&cells),
+        first.cell.failures[0]
+    );
+    Some(Text::new(lead).detail(detail).tone(Tone::Alarm))
+}
+
+fn unknown_faults(study: &Study) -> Option<Text> {
+    let cells: Group = study
+        .measured()
+        .filter(|entry| entry.cell.met_unknown_fault())
+        .collect();
+    (!cells.is_empty()).then(|| {
+        Text::new("The cluster met a fault that was not planned.")
+            .detail(format!(
+                "In {}, a leader changed, a connection broke or a request failed. The cause is \
+                 unknown, so no setting guarantees against loss there.",
+                numbers(&cells)
+            ))
+            .tone(Tone::Caution)
+    })
 }
 
 fn debug_build(study: &Study) -> Option<Text> {
@@ -102,12 +134,22 @@ fn safe_twins(study: &Study) -> Vec<Text> {
             .into_iter()
             .filter_map(|group| {
                 let harm = |entry: &&Entry| harm(&entry.summary.audit);
-                let harmed = group.iter().copied().filter(|entry| harm(entry) > 0);
+                // Harm in spite of the protection is an alarm, and not the setting's doing.
+                let is_protected = |entry: &Entry| match facet {
+                    Idempotence => entry.setup().idempotence,
+                    _ => entry.setup().guarantees_no_loss(),
+                };
+                let harmed = group
+                    .iter()
+                    .copied()
+                    .filter(|entry| harm(entry) > 0 && !is_protected(entry));
                 // A loss without any ack surprises nobody, so a harmed cell with acks comes first.
                 let harmed = harmed.max_by_key(|e| (e.setup().acks != Acks::Zero, harm(e)))?;
                 // A twin that was only lucky proves nothing.
                 let safe = group.iter().copied().find(|entry| {
-                    harm(entry) == 0 && entry.summary.loss == Some(Loss::NoneGuaranteed)
+                    harm(entry) == 0
+                        && is_protected(entry)
+                        && entry.summary.loss == Some(Loss::NoneGuaranteed)
                 })?;
                 Some((harmed, safe))
             });

@@ -262,12 +262,13 @@ fn losses(study: &Study) -> Option<Figure> {
 
 fn outage(entry: &Entry) -> Mark {
     match &entry.summary.intervals.outage_ms {
-        Some(ms) if !entry.is_refused() => Mark::Bar {
+        _ if entry.is_refused() => Mark::Words(Text::muted("every write refused")),
+        Some(ms) => Mark::Bar {
             value: ms.median * 1e3,
             interval: ends(Some(ms)).map(|(low, high)| (low * 1e3, high * 1e3)),
             label: millis(ms.median),
         },
-        _ => Mark::Words(Text::muted("every write refused")),
+        None => Mark::Words(Text::muted("not measured")),
     }
 }
 

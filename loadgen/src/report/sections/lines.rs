@@ -127,7 +127,7 @@ impl<'a> Line<'a> {
         lossy.retain(|cells| lost(cells) > 0);
         lossy.sort_by_key(|cells| Reverse(lost(cells)));
         let mut lossy = lossy.iter().map(|cells| match cells[0].setup().fault {
-            Fault::None => format!("{} while healthy", count(lost(cells))),
+            Fault::None => format!("{} {}", count(lost(cells)), without_fault(cells)),
             fault => format!("{} under {fault}", count(lost(cells))),
         });
         if let Some(worst) = lossy.next() {
@@ -141,7 +141,7 @@ impl<'a> Line<'a> {
                     .any(|entry| entry.summary.loss == Some(loss))
             });
         let scope = match &self.faults()[..] {
-            [] => "while healthy".into(),
+            [] => without_fault(&self.evidence).into(),
             [only] => format!("under {}", only[0].setup().fault),
             all if all.iter().all(|cells| cells[0].setup().fault.is_steady()) => {
                 "with followers down".into()
@@ -150,6 +150,14 @@ impl<'a> Line<'a> {
         };
         Text::new(format!("0 {scope}"))
             .detail(weakest.map(|loss| loss.to_string()).unwrap_or_default())
+    }
+}
+
+/// The circumstances of cells for which no fault was planned.
+fn without_fault(cells: &Group) -> &'static str {
+    match cells.iter().any(|entry| entry.cell.met_unknown_fault()) {
+        true => "under an unknown fault",
+        false => "while healthy",
     }
 }
 

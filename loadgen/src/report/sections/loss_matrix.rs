@@ -89,6 +89,11 @@ fn place(cells: &Group) -> Text {
         return Text::new("0?")
             .detail(format!("{unread} not read back"))
             .tone(Tone::Caution);
+    } else if cells
+        .iter()
+        .all(|entry| matches!(entry.summary.loss, None | Some(Loss::NothingAcked)))
+    {
+        Text::muted(Loss::NothingAcked.to_string())
     } else {
         Text::new(if any(Loss::NotObserved) { "0*" } else { "0" })
     };
