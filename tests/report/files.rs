@@ -100,6 +100,18 @@ fn the_headline_names_a_setting_that_only_one_fault_has() {
 }
 
 #[test]
+fn the_headline_names_the_target_of_a_fault_that_only_one_met() {
+    let mut setups = invented::faults()[..4].to_vec();
+    setups[..2]
+        .iter_mut()
+        .for_each(|setup| setup.target = "kafka".into());
+    let stored = Stored::new("targets", &invented::run(setups, 1, 0.1, 1));
+    stored.report();
+    let chart = stored.read("charts/headline.svg");
+    assert!(chart.contains(">kill-leader (kafka)<") && chart.contains(">kill-follower (acklog)<"));
+}
+
+#[test]
 fn a_broken_guarantee_is_the_first_finding() {
     let mut run = invented::run(invented::faults(), 1, 0.1, 1);
     let is_safe =

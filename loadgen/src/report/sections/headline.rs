@@ -219,6 +219,9 @@ fn losses(study: &Study) -> Option<Figure> {
         let apart = differing(&[usual, cells[0]], |f| {
             !within.contains(&f) && !f.is_timing() && !matches!(f, Facet::Acks | Facet::Fault)
         });
+        // No target is the usual one, so in a run with several, each is named.
+        let target = study.facets(|f| f == Facet::Target && !within.contains(&f));
+        let apart = with(&apart, &target);
         let heading =
             Text::new(cells[0].word(Facet::Fault)).detail(cells[0].setup().spell_out(&apart));
         for entry in cells {
