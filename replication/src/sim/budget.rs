@@ -88,9 +88,12 @@ impl Budget {
         account.allows_unclean |= durability.unclean;
 
         let before = std::mem::replace(&mut account.state, state.clone());
-        let is_outsider = |id| !before.isr.contains(&id) && !before.elr.contains(&id);
-        let is_pardoned =
-            state.leader.is_some_and(is_outsider) && (account.allows_unclean || account.is_spent());
+        // One commit may hold several changes, so the winner may be in the ELR already.
+        let is_outsider = |id| !before.isr.contains(id) && !before.elr.contains(id);
+        let is_lossy = state.leader_epoch > before.leader_epoch
+            && state.isr.iter().chain(&state.elr).all(is_outsider)
+            && !state.has_no_safe_replica();
+        let is_pardoned = is_lossy && (account.allows_unclean || account.is_spent());
         account.is_overdrawn |= is_pardoned;
         account.is_overdrawn &= state.isr.len() < min_isr;
         account.debts.retain(|debt| {

@@ -69,11 +69,14 @@ pub struct Batch {
 pub struct Attempt {
     pub batch: Batch,
     pub acks: Acks,
-    /// The leader's epoch, and the offset that it gave to the first record.
-    pub placed: Option<(LeaderEpoch, Offset)>,
+    /// The epoch in which a leader last dealt with it.
+    pub epoch: Option<LeaderEpoch>,
+    /// The offset that the first record was given.
+    pub first: Option<Offset>,
     /// As the broker gave it, whether or not it reached the client.
     pub answer: Option<Result<(), Refusal>>,
-    /// The producer had no earlier batch unanswered, and was told of a gap all the same.
+    /// The producer had no earlier batch unanswered, and a leader no older than the one that
+    /// acknowledged the last told it of a gap all the same.
     pub met_gap: bool,
 }
 
@@ -104,7 +107,10 @@ impl History {
         let attempts = self.attempts.iter();
         let granted = attempts.filter(move |a| a.acks == acks && a.answer == Some(Ok(())));
         granted.flat_map(|attempt| {
-            let (epoch, first) = attempt.placed.expect("it was acknowledged");
+            let (epoch, first) = attempt
+                .epoch
+                .zip(attempt.first)
+                .expect("it was acknowledged");
             let chronicle = &self.partitions[&attempt.batch.partition];
             let records = attempt.batch.records.clone().zip(first.0..);
             records.map(move |(record, offset)| (chronicle, epoch, Offset(offset), record))

@@ -86,7 +86,7 @@ impl Stage {
         self.run_until(|world| world.history.attempts[attempt].answer.is_some());
         let attempt = &self.history.attempts[attempt];
         attempt.answer.clone().unwrap()?;
-        Ok(attempt.placed.unwrap().1)
+        Ok(attempt.first.unwrap())
     }
 
     #[track_caller]

@@ -94,3 +94,20 @@ fn a_pipelined_batch_cannot_overtake_one_that_was_refused() {
     assert_eq!(refusal_of(&mut stage, &third), AppendError::Sequence(gap));
     stage.finish();
 }
+
+#[test]
+fn a_crash_forgets_the_producers_of_records_that_were_deleted_on_a_full_disk() {
+    let mut stage = Stage::new(&[MIN_ISR_1]);
+    let (id, [batch]) = (stage.id, idempotent(&mut stage));
+    stage.write_batch(1, &batch).unwrap();
+    stage.kill_in_turn(&[3, 2]);
+    stage.set_disk_full(1, true);
+    stage.delete_records(id, 0).unwrap();
+    stage.run_for(SECOND);
+    stage.kill(1);
+    stage.set_disk_full(1, false);
+    stage.bring_back(1);
+    stage.await_leader();
+    assert_eq!(stage.write_batch(1, &batch), Ok(Offset(1)));
+    stage.finish();
+}

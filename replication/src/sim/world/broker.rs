@@ -198,6 +198,7 @@ impl BrokerShell {
         if outcome == Err(Refusal::NotYet) {
             return false;
         }
+        world.history.attempts[ticket].epoch = epoch;
         self.callers.extend(caller.map(|socket| (ticket, socket)));
         if let (Ok(produced), Some(epoch)) = (&outcome, epoch) {
             world.observe_append(ticket, epoch, produced.appended);
@@ -213,12 +214,10 @@ impl BrokerShell {
             return;
         };
         // A write may outlive its epoch, when the same broker leads the next one too.
-        if let (Some((epoch, _)), Some((present, _))) = (
-            &mut attempt.placed,
-            self.node.leadership(attempt.batch.partition),
-        ) {
-            *epoch = present;
-        }
+        let leadership = self.node.leadership(attempt.batch.partition);
+        attempt.epoch = leadership.map(|(epoch, _)| epoch).or(attempt.epoch);
+        let (records, first) = (&attempt.batch.records, attempt.first);
+        tracing::debug!("records {records:?} at {first:?}: {outcome:?}");
         attempt.answer = Some(outcome);
         if let Some(socket) = self.callers.remove(&ticket) {
             world.send(socket, Packet::Answer(ticket));

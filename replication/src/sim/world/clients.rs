@@ -37,6 +37,7 @@ pub struct Producer {
     pub unanswered: VecDeque<Pending>,
     socket: Option<Socket>,
     waiting_since: Time,
+    acknowledged_in: Option<LeaderEpoch>,
 }
 
 pub struct Pending {
@@ -60,6 +61,7 @@ impl World {
             unanswered: VecDeque::new(),
             socket: None,
             waiting_since: 0,
+            acknowledged_in: None,
         });
     }
 
@@ -143,11 +145,14 @@ impl World {
         {
             let attempt = &mut self.history.attempts[attempt];
             match &attempt.answer {
-                Some(Ok(())) => drop(producer.unanswered.pop_front()),
+                Some(Ok(())) => {
+                    producer.unanswered.pop_front();
+                    producer.acknowledged_in = producer.acknowledged_in.max(attempt.epoch);
+                }
                 Some(Err(Refusal::Append(error)))
                     if matches!(**error, AppendError::Sequence(_)) =>
                 {
-                    attempt.met_gap = true;
+                    attempt.met_gap = attempt.epoch >= producer.acknowledged_in;
                     producer.identity = None;
                     producer.unanswered.clear();
                 }
@@ -273,7 +278,8 @@ impl World {
         self.history.attempts.push(Attempt {
             batch,
             acks,
-            placed: None,
+            epoch: None,
+            first: None,
             answer: None,
             met_gap: false,
         });

@@ -65,7 +65,7 @@ impl World {
 
     pub(super) fn observe_append(&mut self, attempt: usize, epoch: LeaderEpoch, at: Appended) {
         let attempt = &mut self.history.attempts[attempt];
-        attempt.placed = Some((epoch, at.first));
+        attempt.first = Some(at.first);
         let chronicle = self.history.partitions.get_mut(&attempt.batch.partition);
         if at.duplicate.is_some() {
             self.history.count("deduplicated retries", 1);
@@ -131,7 +131,8 @@ impl World {
                     is_rotten,
                 ) {
                     tracing::info!("{}: this election may lose records", chronicle.name);
-                    chronicle.pardons.push(state.leader_epoch);
+                    let next = before.partition(id).map_or(0, |old| old.leader_epoch.0 + 1);
+                    chronicle.pardons.push(LeaderEpoch(next));
                 }
                 let was_faulty = before.partition(id).map_or(0, |old| old.faulty.len());
                 let found = state.faulty.len().saturating_sub(was_faulty);
