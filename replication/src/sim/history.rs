@@ -133,6 +133,18 @@ impl Chronicle {
         self.reigns.keys().next_back().copied()
     }
 
+    pub fn tip_of(&self, log: &Log) -> Tip {
+        let (mut epoch, end) = (log.last_epoch(), log.end_offset());
+        if end <= self.forgotten && end == log.start_offset() {
+            // It may have forgotten their epochs too, but it deleted only committed records.
+            let mut reigns = self.reigns.iter().rev();
+            let witness = reigns.find(|(_, reign)| reign.high_watermark >= end);
+            let last = self.entry(witness.map(|(&epoch, _)| epoch), end - 1);
+            epoch = last.map(|(epoch, _)| epoch);
+        }
+        Tip { epoch, end }
+    }
+
     /// What the leader of `epoch` had at `offset`, deleted or not.
     pub fn entry(&self, mut epoch: Option<LeaderEpoch>, offset: Offset) -> Option<Entry> {
         loop {
@@ -174,14 +186,5 @@ impl Chronicle {
 impl Reign {
     pub fn end(&self) -> Offset {
         self.base.end + self.records.len() as i64
-    }
-}
-
-impl Tip {
-    pub fn of(log: &Log) -> Self {
-        Self {
-            epoch: log.last_epoch(),
-            end: log.end_offset(),
-        }
     }
 }

@@ -20,7 +20,7 @@ pub fn check(chronicle: &Chronicle, host: Host, log: &Log, must_be_synced: bool)
     } else {
         log.end_offset()
     };
-    let own = chronicle.entry(log.last_epoch(), last);
+    let own = chronicle.entry(chronicle.tip_of(log).epoch, last);
     if last < held && own == chronicle.entry(Some(epoch), last) {
         return Ok(());
     }

@@ -6,7 +6,7 @@ use super::{Host, World, host_of};
 use crate::metadata::{Changes, PartitionId};
 use crate::replica::Node;
 use crate::sim::checks::{Checker, agreement, eligibility};
-use crate::sim::history::{Reign, Tip};
+use crate::sim::history::Reign;
 
 impl World {
     pub(super) fn blame(&mut self, checker: Checker, detail: String) {
@@ -49,9 +49,10 @@ impl World {
     ) -> Option<LeaderEpoch> {
         let ((epoch, _), log) = (node.leadership(id)?, node.log(id)?);
         let chronicle = self.history.partitions.get_mut(&id)?;
+        let base = chronicle.tip_of(log);
         let reign = chronicle.reigns.entry(epoch).or_insert_with(|| Reign {
             leader: host,
-            base: Tip::of(log),
+            base,
             records: Vec::new(),
             high_watermark: Offset(0),
         });
