@@ -215,3 +215,19 @@ fn a_truncation_that_meets_a_full_disk_is_finished_when_there_is_space() {
     assert!(stage.await_isr(&[1, 2, 3]) < 2 * SECOND);
     stage.finish();
 }
+
+#[test]
+fn a_failed_sync_of_a_batch_that_straddles_a_rebuilt_log_s_start_is_not_trusted() {
+    let mut stage = Stage::new(&[("flush.ms", "500")]);
+    let id = stage.id;
+    stage.kill_in_turn(&[3]);
+    let batch = stage.batch(id, 3, None);
+    stage.write_batch(1, &batch).unwrap();
+    assert_eq!(stage.delete_records(id, 1), Some(Offset(2)));
+    stage.bring_back(3);
+    stage.await_isr(&[1, 2, 3]);
+    stage.run_for(100 * MILLISECOND);
+    stage.fail_sync(3);
+    stage.await_isr(&[1, 2]);
+    stage.finish();
+}

@@ -29,8 +29,8 @@ pub struct BrokerShell {
     pub node: Node<usize>,
     pub epoch: Option<BrokerEpoch>,
     pub replies: BTreeMap<Ticket, AdminReply>,
-    /// Each log's high watermark and end, as the checkers last saw them.
-    pub observed: BTreeMap<PartitionId, (Offset, Offset)>,
+    /// Each log's high watermark, as the checkers last saw it.
+    pub observed: BTreeMap<PartitionId, Offset>,
     pub exit: Option<Exit>,
     host: Host,
     dir: Arc<DataDir>,

@@ -20,12 +20,13 @@ impl World {
             return;
         };
         let mut committed = Vec::new();
+        (broker.observed).retain(|&id, _| broker.node.log(id).is_some());
         for (id, log) in broker.node.logs() {
             let leads = self.observe_leader(host, id, &broker.node);
-            let marks = (log.high_watermark(), log.end_offset());
+            let mark = log.high_watermark();
             // What a log comes back with was committed in an epoch that is not known here.
-            let (before, _) = broker.observed.insert(id, marks).unwrap_or(marks);
-            if marks.0 > before
+            let before = broker.observed.insert(id, mark).unwrap_or(mark);
+            if mark > before
                 && let Some(state) = broker.node.image().partition(id)
                 && let Some(chronicle) = self.history.partitions.get(&id)
             {
