@@ -328,6 +328,7 @@ impl Active {
             }
             Request::Logs(logs) => {
                 for (leader_epoch, log) in logs {
+                    draft.note_recovery(id, leader_epoch, &log);
                     self.recoveries.note(draft.image(), id, leader_epoch, log);
                 }
             }

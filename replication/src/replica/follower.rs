@@ -204,7 +204,8 @@ impl Stream {
     /// Adopts the leader's marks, and returns our position if the leader should hear it.
     fn news(&mut self, terms: &Terms, log: &mut Log) -> Option<Position> {
         let (high_watermark, start) = self.leader_marks?;
-        let high_watermark = high_watermark.min(log.end_offset());
+        // Retention counts what it deletes as synced, so it must stay behind the real syncs.
+        let high_watermark = high_watermark.min(terms.stored(log));
         if high_watermark > log.high_watermark() {
             log.set_high_watermark(high_watermark);
         }

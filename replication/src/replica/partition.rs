@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use acklog_engine::{DataDir, JobDone, Log};
+use acklog_engine::{DataDir, JobDone, Log, Offset};
 use bytes::Bytes;
 
 use super::context::{Context, Terms};
@@ -36,6 +36,9 @@ pub(super) struct Replica<T> {
     cut_after: Option<Instant>,
     /// Set while this broker is elected and has no log to lead with.
     stalled_at: Option<Instant>,
+    /// Where the log has a leader epoch that never was. A batch's CRC leaves the epoch out, so
+    /// above the last checkpoint only the metadata can show such damage.
+    false_epoch_at: Option<Offset>,
     surgery: Option<Surgery>,
 }
 
@@ -73,6 +76,7 @@ impl<T> Replica<T> {
             has_resigned: false,
             cut_after: None,
             stalled_at: None,
+            false_epoch_at: None,
             surgery: None,
         }
     }
@@ -86,7 +90,7 @@ impl<T> Replica<T> {
 
     pub fn is_faulty(&self) -> bool {
         match &self.store {
-            Store::Open(log) => storage::is_faulty(log),
+            Store::Open(log) => storage::is_faulty(log) || self.false_epoch_at.is_some(),
             Store::Failed { .. } => true,
             Store::Absent { .. } | Store::Away(_) => false,
         }
@@ -95,6 +99,11 @@ impl<T> Replica<T> {
     pub fn set_terms(&mut self, terms: Terms, context: &mut Context<T>) {
         if let Store::Open(log) = &mut self.store {
             log.set_config(terms.topic.config.log.clone());
+            let epoch = terms.state.leader_epoch;
+            if log.last_epoch() > Some(epoch) {
+                let found = log.end_of_epoch(epoch).map(|(_, end)| end);
+                self.false_epoch_at = self.false_epoch_at.or(found);
+            }
         }
         self.terms = Some(terms);
         self.take_role(context);
@@ -144,6 +153,10 @@ impl<T> Replica<T> {
                 self.handle_job(done, context);
             }
         }
+        let end = self.log().map(Log::end_offset);
+        self.false_epoch_at.take_if(|at| Some(*at) >= end);
+        // With no leader to catch up with, only a new report tells the controller of a recovery.
+        self.owes_report |= self.has_resigned;
         self.has_resigned &= self.is_faulty();
         if let Some(terms) = self.terms.take() {
             self.set_terms(terms, context);
@@ -286,7 +299,7 @@ impl<T> Replica<T> {
         let log = self.log();
         let reason = match (log.and_then(Log::failure), log.and_then(Log::damage)) {
             _ if self.is_short_of_space() => {
-                tracing::error!("{terms}: offline until there is space, and another replica leads");
+                tracing::error!("{terms}: offline until there is space");
                 ResignReason::Offline
             }
             (Some(failure), _) => {
@@ -304,6 +317,14 @@ impl<T> Replica<T> {
                     "{terms}: {damage}. There is no other replica, so the partition goes offline \
                      and its files are kept. Stop the broker, then restore the folder from a \
                      backup, or give up the records from there on with `acklog dump --cut`"
+                );
+                ResignReason::Damaged
+            }
+            (None, None) if let Some(offset) = self.false_epoch_at => {
+                tracing::error!(
+                    "{terms}: the batch at offset {offset} is damaged, as its leader epoch never \
+                     was. It will be repaired once another replica leads; if there is none, stop \
+                     the broker and restore the folder from a backup"
                 );
                 ResignReason::Damaged
             }
@@ -340,21 +361,24 @@ impl<T> Replica<T> {
         }
     }
 
-    /// A faulty log is touched only once nobody counts on it, and another replica can refill it.
+    /// A faulty log is touched only once nobody counts on it.
     fn may_repair(&self, context: &Context<T>) -> bool {
         self.has_resigned
             && self.cut_after.is_none_or(|at| at <= context.now.instant)
             && self.terms.as_ref().is_some_and(|terms| {
                 !context.membership.is_resigning(terms.id)
                     && terms.state.faulty.contains(&context.me)
-                    && (terms.state.leader).is_some_and(|leader| context.leaders.is_up(leader))
             })
     }
 
+    /// A damaged log is cut only when another replica can refill it.
     fn repair(&self, context: &Context<T>) -> Option<Surgery> {
         let log = self.log().filter(|log| log.failure().is_none())?;
-        let cut = Surgery::Truncate(log.damage()?.offset);
-        self.may_repair(context).then_some(cut)
+        let damage = log.damage().map(|damage| damage.offset);
+        let first_bad = damage.into_iter().chain(self.false_epoch_at).min()?;
+        let leader = self.terms.as_ref()?.state.leader?;
+        let may_cut = self.may_repair(context) && context.leaders.is_up(leader);
+        may_cut.then_some(Surgery::Truncate(first_bad))
     }
 
     /// Takes the log out of its store, if there is blocking work to do on it.

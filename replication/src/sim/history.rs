@@ -36,8 +36,7 @@ pub struct Chronicle {
     pub sightings: Vec<Sighting>,
     /// Retention or a request may have deleted the records before this.
     pub deletable: Offset,
-    /// A replica's disk was too full to save its producers' state when it deleted the records
-    /// before this, and its process ended before there was room.
+    /// A replica deleted the records before this, and crashed without having saved who wrote them.
     pub forgotten: Offset,
     /// What each replica's files held when the run was over.
     pub remains: Vec<Remains>,

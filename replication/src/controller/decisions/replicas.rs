@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use acklog_engine::LeaderEpoch;
+
 use super::election::{Ids, Intent, Restart};
 use super::{Draft, Severity};
 use crate::controller::wire::Register;
 use crate::metadata::{
-    AlterIsr, BrokerId, BrokerState, Incarnation, LogState, Partition, Record, Resign, ResignReason,
+    AlterIsr, BrokerId, BrokerState, Incarnation, LogReport, LogState, Partition, Record, Resign,
+    ResignReason,
 };
 use crate::planted::{self, Bug};
 
@@ -142,6 +145,21 @@ impl Draft<'_> {
                 (false, false) => "the leader has confirmed the ISR",
             };
             self.change(id, Intent::SetIsr(&isr), &why);
+        }
+    }
+
+    /// A faulty replica that reports a sound log has opened it anew, which is as good as a restart.
+    pub fn note_recovery(&mut self, sender: BrokerId, epoch: LeaderEpoch, log: &LogReport) {
+        let partition = self.image.partition(log.partition);
+        if log.state != LogState::Damaged
+            && partition.is_some_and(|p| p.leader_epoch == epoch && p.faulty.contains(&sender))
+        {
+            let why = format_args!("the replica on broker {sender} has recovered");
+            self.change(
+                log.partition,
+                Intent::Restart(sender, Restart::Crashed),
+                &why,
+            );
         }
     }
 

@@ -231,3 +231,48 @@ fn a_failed_sync_of_a_batch_that_straddles_a_rebuilt_log_s_start_is_not_trusted(
     stage.await_isr(&[1, 2]);
     stage.finish();
 }
+
+#[test]
+fn replicas_that_all_restart_on_full_disks_come_back_when_there_is_space() {
+    let mut stage = Stage::new(&[SYNC]);
+    let id = stage.id;
+    stage.commit(3);
+    stage.kill_in_turn(&[3, 2, 1]);
+    for host in 1..=3 {
+        stage.set_disk_full(host, true);
+        stage.bring_back(host);
+    }
+    stage.run_for(3 * SECOND);
+    assert_eq!(hosts(&stage.state(id).faulty), [1, 2, 3]);
+    (1..=3).for_each(|host| stage.set_disk_full(host, false));
+    assert!(stage.await_isr(&[1, 2, 3]) < 4 * SECOND);
+    stage.finish();
+}
+
+#[test]
+fn a_last_leader_with_a_flipped_bit_in_a_leader_epoch_gives_way_and_is_repaired() {
+    let mut stage = Stage::new(&[("min.insync.replicas", "3")]);
+    let id = stage.id;
+    stage.commit(3);
+    stage.kill_in_turn(&[3, 2, 1]);
+    stage.rot_at(1, id, Some(13)).unwrap();
+    [2, 3, 1]
+        .into_iter()
+        .for_each(|host| stage.bring_back(host));
+    assert_eq!(stage.await_leader(), 2);
+    stage.finish();
+}
+
+#[test]
+fn a_follower_whose_disk_hangs_does_not_pass_deleted_records_off_as_synced() {
+    let mut stage = Stage::on(impatient(), &[SYNC]);
+    let id = stage.id;
+    stage.commit(1);
+    stage.run_for(SECOND);
+    stage.set_disk_hung(3, true);
+    stage.commit(1);
+    assert_eq!(stage.delete_records(id, 0), Some(Offset(2)));
+    stage.run_for(SECOND);
+    assert_eq!(stage.isr(), [1, 2]);
+    stage.finish();
+}

@@ -54,6 +54,7 @@ impl World {
                 Err(error) => self.blame(Checker::Healing, format!("voter {host}: {error}")),
             }
         }
+        self.note_emptied_logs(host);
         self.wake_by(host, self.agenda.time);
     }
 
@@ -192,6 +193,11 @@ impl World {
     /// Flips a bit in a batch of the oldest segment, while the process is down.
     /// A partition gets one at most, as it could not heal with every copy damaged.
     pub fn rot(&mut self, host: Host, id: PartitionId) -> Option<()> {
+        self.rot_at(host, id, None)
+    }
+
+    /// `aim` is the byte of the batch, if it is not to be left to chance.
+    pub fn rot_at(&mut self, host: Host, id: PartitionId, aim: Option<usize>) -> Option<()> {
         if self.is_running(host) || self.flips.contains_key(&id) {
             return None;
         }
@@ -204,10 +210,10 @@ impl World {
         let sizes: Vec<_> = batches.map(|batch| batch.size()).collect();
         let index = self.random.choice(0..sizes.len())?;
         let (within, bit) = (self.random.usize(..sizes[index]), self.random.u8(..8));
-        if EPOCH_BYTES.contains(&within) && !self.machines[host].is_synced {
+        if aim.is_none() && EPOCH_BYTES.contains(&within) && !self.machines[host].is_synced {
             return None;
         }
-        let position = sizes[..index].iter().sum::<usize>() + within;
+        let position = sizes[..index].iter().sum::<usize>() + aim.unwrap_or(within);
         tracing::info!("FAULT flip bit {bit} at {position} of {path:?} on {host}");
         disk.flip_bit(&path, position as u64, bit).ok()?;
         let front = disk.read(&path).ok()?[..=position].to_vec();
@@ -254,6 +260,7 @@ impl World {
         cut(&machine.disk);
         cut(&machine.voter_disk);
         if !machine.is_synced {
+            self.machines[host].has_lost_power = true;
             self.charge(host, Harm::PowerCut, None);
         }
     }
@@ -291,6 +298,19 @@ impl World {
                 if let Some(Ok(start)) = name.strip_suffix(".start").map(str::parse) {
                     chronicle.forgotten = chronicle.forgotten.max(Offset(start));
                 }
+            }
+        }
+    }
+
+    /// A power cut may keep a new log start, and take the unsynced records before it.
+    fn note_emptied_logs(&mut self, host: Host) {
+        let machine = &self.machines[host];
+        let brokers = machine.broker.iter().filter(|_| machine.has_lost_power);
+        for (id, log) in brokers.flat_map(|broker| broker.node.logs()) {
+            if log.start_offset() == log.end_offset()
+                && let Some(chronicle) = self.history.partitions.get_mut(&id)
+            {
+                chronicle.forgotten = chronicle.forgotten.max(log.end_offset());
             }
         }
     }

@@ -30,6 +30,7 @@ pub struct Machine {
     pub is_paused: bool,
     /// Since the last process ended cleanly, nothing is unsynced.
     pub is_synced: bool,
+    pub has_lost_power: bool,
     pub is_disk_hung: bool,
     /// Added to the time of all disk work.
     pub disk_lag: Time,
