@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use acklog_engine::{
-    DataDir, DataDirError, Fault, LeaderEpoch, Log, LogConfig, Now, Offset, OpenError, Snapshot,
+    DataDir, DataDirError, Fault, LeaderEpoch, Log, LogConfig, Now, Offset, OpenError,
+    PartitionDir, Snapshot,
 };
 use rustix::io::Errno;
 use uuid::Uuid;
@@ -85,10 +86,17 @@ impl Storage {
         let cluster_id = dir.cluster_id()?.and_then(|id| Uuid::parse_str(&id).ok());
         let partitions = dir.partitions()?;
         let clean_epoch = dir.take_clean_stop()?.map(BrokerEpoch);
+        let open = |found: &PartitionDir| {
+            if clean_epoch.is_none() {
+                // A process that died making the folder may have left its topic id unsynced.
+                dir.create_partition(&found.topic, found.index, found.topic_id)?;
+            }
+            open_log(&dir, &found.path, config.clone(), now)
+        };
         let logs: Vec<Stored> = partitions
             .into_iter()
             .map(|found| Stored {
-                log: open_log(&dir, &found.path, config.clone(), now),
+                log: open(&found),
                 folder: Folder {
                     id: PartitionId {
                         topic: TopicId(Uuid::from_u128(found.topic_id)),
