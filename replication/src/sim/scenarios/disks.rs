@@ -233,12 +233,13 @@ fn a_failed_sync_of_a_batch_that_straddles_a_rebuilt_log_s_start_is_not_trusted(
 }
 
 #[test]
-fn replicas_that_all_restart_on_full_disks_come_back_when_there_is_space() {
+fn replicas_that_all_restart_with_torn_tails_on_full_disks_come_back_when_there_is_space() {
     let mut stage = Stage::new(&[SYNC]);
     let id = stage.id;
     stage.commit(3);
     stage.kill_in_turn(&[3, 2, 1]);
     for host in 1..=3 {
+        stage.tear(host, id).unwrap();
         stage.set_disk_full(host, true);
         stage.bring_back(host);
     }

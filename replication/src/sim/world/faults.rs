@@ -222,6 +222,13 @@ impl World {
         Some(())
     }
 
+    /// Leaves what looks like a piece of an unfinished write in the log's first segment.
+    pub fn tear(&mut self, host: Host, id: PartitionId) -> std::io::Result<()> {
+        let folder = Path::new(DATA_DIR).join(&self.history.partitions[&id].name);
+        let file = (self.machines[host].disk).open(&folder.join(format!("{:020}.log", 0)))?;
+        file.write_at(file.size()?, b"torn")
+    }
+
     /// The broker whose files still hold the partition's flipped bit.
     pub(super) fn rotten_host(&self, id: PartitionId) -> Option<Host> {
         let flip = self.flips.get(&id)?;
