@@ -84,11 +84,12 @@ fn a_large_request_waits_for_memory_while_small_ones_pass() {
     });
 
     // A sender that never finishes loses its place.
-    trickler.send_bytes(&first[..100_000]).unwrap();
+    trickler.send_bytes(&first[..400_000]).unwrap();
     for _ in 0..20 {
         small.fetch(52).unwrap();
     }
     assert_eq!(large.write(1, &value(3, 700_000)), Ok(52));
+    rig.wait_for_log(1, "others wait for queued.max.request.bytes");
     assert!(trickler.receive_frame().is_err());
 }
 

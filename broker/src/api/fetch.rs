@@ -119,7 +119,9 @@ impl Fetch {
             answers.push(answer);
         }
         let is_urgent = |answer: &Answer| {
-            answer.failure.is_some() || answer.diverging.is_some() || answer.has_more
+            (answer.failure.is_some() && !answer.is_cold)
+                || answer.diverging.is_some()
+                || answer.has_more
         };
         let waits_for_disk = bytes == 0 && answers.iter().any(|answer| answer.is_cold);
         let wake_at = if answers.is_empty() || answers.iter().any(is_urgent) {
@@ -254,8 +256,12 @@ impl Ask {
                 answer.is_cold = true;
                 return answer;
             }
-            // The log is still being opened. Java's consumer cannot handle a timeout here.
-            Ok(Err(Refusal::NotYet)) => Code::NotLeaderOrFollower,
+            // The log is still being opened. If the reply cannot wait for that, it must not say
+            // "timed out", which Java's consumer cannot handle.
+            Ok(Err(Refusal::NotYet)) => {
+                (answer.is_cold, answer.failure) = (true, Some(Code::NotLeaderOrFollower));
+                return answer;
+            }
             Ok(Err(refusal)) => status::of_refusal(&refusal),
             Err(code) => code,
         };
