@@ -4,5 +4,6 @@ mod acks;
 mod connections;
 mod damage;
 mod disks;
+mod metrics;
 mod power;
 mod support;

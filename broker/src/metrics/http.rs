@@ -1,4 +1,4 @@
-//! Serves `/metrics`, `/health` and `/ready` from a thread of its own, one request at a time.
+//! Serves `/metrics`, `/health` and `/ready` from a few threads of its own.
 
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::Page;
+use super::{Depth, Page, text};
 
+/// Each serves one request at a time, so that a stuck scraper does not fail a health probe.
+const THREADS: usize = 4;
 const MAX_REQUEST_BYTES: usize = 8 << 10;
-/// For a whole request, and again for the reply.
-const PATIENCE: Duration = Duration::from_secs(2);
+const REQUEST_PATIENCE: Duration = Duration::from_secs(2);
+const REPLY_PATIENCE: Duration = Duration::from_secs(10);
 const REST_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
 /// Dropping it closes the listener.
@@ -20,54 +22,68 @@ impl Endpoint {
     /// `scrape` gives `None` if the node does not answer.
     pub(crate) fn start(
         listener: TcpListener,
-        scrape: impl Fn() -> Option<Page> + Send + 'static,
+        scrape: impl Fn(Depth) -> Option<Page> + Clone + Send + 'static,
     ) -> io::Result<Self> {
         let endpoint = Self(Arc::new(listener));
-        let listener = endpoint.0.clone();
-        thread::Builder::new().name("http".into()).spawn(move || {
-            for stream in listener.incoming() {
-                match stream {
-                    // A scraper that fails has only itself to tell.
-                    Ok(stream) => drop(answer(stream, &scrape)),
-                    Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
-                    Err(_) => thread::sleep(REST_AFTER_FAILURE),
-                }
-            }
-        })?;
+        for _ in 0..THREADS {
+            let (listener, scrape) = (endpoint.0.clone(), scrape.clone());
+            let thread = thread::Builder::new().name("http".into());
+            thread.spawn(move || serve(&listener, scrape))?;
+        }
         Ok(endpoint)
     }
 }
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        // This fails the thread's `accept` with `InvalidInput`.
+        // This fails each thread's `accept` with `InvalidInput`.
         let _ = rustix::net::shutdown(&*self.0, rustix::net::Shutdown::Both);
     }
 }
 
-fn answer(mut stream: TcpStream, scrape: impl Fn() -> Option<Page>) -> io::Result<()> {
+fn serve(listener: &TcpListener, scrape: impl Fn(Depth) -> Option<Page>) {
+    for stream in listener.incoming() {
+        match stream {
+            // A scraper that fails has only itself to tell.
+            Ok(stream) => drop(answer(stream, &scrape)),
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
+            Err(_) => thread::sleep(REST_AFTER_FAILURE),
+        }
+    }
+}
+
+fn answer(mut stream: TcpStream, scrape: impl Fn(Depth) -> Option<Page>) -> io::Result<()> {
     let request = read_head(&mut stream)?;
     let mut words = request.split([' ', '?']);
-    let (status, body) = match (words.next(), words.next()) {
-        (Some("GET"), Some(path @ ("/metrics" | "/health" | "/ready"))) => match scrape() {
-            None => ("503 Service Unavailable", "not answering\n".into()),
-            Some(page) if path == "/metrics" => ("200 OK", page.text),
-            Some(page) if path == "/health" || page.is_ready => ("200 OK", "ok\n".into()),
-            Some(_) => ("503 Service Unavailable", "not ready\n".into()),
-        },
-        _ => ("404 Not Found", "GET /metrics, /health or /ready\n".into()),
+    let plain = |status, body: &str| (status, "text/plain", format!("{body}\n"));
+    let reply = match (words.next(), words.next()) {
+        (Some("GET"), Some("/metrics")) => {
+            scrape(Depth::Metrics).map(|page| ("200 OK", text::CONTENT_TYPE, text::render(page)))
+        }
+        (Some("GET"), Some("/health")) => scrape(Depth::Probe).map(|_| plain("200 OK", "ok")),
+        (Some("GET"), Some("/ready")) => scrape(Depth::Probe).map(|page| match page.is_ready {
+            true => plain("200 OK", "ok"),
+            false => plain("503 Service Unavailable", "not ready"),
+        }),
+        _ => Some(plain("404 Not Found", "GET /metrics, /health or /ready")),
     };
-    stream.set_write_timeout(Some(PATIENCE))?;
+    let (status, kind, body) =
+        reply.unwrap_or_else(|| plain("503 Service Unavailable", "not answering"));
     let reply = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4\r\n\
+        "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\n\
          Content-Length: {}\r\nConnection: close\r\n\r\n{body}",
         body.len()
     );
-    stream.write_all(reply.as_bytes())
+    let (deadline, mut rest) = (Instant::now() + REPLY_PATIENCE, reply.as_bytes());
+    while !rest.is_empty() {
+        stream.set_write_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
+        rest = &rest[stream.write(rest)?..];
+    }
+    Ok(())
 }
 
 fn read_head(stream: &mut TcpStream) -> io::Result<String> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + REQUEST_PATIENCE;
     let (mut head, mut length) = (vec![0; MAX_REQUEST_BYTES], 0);
     while !head[..length].windows(4).any(|end| end == b"\r\n\r\n") {
         // A timeout of zero is an error, which ends the request.

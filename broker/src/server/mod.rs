@@ -21,7 +21,7 @@ use crossbeam::channel::{Receiver, Sender, bounded};
 use mio::{Poll, Waker};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::metrics::{Endpoint, Page};
+use crate::metrics::{Depth, Endpoint, Page};
 use crate::settings::{Address, Settings};
 use event_loop::EventLoop;
 
@@ -75,7 +75,7 @@ pub struct Stopper {
 enum Command {
     Stop,
     VoterFailed,
-    Scrape(Sender<Page>),
+    Scrape(Depth, Sender<Page>),
 }
 
 impl Server {
@@ -103,7 +103,7 @@ impl Server {
         let addresses = addresses.collect::<Result<_, _>>()?;
         let endpoint = settings.metrics_listener.as_ref().map(|address| {
             let (listener, node) = (listen(address, "metrics.listener")?, stopper.clone());
-            Ok::<_, ServerError>(Endpoint::start(listener, move || node.scrape())?)
+            Ok::<_, ServerError>(Endpoint::start(listener, move |depth| node.scrape(depth))?)
         });
         let endpoint = endpoint.transpose()?;
         let voter = for_voter.map(|listener| start_voter(&settings, listener, stopper.clone()));
@@ -132,17 +132,14 @@ impl Server {
 
     /// Serves on this thread until a stop has been asked for and carried out.
     pub fn run(self) -> Result<(), ServerError> {
-        let voter_page = || {
-            let mut page = Page::default();
-            if let Some(voter) = &self.voter {
-                page.add_voter(voter.stats());
-            }
-            page
+        let voter_page = || Page {
+            voter: self.voter.as_ref().map(VoterHandle::stats),
+            ..Page::default()
         };
         let outcome = match self.broker {
             Some(broker) => broker.run(&self.commands, voter_page),
             None => {
-                while let Ok(Command::Scrape(answer)) = self.commands.recv() {
+                while let Ok(Command::Scrape(_, answer)) = self.commands.recv() {
                     let mut page = voter_page();
                     page.is_ready = true;
                     let _ = answer.send(page);
@@ -161,9 +158,11 @@ impl Stopper {
         self.send(Command::Stop);
     }
 
-    fn scrape(&self) -> Option<Page> {
+    fn scrape(&self, depth: Depth) -> Option<Page> {
         let (answer, page) = bounded(1);
-        self.commands.try_send(Command::Scrape(answer)).ok()?;
+        self.commands
+            .try_send(Command::Scrape(depth, answer))
+            .ok()?;
         self.waker.wake().ok()?;
         page.recv_timeout(SCRAPE_PATIENCE).ok()
     }

@@ -14,6 +14,7 @@ mod node;
 mod partition;
 mod peers;
 mod requests;
+mod status;
 mod storage;
 mod waiters;
 pub mod wire;
@@ -26,6 +27,7 @@ use bytes::Bytes;
 
 pub use node::{Health, Node};
 pub use requests::{Acks, Found, Leadership, Produced, Refusal, Write};
+pub use status::{IsrChanges, ReplicaStatus};
 pub use storage::{Storage, StorageError, Task, TaskDone};
 
 use crate::config::ConfigMap;

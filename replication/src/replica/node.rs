@@ -13,7 +13,7 @@ use super::context::{Context, Terms, TopicTerms};
 use super::partition::{Replica, Role, Store};
 use super::storage::{Folder, Storage, StorageError, TaskDone};
 use super::wire::{Push, ToFollower, ToLeader};
-use super::{Effect, NodeConfig, feed};
+use super::{Effect, IsrChanges, NodeConfig, feed};
 use crate::membership::{self, Membership};
 use crate::metadata::{BrokerId, Changes, Image, LogReport, PartitionId, TopicId};
 
@@ -33,6 +33,7 @@ pub struct Node<T> {
     pub(super) replicas: FxHashMap<PartitionId, Replica<T>>,
     /// Replicas with inputs whose consequences have not been drawn yet.
     pub(super) dirty: VecDeque<PartitionId>,
+    pub(super) isr_changes: IsrChanges,
     /// At most one for each replica. It may be early, but never late.
     timers: BTreeSet<(Instant, PartitionId)>,
     /// Folders of deleted topics that are still on disk, and so not free for a new topic.
@@ -85,6 +86,7 @@ impl<T> Node<T> {
             },
             replicas,
             dirty: VecDeque::new(),
+            isr_changes: IsrChanges::default(),
             timers: BTreeSet::new(),
             doomed: BTreeSet::new(),
             dir: storage.dir,
@@ -425,6 +427,9 @@ impl<T> Node<T> {
             let topic = topic.name.clone();
             Replica::new(Folder { id, topic }, Store::Absent { retry_at: None })
         });
+        if let Some(before) = &replica.terms {
+            (self.isr_changes).note(&before.state, &terms.state, context.me);
+        }
         replica.set_terms(terms, context);
         mark(&mut self.dirty, replica);
     }

@@ -134,10 +134,20 @@ impl EventLoop {
 
     pub(super) fn collect(&mut self) {
         self.workers.drain(&mut self.finished);
-        let Service { node, groups, .. } = &mut self.service;
+        let Service {
+            node,
+            groups,
+            meters,
+            ..
+        } = &mut self.service;
         for finished in self.finished.drain(..) {
             match finished {
-                Finished::Job(Errand::Job(partition), done) => node.handle_job(partition, done),
+                Finished::Job(Errand::Job(partition, sync_began), done) => {
+                    if let Some(began) = sync_began {
+                        meters.add_sync(self.now.instant - began);
+                    }
+                    node.handle_job(partition, done);
+                }
                 Finished::Task(Errand::Task(done)) => {
                     self.tasks_out -= 1;
                     node.handle_task(done);

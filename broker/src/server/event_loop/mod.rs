@@ -28,7 +28,7 @@ use super::requests::Service;
 use super::{Command, ServerError};
 use crate::admin::offsets_topic;
 use crate::api::{ClientId, Node};
-use crate::metrics::Page;
+use crate::metrics::{Depth, Page};
 use crate::settings::Settings;
 
 pub(super) const COMMANDS: Token = Token(0);
@@ -42,7 +42,8 @@ const TASK_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What comes back from the workers.
 enum Errand {
-    Job(PartitionId),
+    /// A sync carries the time at which it was submitted.
+    Job(PartitionId, Option<Instant>),
     Task(TaskDone),
     Resolved(Peer, Vec<SocketAddr>),
 }
@@ -199,7 +200,8 @@ impl EventLoop {
         self.flush_clients();
         self.peers.links.flush();
         for (partition, job) in self.jobs.drain(..) {
-            self.workers.submit(Errand::Job(partition), job);
+            let sync_began = job.is_sync().then(Instant::now);
+            self.workers.submit(Errand::Job(partition, sync_began), job);
         }
         Ok(())
     }
@@ -218,10 +220,12 @@ impl EventLoop {
                 node.membership().begin_shutdown(self.now.instant);
             }
             Command::Stop | Command::VoterFailed => self.phase = Phase::Stopped,
-            Command::Scrape(answer) => {
+            Command::Scrape(depth, answer) => {
                 let mut page = voter_page();
                 page.is_ready = node.membership().is_active();
-                page.add_broker(meters, node.health(), self.clients.len());
+                if depth == Depth::Metrics {
+                    page.shares.push(meters.share(node, self.clients.len()));
+                }
                 let _ = answer.send(page);
             }
         }

@@ -1,0 +1,79 @@
+//! What a node tells its process about its replicas.
+
+use acklog_engine::Offset;
+
+use super::node::Node;
+use super::partition::{Replica, Role};
+use crate::metadata::{BrokerId, Partition};
+
+/// Where one replica stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ReplicaStatus {
+    pub topic: String,
+    pub partition: i32,
+    pub is_leader: bool,
+    pub has_leader: bool,
+    pub end: Offset,
+    pub synced: Offset,
+    pub high_watermark: Offset,
+    pub size_bytes: u64,
+    /// On a leader, the records that each follower lacks. One that has not reported lacks them all.
+    pub follower_lags: Vec<(BrokerId, i64)>,
+}
+
+/// Replicas that have left and joined the ISRs of the partitions that this broker led afterwards.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct IsrChanges {
+    pub shrinks: u64,
+    pub expands: u64,
+}
+
+impl IsrChanges {
+    pub(super) fn note(&mut self, before: &Partition, after: &Partition, me: BrokerId) {
+        if after.leader == Some(me) {
+            let only_in = |one: &Partition, other: &Partition| {
+                one.isr.iter().filter(|id| !other.isr.contains(id)).count() as u64
+            };
+            self.shrinks += only_in(before, after);
+            self.expands += only_in(after, before);
+        }
+    }
+}
+
+impl<T> Node<T> {
+    /// The replicas whose logs are open, in no order.
+    pub fn statuses(&self) -> impl Iterator<Item = ReplicaStatus> {
+        self.replicas.values().filter_map(Replica::status)
+    }
+
+    pub fn isr_changes(&self) -> IsrChanges {
+        self.isr_changes
+    }
+}
+
+impl<T> Replica<T> {
+    fn status(&self) -> Option<ReplicaStatus> {
+        let (terms, log) = (self.terms.as_ref()?, self.log()?);
+        let feeds = match &self.role {
+            Role::Leader(leader) => Some(&leader.feeds),
+            Role::Follower(_) | Role::None => None,
+        };
+        let lags = feeds.into_iter().flatten().map(|feed| {
+            let stored = feed.stored.unwrap_or(log.start_offset());
+            (feed.follower, log.end_offset() - stored)
+        });
+        Some(ReplicaStatus {
+            topic: terms.topic.name.clone(),
+            partition: terms.id.index,
+            is_leader: feeds.is_some(),
+            has_leader: terms.state.leader.is_some(),
+            end: log.end_offset(),
+            synced: log.synced_offset(),
+            high_watermark: log.high_watermark(),
+            size_bytes: log.size_bytes(),
+            follower_lags: lags.collect(),
+        })
+    }
+}

@@ -1,0 +1,87 @@
+//! What an operator sees: the metrics, the probes and the logs.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::net::TcpStream;
+
+use acklog_loadgen::cluster::{Controllers, NodeId};
+
+use crate::support::*;
+
+fn get(rig: &Rig, node: NodeId, path: &str) -> String {
+    let address = rig.cluster.node(node).metrics_address().unwrap();
+    let mut socket = TcpStream::connect(address).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    write!(socket, "GET {path} HTTP/1.1\r\n\r\n").unwrap();
+    io::read_to_string(socket).unwrap()
+}
+
+/// Every sample, by its name and labels.
+pub fn scrape(rig: &Rig, node: NodeId) -> BTreeMap<String, f64> {
+    let reply = get(rig, node, "/metrics");
+    let (_, body) = reply.split_once("\r\n\r\n").unwrap();
+    let samples = body.lines().filter(|line| !line.starts_with('#'));
+    let samples = samples.filter_map(|line| line.rsplit_once(' '));
+    let samples = samples.filter_map(|(name, value)| Some((name.to_owned(), value.parse().ok()?)));
+    samples.collect()
+}
+
+pub fn wait_for_metric(rig: &Rig, node: NodeId, name: &str, value: u32) {
+    wait_for(&format!("{name} to be {value} on node {node}"), || {
+        scrape(rig, node).get(name) == Some(&f64::from(value))
+    });
+}
+
+#[test]
+fn metrics_and_logs_follow_a_partition_through_two_failures() {
+    const LAG: &str = r#"acklog_follower_lag_records{topic="t",partition="0",follower="3"}"#;
+    let of_replica = |name| format!(r#"acklog_replica_{name}{{topic="t",partition="0"}}"#);
+    let spec = spec().controllers(Controllers::Dedicated(1));
+    let mut rig = Rig::new(spec, &[SYNCED, ("min.insync.replicas", "2")]);
+    let controller = rig.cluster.controllers().next().unwrap().id();
+    rig.connect(1).fill(0..5, 8);
+    for broker in 1..=3 {
+        for name in ["log_end_offset", "synced_offset", "high_watermark"] {
+            wait_for_metric(&rig, broker, &of_replica(name), 5);
+        }
+        wait_for_metric(&rig, broker, &of_replica("is_leader"), (broker == 1).into());
+        assert!(scrape(&rig, broker)["acklog_fsync_seconds_count"] >= 5.0);
+    }
+    let page = scrape(&rig, 1);
+    assert_eq!(page[r#"acklog_stage_seconds_count{stage="fsync"}"#], 5.0);
+    assert!(page[r#"acklog_stage_seconds_sum{stage="fsync"}"#] > 0.0);
+    assert_eq!(page[r#"acklog_produce_requests_total{acks="-1"}"#], 5.0);
+
+    rig.cluster.kill(3).unwrap();
+    rig.connect(1).fill(5..8, 8);
+    wait_for_metric(&rig, 1, LAG, 3);
+    wait_for_metric(&rig, 1, "acklog_isr_shrinks_total", 1);
+    wait_for_metric(&rig, 1, "acklog_under_replicated_partitions", 1);
+    let why = "t-0: broker 3 is fenced, as its process has died; ISR 1,2 (was 1,2,3)";
+    rig.wait_for_log(controller, why);
+
+    rig.cluster.start(3).unwrap();
+    wait_for_metric(&rig, 1, "acklog_isr_expands_total", 1);
+    wait_for_metric(&rig, 1, LAG, 0);
+    rig.wait_for_log(controller, "t-0: a follower has caught up; ISR 1,2,3");
+
+    rig.cluster.kill(1).unwrap();
+    wait_for_metric(&rig, 2, &of_replica("is_leader"), 1);
+    wait_for_metric(&rig, controller, r#"acklog_elections_total{kind="isr"}"#, 1);
+    let why = "t-0: broker 1 is fenced, as its process has died; ISR 2,3 (was 1,2,3), \
+               ELR none, leader 2 in epoch 1, elected from the ISR";
+    rig.wait_for_log(controller, why);
+    rig.cluster.kill(3).unwrap();
+    wait_for_metric(&rig, 2, "acklog_under_min_isr_partitions", 1);
+}
+
+#[test]
+fn probes_are_answered_beside_a_silent_scraper() {
+    let rig = Rig::new(spec().brokers(1), &[]);
+    let address = rig.cluster.node(1).metrics_address().unwrap();
+    let _silent = TcpStream::connect(address).unwrap();
+    for (path, status) in [("/health", 200), ("/ready", 200), ("/other", 404)] {
+        let reply = get(&rig, 1, path);
+        assert!(reply.starts_with(&format!("HTTP/1.1 {status}")), "{reply}");
+    }
+}
