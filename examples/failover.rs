@@ -4,26 +4,20 @@
 //! cargo build --release && cargo run --release --example failover -- target/release/acklog
 //! ```
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
+mod support;
+
 use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use acklog_loadgen::cluster::{Cluster, ClusterSpec, Controllers, NodeId, Target};
-use acklog_protocol::batch::{BatchBuilder, Codec};
 use acklog_protocol::client::{self, Election, NewTopic, Topic};
-use anyhow::{Context, Result, bail, ensure};
-use bytes::Bytes;
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{ProduceRequest, TopicName};
+use support::{PATIENCE, active_controller, write};
 
 const TOPIC: &str = "failover";
 const BROKERS: NodeId = 3;
-/// Stock clients back off for 100 ms or more, which would hide what is being measured.
-const RETRY_PAUSE: Duration = Duration::from_millis(1);
-const PATIENCE: Duration = Duration::from_secs(60);
 /// Faults come at a random moment in the brokers' default heartbeat interval.
 const HEARTBEAT_MS: u64 = 500;
 
@@ -115,7 +109,7 @@ fn sample(cluster: &mut Cluster, fault: Fault, victim: Victim, turn: NodeId) -> 
     let mut partitions = topic.partitions.iter();
     let partition = partitions.rfind(|p| (p.leader == Some(node)) == (victim != Victim::Follower));
     let partition = partition.context("every broker leads a partition")?.index;
-    let before = write(&mut client, partition, None)?;
+    let before = write(&mut client, TOPIC, partition..partition + 1, None)?[0];
     if fault == Fault::Freeze {
         sleep(Duration::from_millis(fastrand::u64(..HEARTBEAT_MS)));
     }
@@ -125,61 +119,9 @@ fn sample(cluster: &mut Cluster, fault: Fault, victim: Victim, turn: NodeId) -> 
         Fault::Kill => cluster.kill(node)?,
         Fault::Freeze => cluster.freeze(node)?,
     }
-    let after = write(&mut client, partition, Some(node))?;
+    let after = write(&mut client, TOPIC, partition..partition + 1, Some(node))?[0];
     let pause = start.elapsed();
     ensure!(after > before, "offset {before} was acknowledged and lost");
     cluster.heal()?;
     Ok(pause)
-}
-
-/// Writes 1 KiB with acks=all, and returns its offset. It sends nothing to `failed`, since a
-/// request to a frozen leader would measure only the client's own timeout.
-fn write(client: &mut client::Cluster, partition: i32, failed: Option<NodeId>) -> Result<i64> {
-    let mut batch = BatchBuilder::default();
-    batch.push(acklog_engine::Now::read().wall, None, Some(&[0; 1024]));
-    let records = Bytes::copy_from_slice(batch.finish(Codec::None, None));
-    let data = PartitionProduceData::default().with_index(partition);
-    let topic = TopicProduceData::default()
-        .with_name(TopicName(TOPIC.into()))
-        .with_partition_data(vec![data.with_records(Some(records))]);
-    let request = ProduceRequest::default()
-        .with_acks(-1)
-        .with_timeout_ms(10_000)
-        .with_topic_data(vec![topic]);
-    let deadline = Instant::now() + PATIENCE;
-    while Instant::now() < deadline {
-        let leader = client.topic(TOPIC)?.partitions[partition as usize].leader;
-        if let Some(leader) = leader.filter(|_| leader != failed)
-            && let Ok(reply) = client.on_broker(leader, |to| to.call_within(&request, 3..=12))
-            && let result = &reply.responses[0].partition_responses[0]
-            && result.error_code == 0
-        {
-            return Ok(result.base_offset);
-        }
-        sleep(RETRY_PAUSE);
-    }
-    bail!("no write was acknowledged within {PATIENCE:?}")
-}
-
-fn active_controller(cluster: &Cluster) -> Result<NodeId> {
-    let deadline = Instant::now() + PATIENCE;
-    while Instant::now() < deadline {
-        let mut active = Vec::new();
-        for node in cluster.controllers() {
-            let address = node.metrics_address().context("a metrics listener")?;
-            let mut socket = TcpStream::connect(address)?;
-            socket.set_read_timeout(Some(PATIENCE))?;
-            socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
-            let mut metrics = String::new();
-            socket.read_to_string(&mut metrics)?;
-            if metrics.contains("\nacklog_controller_active 1") {
-                active.push(node.id());
-            }
-        }
-        if let [only] = active[..] {
-            return Ok(only);
-        }
-        sleep(RETRY_PAUSE);
-    }
-    bail!("no controller became active within {PATIENCE:?}")
 }

@@ -124,6 +124,8 @@ impl Text<'_> {
     fn voter(&mut self, stats: &VoterStats) -> fmt::Result {
         let (is_active, counters) = (stats.is_active.into(), stats.counters);
         self.gauge("acklog_controller_active", "1 on the leader", is_active)?;
+        let help = "0 while this voter copies the metadata after losing its disk";
+        self.gauge("acklog_controller_voting", help, stats.is_voting.into())?;
         let elections = [
             ("isr", counters.isr_elections),
             ("elr", counters.elr_elections),
