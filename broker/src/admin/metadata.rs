@@ -40,9 +40,14 @@ pub(super) fn metadata(
         return Outcome::reply(&response, header);
     }
     let describe_asked = |(asked, _)| look_up(context, asked, version);
+    // An id overrides the name, or one large topic could be asked for under 100,000 names.
+    let identity = |topic: &MetadataRequestTopic| {
+        let name = topic.name.clone().filter(|_| topic.topic_id.is_nil());
+        (name, topic.topic_id)
+    };
     // Version 0 has no null list, so there the empty one means all.
     let mut topics: Vec<_> = match request.topics.filter(|t| version > 0 || !t.is_empty()) {
-        Some(asked) => (distinct(asked, |topic| (topic.name.clone(), topic.topic_id)).into_iter())
+        Some(asked) => (distinct(asked, identity).into_iter())
             .map(describe_asked)
             .collect(),
         None => (context.image.topics())

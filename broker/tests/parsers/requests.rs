@@ -15,7 +15,7 @@ macro_rules! requests {
 
         fn check_body(header: &RequestHeader, body: Bytes) -> bool {
             $(if header.api_key == <$request>::API_KEY {
-                return round_trip::<$request>(body, header.version);
+                return decodes::<$request>(body, header.version);
             })*
             false
         }
@@ -45,17 +45,13 @@ pub fn check(frame: &[u8]) -> bool {
     check_body(&header, body)
 }
 
-/// What the guard lets through, it lets through again once it has been encoded anew.
-fn round_trip<R: Api + Debug + PartialEq>(body: Bytes, version: i16) -> bool {
+/// What the guard lets through does not depend on the bytes that follow the message.
+fn decodes<R: Api + Debug + PartialEq>(body: Bytes, version: i16) -> bool {
+    let longer = [&body[..], &[0xff; 16]].concat();
     let Ok(request) = decode_request::<R>(body, version) else {
         return false;
     };
-    // The decoder takes a null for some fields in which the encoder refuses one.
-    if let Ok(frame) = encode_request(&request, version, 1, "") {
-        let (_, body) = RequestHeader::parse(&frame[4..]).unwrap();
-        let again = decode_request::<R>(Bytes::copy_from_slice(body.rest()), version);
-        assert_eq!(again, Ok(request));
-    }
+    assert_eq!(decode_request(longer.into(), version), Ok(request));
     true
 }
 

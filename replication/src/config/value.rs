@@ -92,6 +92,7 @@ pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
     let edits_allowed = (typed.len() / 5).clamp(1, 3);
     known
         .into_iter()
+        .filter(|name| name.len().abs_diff(typed.chars().count()) <= edits_allowed)
         .map(|name| (strsim::osa_distance(&typed, name), name))
         .filter(|&(edits, _)| edits <= edits_allowed)
         .min()

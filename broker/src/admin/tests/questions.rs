@@ -123,6 +123,15 @@ fn metadata_finds_topics_by_id() {
 }
 
 #[test]
+fn metadata_describes_a_topic_once_whatever_names_come_with_its_id() {
+    let mut fixture = Fixture::new(&[]);
+    let id = fixture.create("t", 1);
+    let mut request = metadata_of(&["a", "b"]);
+    (request.topics.iter_mut().flatten()).for_each(|topic| topic.topic_id = id.0);
+    assert_eq!(fixture.ask(&request, 12).topics.len(), 1);
+}
+
+#[test]
 fn auto_creation_needs_the_clients_consent_and_uses_the_defaults() {
     let fixture = Fixture::new(&["num.partitions=5", "default.replication.factor=2"]);
     let request = metadata_of(&["new", "b@d"]);
