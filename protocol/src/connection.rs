@@ -1,5 +1,7 @@
 //! A non-blocking TCP connection that carries length-prefixed frames.
 
+mod secured;
+
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, Write};
 use std::net::SocketAddr;
@@ -9,6 +11,8 @@ use bytes::{Buf, Bytes};
 use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
+
+use secured::Secured;
 
 const LENGTH_BYTES: usize = 4;
 /// A new connection's read buffer. It doubles whenever a read fills it.
@@ -42,6 +46,9 @@ pub struct Connection {
     readable: bool,
     hung_up: bool,
     writable: bool,
+    /// `None` in plain text, which includes SASL without TLS once the login is over.
+    secured: Option<Box<Secured>>,
+    principal: Option<String>,
 }
 
 impl Connection {
@@ -55,6 +62,8 @@ impl Connection {
             readable: false,
             hung_up: false,
             writable: true,
+            secured: None,
+            principal: None,
         })
     }
 
@@ -80,11 +89,21 @@ impl Connection {
         registry.reregister(&mut self.stream, token, interest)
     }
 
+    /// Takes it out of a loop, so that another may register it.
+    pub fn deregister(&mut self, registry: &Registry) -> io::Result<()> {
+        registry.deregister(&mut self.stream)
+    }
+
     #[inline]
     pub fn notice(&mut self, event: &Event) {
         self.hung_up |= event.is_read_closed() || event.is_error();
         self.readable |= event.is_readable() || self.hung_up;
         self.writable |= event.is_writable();
+        if let Some(secured) = &mut self.secured {
+            secured.is_socket_readable |= event.is_readable() || self.hung_up;
+            // A handshake writes too, and only `fill` moves it on.
+            self.readable |= !self.is_established();
+        }
     }
 
     /// Whether `fill` has something to report. No further event comes until it has.
@@ -103,6 +122,9 @@ impl Connection {
         if !self.readable {
             return Ok(());
         }
+        if self.secured.is_some() {
+            return self.fill_secured();
+        }
         let room = self.input.make_room();
         let offered = room.len();
         if offered == 0 {
@@ -116,9 +138,7 @@ impl Connection {
                 // A short read drained the socket, which saves the call that would say so.
                 self.readable = count == offered || self.hung_up;
             }
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.readable = false,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
+            Err(error) => return self.read_failed(error),
         }
         Ok(())
     }
@@ -127,6 +147,27 @@ impl Connection {
     /// is copied, so a slow reader pins no segment and never sees bytes that were truncated since.
     pub fn flush(&mut self) -> io::Result<()> {
         self.output.close_piece();
+        if self.secured.is_some() {
+            self.write_secured()?;
+        } else {
+            self.write_plainly()?;
+        }
+        self.output.settle();
+        Ok(())
+    }
+
+    #[inline]
+    fn read_failed(&mut self, error: io::Error) -> io::Result<()> {
+        match error.kind() {
+            io::ErrorKind::WouldBlock => self.readable = false,
+            io::ErrorKind::Interrupted => {}
+            _ => return Err(error),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn write_plainly(&mut self) -> io::Result<()> {
         while self.writable && self.output.unsent > 0 {
             match self.output.write_to(&mut self.stream) {
                 Ok(()) => {}
@@ -135,7 +176,6 @@ impl Connection {
                 Err(error) => return Err(error),
             }
         }
-        self.output.settle();
         Ok(())
     }
 }
@@ -239,6 +279,8 @@ pub struct Output {
     open: usize,
     /// Bytes in `pieces`.
     unsent: usize,
+    /// Bytes that left `pieces` to be encrypted, and wait for the socket.
+    sealed: usize,
 }
 
 #[derive(Debug)]
@@ -295,7 +337,7 @@ impl Output {
     /// Bytes that the socket has not taken yet.
     #[inline]
     pub fn len(&self) -> usize {
-        self.unsent + self.own.len() - self.open
+        self.sealed + self.unsent + self.own.len() - self.open
     }
 
     #[inline]

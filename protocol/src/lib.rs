@@ -1,4 +1,5 @@
-//! What both ends of a Kafka connection share: framing, length guards, properties files and a lean client.
+//! What both ends of a Kafka connection share: framing, TLS and SASL, length guards,
+//! properties files and a lean client.
 //!
 //! Hot paths read and write messages in place with [`wire`]. Everything else uses the message
 //! types of `kafka-protocol`, decoded only through [`guard`].
@@ -7,6 +8,7 @@ pub mod client;
 pub mod connection;
 pub mod guard;
 pub mod properties;
+pub mod security;
 pub mod wire;
 
 pub use acklog_engine::{LeaderEpoch, Now, Offset, ProducerId, Timestamp, batch};

@@ -1,10 +1,12 @@
 //! What `topics`, `produce` and `consume` share: the way to a cluster, and the way to a pipe.
 
 use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use acklog_protocol::client::{Cluster, Options};
+use acklog_protocol::client::{Cluster, Error, Options};
+use acklog_protocol::security::Connector;
 use anyhow::Context;
 
 #[derive(clap::Args)]
@@ -20,6 +22,10 @@ pub struct Connect {
     )]
     bootstrap_server: String,
 
+    /// A Kafka client's properties file, with the TLS and SASL settings
+    #[arg(long, global = true, value_name = "FILE")]
+    command_config: Option<PathBuf>,
+
     /// How long to keep trying while a partition has no leader or too few replicas in sync
     #[arg(long, global = true, default_value = "30s", value_parser = parse_timeout)]
     timeout: Duration,
@@ -27,20 +33,36 @@ pub struct Connect {
 
 impl Connect {
     pub fn cluster(&self) -> anyhow::Result<Cluster> {
-        let mut options = Options::default();
+        let mut options = Options::from(security(self.command_config.as_deref())?);
         options.retry_for = self.timeout;
         // Several attempts should fit, since one may go to a broker that has gone silent.
         let attempt = (self.timeout / 5).max(Duration::from_secs(2));
         options.connect_timeout = options.connect_timeout.min(attempt);
         options.request_timeout = attempt;
         options.on_delay = |error| eprintln!("still trying: {error}");
-        Cluster::connect_with(&self.bootstrap_server, options)
-            .context("no cluster found (name one with --bootstrap-server, or start one with `acklog cluster`)")
+        let outcome = Cluster::connect_with(&self.bootstrap_server, options);
+        let advice = match &outcome {
+            Err(Error::Security { .. } | Error::NotKafka { .. } | Error::Io { .. }) => {
+                "no cluster answered (TLS and SASL settings go in the file of --command-config)"
+            }
+            _ => {
+                "no cluster found (name one with --bootstrap-server, or start one with `acklog cluster`)"
+            }
+        };
+        outcome.context(advice)
     }
 
     pub fn timeout(&self) -> Duration {
         self.timeout
     }
+}
+
+/// What `--command-config` asks for. Without it, plain text.
+pub fn security(command_config: Option<&Path>) -> anyhow::Result<Connector> {
+    let read = command_config.map(Connector::from_file).transpose();
+    Ok(read
+        .context("cannot use --command-config")?
+        .unwrap_or_default())
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, String> {

@@ -29,6 +29,9 @@ pub struct Args {
     /// Any broker of the cluster, or several with commas between
     #[arg(long, value_name = "HOST:PORT")]
     bootstrap_server: String,
+    /// A Kafka client's properties file, with the TLS and SASL settings
+    #[arg(long, value_name = "FILE")]
+    command_config: Option<PathBuf>,
     /// The topic, or several with commas between. A missing one is made
     #[arg(long, required = true, value_delimiter = ',')]
     topic: Vec<String>,
@@ -161,7 +164,8 @@ struct WorkloadArgs {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let workload = Workload::from(&args.workload);
     workload.validate()?;
-    let mut cluster = Cluster::connect(&args.bootstrap_server)?;
+    let security = super::connect::security(args.command_config.as_deref())?;
+    let mut cluster = Cluster::connect_with(&args.bootstrap_server, security.clone().into())?;
     if let Some(dir) = &args.out {
         check_folder(dir, args.force)?;
     }
@@ -176,6 +180,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let options = Options {
         bootstrap: vec![args.bootstrap_server.clone()],
+        security,
         topics: args.topic.clone(),
         cpus: args.cpus.clone(),
         ..Options::default()

@@ -78,15 +78,21 @@ pub(crate) fn route(api: ApiKey, version: i16) -> Result<Route, Close> {
     })
 }
 
+/// What ApiVersions lists.
+pub(crate) fn served_apis() -> Vec<ApiVersion> {
+    APIS.iter().map(advertise).collect()
+}
+
+fn advertise(&(key, min, max, _): &(ApiKey, i16, i16, Route)) -> ApiVersion {
+    // librdkafka up to 2.11.0 silently stops compressing unless Produce 0 is listed.
+    let min = if key == ApiKey::Produce { 0 } else { min };
+    ApiVersion::default()
+        .with_api_key(key as i16)
+        .with_min_version(min)
+        .with_max_version(max)
+}
+
 pub(super) fn api_versions(header: ResponseHeader, body: Bytes) -> Result<Outcome, Close> {
-    let advertise = |&(key, min, max, _): &(ApiKey, i16, i16, Route)| {
-        // librdkafka up to 2.11.0 silently stops compressing unless Produce 0 is listed.
-        let min = if key == ApiKey::Produce { 0 } else { min };
-        ApiVersion::default()
-            .with_api_key(key as i16)
-            .with_min_version(min)
-            .with_max_version(max)
-    };
     let response = ApiVersionsResponse::default();
     if !(0..=API_VERSIONS_MAX).contains(&header.version) {
         let own_range = APIS.iter().filter(|(key, ..)| *key == ApiKey::ApiVersions);
@@ -108,7 +114,7 @@ pub(super) fn api_versions(header: ResponseHeader, body: Bytes) -> Result<Outcom
         let error = ResponseError::InvalidRequest.code();
         return Outcome::reply(&response.with_error_code(error), header);
     }
-    let response = response.with_api_keys(APIS.iter().map(advertise).collect());
+    let response = response.with_api_keys(served_apis());
     Outcome::reply(&response, header)
 }
 

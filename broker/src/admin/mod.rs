@@ -24,7 +24,7 @@ use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 
 use crate::settings::Settings;
-pub(crate) use apis::{Route, route};
+pub(crate) use apis::{Route, route, served_apis};
 pub(crate) use forward::{Continuation, Outcome};
 pub(crate) use log_dirs::DiskUsage;
 pub(crate) use offsets_topic::is_internal;

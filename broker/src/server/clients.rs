@@ -167,7 +167,8 @@ impl Clients {
         now: Instant,
     ) -> Vec<ClientId> {
         let is_idle = |client: &&Client| {
-            patience(client).is_some_and(|limit| now - client.last_active > limit)
+            let is_silent = patience(client).is_some_and(|limit| now - client.last_active > limit);
+            (is_silent || client.connection.is_overdue(now))
                 && client.parked.is_none()
                 && client.pipeline.is_empty()
         };

@@ -200,7 +200,15 @@ fn start_voter(
     let addresses = voters.iter().map(|(&id, address)| (id, address.endpoint()));
     let dir = settings.data_dir.join(CONTROLLER_FOLDER);
     let on_failure = move || node.send(Command::VoterFailed);
-    VoterHandle::start(config, addresses.collect(), listener, &dir, on_failure)
+    let security = settings.network.voter_security();
+    VoterHandle::start(
+        config,
+        addresses.collect(),
+        listener,
+        security,
+        &dir,
+        on_failure,
+    )
 }
 
 /// The usual soft limit of 1,024 is for programs that use `select`.

@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Instant;
 
 use acklog_protocol::connection::{Connection, Output};
+use acklog_protocol::security::Connector;
 use acklog_replication::membership;
 use acklog_replication::metadata::{BrokerId, Endpoint, VoterId};
 use acklog_replication::replica::wire::{self, Hello};
@@ -13,6 +14,7 @@ use acklog_replication::transport::links::{Arrival, LinkId, Links};
 use mio::{Registry, Token};
 
 use crate::api::Node;
+use crate::settings::Network;
 
 /// Credit bounds what is pushed, so only a peer that has stopped reading comes near this.
 const MAX_UNSENT_BYTES: usize = 256 << 20;
@@ -32,10 +34,19 @@ pub(super) struct Peers {
     resolving: BTreeMap<Peer, bool>,
     /// Moves on with each lookup, so that every address of a name gets its turn.
     address_turns: BTreeMap<Peer, usize>,
+    /// What each peer's certificate must name.
+    hosts: BTreeMap<Peer, String>,
+    to_voters: Connector,
+    to_leaders: Connector,
 }
 
 impl Peers {
-    pub(super) fn new(me: BrokerId, registry: &Registry, first: Token) -> io::Result<Self> {
+    pub(super) fn new(
+        me: BrokerId,
+        network: &Network,
+        registry: &Registry,
+        first: Token,
+    ) -> io::Result<Self> {
         let max_frame_bytes = wire::MAX_FRAME_BYTES.max(membership::MAX_FRAME_BYTES);
         Ok(Self {
             me,
@@ -43,6 +54,9 @@ impl Peers {
             open: BTreeMap::new(),
             resolving: BTreeMap::new(),
             address_turns: BTreeMap::new(),
+            hosts: BTreeMap::new(),
+            to_voters: network.to_voters.clone(),
+            to_leaders: network.to_leaders.clone(),
         })
     }
 
@@ -55,6 +69,7 @@ impl Peers {
         now: Instant,
     ) -> Option<Endpoint> {
         self.close(peer);
+        self.hosts.insert(peer, endpoint.host.clone());
         if let Ok(ip) = endpoint.host.parse::<IpAddr>() {
             self.connect(peer, Some(SocketAddr::new(ip, endpoint.port)), node, now);
             return None;
@@ -157,7 +172,16 @@ impl Peers {
     }
 
     fn connect(&mut self, peer: Peer, address: Option<SocketAddr>, node: &mut Node, now: Instant) {
-        let Some(link) = address.and_then(|address| self.links.dial(address, peer).ok()) else {
+        let security = match peer {
+            Peer::Voter(_) => &self.to_voters,
+            _ => &self.to_leaders,
+        };
+        let dial = |address| {
+            self.links
+                .dial(address, &self.hosts[&peer], security, peer)
+                .ok()
+        };
+        let Some(link) = address.and_then(dial) else {
             return report_closed(peer, node, now);
         };
         self.open.insert(peer, link);

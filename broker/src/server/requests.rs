@@ -155,6 +155,7 @@ impl Service {
         let listener = &self.settings.network.listeners[client.listener];
         if Hello::is_in(frame) && listener.name == self.settings.network.inter_broker_listener {
             let hello = Hello::read(frame)?;
+            listener.security.check_peer(connection.principal())?;
             connection.input.consume();
             return Err(End::Follower(hello));
         }

@@ -8,8 +8,8 @@ pub(super) fn refusal(name: &str, value: &str) -> Option<&'static str> {
         "create.topic.policy.class.name" | "alter.config.policy.class.name" => {
             Some("acklog cannot load Java classes, so the policy would not be enforced")
         }
-        "security.inter.broker.protocol" if !value.eq_ignore_ascii_case("PLAINTEXT") => {
-            Some("acklog has no TLS or SASL, so replication would be in the clear")
+        _ if name.ends_with("sasl.server.callback.handler.class") => {
+            Some("acklog cannot load Java classes, so logins would be checked differently")
         }
         "zookeeper.connect" => Some(
             "acklog cannot join a ZooKeeper cluster and would start a separate one; \
@@ -24,8 +24,7 @@ pub(super) fn is_inapplicable(name: &str) -> bool {
     NAMES.contains(&name) || FAMILIES.iter().any(|family| name.starts_with(family))
 }
 
-/// Prefixes of features that acklog lacks, or tunes itself. Security settings are among them
-/// because they take effect only through a listener or an authorizer, which are refused.
+/// Prefixes of features that acklog lacks, or tunes itself.
 const FAMILIES: &[&str] = &[
     "alter.log.dirs.",
     "client.quota.",
@@ -114,12 +113,10 @@ pub(super) const NAMES: &[&str] = &[
     "replica.selector.class",
     "request.timeout.ms",
     "reserved.broker.max.id",
-    "security.inter.broker.protocol",
     "security.providers",
     "socket.listen.backlog.size",
     "socket.receive.buffer.bytes",
     "socket.send.buffer.bytes",
-    "super.users",
     "telemetry.max.bytes",
     "unclean.leader.election.interval.ms",
     "unstable.api.versions.enable",

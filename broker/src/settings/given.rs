@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::str::FromStr;
 use std::time::Duration;
 
+use acklog_protocol::security;
 use acklog_replication::config::{ConfigMap, TOPIC_SETTINGS, TopicSetting, excerpt, suggest};
 
 use super::{NodeSetting, SettingsError, foreign};
@@ -16,6 +17,8 @@ const ALIASES: [(&str, &str); 2] = [("broker.id", "node.id"), ("log.dir", "log.d
 pub(super) struct Given {
     pub(super) node: ConfigMap,
     pub(super) topic_defaults: ConfigMap,
+    /// The `ssl.*` and `sasl.*` settings, secrets included.
+    pub(super) security: security::Config,
     pub(super) warnings: Vec<String>,
 }
 
@@ -32,6 +35,8 @@ impl Given {
             let value = value.trim();
             if let Some(setting) = NodeSetting::named(&name) {
                 given.accept(setting, value)?;
+            } else if without_listener(&name).is_some_and(NodeSetting::is_security) {
+                given.security.set(&name, value);
             } else if let Some((setting, synonym)) = TopicSetting::with_synonym(&name) {
                 let value = setting.check_synonym(synonym, value)?;
                 if setting.doc.is_none() {
@@ -40,9 +45,9 @@ impl Given {
                 given.topic_defaults.insert(name, value);
             } else if let Some(because) = foreign::refusal(&name, value) {
                 return Err(SettingsError::Unsafe { name, because });
-            } else if foreign::is_inapplicable(&name) {
+            } else if foreign::is_inapplicable(&name) && security_typo(&name).is_none() {
                 inapplicable.push(name);
-            } else if let Some(suggestion) = likely_meant(&name) {
+            } else if let Some(suggestion) = security_typo(&name).or_else(|| likely_meant(&name)) {
                 let typo = SettingsError::Typo {
                     name: excerpt(&name),
                     suggestion,
@@ -52,16 +57,26 @@ impl Given {
                     return Err(typo);
                 }
                 given.warnings.push(format!("ignoring the {typo}"));
+            } else if !name.contains('.') && value.trim_matches('=').is_empty() {
+                // What a key or a password becomes when the line before it lacks its backslash.
+                unknown.push("(a line with no value)".to_owned());
             } else {
                 unknown.push(excerpt(&name));
             }
         }
+        unknown.dedup();
         given.warn_once("settings that do not apply to acklog", &inapplicable);
         given.warn_once("unknown settings", &unknown);
         Ok(given)
     }
 
     fn accept(&mut self, setting: &NodeSetting, value: &str) -> Result<(), SettingsError> {
+        if setting.is_security() {
+            self.security.set(setting.name, value);
+        }
+        if setting.is_secret() {
+            return Ok(());
+        }
         let invalid = || SettingsError::Invalid {
             name: setting.name,
             value: excerpt(value),
@@ -124,6 +139,36 @@ fn without_aliases(mut pairs: ConfigMap) -> Result<ConfigMap, SettingsError> {
         }
     }
     Ok(pairs)
+}
+
+/// As much of `text` as looks like a setting's name. The rest may be a secret.
+pub(super) fn leading_name(text: &str) -> String {
+    let is_in_name = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    excerpt(text.split(|c| !is_in_name(c)).next().unwrap_or_default())
+}
+
+/// The setting in `listener.name.NAME.[MECHANISM.]SETTING`.
+fn without_listener(name: &str) -> Option<&'static NodeSetting> {
+    NodeSetting::named(listener_suffix(name)?)
+}
+
+fn listener_suffix(name: &str) -> Option<&str> {
+    let (_, rest) = name.strip_prefix("listener.name.")?.split_once('.')?;
+    let mechanisms = ["plain.", "scram-sha-256.", "scram-sha-512."];
+    let is_named = |it: &&str| {
+        rest.get(..it.len())
+            .is_some_and(|s| s.eq_ignore_ascii_case(it))
+    };
+    Some(&rest[mechanisms.into_iter().find(is_named).map_or(0, str::len)..])
+}
+
+/// A slip in `ssl.client.auth`, say, must not pass for one of Kafka's many other `ssl.*` settings.
+fn security_typo(name: &str) -> Option<&'static str> {
+    let known = NodeSetting::all().filter(|setting| setting.is_security());
+    suggest(
+        listener_suffix(name).unwrap_or(name),
+        known.map(|setting| setting.name),
+    )
 }
 
 fn likely_meant(name: &str) -> Option<&'static str> {

@@ -6,6 +6,7 @@ mod given;
 mod network;
 #[cfg(test)]
 mod reference;
+mod security;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -15,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use acklog_protocol::properties;
-use acklog_replication::config::{ConfigError, ConfigMap, TopicConfig, excerpt};
+use acklog_replication::config::{ConfigError, ConfigMap, TopicConfig};
 use acklog_replication::metadata::{BrokerId, Registration, VoterId};
 
 pub use address::Address;
@@ -44,6 +45,8 @@ pub enum SettingsError {
     },
     #[error(transparent)]
     TopicDefault(#[from] ConfigError),
+    #[error(transparent)]
+    Security(#[from] acklog_protocol::security::ConfigError),
     #[error("cannot honour {name}: {because}. Remove it to start")]
     Unsafe { name: String, because: &'static str },
     #[error("{0}")]
@@ -87,7 +90,7 @@ pub struct Settings {
 
     /// What the user should be told once at start.
     pub warnings: Vec<String>,
-    /// The node settings that were given, for DescribeConfigs.
+    /// The node settings that were given, for DescribeConfigs. No secret is among them.
     pub(crate) given: ConfigMap,
 }
 
@@ -120,7 +123,7 @@ impl Settings {
             let pair = pair.as_ref();
             match pair.split_once('=') {
                 Some((name, value)) => Ok((name.trim().to_owned(), value.to_owned())),
-                None => Err(SettingsError::NotAPair(excerpt(pair))),
+                None => Err(SettingsError::NotAPair(given::leading_name(pair))),
             }
         });
         let on_command_line = on_command_line.collect::<Result<_, _>>()?;
@@ -153,8 +156,9 @@ impl Settings {
 
     fn read(mut given: Given) -> Result<Self, SettingsError> {
         let node_id = BrokerId(given.get("node.id"));
-        let network = Network::read(&given, VoterId(node_id.0))?;
-        given.warnings.extend(network.exposure_warning());
+        let mut network = Network::read(&given, VoterId(node_id.0))?;
+        let warnings = security::secure(&mut network, &given)?;
+        given.warnings.extend(warnings);
         let heartbeat_interval = heartbeat_interval(&mut given);
         let max_request_bytes: usize = given.get("socket.request.max.bytes");
         let metrics_listener = given.text("metrics.listener").map(|text| {

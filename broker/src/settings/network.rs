@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use acklog_protocol::security::{Acceptor, Connector};
 use acklog_replication::config::excerpt;
 use acklog_replication::metadata::VoterId;
 
@@ -19,6 +20,7 @@ pub struct Listener {
     pub name: String,
     pub bind: Address,
     pub advertised: Address,
+    pub(crate) security: Acceptor,
 }
 
 /// The addresses of one node.
@@ -34,6 +36,8 @@ pub struct Network {
     /// Never empty, and includes this node if it is a controller. Bootstrap servers come without
     /// ids, so a broker that has only those labels them -1, -2 and so on.
     pub voters: BTreeMap<VoterId, Address>,
+    pub(crate) to_voters: Connector,
+    pub(crate) to_leaders: Connector,
 }
 
 impl Network {
@@ -57,15 +61,19 @@ impl Network {
         }
     }
 
+    /// For a voter's listener, and for its links to the others.
+    pub(crate) fn voter_security(&self) -> (Acceptor, Connector) {
+        let own = self.controller_listener.as_ref().expect("this is a voter");
+        (own.security.clone(), self.to_voters.clone())
+    }
+
+    /// Everything is plain text until `security::secure` has been over it.
     pub(super) fn read(given: &Given, node: VoterId) -> Result<Self, SettingsError> {
         let has_role = |role| given.list("process.roles").any(|r| r == role);
         let controller_names: Vec<String> = (given.list("controller.listener.names"))
             .map(str::to_ascii_uppercase)
             .collect();
         let all = listeners(given, &controller_names)?;
-        let names = all.iter().map(|listener| &listener.name);
-        require_plaintext(given, names.chain(&controller_names))?;
-
         let (mut for_quorum, mut listeners): (Vec<_>, Vec<_>) =
             (all.into_iter()).partition(|listener| controller_names.contains(&listener.name));
         if has_role("broker") && listeners.is_empty() {
@@ -97,6 +105,8 @@ impl Network {
             listeners,
             controller_listener: for_quorum.pop(),
             voters: voters(given)?,
+            to_voters: Connector::default(),
+            to_leaders: Connector::default(),
         };
         if has_role("controller") {
             network.take_seat(node, &controller_names[0])?;
@@ -146,6 +156,7 @@ impl Network {
             name: listener_name.to_owned(),
             bind: seat.clone(),
             advertised: seat.clone(),
+            security: Acceptor::default(),
         });
         Ok(())
     }
@@ -165,20 +176,6 @@ impl Network {
         } else {
             Ok(())
         }
-    }
-
-    pub(super) fn exposure_warning(&self) -> Option<String> {
-        let open: Vec<String> = (self.listeners.iter().chain(&self.controller_listener))
-            .filter(|listener| !listener.bind.is_loopback())
-            .map(|listener| format!("{}://{}", listener.name, listener.bind))
-            .collect();
-        (!open.is_empty()).then(|| {
-            format!(
-                "no authentication on {}: whoever reaches this machine can read, write and delete \
-                 everything; bind 127.0.0.1, or keep the ports behind a firewall",
-                open.join(" and ")
-            )
-        })
     }
 }
 
@@ -211,6 +208,7 @@ fn listeners(given: &Given, controller_names: &[String]) -> Result<Vec<Listener>
             name,
             bind,
             advertised,
+            security: Acceptor::default(),
         }
     };
     Ok(bound.into_iter().map(listener).collect())
@@ -236,38 +234,17 @@ fn named_addresses(
     Ok(found)
 }
 
-fn require_plaintext<'a>(
-    given: &Given,
-    in_use: impl Iterator<Item = &'a String>,
-) -> Result<(), SettingsError> {
-    const MAP: &str = "listener.security.protocol.map";
-    let mut protocols = Vec::new();
-    for entry in given.list(MAP) {
-        let pair = entry.split_once(':');
-        protocols.push(pair.ok_or_else(|| invalid(MAP, entry, "NAME:PROTOCOL"))?);
-    }
-    for name in in_use {
-        let mapped = (protocols.iter()).find(|(n, _)| n.trim().eq_ignore_ascii_case(name));
-        let secured = match mapped {
-            Some((_, protocol)) => !protocol.trim().eq_ignore_ascii_case("PLAINTEXT"),
-            None => ["SSL", "TLS", "SASL"].iter().any(|s| name.contains(s)),
-        };
-        if secured {
-            return Err(SettingsError::Unsafe {
-                name: format!("the security protocol of the listener {name}"),
-                because: "acklog has no TLS or SASL, so the listener would be open to anyone",
-            });
-        }
-    }
-    Ok(())
-}
-
 fn inter_broker_name(given: &Given, listeners: &[Listener]) -> Result<String, SettingsError> {
     let named = |name: &str| listeners.iter().find(|l| l.name.eq_ignore_ascii_case(name));
-    let listener = match given.text("inter.broker.listener.name") {
-        Some(name) if !listeners.is_empty() => Some(named(name).ok_or_else(|| {
+    let mut settings = [
+        "inter.broker.listener.name",
+        "security.inter.broker.protocol",
+    ]
+    .into_iter();
+    let listener = match settings.find_map(|setting| Some((setting, given.text(setting)?))) {
+        Some((setting, name)) if !listeners.is_empty() => Some(named(name).ok_or_else(|| {
             let expected = "the name of a client listener in listeners";
-            invalid("inter.broker.listener.name", name, expected)
+            invalid(setting, name, expected)
         })?),
         _ => named(DEFAULT_LISTENER).or(listeners.first()),
     };
@@ -306,7 +283,7 @@ fn fixed_quorum_only() -> SettingsError {
     )
 }
 
-fn conflict(message: impl Into<String>) -> SettingsError {
+pub(super) fn conflict(message: impl Into<String>) -> SettingsError {
     SettingsError::Conflict(message.into())
 }
 

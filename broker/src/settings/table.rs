@@ -1,6 +1,7 @@
 //! Every broker setting that has an effect. The defaults for topics are in
 //! [`acklog_replication::config::TOPIC_SETTINGS`], under their broker-level names.
 
+use acklog_protocol::security::Protocol;
 use acklog_replication::config::Kind;
 
 /// One setting of a node. Parsing, DescribeConfigs and `docs/settings.md` all come from these.
@@ -28,6 +29,17 @@ impl NodeSetting {
 
     pub(crate) fn named(name: &str) -> Option<&'static Self> {
         Self::all().find(|setting| setting.name == name)
+    }
+
+    /// Whether it is about TLS or SASL, and so may also be given for one listener.
+    pub(super) fn is_security(&self) -> bool {
+        self.name.starts_with("ssl.") || self.name.starts_with("sasl.")
+    }
+
+    /// Whether its value is never shown. Certificates count, since a key is easily pasted with them.
+    pub(crate) fn is_secret(&self) -> bool {
+        let ends = [".jaas.config", ".key", ".chain", ".certificates"];
+        self.is_security() && ends.iter().any(|end| self.name.ends_with(end))
     }
 }
 
@@ -81,12 +93,48 @@ pub(super) static SECTIONS: &[Section] = &[
             "The listener that carries controller traffic. Clients cannot use it."),
         optional("inter.broker.listener.name", Kind::Text,
             "The listener that followers dial. Unset, `PLAINTEXT` if there is one, or else the first."),
+        optional("security.inter.broker.protocol", Kind::Choice(&Protocol::NAMES),
+            "Stands in for `inter.broker.listener.name` where listeners are named after their protocols."),
         optional("listener.security.protocol.map", Kind::List,
-            "`NAME:PROTOCOL` pairs. Every listener in use must be `PLAINTEXT`."),
+            "`NAME:PROTOCOL` pairs. A protocol is `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`, and a listener named after one needs no entry."),
         optional("controller.quorum.voters", Kind::List,
             "`id@host:port` of every voter, the same on all nodes. Unset, this node is the only voter."),
         optional("controller.quorum.bootstrap.servers", Kind::List,
             "`host:port` of every voter, for a broker or a lone voter. A quorum of several needs `controller.quorum.voters`."),
+    ]},
+    Section { title: "Security", settings: &[
+        optional("ssl.keystore.location", Kind::Text,
+            "A PEM file with this node's unencrypted private key, its certificate, and then any intermediate ones."),
+        optional("ssl.keystore.key", Kind::Text,
+            "The key as PEM text, in place of the file."),
+        optional("ssl.keystore.certificate.chain", Kind::Text,
+            "The certificates as PEM text, in place of the file."),
+        with_default("ssl.keystore.type", Kind::Text, "PEM",
+            "No other type is read."),
+        optional("ssl.truststore.location", Kind::Text,
+            "A PEM file with the authorities whose certificates are trusted, in clients and in other nodes."),
+        optional("ssl.truststore.certificates", Kind::Text,
+            "The authorities as PEM text, in place of the file."),
+        with_default("ssl.truststore.type", Kind::Text, "PEM",
+            "No other type is read."),
+        with_default("ssl.client.auth", Kind::Choice(&["none", "requested", "required"]), "none",
+            "Whether an `SSL` listener asks for a certificate. A `SASL_SSL` listener heeds it only with its own prefix."),
+        with_default("ssl.endpoint.identification.algorithm", Kind::Text, "https",
+            "A node that is dialled must have that host in its certificate. Empty, any host passes."),
+        with_default("ssl.enabled.protocols", Kind::List, "TLSv1.2,TLSv1.3",
+            "The versions of TLS. Older ones are never spoken."),
+        optional("ssl.cipher.suites", Kind::List,
+            "The cipher suites, by their standard names. Unset, all with forward secrecy and AES-GCM or ChaCha20."),
+        optional("sasl.enabled.mechanisms", Kind::List,
+            "Of `PLAIN`, `SCRAM-SHA-256` and `SCRAM-SHA-512`. Unset, those for which the listener has a JAAS string of their own."),
+        optional("sasl.jaas.config", Kind::Text,
+            "A JAAS string. Its `user_NAME` options are the users, and its `username` and `password` are what this node logs in to others with. Usually given as `listener.name.NAME.MECHANISM.sasl.jaas.config`."),
+        optional("sasl.mechanism.inter.broker.protocol", Kind::Text,
+            "The mechanism that followers log in with. Unset, the listener's first."),
+        optional("sasl.mechanism.controller.protocol", Kind::Text,
+            "The mechanism that nodes log in to voters with. Unset, the listener's first."),
+        optional("super.users", Kind::Text,
+            "`User:NAME;User:NAME`: who may act as a node, besides whoever has this node's own user name or certificate subject."),
     ]},
     Section { title: "Topics", settings: &[
         with_default("num.partitions", POSITIVE, "1",

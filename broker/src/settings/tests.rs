@@ -139,10 +139,13 @@ fn dedicated_roles_find_the_quorum() {
 fn what_cannot_work_or_be_honoured_is_refused_with_its_cause() {
     #[rustfmt::skip]
     let cases = [
-        ("listeners=SSL://127.0.0.1:1", "no TLS or SASL"),
-        ("listeners=A://127.0.0.1:1 listener.security.protocol.map=a:sasl_plaintext", "listener A"),
-        ("listener.security.protocol.map=CONTROLLER:SSL", "listener CONTROLLER"),
-        ("security.inter.broker.protocol=SSL", "in the clear"),
+        ("listeners=SSL://127.0.0.1:1", "ssl.keystore.location: it is not set"),
+        ("listeners=A://127.0.0.1:1 listener.security.protocol.map=a:sasl_plaintext", "listener.name.a.sasl.enabled.mechanisms"),
+        ("listeners=MY_TLS://127.0.0.1:1", "add MY_TLS:PROTOCOL"),
+        ("listener.security.protocol.map=PLAINTEXT:TLS", "SASL_PLAINTEXT or SASL_SSL"),
+        ("listener.name.a.ssl.client.auht=required", "did you mean ssl.client.auth"),
+        ("listener.name.a.plain.sasl.server.callback.handler.class=x.Y", "Java classes"),
+        ("security.inter.broker.protocol=SSL", "client listener"),
         ("authorizer.class.name=x.StandardAuthorizer", "no ACLs"),
         ("zookeeper.connect=localhost:2181", "ZooKeeper"),
         ("log.cleanup.policy=compact", "does not compact"),

@@ -26,6 +26,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use acklog_protocol::client;
+use acklog_protocol::security::Connector;
 
 pub use error::Error;
 pub use estimate::Estimate;
@@ -45,6 +46,8 @@ pub struct Environment {
     pub kafka_home: Option<PathBuf>,
     /// The cluster that cells with the target `external` use.
     pub bootstrap: Option<String>,
+    /// How to connect to that cluster.
+    pub security: Connector,
     /// Where the brokers keep their data. By default, a temporary folder on a real disk.
     pub data_dir: Option<PathBuf>,
     /// Set it to end the run early. The cell in progress is given up.
@@ -119,7 +122,8 @@ impl Lab {
         let Some(copies) = external.map(|cell| cell.replication_factor).max() else {
             return Ok(());
         };
-        let brokers = client::Cluster::connect(self.external_address()?)?
+        let options = self.environment.security.clone().into();
+        let brokers = client::Cluster::connect_with(self.external_address()?, options)?
             .brokers()?
             .len();
         if brokers < usize::from(copies) {
@@ -129,6 +133,14 @@ impl Lab {
             )));
         }
         Ok(())
+    }
+
+    /// The lab's own clusters speak plain text.
+    fn security(&self, cell: &CellPlan) -> Connector {
+        match cell.target {
+            TargetKind::External => self.environment.security.clone(),
+            _ => Connector::default(),
+        }
     }
 
     fn external_address(&self) -> Result<&str, Error> {

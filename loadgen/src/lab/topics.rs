@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use acklog_protocol::batch::Codec;
 use acklog_protocol::client::{self, NewTopic, Producer, Topic};
+use acklog_protocol::security::Connector;
 
 use super::storage::LogLimits;
 use super::{CellPlan, Error, Settings};
@@ -17,6 +18,7 @@ const NEVER: u64 = i64::MAX as u64;
 /// Only topics that were created here are ever deleted here.
 pub(super) struct Topics {
     bootstrap: String,
+    security: Connector,
     pub names: Vec<String>,
 }
 
@@ -24,14 +26,16 @@ impl Topics {
     /// Without `limits`, segments and retention are left to the cluster.
     pub fn create(
         bootstrap: &str,
+        security: Connector,
         cell: &CellPlan,
         limits: Option<LogLimits>,
     ) -> Result<Self, Error> {
-        let mut admin = client::Cluster::connect(bootstrap)?;
         let mut topics = Self {
             bootstrap: bootstrap.to_owned(),
+            security,
             names: Vec::new(),
         };
+        let mut admin = topics.connect()?;
         let settings = settings(cell, limits);
         for _ in 0..cell.topics {
             let name = format!("acklog-lab-{}", uuid::Uuid::new_v4().simple());
@@ -44,14 +48,14 @@ impl Topics {
             topics.names.push(name);
         }
         for name in &topics.names {
-            prime(bootstrap, name, cell.partitions)?;
+            prime(topics.connect()?, name, cell.partitions)?;
         }
         Ok(topics)
     }
 
     /// The settings in force, as a broker reports them.
     pub fn read_back(&self, cell: &CellPlan) -> Result<ReadBack, client::Error> {
-        let mut admin = client::Cluster::connect(&self.bootstrap)?;
+        let mut admin = self.connect()?;
         let asked: Vec<_> = cell.topic_settings.keys().map(String::as_str).collect();
         Ok(TopicFacts::read(&mut admin, &self.names[0], &asked)?.read_back)
     }
@@ -59,7 +63,7 @@ impl Topics {
     /// Says which topics are left, if any are.
     pub fn delete(&mut self) -> Result<(), String> {
         let mut names = std::mem::take(&mut self.names);
-        let outcome = client::Cluster::connect(&self.bootstrap).and_then(|mut admin| {
+        let outcome = self.connect().and_then(|mut admin| {
             while let Some(name) = names.last() {
                 admin.delete_topic(name)?;
                 names.pop();
@@ -72,6 +76,10 @@ impl Topics {
     /// For topics that will go with their cluster.
     pub fn abandon(&mut self) {
         self.names.clear();
+    }
+
+    fn connect(&self) -> Result<client::Cluster, client::Error> {
+        client::Cluster::connect_with(&self.bootstrap, self.security.clone().into())
     }
 }
 
@@ -125,8 +133,7 @@ fn settings(cell: &CellPlan, limits: Option<LogLimits>) -> Settings {
 
 /// Metadata lists a new replica as in sync before it has begun to follow, which in Kafka can take
 /// a second. One record acknowledged by all of them keeps that out of the measurement.
-fn prime(bootstrap: &str, name: &str, partitions: u32) -> Result<(), client::Error> {
-    let mut admin = client::Cluster::connect(bootstrap)?;
+fn prime(mut admin: client::Cluster, name: &str, partitions: u32) -> Result<(), client::Error> {
     admin.wait_for_topic(name, READY_TIMEOUT, Topic::is_healthy)?;
     let mut producer = Producer::new(admin, name, client::Acks::All, Codec::None)?;
     for partition in 0..partitions {

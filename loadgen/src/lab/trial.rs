@@ -81,7 +81,12 @@ impl Lab {
             cluster.set_delay(cell.delay)?;
         }
         let bootstrap = cluster.bootstrap();
-        let mut topics = Topics::create(&bootstrap, cell, Some(self.storage.limits(cell)))?;
+        let mut topics = Topics::create(
+            &bootstrap,
+            self.security(cell),
+            cell,
+            Some(self.storage.limits(cell)),
+        )?;
         let outcome = self.local_trial(cell, cluster, &topics);
         if outcome.is_err() {
             // A cluster on which a trial failed is not used again.
@@ -96,7 +101,7 @@ impl Lab {
 
     fn external_trial(&self, cell: &CellPlan) -> Result<Repeat, Error> {
         let bootstrap = self.external_address()?;
-        let mut topics = Topics::create(bootstrap, cell, None)?;
+        let mut topics = Topics::create(bootstrap, self.security(cell), cell, None)?;
         let read_back = topics.read_back(cell)?;
         let load = self.start_load(cell, bootstrap, &topics)?;
         while !load.wait(POLL_INTERVAL) {
@@ -171,6 +176,7 @@ impl Lab {
     fn start_load(&self, cell: &CellPlan, bootstrap: &str, topics: &Topics) -> Result<Load, Error> {
         let options = load::Options {
             bootstrap: bootstrap.split(',').map(str::to_owned).collect(),
+            security: self.security(cell),
             topics: topics.names.clone(),
             cpus: self.plan.generator_cpus.clone(),
             timeline_step: cell.has_story().then_some(STORY_TIMELINE_STEP),

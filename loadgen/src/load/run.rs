@@ -7,6 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, io};
 
 use acklog_protocol::client;
+use acklog_protocol::security::Connector;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::actor::Actor;
@@ -47,6 +48,7 @@ pub enum LoadError {
 pub struct Options {
     /// Brokers as `host:port`.
     pub bootstrap: Vec<String>,
+    pub security: Connector,
     /// They must exist. Records that others wrote or write there are ignored.
     pub topics: Vec<String>,
     /// Processors to pin the generator's threads to. Empty leaves them free.

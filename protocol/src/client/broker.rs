@@ -7,16 +7,21 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, api_versions_response::ApiVersion};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 
 use super::error::check;
 use super::{Error, Options};
 use crate::guard::{self, Api};
+use crate::security::{Connector, Session, Stream};
 
 /// Kafka's own limit on a request. It also tells a broker from a TLS or HTTP server, whose first
 /// bytes read as a larger size.
 const REPLY_BYTES_MAX: usize = 100 << 20;
+
+/// How a TLS server begins its answer to plain text.
+const TLS_ALERT: [u8; 2] = [21, 3];
 
 /// Lets a broker's own REQUEST_TIMED_OUT arrive before the client gives up on the connection.
 const REPLY_GRACE: Duration = Duration::from_secs(1);
@@ -25,6 +30,7 @@ const REPLY_GRACE: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub struct Client {
     stream: TcpStream,
+    session: Option<Session>,
     address: String,
     client_id: String,
     timeout: Duration,
@@ -41,12 +47,14 @@ impl Client {
     pub fn connect_with(address: &str, options: &Options) -> Result<Self, Error> {
         let mut client = Self {
             stream: dial(address, options.connect_timeout)?,
+            session: None,
             address: address.to_owned(),
             client_id: options.client_id.clone(),
             timeout: options.connect_timeout,
             versions: Vec::new(),
             correlation_id: 0,
         };
+        (client.shake_hands(&options.security)).map_err(|cause| client.io_error(cause))?;
         // Every broker answers version 0, and later versions add nothing that we use.
         let reply = client.call_version(&ApiVersionsRequest::default(), 0)?;
         check(address, reply.error_code, None)?;
@@ -142,18 +150,23 @@ impl Client {
 
     /// Sends bytes as they are: a frame that the caller encoded, with its size.
     pub fn send_bytes(&mut self, bytes: &[u8]) -> Result<(), Error> {
-        Timed::new(&self.stream, self.timeout)
-            .write_all(bytes)
-            .map_err(|cause| self.io_error(cause))
+        let socket = Timed::new(&self.stream, self.timeout);
+        let mut stream = Stream::new(self.session.as_mut(), socket);
+        let sent = stream.write_all(bytes).and_then(|()| stream.flush());
+        sent.map_err(|cause| self.io_error(cause))
     }
 
     /// Waits for the next frame, and returns it without its size.
     pub fn receive_frame(&mut self) -> Result<Bytes, Error> {
-        let mut stream = Timed::new(&self.stream, self.timeout);
+        let socket = Timed::new(&self.stream, self.timeout);
+        let mut stream = Stream::new(self.session.as_mut(), socket);
         let mut size = [0; 4];
-        stream
-            .read_exact(&mut size)
-            .map_err(|cause| self.io_error(cause))?;
+        if let Err(cause) = stream.read_exact(&mut size) {
+            return Err(self.io_error(cause));
+        }
+        if size.starts_with(&TLS_ALERT) {
+            return Err(self.not_kafka("it speaks TLS".to_owned()));
+        }
         let size = u32::from_be_bytes(size) as usize;
         if size > REPLY_BYTES_MAX {
             return Err(self.not_kafka(format!("it announces a reply of {size} bytes")));
@@ -167,12 +180,44 @@ impl Client {
 
     /// False if the broker closed the connection while it was idle, as a restart does.
     pub(super) fn is_open(&self) -> bool {
+        if self.session.as_ref().is_some_and(Session::has_tls) {
+            // TLS says goodbye in a record, which a peek would take for a reply.
+            let mut socket = [PollFd::new(&self.stream, PollFlags::RDHUP)];
+            return poll(&mut socket, Some(&Timespec::default())) != Ok(1);
+        }
         let peeked = recv(
             &self.stream,
             &mut [0; 1],
             RecvFlags::PEEK | RecvFlags::DONTWAIT,
         );
         matches!(peeked, Ok((1, _)) | Err(Errno::AGAIN | Errno::INTR))
+    }
+
+    fn shake_hands(&mut self, security: &Connector) -> io::Result<()> {
+        let host = self.address.rsplit_once(':').map_or("", |(host, _)| host);
+        self.session = security.session(host.trim_matches(['[', ']']))?;
+        let mut socket = Timed::new(&self.stream, self.timeout);
+        while let Some(session) = self.session.as_mut().filter(|it| !it.is_established()) {
+            match session.establish(&mut socket) {
+                Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Brokers close a connection with the wrong security, and do not say why.
+    fn why_closed(&self) -> &'static str {
+        let is_first_request = self.correlation_id <= 2;
+        match &self.session {
+            Some(session) if !session.is_established() => {
+                "it closed the connection during the handshake; does security.protocol match it?"
+            }
+            None if is_first_request && self.advertised(ApiKey::SaslHandshake).is_some() => {
+                "it closed the connection; does it want a SASL login?"
+            }
+            _ => "it closed the connection",
+        }
     }
 
     fn not_kafka(&self, reason: String) -> Error {
@@ -183,18 +228,22 @@ impl Client {
     }
 
     fn io_error(&self, cause: io::Error) -> Error {
+        let address = self.address.clone();
+        let cause = match cause.downcast() {
+            Ok(cause) => return Error::Security { address, cause },
+            Err(cause) => cause,
+        };
         let cause = match cause.kind() {
             ErrorKind::WouldBlock | ErrorKind::TimedOut => io::Error::new(
                 ErrorKind::TimedOut,
                 format!("it was silent for {:?}", self.timeout),
             ),
-            ErrorKind::UnexpectedEof => io::Error::new(cause.kind(), "it closed the connection"),
+            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => {
+                io::Error::new(cause.kind(), self.why_closed())
+            }
             _ => cause,
         };
-        Error::Io {
-            address: self.address.clone(),
-            cause,
-        }
+        Error::Io { address, cause }
     }
 }
 

@@ -322,7 +322,10 @@ impl Cluster {
         let outcome = exchange(client);
         if matches!(
             outcome,
-            Err(Error::Io { .. } | Error::NotKafka { .. } | Error::Decode { .. })
+            Err(Error::Io { .. }
+                | Error::NotKafka { .. }
+                | Error::Security { .. }
+                | Error::Decode { .. })
         ) {
             self.connections.remove(address);
         }

@@ -7,6 +7,7 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
 
 use crate::guard::{DecodeError, EncodeError};
+use crate::security::SecurityError;
 
 /// One of Kafka's error codes. It displays as Kafka's name for it, such as `NOT_ENOUGH_REPLICAS`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -60,9 +61,15 @@ pub enum Error {
     #[error("no reply from {address}: {cause}")]
     Io { address: String, cause: io::Error },
     #[error(
-        "{address} does not answer in Kafka's protocol ({reason}); is it a broker's plaintext listener?"
+        "{address} does not answer in Kafka's protocol ({reason}); is it a broker's listener, and does security.protocol match it?"
     )]
     NotKafka { address: String, reason: String },
+    /// One end does not trust the other, which trying again will not change.
+    #[error("{address}: {cause}")]
+    Security {
+        address: String,
+        cause: SecurityError,
+    },
     #[error("{address} sent a malformed {api_key:?} reply: {cause}")]
     Decode {
         address: String,

@@ -14,6 +14,8 @@ mod producer;
 
 use std::time::Duration;
 
+use crate::security::Connector;
+
 pub use admin::{Election, ElectionOutcome, NewTopic, Setting, SettingSource};
 pub use broker::Client;
 pub use cluster::{Cluster, Position};
@@ -22,11 +24,12 @@ pub use error::{Error, ErrorCode};
 pub use metadata::{Broker, Metadata, Partition, Topic};
 pub use producer::{Acks, Producer, Tally};
 
-/// How long a client waits. Start from `Options::default()`.
+/// How a client connects, and how long it waits. Start from `Options::default()`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
     pub client_id: String,
+    pub security: Connector,
     /// For connecting and the first exchange. Short, so that a frozen broker is soon passed over.
     pub connect_timeout: Duration,
     /// How long a broker may work on one request.
@@ -41,10 +44,20 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             client_id: "acklog".to_owned(),
+            security: Connector::default(),
             connect_timeout: Duration::from_secs(5),
             request_timeout: Duration::from_secs(15),
             retry_for: Duration::from_secs(30),
             on_delay: |_| {},
+        }
+    }
+}
+
+impl From<Connector> for Options {
+    fn from(security: Connector) -> Self {
+        Self {
+            security,
+            ..Self::default()
         }
     }
 }

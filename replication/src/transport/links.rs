@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 
 use acklog_protocol::connection::{Connection, Output};
+use acklog_protocol::security::{Acceptor, Connector};
 use mio::event::Event;
 use mio::{Registry, Token};
 use slab::Slab;
@@ -17,7 +18,7 @@ pub struct LinkId(usize);
 
 /// What [`Links::receive`] found on a link.
 pub enum Arrival<'a> {
-    /// A dialled link was accepted by the other side.
+    /// A dialled link was accepted by the other side, and its handshake is over.
     Connected,
     Frame(&'a [u8]),
     /// The link is gone. `ConnectionRefused` means that nobody listens at a dialled address.
@@ -67,14 +68,29 @@ impl<T> Links<T> {
     }
 
     /// Starts to connect. The outcome arrives as `Connected` or `Closed`.
-    pub fn dial(&mut self, address: SocketAddr, peer: T) -> io::Result<LinkId> {
+    ///
+    /// `host` is the name that `address` came from, which a certificate must hold.
+    pub fn dial(
+        &mut self,
+        address: SocketAddr,
+        host: &str,
+        security: &Connector,
+        peer: T,
+    ) -> io::Result<LinkId> {
         let mut connection = Connection::dial(address, self.max_frame_bytes)?;
+        connection.secure_as_client(security, host)?;
         connection.register(&self.registry, self.next_token())?;
         Ok(self.insert(connection, peer, true))
     }
 
-    pub fn accept(&mut self, stream: mio::net::TcpStream, peer: T) -> io::Result<LinkId> {
+    pub fn accept(
+        &mut self,
+        stream: mio::net::TcpStream,
+        security: &Acceptor,
+        peer: T,
+    ) -> io::Result<LinkId> {
         let mut connection = Connection::new(stream, self.max_frame_bytes)?;
+        connection.secure_as_server(security, Vec::new)?;
         connection.register(&self.registry, self.next_token())?;
         Ok(self.insert(connection, peer, false))
     }
@@ -207,6 +223,12 @@ impl<T> Link<T> {
             // A dial to a free local port can be given that very port, and so answer itself.
             if stream.peer_addr()? == stream.local_addr()? {
                 return Err(io::ErrorKind::ConnectionRefused.into());
+            }
+            if !self.connection.is_established() {
+                self.connection.fill()?;
+                if !self.connection.is_established() {
+                    return Ok(());
+                }
             }
             self.is_dialling = false;
             handle(&mut self.peer, Arrival::Connected)?;

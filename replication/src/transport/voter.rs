@@ -10,6 +10,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use acklog_engine::OsDisk;
+use acklog_protocol::security::{Acceptor, Connector, SecurityError};
 use crossbeam::channel::{Receiver, Sender, unbounded};
 use mio::net::TcpListener;
 use mio::{Events, Interest, Poll, Token, Waker};
@@ -64,6 +65,8 @@ struct Shell {
     addresses: BTreeMap<VoterId, Endpoint>,
     poll: Poll,
     listener: TcpListener,
+    acceptor: Acceptor,
+    connector: Connector,
     links: Links<Peer>,
     open: BTreeMap<Link, LinkId>,
     probes: BTreeMap<BrokerId, (LinkId, Instant)>,
@@ -79,19 +82,22 @@ struct Shell {
 
 impl VoterHandle {
     /// Opens or formats `dir`, and starts the thread. `addresses` holds every other voter's.
+    /// `security` is for the listener, and for dialling them.
     ///
     /// `on_failure` runs on that thread if the voter fails; [`stop`](Self::stop) then says why.
     pub fn start(
         config: VoterConfig,
         addresses: BTreeMap<VoterId, Endpoint>,
         listener: std::net::TcpListener,
+        security: (Acceptor, Connector),
         dir: &Path,
         on_failure: impl FnOnce() + Send + 'static,
     ) -> Result<Self, VoterError> {
         let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
         let seed = high ^ low;
         let voter = Voter::open(Arc::new(OsDisk), dir, config, seed, Instant::now())?;
-        let mut shell = Shell::new(voter, addresses, listener).map_err(VoterError::Network)?;
+        let mut shell =
+            Shell::new(voter, addresses, listener, security).map_err(VoterError::Network)?;
         let shared = Arc::clone(&shell.shared);
         let run = move || {
             let mut alarm = Alarm(Some(on_failure));
@@ -142,6 +148,7 @@ impl Shell {
         voter: Voter,
         addresses: BTreeMap<VoterId, Endpoint>,
         listener: std::net::TcpListener,
+        (acceptor, connector): (Acceptor, Connector),
     ) -> io::Result<Self> {
         let poll = Poll::new()?;
         let registry = poll.registry();
@@ -159,6 +166,8 @@ impl Shell {
             addresses,
             poll,
             listener,
+            acceptor,
+            connector,
             open: BTreeMap::new(),
             probes: BTreeMap::new(),
             next_accepted: 0,
@@ -215,7 +224,7 @@ impl Shell {
             };
             let link = Link::Accepted(self.next_accepted);
             if self.links.len() < MAX_LINKS
-                && let Ok(id) = self.links.accept(stream, Peer::Link(link))
+                && let Ok(id) = self.links.accept(stream, &self.acceptor, Peer::Link(link))
             {
                 self.open.insert(link, id);
                 self.voter.handle_accepted(self.next_accepted, now);
@@ -244,6 +253,9 @@ impl Shell {
             Ok(())
         });
         for (peer, error) in closed {
+            if error.get_ref().is_some_and(|it| it.is::<SecurityError>()) {
+                complaint = Some(error.to_string());
+            }
             self.report_closed(peer, &error, now);
         }
         if let Some(complaint) = complaint {
@@ -322,7 +334,14 @@ impl Shell {
             addresses.sort_by_key(SocketAddr::is_ipv6);
             let address = addresses.get(turn % addresses.len().max(1));
             let address = address.ok_or(io::ErrorKind::AddrNotAvailable)?;
-            self.links.dial(*address, peer.clone())
+            match &peer {
+                Peer::Link(Link::Dialled(id)) => {
+                    let host = self.addresses.get(id).map_or("", |known| &known.host);
+                    (self.links).dial(*address, host, &self.connector, peer.clone())
+                }
+                // A probe asks only whether the port refuses: it sends and believes nothing.
+                _ => (self.links).dial(*address, "", &Connector::default(), peer.clone()),
+            }
         });
         match (dialled, peer) {
             (Ok(id), Peer::Link(link)) => {
@@ -399,17 +418,26 @@ mod tests {
             .iter()
             .zip(["127.0.0.1", "localhost", "127.0.0.1"]);
         let addresses: BTreeMap<_, _> = ids.into_iter().zip(endpoints.map(endpoint)).collect();
+        let security = Acceptor::private();
         let start = |(id, listener): (VoterId, _)| {
             let (config, dir) = (
                 VoterConfig::new(id, ids.to_vec()),
                 dir.path().join(id.to_string()),
             );
-            VoterHandle::start(config, addresses.clone(), listener, &dir, || ()).unwrap()
+            VoterHandle::start(
+                config,
+                addresses.clone(),
+                listener,
+                security.clone(),
+                &dir,
+                || (),
+            )
+            .unwrap()
         };
         let mut voters: Vec<_> = ids.into_iter().zip(listeners).map(start).collect();
         let first = await_controller(&voters, 0);
 
-        let kafka_request = [0, 0, 0, 10, 0, 18, 0, 0, 0, 0, 0, 1, 0, 0];
+        let kafka_request = [0, 0, 0, 10, 0, 3, 0, 0, 0, 0, 0, 1, 0, 0];
         let mut client = TcpStream::connect(("127.0.0.1", addresses[&ids[first]].port)).unwrap();
         client.write_all(&kafka_request).unwrap();
         assert_eq!(client.read(&mut [0]).unwrap(), 0, "the link is closed");

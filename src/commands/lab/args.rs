@@ -86,6 +86,14 @@ pub struct Args {
     #[arg(long, value_name = "HOST:PORT", help_heading = "Cluster",
         conflicts_with_all = ["target", "dir", "disk_budget", "brokers", "set", "broker_cpus"])]
     pub bootstrap_server: Option<String>,
+    /// A Kafka client's properties file, with the TLS and SASL settings for that cluster
+    #[arg(
+        long,
+        value_name = "FILE",
+        help_heading = "Cluster",
+        requires = "bootstrap_server"
+    )]
+    pub command_config: Option<PathBuf>,
 
     /// Driver files, which may also be given among the plans
     #[arg(

@@ -28,6 +28,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         acklog: std::env::current_exe().context("cannot find this binary")?,
         kafka_home: args.kafka_home.clone(),
         bootstrap: args.bootstrap_server.clone(),
+        security: super::connect::security(args.command_config.as_deref())?,
         data_dir: args.dir.clone(),
         interrupt: super::cluster::interrupt_flag()?,
     };

@@ -165,6 +165,7 @@ fn describe_node_setting(context: &Context<'_>, setting: &NodeSetting) -> Entry 
         .with_value(effective.and_then(|found| found.value.clone()))
         .with_config_source(effective.map_or(source_code(Source::Default), |found| found.source))
         .with_read_only(true)
+        .with_is_sensitive(setting.is_secret())
         .with_config_type(type_code(setting.kind))
         .with_documentation(Some(setting.doc.into()))
         .with_synonyms(synonyms)

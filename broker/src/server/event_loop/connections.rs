@@ -115,6 +115,8 @@ impl EventLoop {
             return Ok(());
         }
         let mut connection = Connection::new(stream, settings.max_request_bytes)?;
+        let security = &settings.network.listeners[listener].security;
+        connection.secure_as_server(security, crate::admin::served_apis)?;
         let token = Token(FIRST_CLIENT + self.clients.next_slot());
         connection.register(self.poll.registry(), token)?;
         let client = (self.clients).insert(connection, address, listener, self.now.instant);

@@ -107,7 +107,7 @@ impl EventLoop {
         let node = Node::new(node_config(&settings), storage, seed, now);
         let groups = Coordination::new(&settings.groups, other_seed);
         Ok(Self {
-            peers: Peers::new(id, registry, Token(FIRST_LINK))?,
+            peers: Peers::new(id, &settings.network, registry, Token(FIRST_LINK))?,
             poll,
             listeners,
             service: Service::new(settings, node, groups),

@@ -216,7 +216,7 @@ fn without_effect(configs: [&Config; 3]) -> Result<Vec<String>, String> {
                 || (name == "security.protocol" && !value.eq_ignore_ascii_case("PLAINTEXT"));
             if secured || name.starts_with("transaction") {
                 return Err(format!(
-                    "`{name}` in `{block}` is not supported: the generator speaks plain TCP, without transactions"
+                    "`{name}` in `{block}` is not supported: the generator has no transactions, and takes TLS and SASL settings from --command-config"
                 ));
             }
             if !known.contains(&name.as_str()) {

@@ -6,19 +6,19 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use acklog_protocol::client::{self, Client};
+use acklog_protocol::client::Client;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use mio::Waker;
 
 use super::Survey;
+use super::dialler::Dialler;
 use crate::load::actor::{Routes, Slot};
-use crate::load::requests::CLIENT_ID;
 use crate::load::script::Topic;
 
 const SCOUTS: usize = 3;
@@ -29,6 +29,7 @@ const ASK_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_BROKERS: usize = 4096;
 
 pub(in crate::load) struct Directory {
+    pub(super) dialler: Dialler,
     topics: Vec<Topic>,
     state: Mutex<State>,
     changed: Condvar,
@@ -56,8 +57,9 @@ impl Directory {
         let partitions = survey.described.iter().flat_map(|topic| &topic.partitions);
         let mut routes = Routes::default();
         let mut slots = Vec::new();
+        let dialler = Dialler::new(survey.security.clone());
         for broker in &survey.brokers {
-            let address = resolve(broker.address.as_str());
+            let address = dialler.resolve(&broker.address);
             slots.extend(
                 address
                     .and_then(|address| slot_of(&mut routes, address))
@@ -69,6 +71,7 @@ impl Directory {
             .map(|partition| find(&slots, partition.leader?))
             .collect();
         let directory = Arc::new(Self {
+            dialler,
             topics: survey.topics.clone(),
             is_wanted: routes.leaders.contains(&None).into(),
             state: Mutex::new(State {
@@ -155,7 +158,8 @@ impl Directory {
                 .filter_map(|b| {
                     Some((
                         b.node_id.0,
-                        resolve((b.host.as_str(), b.port.try_into().ok()?))?,
+                        self.dialler
+                            .resolve_host(&b.host, b.port.try_into().ok()?)?,
                     ))
                 })
                 .collect();
@@ -201,10 +205,7 @@ impl Directory {
     }
 
     fn ask(&self, address: SocketAddr, kept: &mut Option<Client>) -> Option<MetadataResponse> {
-        let mut options = client::Options::default();
-        options.client_id = CLIENT_ID.into();
-        (options.connect_timeout, options.request_timeout) = (ASK_TIMEOUT, ASK_TIMEOUT);
-        let connect = || Client::connect_with(&address.to_string(), &options).ok();
+        let connect = || self.dialler.client(address, ASK_TIMEOUT);
         let mut client = kept.take().or_else(connect)?;
         let named = |topic: &Topic| {
             MetadataRequestTopic::default().with_name(Some(TopicName(topic.name.clone().into())))
@@ -268,14 +269,6 @@ impl State {
             let _ = waker.wake();
         }
     }
-}
-
-/// Prefers IPv4, as Java does: `localhost` often has an IPv6 address that no broker listens on.
-fn resolve(address: impl ToSocketAddrs) -> Option<SocketAddr> {
-    address
-        .to_socket_addrs()
-        .ok()?
-        .min_by_key(SocketAddr::is_ipv6)
 }
 
 fn slot_of(routes: &mut Routes, address: SocketAddr) -> Option<Slot> {

@@ -133,8 +133,14 @@ impl EventLoop {
         for index in 0..self.seats.len() {
             let seat = self.seats[index].as_mut().expect("nobody is done yet");
             let routes = &self.context.routes;
-            let mut sockets =
-                Sockets::new(&mut seat.sockets, index, self.poll.registry(), routes, 0);
+            let mut sockets = Sockets::new(
+                &mut seat.sockets,
+                index,
+                self.poll.registry(),
+                routes,
+                &self.hub.directory.dialler,
+                0,
+            );
             for leader in seat
                 .actor
                 .partitions()
@@ -226,6 +232,7 @@ impl EventLoop {
             index,
             self.poll.registry(),
             &routes,
+            &self.hub.directory.dialler,
             context.now,
         );
         seat.wake = seat

@@ -1,5 +1,6 @@
 //! The sockets, threads and clock around the actors.
 
+mod dialler;
 mod directory;
 mod event_loop;
 mod sockets;

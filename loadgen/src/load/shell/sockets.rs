@@ -7,11 +7,10 @@ use mio::event::Event;
 use mio::{Registry, Token};
 use rustix::io::Errno;
 
+use super::dialler::Dialler;
 use crate::load::actor::{Network, Routes, Slot};
 use crate::load::schedule::{MILLISECOND, NEVER, Nanos};
 
-/// The largest fetch that a workload can ask for, and one record above that.
-const MAX_REPLY_BYTES: usize = 130 << 20;
 /// No request is begun behind this many unwritten bytes. It is what one write takes at most,
 /// unless a single request is larger, and it stays in the processor's cache.
 const MAX_UNWRITTEN_BYTES: usize = 256 << 10;
@@ -23,7 +22,7 @@ pub(super) enum Socket {
     Closed {
         redial_at: Nanos,
     },
-    /// Nothing is queued until the broker has accepted, so a failed dial is not a failed attempt.
+    /// Nothing is queued until the handshake is over, so a failed dial is not a failed attempt.
     Dialling {
         connection: Connection,
         since: Nanos,
@@ -39,14 +38,20 @@ impl Default for Socket {
 
 impl Socket {
     pub fn notice(&mut self, event: &Event) {
-        *self = match std::mem::take(self) {
-            Self::Dialling { connection, .. } if event.is_writable() || event.is_error() => {
-                Self::Open(connection)
-            }
-            other => other,
-        };
         if let Self::Open(connection) = self {
-            connection.notice(event);
+            return connection.notice(event);
+        }
+        let Self::Dialling { connection, .. } = self else {
+            return;
+        };
+        connection.notice(event);
+        // An open socket's next read reports a failure once more.
+        let is_over = match connection.is_established() {
+            true => event.is_writable() || event.is_error(),
+            false => connection.fill().is_err() || connection.is_established(),
+        };
+        if is_over && let Self::Dialling { connection, .. } = std::mem::take(self) {
+            *self = Self::Open(connection);
         }
     }
 
@@ -68,6 +73,7 @@ pub(super) struct Sockets<'a> {
     actor: usize,
     registry: &'a Registry,
     routes: &'a Routes,
+    dialler: &'a Dialler,
     now: Nanos,
     /// When a connection that was asked for can be dialled again.
     pub redial_at: Nanos,
@@ -84,6 +90,7 @@ impl<'a> Sockets<'a> {
         actor: usize,
         registry: &'a Registry,
         routes: &'a Routes,
+        dialler: &'a Dialler,
         now: Nanos,
     ) -> Self {
         Self {
@@ -91,6 +98,7 @@ impl<'a> Sockets<'a> {
             actor,
             registry,
             routes,
+            dialler,
             now,
             redial_at: NEVER,
             has_failed_to_dial: false,
@@ -101,7 +109,7 @@ impl<'a> Sockets<'a> {
 
     #[cold]
     fn dial(&mut self, Slot(slot): Slot) {
-        let dialled = Connection::dial(self.routes.brokers[slot], MAX_REPLY_BYTES);
+        let dialled = self.dialler.connection(self.routes.brokers[slot]);
         let registered = dialled.and_then(|mut connection| {
             connection.register(self.registry, Token(self.actor << SLOT_BITS | slot))?;
             Ok(connection)

@@ -4,6 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use acklog_protocol::client::{self, Client, Cluster, Error, ErrorCode, Position};
+use acklog_protocol::security::Connector;
 use acklog_protocol::{Offset, ProducerId};
 use kafka_protocol::messages::InitProducerIdRequest;
 
@@ -17,6 +18,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 pub(in crate::load) struct Survey {
     pub brokers: Vec<client::Broker>,
+    pub security: Connector,
     pub topics: Vec<Topic>,
     /// As the cluster describes `topics`.
     pub described: Vec<client::Topic>,
@@ -33,7 +35,7 @@ pub(in crate::load) fn survey(options: &Options, workload: &Workload) -> Result<
     if names.is_empty() || names.len() < options.topics.len() {
         return Err(InvalidWorkload("name at least one topic, and each once".into()).into());
     }
-    let mut client_options = client::Options::default();
+    let mut client_options = client::Options::from(options.security.clone());
     client_options.client_id = CLIENT_ID.into();
     client_options.retry_for = PATIENCE;
     let mut cluster = Cluster::connect_with(&options.bootstrap.join(","), client_options)?;
@@ -64,6 +66,7 @@ pub(in crate::load) fn survey(options: &Options, workload: &Workload) -> Result<
     Ok(Survey {
         producer_ids: producer_ids.collect::<Result<_, _>>()?,
         brokers: cluster.brokers()?,
+        security: options.security.clone(),
         topics,
         described,
         start_offsets,

@@ -1,0 +1,180 @@
+//! What protects each listener, and who may act as a node of the cluster.
+
+use acklog_protocol::security::{Acceptor, Connector, ListenerConfig, Peers, Protocol};
+
+use super::given::Given;
+use super::network::{conflict, invalid};
+use super::{Listener, Network, SettingsError};
+
+const MAP: &str = "listener.security.protocol.map";
+
+/// Gives the listeners their acceptors and the node its connectors, and returns warnings.
+///
+/// Once any listener is secured, replication and controller traffic must be authenticated too:
+/// otherwise a client could get round its own listener by posing as a node.
+pub(super) fn secure(network: &mut Network, given: &Given) -> Result<Vec<String>, SettingsError> {
+    let own = network.controller_listener.as_ref().map(|it| &it.name);
+    let first = given.list("controller.listener.names").next();
+    let controller_name = own.map_or(first.unwrap_or_default(), String::as_str);
+    let controller_name = controller_name.to_ascii_uppercase();
+    let mut is_on = false;
+    for name in (network.listeners.iter().map(|it| &it.name)).chain([&controller_name]) {
+        is_on |= protocol(given, name)?.is_some_and(|it| it != Protocol::Plaintext);
+    }
+    let mut warnings = Vec::new();
+    if is_on {
+        let text = given.text("super.users").unwrap_or_default();
+        let peers = Peers::parse(text);
+        let mut plan = Plan {
+            given,
+            peers: peers.ok_or_else(|| invalid("super.users", text, "User:NAME;User:NAME"))?,
+            warnings: &mut warnings,
+        };
+        plan.apply(network, &controller_name)?;
+    }
+    let unused = given.security.unused().join(", ");
+    if !unused.is_empty() {
+        warnings.push(format!(
+            "ignoring security settings that no listener uses: {unused}"
+        ));
+    }
+    warnings.extend(exposure_warning(network));
+    Ok(warnings)
+}
+
+struct Plan<'a> {
+    given: &'a Given,
+    peers: Peers,
+    warnings: &'a mut Vec<String>,
+}
+
+impl Plan<'_> {
+    fn apply(&mut self, network: &mut Network, controller_name: &str) -> Result<(), SettingsError> {
+        let given = self.given;
+        let for_quorum = protocol(given, controller_name)?.unwrap_or(Protocol::Plaintext);
+        let for_quorum = given.security.listener(controller_name, for_quorum);
+        let is_whole_cluster = network.voters.len() == 1 && !network.listeners.is_empty();
+        let mut is_alone = false;
+        match &mut network.controller_listener {
+            Some(listener) if is_whole_cluster && !self.can_tell_nodes(&for_quorum)? => {
+                (listener.security, network.to_voters) = Acceptor::private();
+                is_alone = true;
+                // With a port of its own choosing, nobody could have meant to join.
+                if listener.bind.port != 0 {
+                    self.warnings.push(format!(
+                        "no other node can join: security is on but {controller_name} does not \
+                         authenticate, so it is kept for this node alone"
+                    ));
+                }
+            }
+            listener => {
+                let mechanism = "sasl.mechanism.controller.protocol";
+                let own =
+                    self.connector(&for_quorum, controller_name, mechanism, listener.is_some())?;
+                if let Some(listener) = listener {
+                    let acceptor = Acceptor::for_nodes(&for_quorum, self.peers.clone(), &own)?;
+                    listener.security = acceptor.without_clients();
+                }
+                network.to_voters = own;
+            }
+        }
+        for Listener { name, security, .. } in &mut network.listeners {
+            let protocol = protocol(given, name)?.ok_or_else(|| unmapped(name))?;
+            let config = given.security.listener(name, protocol);
+            *security = if *name == network.inter_broker_listener && !is_alone {
+                let mechanism = "sasl.mechanism.inter.broker.protocol";
+                network.to_leaders = self.connector(&config, name, mechanism, true)?;
+                Acceptor::for_nodes(&config, self.peers.clone(), &network.to_leaders)?
+            } else {
+                Acceptor::for_clients(&config)?
+            };
+        }
+        if self.peers.includes_anonymous() {
+            self.warnings.push(
+                "super.users has User:ANONYMOUS: whoever reaches the controller or inter-broker \
+                 listener without credentials can act as a node; keep them on a private network"
+                    .to_owned(),
+            );
+        }
+        if network.to_voters.accepts_any_host() || network.to_leaders.accepts_any_host() {
+            self.warnings.push(
+                "ssl.endpoint.identification.algorithm is empty: any certificate from a trusted \
+                 authority, a client's too, passes for a node that this one dials"
+                    .to_owned(),
+            );
+        }
+        Ok(())
+    }
+
+    fn can_tell_nodes(&self, config: &ListenerConfig<'_>) -> Result<bool, SettingsError> {
+        Ok(config.can_identify()? || self.peers.includes_anonymous())
+    }
+
+    /// For dialling other nodes' listeners called `name`, which this node has too if `is_bound`.
+    fn connector(
+        &self,
+        config: &ListenerConfig<'_>,
+        name: &str,
+        mechanism: &str,
+        is_bound: bool,
+    ) -> Result<Connector, SettingsError> {
+        let refusal = || {
+            conflict(format!(
+                "security is on, but a client could pose as a node on the listener {name}; make \
+                 it SASL_SSL or SASL_PLAINTEXT in {MAP}, or SSL with ssl.client.auth=required and \
+                 a certificate that has a subject. To trust its network, set \
+                 super.users=User:ANONYMOUS"
+            ))
+        };
+        if is_bound && !self.can_tell_nodes(config)? {
+            return Err(refusal());
+        }
+        let connector = Connector::for_node(config, mechanism)?;
+        if connector.principal().is_none() && !self.peers.includes_anonymous() {
+            return Err(refusal());
+        }
+        Ok(connector)
+    }
+}
+
+/// `None` if nothing says, and the name does not suggest security either.
+fn protocol(given: &Given, listener: &str) -> Result<Option<Protocol>, SettingsError> {
+    let mut found = Protocol::named(listener);
+    for entry in given.list(MAP) {
+        let pair = entry.split_once(':');
+        let pair = pair.and_then(|(name, protocol)| Some((name, Protocol::named(protocol)?)));
+        let expected = "NAME:PROTOCOL, with PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL";
+        let (name, protocol) = pair.ok_or_else(|| invalid(MAP, entry, expected))?;
+        if name.trim().eq_ignore_ascii_case(listener) {
+            found = Some(protocol);
+        }
+    }
+    if found.is_none()
+        && ["SSL", "TLS", "SASL"]
+            .iter()
+            .any(|it| listener.contains(it))
+    {
+        return Err(unmapped(listener));
+    }
+    Ok(found)
+}
+
+fn unmapped(listener: &str) -> SettingsError {
+    conflict(format!(
+        "the listener {listener} has no security protocol; add {listener}:PROTOCOL to {MAP}"
+    ))
+}
+
+fn exposure_warning(network: &Network) -> Option<String> {
+    let open: Vec<String> = (network.listeners.iter().chain(&network.controller_listener))
+        .filter(|listener| !listener.bind.is_loopback() && listener.security.admits_strangers())
+        .map(|listener| format!("{}://{}", listener.name, listener.bind))
+        .collect();
+    (!open.is_empty()).then(|| {
+        format!(
+            "no authentication on {}: whoever reaches this machine can read, write and delete \
+             everything; bind 127.0.0.1, or require SASL or client certificates",
+            open.join(" and ")
+        )
+    })
+}
