@@ -23,6 +23,8 @@ pub(crate) enum Bug {
     AdmitStaleBrokerEpoch,
     /// The controller elects a replica that is in neither the ISR nor the ELR.
     ElectAnyReplica,
+    /// The controller ends a move before the new replicas are in sync.
+    FinishMoveEarly,
 }
 
 #[cfg(not(test))]
@@ -43,7 +45,7 @@ pub(crate) fn is_on(bug: Bug) -> bool {
 
 #[cfg(test)]
 impl Bug {
-    pub(crate) const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 10] = [
         Self::TruncateToHighWatermark,
         Self::SkipEpochReconciliation,
         Self::HighWatermarkUnderMinIsr,
@@ -53,5 +55,6 @@ impl Bug {
         Self::KeepElrAfterCrash,
         Self::AdmitStaleBrokerEpoch,
         Self::ElectAnyReplica,
+        Self::FinishMoveEarly,
     ];
 }

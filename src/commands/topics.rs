@@ -280,9 +280,15 @@ fn describe(
     )?;
     let list = |ids: &[i32]| ids.iter().map(i32::to_string).collect::<Vec<_>>().join(",");
     for partition in &topic.partitions {
+        let moving = match (list(&partition.adding), list(&partition.removing)) {
+            (adding, removing) if adding.is_empty() && removing.is_empty() => String::new(),
+            (adding, removing) => {
+                format!("\tAdding Replicas: {adding}\tRemoving Replicas: {removing}")
+            }
+        };
         writeln!(
             out,
-            "\tTopic: {name}\tPartition: {}\tLeader: {}\tReplicas: {}\tIsr: {}\tElr: {}\tLastKnownElr: {}",
+            "\tTopic: {name}\tPartition: {}\tLeader: {}\tReplicas: {}\tIsr: {}{moving}\tElr: {}\tLastKnownElr: {}",
             partition.index,
             partition
                 .leader

@@ -182,9 +182,13 @@ class Cluster:
     def segments(self, broker: int, topic: str, partition: int = 0) -> list[Path]:
         return sorted((self._home(broker) / "data" / f"{topic}-{partition}").glob("*.log"))
 
+    def setting(self, node: int, name: str) -> str:
+        """From the node's file."""
+        lines = (self._home(node) / "server.properties").read_text().splitlines()
+        return dict(line.split("=", 1) for line in lines if "=" in line)[name]
+
     def metrics_address(self, broker: int) -> str:
-        lines = (self._home(broker) / "server.properties").read_text().splitlines()
-        return dict(line.split("=", 1) for line in lines if "=" in line)["metrics.listener"]
+        return self.setting(broker, "metrics.listener")
 
     def metric(self, broker: int, name: str) -> float:
         """`name` includes any labels, as the broker prints them."""

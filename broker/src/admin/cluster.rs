@@ -1,15 +1,19 @@
-//! DescribeCluster, and the facts about the cluster that Metadata repeats.
+//! DescribeCluster and UnregisterBroker, and the facts about the cluster that Metadata repeats.
 
 use acklog_protocol::wire::ResponseHeader;
-use acklog_replication::metadata::Image;
+use acklog_replication::metadata::{AdminRequest, BrokerId, Image};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
-use kafka_protocol::messages::{self, DescribeClusterRequest, DescribeClusterResponse};
+use kafka_protocol::messages::{
+    self, DescribeClusterRequest, DescribeClusterResponse, UnregisterBrokerRequest,
+    UnregisterBrokerResponse,
+};
 use kafka_protocol::protocol::StrBytes;
 
-use super::reply::wire_id;
+use super::forward::NO_TIMEOUT;
+use super::reply::{status, wire_id};
 use super::{Close, Context, Outcome, text};
 
 /// Kafka's bits for all that can be done to a cluster. There are no ACLs, so all is allowed.
@@ -54,6 +58,26 @@ pub(super) fn describe_cluster(
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
     }
     Outcome::reply(&response, header)
+}
+
+pub(super) fn unregister_broker(
+    context: &Context<'_>,
+    header: ResponseHeader,
+    request: UnregisterBrokerRequest,
+) -> Result<Outcome, Close> {
+    Outcome::forward(
+        context,
+        header,
+        NO_TIMEOUT,
+        vec![Ok(BrokerId(request.broker_id.0))],
+        |ids| AdminRequest::UnregisterBroker(ids[0]),
+        |_, outcomes| {
+            let (code, message) = status(&outcomes[0]);
+            UnregisterBrokerResponse::default()
+                .with_error_code(code)
+                .with_error_message(message)
+        },
+    )
 }
 
 /// In Kafka's spelling of a UUID.

@@ -1,13 +1,21 @@
-//! DescribeLogDirs.
+//! DescribeLogDirs and AlterReplicaLogDirs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use acklog_protocol::wire::ResponseHeader;
 use acklog_replication::metadata::PartitionId;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::alter_replica_log_dirs_response::{
+    AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult,
+};
 use kafka_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
 };
-use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
+use kafka_protocol::messages::{
+    AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse, DescribeLogDirsRequest,
+    DescribeLogDirsResponse,
+};
 
 use super::{Close, Context, Outcome, limit_partitions, text};
 
@@ -56,5 +64,40 @@ pub(super) fn describe_log_dirs(
         .with_total_bytes(signed(usage.total_bytes))
         .with_usable_bytes(signed(usage.usable_bytes));
     let response = DescribeLogDirsResponse::default().with_results(vec![result]);
+    Outcome::reply(&response, header)
+}
+
+/// A broker has one directory, so nothing ever moves. The plans that `kafka-reassign-partitions`
+/// prints for rolling back name it all the same, and the tool asks until the replica is there.
+pub(super) fn alter_replica_log_dirs(
+    context: &Context<'_>,
+    header: ResponseHeader,
+    request: AlterReplicaLogDirsRequest,
+) -> Result<Outcome, Close> {
+    let named = request.dirs.iter().flat_map(|dir| &dir.topics);
+    limit_partitions(named.map(|topic| topic.partitions.len()))?;
+    let settings = context.settings;
+    let mut response = AlterReplicaLogDirsResponse::default();
+    for dir in request.dirs {
+        let is_ours = Path::new(dir.path.as_str()) == settings.data_dir;
+        for asked in dir.topics {
+            let topic = context.image.topic_named(&asked.name);
+            let partitions = asked.partitions.iter().map(|&index| {
+                let code = match topic.and_then(|topic| topic.partition(index)) {
+                    _ if !is_ours => ResponseError::LogDirNotFound.code(),
+                    Some(state) if state.replicas.contains(&settings.node_id) => 0,
+                    Some(_) => ResponseError::ReplicaNotAvailable.code(),
+                    None => ResponseError::UnknownTopicOrPartition.code(),
+                };
+                AlterReplicaLogDirPartitionResult::default()
+                    .with_partition_index(index)
+                    .with_error_code(code)
+            });
+            let result = AlterReplicaLogDirTopicResult::default()
+                .with_partitions(partitions.collect())
+                .with_topic_name(asked.name);
+            response.results.push(result);
+        }
+    }
     Outcome::reply(&response, header)
 }

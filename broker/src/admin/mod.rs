@@ -12,6 +12,7 @@ mod log_dirs;
 mod metadata;
 pub(crate) mod offsets_topic;
 mod partitions;
+mod reassignments;
 mod reply;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -66,7 +67,10 @@ pub(crate) fn handle(
         ApiKey::IncrementalAlterConfigs => call.serve(configs::incremental_alter_configs),
         ApiKey::ElectLeaders => call.serve(elections::elect_leaders),
         ApiKey::DescribeTopicPartitions => call.serve(partitions::describe_topic_partitions),
-        ApiKey::ListPartitionReassignments => call.serve(partitions::list_reassignments),
+        ApiKey::ListPartitionReassignments => call.serve(reassignments::list_reassignments),
+        ApiKey::AlterPartitionReassignments => call.serve(reassignments::alter_reassignments),
+        ApiKey::UnregisterBroker => call.serve(cluster::unregister_broker),
+        ApiKey::AlterReplicaLogDirs => call.serve(log_dirs::alter_replica_log_dirs),
         ApiKey::DescribeLogDirs => call.serve(log_dirs::describe_log_dirs),
         other => Err(Close::UnsupportedApi(other)),
     }

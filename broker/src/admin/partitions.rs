@@ -1,4 +1,4 @@
-//! DescribeTopicPartitions, which shows the ELR, and ListPartitionReassignments.
+//! DescribeTopicPartitions, which shows the ELR.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,6 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
 };
 use kafka_protocol::messages::{
     self, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse,
-    ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
 
 use super::reply::{wire_id, wire_ids};
@@ -78,16 +77,6 @@ pub(super) fn describe_topic_partitions(
             break;
         }
     }
-    Outcome::reply(&response, header)
-}
-
-/// Replicas are never moved, so no move is ever under way.
-pub(super) fn list_reassignments(
-    _: &Context<'_>,
-    header: ResponseHeader,
-    _: ListPartitionReassignmentsRequest,
-) -> Result<Outcome, Close> {
-    let response = ListPartitionReassignmentsResponse::default().with_error_message(None);
     Outcome::reply(&response, header)
 }
 

@@ -81,6 +81,8 @@ impl From<Refusal> for Failure {
             Kind::ElectionNotNeeded => Error::ElectionNotNeeded,
             Kind::PreferredLeaderNotAvailable => Error::PreferredLeaderNotAvailable,
             Kind::EligibleLeadersNotAvailable => Error::EligibleLeadersNotAvailable,
+            Kind::NoReassignmentInProgress => Error::NoReassignmentInProgress,
+            Kind::BrokerIdNotRegistered => Error::BrokerIdNotRegistered,
         };
         Self::new(error, refusal.message)
     }

@@ -13,14 +13,16 @@ use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
+use kafka_protocol::messages::list_partition_reassignments_request::ListPartitionReassignmentsTopics;
 use kafka_protocol::messages::{
     CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest,
     DescribeConfigsResponse, DescribeTopicPartitionsRequest, ElectLeadersRequest,
-    IncrementalAlterConfigsRequest,
+    IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest,
 };
 
 use super::cluster::{check_topic, partition_subject, topic_subject};
 use super::error::{check, only};
+use super::metadata::ids;
 use super::{Cluster, Error, Partition, Topic, topic_name};
 
 const TOPIC_RESOURCE: i8 = 2;
@@ -174,8 +176,30 @@ impl Cluster {
         )
     }
 
-    /// As [`topic`](Self::topic), with the eligible leader replicas if the broker tells them.
+    /// As [`topic`](Self::topic), with the eligible leader replicas and the moves under way, if
+    /// the broker tells them.
     pub fn describe_topic(&mut self, name: &str) -> Result<Topic, Error> {
+        let mut topic = self.describe_partitions(name)?;
+        let wanted = ListPartitionReassignmentsTopics::default()
+            .with_name(topic_name(name))
+            .with_partition_indexes(topic.partitions.iter().map(|p| p.index).collect());
+        let request = ListPartitionReassignmentsRequest::default().with_topics(Some(vec![wanted]));
+        let moves = match self.call(&request) {
+            Err(Error::Unsupported { .. }) => Vec::new(),
+            reply => reply?.topics,
+        };
+        for moving in moves.into_iter().flat_map(|topic| topic.partitions) {
+            let partitions = &mut topic.partitions;
+            if let Ok(at) = partitions.binary_search_by_key(&moving.partition_index, |p| p.index) {
+                partitions[at].replicas = ids(&moving.replicas);
+                partitions[at].adding = ids(&moving.adding_replicas);
+                partitions[at].removing = ids(&moving.removing_replicas);
+            }
+        }
+        Ok(topic)
+    }
+
+    fn describe_partitions(&mut self, name: &str) -> Result<Topic, Error> {
         let mut request = DescribeTopicPartitionsRequest::default()
             .with_topics(vec![TopicRequest::default().with_name(topic_name(name))])
             .with_cursor(None);

@@ -130,6 +130,8 @@ mod tests {
             offline: Vec::new(),
             elr: Some(elr.to_vec()),
             last_known_elr: Some(vec![1]),
+            adding: Vec::new(),
+            removing: Vec::new(),
         }
     }
 

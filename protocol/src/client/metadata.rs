@@ -48,6 +48,10 @@ pub struct Partition {
     pub elr: Option<Vec<i32>>,
     /// As `elr`.
     pub last_known_elr: Option<Vec<i32>>,
+    /// Those of `replicas` that a move is adding. Known only from `describe_topic`.
+    pub adding: Vec<i32>,
+    /// As `adding`.
+    pub removing: Vec<i32>,
 }
 
 impl Topic {
@@ -64,11 +68,11 @@ impl Topic {
         Some(&self.partitions[at])
     }
 
-    /// The first partition's count of replicas, as Kafka's tools report it.
+    /// The first partition's count of replicas, less any that are being added, as Kafka's tools report it.
     pub fn replication_factor(&self) -> usize {
-        self.partitions
-            .first()
-            .map_or(0, |partition| partition.replicas.len())
+        self.partitions.first().map_or(0, |first| {
+            first.replicas.len().saturating_sub(first.adding.len())
+        })
     }
 
     /// Whether every partition has a leader and all its replicas in sync.
@@ -87,6 +91,8 @@ impl Topic {
             offline: ids(&partition.offline_replicas),
             elr: None,
             last_known_elr: None,
+            adding: Vec::new(),
+            removing: Vec::new(),
         });
         let mut partitions: Vec<_> = partitions.collect();
         partitions.sort_by_key(|partition| partition.index);
@@ -111,6 +117,8 @@ impl Partition {
             offline: ids(&partition.offline_replicas),
             elr: partition.eligible_leader_replicas.as_deref().map(ids),
             last_known_elr: partition.last_known_elr.as_deref().map(ids),
+            adding: Vec::new(),
+            removing: Vec::new(),
         }
     }
 }
@@ -135,6 +143,6 @@ fn leader(BrokerId(id): BrokerId) -> Option<i32> {
     (id >= 0).then_some(id)
 }
 
-fn ids(brokers: &[BrokerId]) -> Vec<i32> {
+pub(super) fn ids(brokers: &[BrokerId]) -> Vec<i32> {
     brokers.iter().map(|id| id.0).collect()
 }

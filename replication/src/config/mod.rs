@@ -8,11 +8,13 @@ mod setting;
 mod table;
 #[cfg(test)]
 mod tests;
+pub(crate) mod throttle;
 mod topic;
 mod value;
 
 pub use setting::{Candidate, ConfigError, Layers, Source};
 pub use table::{Synonym, TOPIC_SETTINGS, TopicSetting};
+pub use throttle::{RATE_SETTINGS, RateSetting};
 pub use topic::TopicConfig;
 pub use value::{Kind, excerpt, suggest};
 

@@ -2,8 +2,9 @@
 
 use super::{ConfigMap, Synonym, TOPIC_SETTINGS, TopicSetting, excerpt, suggest};
 
-/// Overrides are copied into every broker's metadata, so none may be large.
-const MAX_VALUE_BYTES: usize = 16 * 1024;
+/// Overrides are copied into every broker's metadata, so none may be large. This is Kafka's limit,
+/// and a throttle's list of a few thousand replicas needs it.
+const MAX_VALUE_BYTES: usize = i16::MAX as usize;
 
 /// Why a name or a value was refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

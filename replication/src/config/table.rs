@@ -89,6 +89,10 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = &[
         .does("Refuse a CreateTime this far behind the leader's clock."),
     setting!("message.timestamp.after.max.ms", ["log.message.timestamp.after.max.ms"], Kind::Long { min: 0 }, "3600000")
         .does("Refuse a CreateTime this far ahead of the leader's clock."),
+    setting!("leader.replication.throttled.replicas", [], Kind::Replicas, "")
+        .does("The replicas, as `PARTITION:BROKER` pairs or `*`, that keep to their broker's `leader.replication.throttled.rate` when they feed a follower outside the ISR."),
+    setting!("follower.replication.throttled.replicas", [], Kind::Replicas, "")
+        .does("The replicas that keep to their broker's `follower.replication.throttled.rate` while they are outside the ISR."),
     setting!("cleanup.policy", ["log.cleanup.policy"], Kind::Choices(&["delete", "compact"]), "delete")
         .does("Only `delete`: `compact` is refused.")
         .only_default("acklog does not compact logs"),
@@ -104,9 +108,7 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = &[
     setting!("compression.zstd.level", ["compression.zstd.level"], Kind::Int { min: -131_072, max: 22 }, "3"),
     setting!("delete.retention.ms", ["log.cleaner.delete.retention.ms"], Kind::Long { min: 0 }, "86400000"),
     setting!("file.delete.delay.ms", ["log.segment.delete.delay.ms"], Kind::Long { min: 0 }, "60000"),
-    setting!("follower.replication.throttled.replicas", [], Kind::List, ""),
     setting!("index.interval.bytes", ["log.index.interval.bytes"], Kind::int(0), "4096"),
-    setting!("leader.replication.throttled.replicas", [], Kind::List, ""),
     setting!("local.retention.bytes", ["log.local.retention.bytes"], Kind::Long { min: -2 }, "-2"),
     setting!("local.retention.ms", ["log.local.retention.ms"], Kind::Long { min: -2 }, "-2"),
     setting!("max.compaction.lag.ms", ["log.cleaner.max.compaction.lag.ms"], Kind::Long { min: 1 }, NEVER),

@@ -1,5 +1,7 @@
 //! The types that a setting can have, and how text is checked against them.
 
+use super::throttle::ReplicaList;
+
 /// What values a setting takes.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
@@ -18,6 +20,8 @@ pub enum Kind {
     Choices(&'static [&'static str]),
     /// Comma-separated text.
     List,
+    /// `*`, or comma-separated `PARTITION:BROKER` pairs.
+    Replicas,
     /// Any text.
     Text,
 }
@@ -62,6 +66,9 @@ impl Kind {
                 (!chosen.is_empty()).then(|| chosen.join(","))
             }
             Self::List => Some(items().collect::<Vec<_>>().join(",")),
+            Self::Replicas => {
+                (Self::List.normalise(text)).filter(|list| ReplicaList::parse(list).is_some())
+            }
             Self::Text => Some(text.to_owned()),
         }
     }
@@ -76,6 +83,7 @@ impl Kind {
             Self::Choice(words) => format!("one of {}", words.join(", ")),
             Self::Choices(words) => format!("one or more of {}", words.join(", ")),
             Self::List => "a comma-separated list".to_owned(),
+            Self::Replicas => "* or PARTITION:BROKER pairs, such as 0:1,0:2".to_owned(),
             Self::Text => "text".to_owned(),
         }
     }

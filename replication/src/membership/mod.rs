@@ -92,6 +92,8 @@ pub enum Fatal {
     IdInUse { id: BrokerId, holder: Endpoint },
     #[error("another process, at {by}, has registered with this broker's node.id {id}")]
     Replaced { id: BrokerId, by: Endpoint },
+    #[error("an operator has unregistered broker {id}: start it again if it is to stay")]
+    Unregistered { id: BrokerId },
 }
 
 /// Call the `handle_*` methods as things happen and `handle_timeout` by `next_deadline`. After any
@@ -372,8 +374,8 @@ impl Membership {
             (None, Some(_)) => {
                 let other = self.image.broker(id);
                 let by = other.map(|other| other.registration.inter_broker.clone());
-                let by = by.unwrap_or_default();
-                return self.fail(Fatal::Replaced { id, by });
+                let replaced = by.map(|by| Fatal::Replaced { id, by });
+                return self.fail(replaced.unwrap_or(Fatal::Unregistered { id }));
             }
             (None, None) => self.owes_registration |= self.changes.brokers.remove(&id),
         }

@@ -36,6 +36,20 @@ pub enum AdminRequest {
         /// Topic names and partition numbers.
         partitions: Vec<(String, i32)>,
     },
+    Reassign {
+        moves: Vec<Move>,
+        may_change_factor: bool,
+    },
+    /// Forgets a broker that is not running.
+    UnregisterBroker(BrokerId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Move {
+    pub topic: String,
+    pub index: i32,
+    /// Where the partition is to be. `None` cancels the move that is under way.
+    pub replicas: Option<Vec<BrokerId>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,6 +98,7 @@ pub struct ConfigChange {
 pub enum ConfigScope {
     Cluster,
     Topic(String),
+    Broker(BrokerId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,6 +149,8 @@ pub enum RefusalKind {
     ElectionNotNeeded,
     PreferredLeaderNotAvailable,
     EligibleLeadersNotAvailable,
+    NoReassignmentInProgress,
+    BrokerIdNotRegistered,
 }
 
 impl AdminRequest {
@@ -145,6 +162,8 @@ impl AdminRequest {
             Self::CreatePartitions { topics, .. } => topics.len(),
             Self::AlterConfigs { changes, .. } => changes.len(),
             Self::ElectLeaders { partitions, .. } => partitions.len(),
+            Self::Reassign { moves, .. } => moves.len(),
+            Self::UnregisterBroker(_) => 1,
         }
     }
 }

@@ -24,6 +24,9 @@ pub struct Image {
     pub(super) topics: BTreeMap<TopicId, Arc<Topic>>,
     pub(super) names: BTreeMap<String, TopicId>,
     pub(super) cluster_config: Config,
+    pub(super) broker_configs: BTreeMap<BrokerId, Config>,
+    /// Outlives the broker that had it, so that no epoch is given out twice.
+    pub(super) last_broker_epoch: BrokerEpoch,
     pub(super) deleted: VecDeque<TopicId>,
     pub(super) next_producer_id: i64,
     /// Replies to the latest admin requests, so that one sent twice is carried out once.
@@ -84,7 +87,7 @@ pub struct Topic {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Partition {
-    /// In order of preference.
+    /// In order of preference. During a move, its target and then those that will leave.
     pub replicas: Vec<BrokerId>,
     pub isr: Vec<BrokerId>,
     /// Eligible leader replicas: outside the ISR, but holding all that is committed.
@@ -92,15 +95,25 @@ pub struct Partition {
     pub leader: Option<BrokerId>,
     /// Set only while there is no leader. Kafka's tools show it as `LastKnownElr`.
     pub last_known_leader: Option<BrokerId>,
-    /// Rises when the leader changes, to none too, and when a replica reports a fault.
+    /// Rises when the leader changes, to none too, when a replica reports a fault, and when one
+    /// is added or removed.
     pub leader_epoch: LeaderEpoch,
     pub partition_epoch: PartitionEpoch,
     /// Damaged or offline: never elected until they rejoin the ISR or restart undamaged.
     pub faulty: Vec<BrokerId>,
-    /// Came back without their log, and have not been in the ISR since.
+    /// Were added, or came back without their log, and have not been in the ISR since.
     pub wiped: Vec<BrokerId>,
     /// Would be in the ELR but for a crash.
     pub crashed: Vec<BrokerId>,
+    pub reassignment: Option<Box<Reassignment>>,
+}
+
+/// A move that is under way. Both lists are in order of preference.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reassignment {
+    /// What cancelling goes back to.
+    pub original: Vec<BrokerId>,
+    pub target: Vec<BrokerId>,
 }
 
 /// The settings that the controller and the replicas must agree on.
@@ -177,6 +190,12 @@ impl Image {
         &self.cluster_config
     }
 
+    /// What was set at run time for one broker.
+    pub fn broker_config(&self, id: BrokerId) -> &Config {
+        static NONE: Config = Config::new();
+        self.broker_configs.get(&id).unwrap_or(&NONE)
+    }
+
     /// Proof that a topic's files may go. Only the latest deletions are remembered.
     pub fn was_deleted(&self, id: TopicId) -> bool {
         self.deleted.contains(&id)
@@ -241,9 +260,10 @@ impl Topic {
         ids.zip(&self.partitions)
     }
 
+    /// That of the first partition. Moves can give the others another.
     pub fn replication_factor(&self) -> usize {
         let first = self.partitions.first();
-        first.map_or(0, |partition| partition.replicas.len())
+        first.map_or(0, Partition::replication_factor)
     }
 }
 
@@ -261,7 +281,14 @@ impl Partition {
             faulty: Vec::new(),
             wiped: Vec::new(),
             crashed: Vec::new(),
+            reassignment: None,
         }
+    }
+
+    /// A move changes it only by finishing, so replicas that are still copying raise no minimum.
+    pub fn replication_factor(&self) -> usize {
+        let moving = self.reassignment.as_ref();
+        moving.map_or(self.replicas.len(), |moving| moving.original.len())
     }
 
     /// No replica is known to hold all that was committed, so their logs must be compared.

@@ -12,15 +12,16 @@ mod replica;
 
 pub use admin::{
     AdminReply, AdminRequest, ConfigChange, ConfigScope, Done, ElectionType,
-    MAX_PARTITIONS_PER_CLUSTER, MAX_PARTITIONS_PER_REQUEST, MorePartitions, NewTopic, Placement,
-    Refusal, RefusalKind, TopicRef, TopicSummary, check_topic_name,
+    MAX_PARTITIONS_PER_CLUSTER, MAX_PARTITIONS_PER_REQUEST, MorePartitions, Move, NewTopic,
+    Placement, Refusal, RefusalKind, TopicRef, TopicSummary, check_topic_name,
 };
 pub use ids::{
     BrokerEpoch, BrokerId, ClusterId, Incarnation, PartitionEpoch, PartitionId, Revision, TopicId,
     VoterId,
 };
 pub use image::{
-    Broker, BrokerState, Config, Durability, Endpoint, Image, Partition, Registration, Topic,
+    Broker, BrokerState, Config, Durability, Endpoint, Image, Partition, Reassignment,
+    Registration, Topic,
 };
 pub(crate) use record::PRODUCER_IDS_PER_BLOCK;
 pub use record::{Changes, Record};

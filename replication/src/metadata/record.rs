@@ -7,8 +7,8 @@ use acklog_engine::ProducerId;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AdminReply, Broker, BrokerEpoch, BrokerId, BrokerState, Config, Image, Incarnation, Partition,
-    PartitionId, Registration, Topic, TopicId,
+    AdminReply, Broker, BrokerId, BrokerState, Config, Image, Incarnation, Partition, PartitionId,
+    Registration, Topic, TopicId,
 };
 
 /// A broker asks for the next block when half of one is used.
@@ -56,6 +56,11 @@ pub enum Record {
         request: u64,
         reply: AdminReply,
     },
+    SetBrokerConfig {
+        id: BrokerId,
+        config: Config,
+    },
+    UnregisterBroker(BrokerId),
 }
 
 /// What differs between two images. Look the present values up in the later one.
@@ -68,7 +73,7 @@ pub struct Changes {
     pub partitions: BTreeSet<PartitionId>,
     /// Topics whose settings may resolve differently.
     pub configs: BTreeSet<TopicId>,
-    /// Registered anew or in another state.
+    /// Registered anew, gone, in another state or with other settings.
     pub brokers: BTreeSet<BrokerId>,
 }
 
@@ -89,9 +94,9 @@ impl Image {
                 incarnation,
                 registration,
             } => {
-                let latest = self.brokers.values().map(|broker| broker.epoch.0).max();
+                self.last_broker_epoch.0 += 1;
                 let broker = Broker {
-                    epoch: BrokerEpoch(latest.unwrap_or(0) + 1),
+                    epoch: self.last_broker_epoch,
                     incarnation,
                     state: BrokerState::Fenced,
                     registration,
@@ -161,6 +166,14 @@ impl Image {
                 self.answers.push_front((request, Arc::new(reply)));
                 self.answers.truncate(MAX_REMEMBERED_ANSWERS);
             }
+            Record::SetBrokerConfig { id, config } => {
+                self.broker_configs.insert(id, config);
+            }
+            Record::UnregisterBroker(id) => {
+                self.brokers.remove(&id);
+                self.broker_configs.remove(&id);
+                self.note_sync_policies();
+            }
         }
     }
 
@@ -206,8 +219,8 @@ impl Changes {
             }
         }
         self.configs.extend(new.topics.keys());
-        for (&id, broker) in &new.brokers {
-            if old.broker(id) != Some(broker) {
+        for &id in old.brokers.keys().chain(new.brokers.keys()) {
+            if old.broker(id) != new.broker(id) || old.broker_config(id) != new.broker_config(id) {
                 self.brokers.insert(id);
             }
         }
@@ -215,11 +228,11 @@ impl Changes {
 
     fn note(&mut self, record: &Record, after: &Image) {
         match record {
-            Record::RegisterBroker { id, .. } => {
+            Record::RegisterBroker { id, .. } | Record::UnregisterBroker(id) => {
                 self.brokers.insert(*id);
                 self.configs.extend(after.topics.keys());
             }
-            Record::SetBrokerState { id, .. } => {
+            Record::SetBrokerState { id, .. } | Record::SetBrokerConfig { id, .. } => {
                 self.brokers.insert(*id);
             }
             Record::CreateTopic { id, partitions, .. }

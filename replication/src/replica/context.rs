@@ -6,6 +6,7 @@ use std::sync::Arc;
 use acklog_engine::{Log, Now, Offset};
 
 use super::peers::{Followers, Leaders};
+use super::throttle::Throttle;
 use super::{Effect, NodeConfig};
 use crate::config::TopicConfig;
 use crate::membership::Membership;
@@ -22,6 +23,7 @@ pub(super) struct Context<T> {
     pub membership: Membership,
     pub leaders: Leaders,
     pub followers: Followers,
+    pub throttle: Throttle,
     pub effects: VecDeque<Effect<T>>,
     /// Streams that this process has asked for so far.
     pub attempts: u64,
@@ -46,11 +48,12 @@ pub(super) struct TopicTerms {
 }
 
 impl TopicTerms {
-    pub fn resolve(topic: &Topic, image: &Image, node: &NodeConfig) -> Self {
+    /// For those of the topic's partitions that have this replication factor.
+    pub fn resolve(topic: &Topic, factor: usize, image: &Image, node: &NodeConfig) -> Self {
         let mut config = TopicConfig::of(topic, image, &node.topic_defaults);
         (node.adjust_log)(&mut config.log);
         let durability = image.durability(topic);
-        let min_isr = durability.effective_min_isr(topic.replication_factor());
+        let min_isr = durability.effective_min_isr(factor);
         let is_clamped = node.clamp_min_isr || node.internal_topics.contains(&topic.name);
         Self {
             name: topic.name.clone(),

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use super::Effect;
 use super::context::{Context, Terms};
 use super::lap::Lap;
+use super::throttle::Booking;
 use super::wire::{Follow, Position, Push, StreamId, ToFollower};
 use crate::metadata::{BrokerEpoch, BrokerId};
 use crate::planted::{self, Bug};
@@ -41,6 +42,8 @@ struct Stream {
     /// The high watermark and log start that the follower was last told.
     told: Option<(Offset, Offset)>,
     announce_at: Option<Instant>,
+    /// The next push, while it waits for a throttle.
+    booking: Option<Booking>,
 }
 
 impl Feed {
@@ -74,6 +77,7 @@ impl Feed {
                     taken_bytes: 0,
                     told: None,
                     announce_at: None,
+                    booking: None,
                 });
             }
         }
@@ -111,8 +115,8 @@ impl Feed {
         self.start = position.start;
     }
 
-    /// Sends what the credit allows. A failed read leaves its fault in the log.
-    pub fn push<T>(&mut self, log: &mut Log, context: &mut Context<T>) {
+    /// Sends what the credit and any throttle allow. A failed read leaves its fault in the log.
+    pub fn push<T>(&mut self, log: &mut Log, is_awaited: bool, context: &mut Context<T>) {
         let (follower, now) = (self.follower, context.now);
         let Some(stream) = &mut self.stream else {
             return;
@@ -123,9 +127,27 @@ impl Feed {
             high_watermark,
             start,
         };
+        let (feed, image) = ((stream.id.partition, follower), context.membership.image());
+        let limit = match is_awaited {
+            true => None,
+            false => context.throttle.limit(feed, context.me, image),
+        };
+        (stream.booking).take_if(|booking| Some(booking.limit) != limit);
         while stream.next < log.end_offset() && stream.take_turn(follower, context) {
-            match log.read(stream.next, Offset::MAX, PUSH_BYTES) {
+            let most = match (&stream.booking, limit) {
+                (Some(booking), _) if now.instant < booking.due => break,
+                (Some(booking), _) => booking.bytes,
+                (None, Some(limit)) => limit.push_bytes(PUSH_BYTES),
+                (None, None) => PUSH_BYTES,
+            };
+            match log.read(stream.next, Offset::MAX, most) {
+                // The bytes are read again when they are due, as a view of a log cannot be kept.
+                Ok(chunk) if let (Some(limit), None) = (limit, &stream.booking) => {
+                    let (throttle, bytes) = (&context.throttle, chunk.bytes.len());
+                    stream.booking = Some(throttle.book(follower, limit, bytes, now.instant));
+                }
                 Ok(chunk) => {
+                    stream.booking = None;
                     let bytes = chunk.bytes.len() as u64;
                     stream.sent_bytes += bytes;
                     context.followers.spend(follower, bytes);
@@ -151,8 +173,11 @@ impl Feed {
         stream.announce_at = None;
     }
 
-    pub fn next_deadline(&self) -> Option<Instant> {
-        self.stream.as_ref()?.announce_at
+    pub fn deadlines(&self) -> [Option<Instant>; 2] {
+        self.stream.as_ref().map_or([None; 2], |stream| {
+            let booked = stream.booking.as_ref().map(|booking| booking.due);
+            [stream.announce_at, booked]
+        })
     }
 }
 

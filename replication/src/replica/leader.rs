@@ -114,10 +114,15 @@ impl<T> Leader<T> {
         self.answer_waiters(terms, log, context);
         self.review_isr(terms, log.high_watermark(), context);
         resign_if_stalled(self.stalled_at(context.config.lag_time_max), terms, context);
+        let proposed = self.proposal.as_ref().map(|proposal| &proposal.isr);
         for feed in &mut self.feeds {
             // A fenced broker is probably not reading, and pushes would only pile up for it.
             if context.membership.image().is_live(feed.follower) {
-                feed.push(log, context);
+                // Whoever holds the high watermark back is never throttled.
+                let is_awaited = terms.state.isr.contains(&feed.follower)
+                    || proposed.is_some_and(|isr| isr.contains(&feed.follower))
+                    || feed.lap.keeps_within(JOINING_LAG, now);
+                feed.push(log, is_awaited, context);
             }
         }
     }
@@ -126,7 +131,7 @@ impl<T> Leader<T> {
         let lag_max = context.config.lag_time_max;
         let for_followers = self.feeds.iter().flat_map(|feed| {
             let laps = [JOINING_LAG, SILENCE, lag_max].map(|limit| feed.lap.due(limit));
-            laps.into_iter().chain([feed.next_deadline()])
+            laps.into_iter().chain(feed.deadlines())
         });
         let own = [self.waiters.next_deadline(), self.stalled_at(lag_max)];
         let deadlines = for_followers.chain(own).flatten();

@@ -16,6 +16,7 @@ mod peers;
 mod requests;
 mod status;
 mod storage;
+mod throttle;
 mod waiters;
 pub mod wire;
 

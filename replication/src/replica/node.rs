@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use super::context::{Context, Terms, TopicTerms};
 use super::partition::{Replica, Role, Store};
 use super::storage::{Folder, Storage, StorageError, TaskDone};
+use super::throttle::{Budget, Throttle};
 use super::wire::{Push, ToFollower, ToLeader};
 use super::{Effect, IsrChanges, NodeConfig, feed};
 use crate::membership::{self, Membership};
@@ -36,7 +37,7 @@ pub struct Node<T> {
     pub(super) isr_changes: IsrChanges,
     /// At most one for each replica. It may be early, but never late.
     timers: BTreeSet<(Instant, PartitionId)>,
-    /// Folders of deleted topics that are still on disk, and so not free for a new topic.
+    /// Folders of deleted replicas that are still on disk, and so not free for a new topic.
     doomed: BTreeSet<(String, i32)>,
     dir: Arc<DataDir>,
     has_seen_image: bool,
@@ -81,6 +82,7 @@ impl<T> Node<T> {
                 has_quorum: false,
                 leaders: Default::default(),
                 followers: Default::default(),
+                throttle: Throttle::new(Budget::default()),
                 effects: VecDeque::new(),
                 attempts: 0,
             },
@@ -136,7 +138,7 @@ impl<T> Node<T> {
             if matches!(replica.role, Role::Leader(_)) {
                 let in_sync = terms.state.isr.len();
                 health.leaders += 1;
-                health.under_replicated += usize::from(in_sync < terms.state.replicas.len());
+                health.under_replicated += usize::from(in_sync < terms.state.replication_factor());
                 health.under_min_isr += usize::from(in_sync < terms.topic.min_isr_to_ack);
             }
         }
@@ -355,6 +357,8 @@ impl<T> Node<T> {
         if let Some(topic) = heir {
             self.wake(PartitionId { topic, ..id });
         }
+        // The partition may have been moved back here meanwhile.
+        self.assign(id, &mut BTreeMap::new());
     }
 
     fn follow_quorum(&mut self) {
@@ -385,8 +389,9 @@ impl<T> Node<T> {
 
     fn follow_image(&mut self, changes: &Changes) {
         let is_first = !mem::replace(&mut self.has_seen_image, true);
-        if is_first || !changes.deleted.is_empty() {
-            self.drop_unknown_topics(is_first);
+        let has_left = |id| self.replicas.contains_key(id) && is_elsewhere(*id, &self.context);
+        if is_first || !changes.deleted.is_empty() || changes.partitions.iter().any(has_left) {
+            self.drop_unassigned(is_first);
         }
         let context = &mut self.context;
         for &id in changes.brokers.iter().filter(|&&id| id != context.me) {
@@ -408,20 +413,29 @@ impl<T> Node<T> {
         }
     }
 
-    fn assign(&mut self, id: PartitionId, topics: &mut BTreeMap<TopicId, Arc<TopicTerms>>) {
+    fn assign(
+        &mut self,
+        id: PartitionId,
+        topics: &mut BTreeMap<(TopicId, usize), Arc<TopicTerms>>,
+    ) {
         let context = &mut self.context;
         let image = context.membership.image();
         let (Some(topic), Some(state)) = (image.topic(id.topic), image.partition(id)) else {
             return;
         };
-        if !state.replicas.contains(&context.me) {
+        let is_going = self.replicas.get(&id).is_some_and(|old| old.is_deleted);
+        if is_going || !state.replicas.contains(&context.me) {
             return;
         }
-        let resolve = || Arc::new(TopicTerms::resolve(topic, image, &context.config));
+        let factor = state.replication_factor();
+        let resolve = || Arc::new(TopicTerms::resolve(topic, factor, image, &context.config));
         let terms = Terms {
             id,
             state: state.clone(),
-            topic: topics.entry(id.topic).or_insert_with(resolve).clone(),
+            topic: topics
+                .entry((id.topic, factor))
+                .or_insert_with(resolve)
+                .clone(),
         };
         let replica = self.replicas.entry(id).or_insert_with(|| {
             let topic = topic.name.clone();
@@ -434,18 +448,27 @@ impl<T> Node<T> {
         mark(&mut self.dirty, replica);
     }
 
-    /// Files found at start go only if the metadata proves that their topic was deleted.
-    fn drop_unknown_topics(&mut self, is_first: bool) {
+    /// Files found at start go only if the metadata proves that they were deleted or moved.
+    fn drop_unassigned(&mut self, is_first: bool) {
         self.replicas.retain(|id, replica| {
             let image = self.context.membership.image();
-            if replica.is_deleted || image.topic(id.topic).is_some() {
+            let has_left = is_elsewhere(*id, &self.context);
+            if replica.is_deleted || (image.topic(id.topic).is_some() && !has_left) {
                 return true;
             }
             let name = (replica.folder.topic.clone(), id.index);
-            if is_first && !image.was_deleted(id.topic) {
-                let (topic, index) = name;
-                tracing::warn!("keeping the folder {topic}-{index}, of a topic that is unknown");
+            let (topic, index) = &name;
+            // A move ends an epoch. A log that is not older outdates metadata from a backup.
+            let written_in = replica.log().and_then(Log::last_epoch);
+            let is_older = written_in < image.partition(*id).map(|state| state.leader_epoch);
+            if is_first && !is_older && !image.was_deleted(id.topic) {
+                tracing::warn!(
+                    "keeping the folder {topic}-{index}, which the metadata does not account for"
+                );
                 return false;
+            }
+            if has_left {
+                tracing::info!("{topic}-{index}: moved to other brokers; deleting it here");
             }
             replica.delete(&mut self.context);
             if matches!(replica.store, Store::Absent { .. }) {
@@ -456,6 +479,11 @@ impl<T> Node<T> {
             true
         });
     }
+}
+
+fn is_elsewhere<T>(id: PartitionId, context: &Context<T>) -> bool {
+    let state = context.membership.image().partition(id);
+    state.is_some_and(|state| !state.replicas.contains(&context.me))
 }
 
 pub(super) fn mark<T>(dirty: &mut VecDeque<PartitionId>, replica: &mut Replica<T>) {

@@ -23,7 +23,7 @@ const TASK_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) struct Replica<T> {
     pub folder: Folder,
-    /// `None` until the metadata names this replica, and again once its topic is deleted.
+    /// `None` until the metadata names this replica, and again once it is deleted or moved away.
     pub terms: Option<Terms>,
     pub store: Store,
     pub role: Role<T>,
@@ -279,7 +279,12 @@ impl<T> Replica<T> {
             }
             _ => {}
         }
-        let refusal = if self.is_deleted {
+        let refusal = if context
+            .membership
+            .image()
+            .partition(self.folder.id)
+            .is_none()
+        {
             Refusal::UnknownPartition
         } else if self.is_faulty() {
             Refusal::Offline
@@ -293,7 +298,12 @@ impl<T> Replica<T> {
         let Some(terms) = self.terms.as_ref() else {
             return;
         };
-        if self.has_resigned || !self.is_faulty() {
+        if !self.is_faulty() {
+            return;
+        }
+        // The controller forgets the fault of a replica that it moves away and back.
+        let is_known = terms.state.faulty.contains(&context.me);
+        if self.has_resigned && (is_known || context.membership.is_resigning(terms.id)) {
             return;
         }
         let log = self.log();

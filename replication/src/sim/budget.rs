@@ -48,7 +48,9 @@ impl Budget {
     pub fn charge(&mut self, host: Host, starts: u32, harm: Harm, only: Option<PartitionId>) {
         let broker = BrokerId(host as i32);
         for (&id, account) in &mut self.accounts {
-            if account.state.replicas.contains(&broker) && only.is_none_or(|only| only == id) {
+            // A sync that is yet to fail may be that of a replica that is moved here.
+            let is_hit = account.state.replicas.contains(&broker) || harm == Harm::FailedSync;
+            if is_hit && only.is_none_or(|only| only == id) {
                 if harm == Harm::Wipe {
                     account.debts.retain(|debt| debt.broker != broker);
                 }
@@ -74,7 +76,7 @@ impl Budget {
             return false;
         };
         let durability = image.durability(topic);
-        let min_isr = durability.effective_min_isr(state.replicas.len());
+        let min_isr = durability.effective_min_isr(state.replication_factor());
         let account = self.accounts.entry(id).or_insert_with(|| Account {
             state: state.clone(),
             min_isr,
@@ -87,20 +89,21 @@ impl Budget {
         account.always_syncs &= durability.sync_before_ack;
         account.allows_unclean |= durability.unclean;
 
-        let before = std::mem::replace(&mut account.state, state.clone());
+        let before = &account.state;
         // One commit may hold several changes, so the winner may be in the ELR already.
         let is_outsider = |id| !before.isr.contains(id) && !before.elr.contains(id);
         let is_lossy = state.leader_epoch > before.leader_epoch
             && state.isr.iter().chain(&state.elr).all(is_outsider)
             && !state.has_no_safe_replica();
         let is_pardoned = is_lossy && (account.allows_unclean || account.is_spent());
+        account.state = state.clone();
         account.is_overdrawn |= is_pardoned;
         account.is_overdrawn &= state.isr.len() < min_isr;
         account.debts.retain(|debt| {
             let has_restarted = starts_of(debt.broker) > Some(debt.starts);
-            (debt.harm == Harm::Rot && is_rotten)
-                || !has_restarted
-                || !state.isr.contains(&debt.broker)
+            let is_behind =
+                state.replicas.contains(&debt.broker) && !state.isr.contains(&debt.broker);
+            (debt.harm == Harm::Rot && is_rotten) || !has_restarted || is_behind
         });
         is_pardoned
     }

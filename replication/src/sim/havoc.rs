@@ -33,10 +33,11 @@ enum Kind {
     FailedSync,
     Rot,
     Administer,
+    Reassign,
 }
 
 /// With how often each comes, in a run that has it.
-const KINDS: [(Kind, usize); 20] = [
+const KINDS: [(Kind, usize); 21] = [
     (Kind::Kill, 5),
     (Kind::KillAll, 1),
     (Kind::Stop, 3),
@@ -57,6 +58,7 @@ const KINDS: [(Kind, usize); 20] = [
     (Kind::FailedSync, 1),
     (Kind::Rot, 1),
     (Kind::Administer, 4),
+    (Kind::Reassign, 10),
 ];
 
 type Remedy = Box<dyn FnOnce(&mut World)>;
@@ -69,6 +71,8 @@ struct Havoc {
     remedies: Vec<(Duration, Remedy)>,
     /// The manual allows one voter at a time to be without its disk.
     wiped_voter: Option<Host>,
+    /// Partitions that were asked to shrink to one replica, from whose damage nothing could heal.
+    may_be_alone: Vec<PartitionId>,
 }
 
 pub fn run(seed: u64) -> Report {
@@ -79,6 +83,7 @@ pub fn run(seed: u64) -> Report {
         partitions: Vec::new(),
         remedies: Vec::new(),
         wiped_voter: None,
+        may_be_alone: Vec::new(),
     };
     tracing::info!("{:?}", havoc.world.setup);
     for name in ["a", "b"].into_iter().take(havoc.random.usize(1..=2)) {
@@ -223,6 +228,7 @@ impl Havoc {
             Kind::FailedSync => world.fail_sync(host),
             Kind::Rot => self.rot(partition),
             Kind::Administer => self.administer(partition),
+            Kind::Reassign => self.reassign(partition),
         }
     }
 
@@ -264,8 +270,9 @@ impl Havoc {
     }
 
     fn rot(&mut self, id: PartitionId) {
-        let replicas = self.world.state(id).replicas.clone();
-        if replicas.len() > 1 {
+        let state = self.world.state(id);
+        let replicas = state.replicas.clone();
+        if state.replication_factor() > 1 && !self.may_be_alone.contains(&id) {
             let host = host_of(self.pick(&replicas));
             if self.random.bool() {
                 self.world.stop(host);
@@ -279,7 +286,7 @@ impl Havoc {
 
     fn administer(&mut self, id: PartitionId) {
         let via = self.random.usize(self.world.setup.broker_hosts());
-        let factor = self.world.state(id).replicas.len();
+        let factor = self.world.state(id).replication_factor();
         let (min_isr, replicas) = (self.random.usize(1..=factor), self.some_brokers(3));
         let (world, flush) = (&mut self.world, ["1", "1000"][self.random.usize(..2)]);
         match self.random.u8(..8) {
@@ -292,6 +299,30 @@ impl Havoc {
                 world.create_topic(via, "scratch", &[replicas], &[]);
             }
         }
+    }
+
+    /// Starts, redirects or cancels a move, often under a throttle so that faults meet it.
+    fn reassign(&mut self, id: PartitionId) {
+        let via = self.random.usize(self.world.setup.broker_hosts());
+        if self.world.state(id).reassignment.is_some() && self.random.bool() {
+            self.world.reassign(via, id, None);
+            return;
+        }
+        if self.random.bool() {
+            let side = self.pick(&["leader", "follower"]);
+            let rate = self.pick(&[None, Some(0), Some(500), Some(5_000)]);
+            self.world.throttle(via, id, side, rate);
+        }
+        if self.random.u8(..4) == 0 {
+            let host = self.random.usize(self.world.setup.broker_hosts());
+            self.world.unregister(via, host);
+            self.later(move |world| world.start(host));
+        }
+        let fewest = if self.world.has_had_rot(id) { 2 } else { 1 };
+        let factor = self.pick(&[fewest, 2, 2, 3, 3, 3, 4]);
+        self.may_be_alone.extend((factor == 1).then_some(id));
+        let target = self.some_brokers(factor);
+        self.world.reassign(via, id, Some(&target));
     }
 
     /// A leader, a member of an ISR, the controller or anybody.

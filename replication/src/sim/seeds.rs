@@ -45,7 +45,7 @@ fn random_faults_break_no_promise() {
 }
 
 /// A run of seeds that had none of these would prove little.
-const RARE_EVENTS: [&str; 16] = [
+const RARE_EVENTS: [&str; 18] = [
     "ISR elections",
     "ELR elections",
     "preferred elections",
@@ -61,6 +61,8 @@ const RARE_EVENTS: [&str; 16] = [
     "faulty replicas",
     "clean stops",
     "cold reads",
+    "finished moves",
+    "cancelled moves",
     "records lost at acks=1",
 ];
 

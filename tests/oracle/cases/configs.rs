@@ -8,10 +8,10 @@ use crate::batches::sized;
 use crate::probe::Probe;
 use crate::requests::*;
 
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
-const SET: i8 = 0;
-const DELETE: i8 = 1;
+pub(super) const TOPIC: i8 = 2;
+pub(super) const BROKER: i8 = 4;
+pub(super) const SET: i8 = 0;
+pub(super) const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
@@ -299,7 +299,7 @@ fn add_incremental(cases: &mut Cases) {
     });
 }
 
-fn describe(kind: i8, resource: &str, names: &[&str]) -> DescribeConfigsRequest {
+pub(super) fn describe(kind: i8, resource: &str, names: &[&str]) -> DescribeConfigsRequest {
     let names = names.iter().map(|name| text(name)).collect();
     let resource = DescribeConfigsResource::default()
         .with_resource_type(kind)
@@ -322,7 +322,11 @@ fn alter(topic: &str, settings: &[(&str, Option<&str>)]) -> AlterConfigsRequest 
     AlterConfigsRequest::default().with_resources(vec![resource])
 }
 
-fn incremental(kind: i8, resource: &str, changes: &[Change]) -> IncrementalAlterConfigsRequest {
+pub(super) fn incremental(
+    kind: i8,
+    resource: &str,
+    changes: &[Change],
+) -> IncrementalAlterConfigsRequest {
     use incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
     let configs = changes.iter().map(|&(operation, name, value)| {
         AlterableConfig::default()

@@ -10,6 +10,7 @@ mod groups;
 mod idempotence;
 mod offsets;
 mod produce;
+mod reassignment;
 mod topics;
 
 use std::ops::RangeInclusive;
@@ -39,6 +40,7 @@ pub fn all() -> Vec<Case> {
         offsets::add,
         topics::add,
         configs::add,
+        reassignment::add,
         groups::add,
         committed::add,
     ] {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use acklog_protocol::wire::ResponseHeader;
+use acklog_replication::config::{ConfigError, RateSetting, excerpt, suggest};
 use acklog_replication::config::{Kind, Layers, Synonym, TOPIC_SETTINGS, TopicSetting};
-use acklog_replication::config::{excerpt, suggest};
 use acklog_replication::metadata::{AdminRequest, Config, ConfigChange, ConfigScope};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
@@ -165,12 +165,7 @@ fn check(context: &Context<'_>, alteration: Alteration) -> Result<ConfigChange, 
     let scope = match Resource::parse(context, alteration.kind, &alteration.name)? {
         Resource::Topic(name) => ConfigScope::Topic(name.to_owned()),
         Resource::Cluster => ConfigScope::Cluster,
-        Resource::ThisBroker => {
-            return Err(invalid_config(
-                "One broker's settings cannot change while it runs. Set a default for all \
-                 (--entity-default in kafka-configs), or edit its file and restart it.",
-            ));
-        }
+        Resource::ThisBroker => ConfigScope::Broker(context.settings.node_id),
     };
     let mut values = Vec::new();
     for (edit, repeated) in distinct(alteration.edits, |edit| edit.name.clone()) {
@@ -195,6 +190,13 @@ fn new_value(
     scope: &ConfigScope,
     edit: &Edit,
 ) -> Result<Option<String>, Failure> {
+    let rate = RateSetting::named(&edit.name);
+    if matches!(scope, ConfigScope::Broker(_)) && rate.is_none() {
+        return Err(invalid_config(
+            "Only the replication throttles can change for one running broker. Set a default for \
+             all (--entity-default in kafka-configs), or edit its file and restart it.",
+        ));
+    }
     let value = match (edit.operation, &edit.value) {
         (DELETE, _) => return Ok(None),
         (SET | APPEND | SUBTRACT, Some(value)) => value,
@@ -207,9 +209,14 @@ fn new_value(
             return Err(Failure::invalid_request(message));
         }
     };
-    let (setting, synonym) = match scope {
-        ConfigScope::Topic(_) => (TopicSetting::named(&edit.name)?, None),
-        ConfigScope::Cluster => cluster_default(&edit.name).map(|(s, name)| (s, Some(name)))?,
+    let (setting, synonym) = match (scope, rate) {
+        (ConfigScope::Topic(_), _) => (TopicSetting::named(&edit.name)?, None),
+        (_, Some(rate)) if edit.operation == SET => {
+            let refuse = |error: ConfigError| Failure::invalid_request(error.to_string());
+            return rate.check(value).map(Some).map_err(refuse);
+        }
+        (_, Some(rate)) => return Err(not_a_list(rate.name)),
+        (_, None) => cluster_default(&edit.name).map(|(s, name)| (s, Some(name)))?,
     };
     let value = match edit.operation {
         SET => value.to_string(),
@@ -249,13 +256,12 @@ fn edit_list(
     append: bool,
     operand: &str,
 ) -> Result<String, Failure> {
-    if !matches!(setting.kind, Kind::List | Kind::Choices(_)) {
-        let name = setting.name;
-        return Err(invalid_config(format!("{name} is not a list: set it.")));
+    if !matches!(setting.kind, Kind::Replicas | Kind::Choices(_)) {
+        return Err(not_a_list(setting.name));
     }
     let topic = match scope {
         ConfigScope::Topic(name) => context.image.topic_named(name),
-        ConfigScope::Cluster => None,
+        ConfigScope::Cluster | ConfigScope::Broker(_) => None,
     };
     let none = Config::new();
     let present = setting.effective(Layers {
@@ -290,6 +296,10 @@ fn keep_fixed(
         }
     }
     Ok(())
+}
+
+fn not_a_list(name: &str) -> Failure {
+    invalid_config(format!("{name} is not a list: set it."))
 }
 
 fn invalid_config(message: impl Into<String>) -> Failure {

@@ -2,7 +2,8 @@
 
 use acklog_protocol::wire::ResponseHeader;
 use acklog_replication::config::{
-    Candidate, Kind, Layers, Source, TOPIC_SETTINGS, TopicConfig, TopicSetting,
+    Candidate, Kind, Layers, RATE_SETTINGS, RateSetting, Source, TOPIC_SETTINGS, TopicConfig,
+    TopicSetting,
 };
 use acklog_replication::metadata::{Config, check_topic_name};
 use kafka_protocol::messages::describe_configs_response::{
@@ -17,6 +18,8 @@ use crate::settings::NodeSetting;
 
 /// Each resource costs about 10 KB while its reply is built.
 const MAX_RESOURCES: usize = 10_000;
+/// The `config_source` of a value that was set at run time for one broker.
+const SET_FOR_BROKER: i8 = 2;
 const NO_EFFECT: &str = "Accepted for compatibility with Kafka. It has no effect.";
 
 pub(in crate::admin) fn describe_configs(
@@ -71,11 +74,14 @@ fn describe(context: &Context<'_>, resource: &Resource<'_>) -> Result<Vec<Entry>
             let mut entries = describe_topic_defaults(context, &Config::new());
             let set = context.image.cluster_config();
             entries.retain(|entry| set.contains_key(entry.name.as_str()));
+            entries.extend(describe_rates(&Config::new(), set));
             Ok(entries)
         }
         Resource::ThisBroker => {
             let mut entries = describe_topic_defaults(context, &context.settings.topic_defaults);
             entries.extend(NodeSetting::all().map(|s| describe_node_setting(context, s)));
+            let own = context.image.broker_config(context.settings.node_id);
+            entries.extend(describe_rates(own, context.image.cluster_config()));
             Ok(entries)
         }
     }
@@ -145,6 +151,30 @@ fn describe_topic_defaults(context: &Context<'_>, broker: &Config) -> Vec<Entry>
     entries
 }
 
+/// The throttles that are set.
+fn describe_rates(own: &Config, cluster: &Config) -> Vec<Entry> {
+    let describe = |setting: &RateSetting| {
+        let set_in = |config: &Config| {
+            Some(synonym(
+                setting.name,
+                config.get(setting.name)?,
+                Source::Cluster,
+            ))
+        };
+        let own = set_in(own).map(|found| found.with_source(SET_FOR_BROKER));
+        let synonyms: Vec<_> = own.into_iter().chain(set_in(cluster)).collect();
+        let effective = synonyms.first()?;
+        let entry = Entry::default()
+            .with_name(setting.name.into())
+            .with_value(effective.value.clone())
+            .with_config_source(effective.source)
+            .with_config_type(type_code(RateSetting::KIND))
+            .with_documentation(Some(setting.doc.unwrap_or(NO_EFFECT).into()));
+        Some(entry.with_synonyms(synonyms))
+    };
+    RATE_SETTINGS.iter().filter_map(describe).collect()
+}
+
 fn topic_entry(setting: &TopicSetting, name: &'static str, layers: Layers<'_>) -> Entry {
     let describe = |found: Candidate<'_>| synonym(found.name, found.value, found.source);
     Entry::default()
@@ -193,7 +223,7 @@ fn type_code(kind: Kind) -> i8 {
         Kind::Int { .. } => 3,
         Kind::Long { .. } => 5,
         Kind::Ratio => 6,
-        Kind::List | Kind::Choices(_) => 7,
+        Kind::List | Kind::Replicas | Kind::Choices(_) => 7,
         _ => 2,
     }
 }

@@ -226,6 +226,18 @@ fn edits_are_checked_before_they_are_forwarded() {
     assert_eq!(edit(topic, "cleanup.policy", 2, "compact"), Err(40));
     let throttled = "leader.replication.throttled.replicas";
     assert_eq!(edit(topic, throttled, 2, "0:1, 1:1"), stores("0:1,1:1"));
+    assert_eq!(edit(topic, throttled, 0, " * "), stores("*"));
+    for bad in ["0", "0:1,*", "0:-1", "a:1", "0:1:2", "0:99999999999"] {
+        assert_eq!(edit(topic, throttled, 0, bad), Err(40), "{bad}");
+    }
+    let rate = "follower.replication.throttled.rate";
+    for resource in [broker, cluster] {
+        assert_eq!(edit(resource, rate, 0, " 500"), stores("500"));
+        assert_eq!(edit(resource, rate, 1, ""), Ok(None));
+        assert_eq!(edit(resource, rate, 0, "-1"), Err(42));
+        assert_eq!(edit(resource, rate, 2, "5"), Err(40));
+    }
+    assert_eq!(edit(topic, rate, 0, "500"), Err(40));
     assert_eq!(edit(cluster, "log.retention.ms", 0, "5"), stores("5"));
     assert_eq!(edit(cluster, "retention.ms", 0, "5"), Err(40));
     assert_eq!(edit(cluster, "num.partitions", 0, "5"), Err(42));

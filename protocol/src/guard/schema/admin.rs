@@ -1,4 +1,4 @@
-//! The layouts of the APIs that change topics, settings and leaders.
+//! The layouts of the APIs that change topics, settings, leaders and replicas.
 
 use super::Type::*;
 use super::{Field, field};
@@ -255,4 +255,82 @@ pub(super) const ELECT_LEADERS_RESPONSE: &[Field] = &[
             ),
         ])),
     ),
+];
+
+pub(super) const ALTER_PARTITION_REASSIGNMENTS_REQUEST: &[Field] = &[
+    field("timeout_ms", Int32),
+    field("allow_replication_factor_change", Bool).since(1),
+    field(
+        "topics",
+        Array(&Struct(&[
+            field("name", Text),
+            field(
+                "partitions",
+                Array(&Struct(&[
+                    field("partition_index", Int32),
+                    field("replicas", Array(&Int32)),
+                ])),
+            ),
+        ])),
+    ),
+];
+
+pub(super) const ALTER_PARTITION_REASSIGNMENTS_RESPONSE: &[Field] = &[
+    field("throttle_time_ms", Int32),
+    field("allow_replication_factor_change", Bool).since(1),
+    field("error_code", Int16),
+    field("error_message", Text),
+    field(
+        "responses",
+        Array(&Struct(&[
+            field("name", Text),
+            field(
+                "partitions",
+                Array(&Struct(&[
+                    field("partition_index", Int32),
+                    field("error_code", Int16),
+                    field("error_message", Text),
+                ])),
+            ),
+        ])),
+    ),
+];
+
+pub(super) const ALTER_REPLICA_LOG_DIRS_REQUEST: &[Field] = &[field(
+    "dirs",
+    Array(&Struct(&[
+        field("path", Text),
+        field(
+            "topics",
+            Array(&Struct(&[
+                field("name", Text),
+                field("partitions", Array(&Int32)),
+            ])),
+        ),
+    ])),
+)];
+
+pub(super) const ALTER_REPLICA_LOG_DIRS_RESPONSE: &[Field] = &[
+    field("throttle_time_ms", Int32),
+    field(
+        "results",
+        Array(&Struct(&[
+            field("topic_name", Text),
+            field(
+                "partitions",
+                Array(&Struct(&[
+                    field("partition_index", Int32),
+                    field("error_code", Int16),
+                ])),
+            ),
+        ])),
+    ),
+];
+
+pub(super) const UNREGISTER_BROKER_REQUEST: &[Field] = &[field("broker_id", Int32)];
+
+pub(super) const UNREGISTER_BROKER_RESPONSE: &[Field] = &[
+    field("throttle_time_ms", Int32),
+    field("error_code", Int16),
+    field("error_message", Text),
 ];

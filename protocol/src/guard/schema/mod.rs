@@ -137,6 +137,9 @@ apis! {
     IncrementalAlterConfigs: IncrementalAlterConfigsRequest = admin::INCREMENTAL_ALTER_CONFIGS_REQUEST, IncrementalAlterConfigsResponse = admin::INCREMENTAL_ALTER_CONFIGS_RESPONSE;
     ListConfigResources: ListConfigResourcesRequest = admin::LIST_CONFIG_RESOURCES_REQUEST, ListConfigResourcesResponse = admin::LIST_CONFIG_RESOURCES_RESPONSE;
     ElectLeaders: ElectLeadersRequest = admin::ELECT_LEADERS_REQUEST, ElectLeadersResponse = admin::ELECT_LEADERS_RESPONSE;
+    AlterPartitionReassignments: AlterPartitionReassignmentsRequest = admin::ALTER_PARTITION_REASSIGNMENTS_REQUEST, AlterPartitionReassignmentsResponse = admin::ALTER_PARTITION_REASSIGNMENTS_RESPONSE;
+    AlterReplicaLogDirs: AlterReplicaLogDirsRequest = admin::ALTER_REPLICA_LOG_DIRS_REQUEST, AlterReplicaLogDirsResponse = admin::ALTER_REPLICA_LOG_DIRS_RESPONSE;
+    UnregisterBroker: UnregisterBrokerRequest = admin::UNREGISTER_BROKER_REQUEST, UnregisterBrokerResponse = admin::UNREGISTER_BROKER_RESPONSE;
     FindCoordinator: FindCoordinatorRequest = groups::FIND_COORDINATOR_REQUEST, FindCoordinatorResponse = groups::FIND_COORDINATOR_RESPONSE;
     JoinGroup: JoinGroupRequest = groups::JOIN_GROUP_REQUEST, JoinGroupResponse = groups::JOIN_GROUP_RESPONSE;
     SyncGroup: SyncGroupRequest = groups::SYNC_GROUP_REQUEST, SyncGroupResponse = groups::SYNC_GROUP_RESPONSE;

@@ -1,8 +1,9 @@
-//! The one path by which a partition changes: trim the ISR, work out the ELR, then elect.
+//! The one path by which a partition changes: trim the ISR, work out the ELR, elect, and finish a
+//! move that is ready.
 
 use std::fmt;
 
-use super::{Draft, Severity};
+use super::{Draft, Severity, reassignment};
 use crate::metadata::{BrokerId, Durability, Image, Partition, PartitionId, Record};
 use crate::planted::{self, Bug};
 
@@ -21,6 +22,8 @@ pub(super) enum Intent<'a> {
     ElectUnclean,
     /// The winner of a comparison of logs.
     Recover(BrokerId),
+    /// The replicas to move to. They have been checked.
+    Reassign(&'a [BrokerId]),
 }
 
 /// What a restart did to one log.
@@ -50,7 +53,14 @@ impl Draft<'_> {
             return;
         };
         let (mut after, election) = next_state(before, intent, image, image.durability(topic));
-        if after.leader != before.leader || matches!(intent, Intent::Fault(_)) {
+        // A new epoch voids the position of a replica that leaves, deletes its log and returns.
+        let has_other_replicas = after.replicas.len() != before.replicas.len()
+            || after
+                .replicas
+                .iter()
+                .any(|id| !before.replicas.contains(id));
+        if after.leader != before.leader || has_other_replicas || matches!(intent, Intent::Fault(_))
+        {
             after.leader_epoch.0 += 1;
         }
         if after == *before && !matches!(intent, Intent::SetIsr(_) | Intent::RefuseIsr) {
@@ -79,8 +89,16 @@ impl Draft<'_> {
             true => Severity::Warning,
             false => Severity::Routine,
         };
+        let replicas = match has_other_replicas {
+            true => format!(
+                "replicas {} (were {}), ",
+                Ids(&after.replicas),
+                Ids(&before.replicas)
+            ),
+            false => String::new(),
+        };
         let note = format_args!(
-            "{}-{}: {why}; ISR {} (was {}), ELR {}, leader {} in epoch {}{how}",
+            "{}-{}: {why}; {replicas}ISR {} (was {}), ELR {}, leader {} in epoch {}{how}",
             topic.name,
             id.index,
             Ids(&after.isr),
@@ -129,6 +147,7 @@ fn next_state(
             next.isr = isr.to_vec();
             next.faulty.retain(|id| !isr.contains(id));
         }
+        Intent::Reassign(target) => reassignment::begin(&mut next, target),
         Intent::LeaveIsr(id) => remove(&mut next.isr, id),
         Intent::Fault(id) | Intent::Restart(id, Restart::Damaged) => insert(&mut next.faulty, id),
         Intent::Restart(id, restart) => {
@@ -149,7 +168,6 @@ fn next_state(
     safe.retain(|id| is_sound(id) && !next.isr.contains(id));
     next.crashed
         .retain(|id| is_sound(id) && !next.wiped.contains(id));
-    let min_isr = durability.effective_min_isr(next.replicas.len());
     next.elr = in_order(&next.replicas, |id| safe.contains(&id)).collect();
     next.last_known_leader = before.leader.or(before.last_known_leader);
 
@@ -172,14 +190,17 @@ fn next_state(
             next.crashed.clear();
         }
     }
-    if next.isr.len() >= min_isr {
+    next.last_known_leader.take_if(|_| next.leader.is_some());
+    let chosen = next.leader;
+    reassignment::finish_if_ready(&mut next, durability);
+    let handover = (next.leader != chosen).then_some(Election::Isr);
+    if next.isr.len() >= durability.effective_min_isr(next.replication_factor()) {
         next.elr.clear();
         next.crashed.clear();
     }
     next.wiped.retain(|id| !next.isr.contains(id));
     next.crashed.retain(|id| !next.isr.contains(id));
-    next.last_known_leader.take_if(|_| next.leader.is_some());
-    (next, elected.map(|(_, election)| election))
+    (next, elected.map(|(_, election)| election).or(handover))
 }
 
 fn preferred(partition: &Partition) -> Option<(BrokerId, Election)> {

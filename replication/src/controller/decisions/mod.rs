@@ -2,6 +2,7 @@
 
 mod election;
 mod placement;
+mod reassignment;
 mod recovery;
 mod replicas;
 #[cfg(test)]

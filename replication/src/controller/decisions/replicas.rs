@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use acklog_engine::LeaderEpoch;
 
 use super::election::{Ids, Intent, Restart};
+use super::topics::registered;
 use super::{Draft, Severity};
 use crate::controller::wire::Register;
 use crate::metadata::{
-    AlterIsr, BrokerId, BrokerState, Incarnation, LogReport, LogState, Partition, Record, Resign,
-    ResignReason,
+    AlterIsr, BrokerId, BrokerState, Done, Incarnation, LogReport, LogState, Partition, Record,
+    Refusal, RefusalKind, Resign, ResignReason,
 };
 use crate::planted::{self, Bug};
 
@@ -107,6 +108,27 @@ impl Draft<'_> {
             let why = format_args!("broker {id} has brought other default settings");
             self.change_all(|_, _| true, Intent::Review, &why);
         }
+    }
+
+    /// Its replicas stay assigned, and eligible, until they are moved: it may yet come back.
+    pub(super) fn unregister(&mut self, id: BrokerId) -> Result<Done, Refusal> {
+        if registered(&self.image, id)?.state.is_live() {
+            return Err(RefusalKind::InvalidRequest.because(format!(
+                "Broker {id} is running. Move its replicas away and stop it first."
+            )));
+        }
+        let partitions = self.image.partitions();
+        let left = partitions.filter(|(_, p)| p.replicas.contains(&id)).count();
+        let severity = match left {
+            0 => Severity::Routine,
+            _ => Severity::Warning,
+        };
+        let note = format_args!("broker {id} is unregistered, with {left} replicas left to move");
+        self.outcome.note(severity, note);
+        self.push(Record::UnregisterBroker(id));
+        let why = format_args!("the default settings of broker {id} no longer count");
+        self.change_all(|_, _| true, Intent::Review, &why);
+        Ok(Done::default())
     }
 
     /// A stale proposal is ignored, since its sender will see the epoch that settled it.

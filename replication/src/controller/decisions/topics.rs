@@ -7,9 +7,9 @@ use super::placement::Placer;
 use super::{Draft, Severity};
 use crate::metadata::RefusalKind::*;
 use crate::metadata::{
-    AdminReply, AdminRequest, BrokerId, ConfigChange, ConfigScope, Done, ElectionType, Image,
-    MAX_PARTITIONS_PER_CLUSTER, MAX_PARTITIONS_PER_REQUEST, MorePartitions, NewTopic, Partition,
-    PartitionId, Placement, Record, Refusal, Topic, TopicId, TopicRef, TopicSummary,
+    AdminReply, AdminRequest, Broker, BrokerId, ConfigChange, ConfigScope, Done, ElectionType,
+    Image, MAX_PARTITIONS_PER_CLUSTER, MAX_PARTITIONS_PER_REQUEST, MorePartitions, NewTopic,
+    Partition, PartitionId, Placement, Record, Refusal, Topic, TopicId, TopicRef, TopicSummary,
     check_topic_name,
 };
 
@@ -62,6 +62,14 @@ impl Draft<'_> {
                 let elect = |(topic, index): &(String, _)| self.elect(election, topic, *index);
                 partitions.iter().map(elect).collect()
             }
+            AdminRequest::Reassign {
+                moves,
+                may_change_factor,
+            } => {
+                let reassign = |request| self.reassign(request, may_change_factor);
+                moves.iter().map(reassign).collect()
+            }
+            AdminRequest::UnregisterBroker(id) => vec![self.unregister(id)],
         };
         if self.records.len() > records_before {
             let (request, reply) = (id, reply.clone());
@@ -193,6 +201,10 @@ impl Draft<'_> {
                 let topic = topic_named(&self.image, name)?;
                 (Some(topic.id), &topic.config, format!("topic {name}"))
             }
+            &ConfigScope::Broker(id) => {
+                registered(&self.image, id)?;
+                (None, self.image.broker_config(id), format!("broker {id}"))
+            }
         };
         let mut config = before.clone();
         if change.replace {
@@ -209,6 +221,10 @@ impl Draft<'_> {
         }
         let note = format_args!("the settings of {subject} are now {config:?}");
         self.outcome.note(Severity::Routine, note);
+        if let ConfigScope::Broker(id) = change.scope {
+            self.push(Record::SetBrokerConfig { id, config });
+            return Ok(Done::default());
+        }
         self.push(match topic {
             Some(topic) => Record::SetTopicConfig { topic, config },
             None => Record::SetClusterConfig(config),
@@ -220,11 +236,8 @@ impl Draft<'_> {
     }
 
     fn elect(&mut self, election: ElectionType, name: &str, index: i32) -> Result<Done, Refusal> {
-        let topic = topic_named(&self.image, name)?;
-        let partition = topic.partition(index).ok_or_else(|| {
-            UnknownTopicOrPartition.because(format!("Topic '{name}' has no partition {index}."))
-        })?;
-        let (topic, before, preferred) = (topic.id, partition.leader, partition.replicas[0]);
+        let (id, _, partition) = partition_named(&self.image, name, index)?;
+        let (before, preferred) = (partition.leader, partition.replicas[0]);
         let (intent, refusal) = match (election, before) {
             (ElectionType::Preferred, _) if before != Some(preferred) => (
                 Intent::ElectPreferred,
@@ -245,7 +258,6 @@ impl Draft<'_> {
                 return Err(ElectionNotNeeded.because(format!("Broker {leader} already leads.")));
             }
         };
-        let id = PartitionId { topic, index };
         self.change(id, intent, &"an operator has asked for an election");
         match self.image.partition(id).is_some_and(|p| p.leader != before) {
             true => Ok(Done::default()),
@@ -317,21 +329,15 @@ impl Builder {
         factor: usize,
     ) -> Result<Vec<Partition>, Refusal> {
         for list in lists {
-            let problem = if list.is_empty() {
-                "is empty".to_owned()
-            } else if let Some(id) = list.iter().find(|&&id| image.broker(id).is_none()) {
-                format!("names broker {id}, which has never registered")
-            } else if list.iter().collect::<BTreeSet<_>>().len() < list.len() {
-                "names a broker twice".to_owned()
-            } else if list.len() != factor {
+            check_replicas(image, list)?;
+            let problem = if list.len() != factor {
                 format!("differs in length from the other partitions, which have {factor} replicas")
             } else if !list.iter().any(|&id| image.is_active(id)) {
                 "names only brokers that are fenced or stopping".to_owned()
             } else {
                 continue;
             };
-            let message = format!("A partition's list of replicas {problem}.");
-            return Err(InvalidReplicaAssignment.because(message));
+            return Err(bad_replicas(&problem));
         }
         self.reserve(lists.len())?;
         let lists = lists.iter().cloned();
@@ -378,6 +384,45 @@ fn topic_named<'a>(image: &'a Image, name: &str) -> Result<&'a Topic, Refusal> {
     image.topic_named(name).ok_or_else(unknown)
 }
 
+pub(super) fn partition_named<'a>(
+    image: &'a Image,
+    name: &str,
+    index: i32,
+) -> Result<(PartitionId, &'a Topic, &'a Partition), Refusal> {
+    let topic = topic_named(image, name)?;
+    let partition = topic.partition(index).ok_or_else(|| {
+        UnknownTopicOrPartition.because(format!("Topic '{name}' has no partition {index}."))
+    })?;
+    let id = PartitionId {
+        topic: topic.id,
+        index,
+    };
+    Ok((id, topic, partition))
+}
+
+pub(super) fn registered(image: &Image, id: BrokerId) -> Result<&Broker, Refusal> {
+    let unknown = || BrokerIdNotRegistered.because(format!("Broker {id} is not registered."));
+    image.broker(id).ok_or_else(unknown)
+}
+
+pub(super) fn check_replicas(image: &Image, list: &[BrokerId]) -> Result<(), Refusal> {
+    if list.is_empty() {
+        Err(bad_replicas("is empty"))
+    } else if let Some(id) = list.iter().find(|&&id| image.broker(id).is_none()) {
+        Err(bad_replicas(&format!(
+            "names broker {id}, which is not registered"
+        )))
+    } else if list.iter().collect::<BTreeSet<_>>().len() < list.len() {
+        Err(bad_replicas("names a broker twice"))
+    } else {
+        Ok(())
+    }
+}
+
+fn bad_replicas(problem: &str) -> Refusal {
+    InvalidReplicaAssignment.because(format!("A partition's list of replicas {problem}."))
+}
+
 fn new_partition(image: &Image, replicas: Vec<BrokerId>) -> Partition {
     let active = replicas.iter().copied().filter(|&id| image.is_active(id));
     let isr = active.collect();
@@ -389,6 +434,6 @@ fn summarise(id: TopicId, name: &str, partitions: &[Partition]) -> TopicSummary 
         id,
         name: name.to_owned(),
         partitions: partitions.len() as i32,
-        replication_factor: partitions[0].replicas.len() as i16,
+        replication_factor: partitions[0].replication_factor() as i16,
     }
 }

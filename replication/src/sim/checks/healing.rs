@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Verdict;
-use crate::sim::world::{World, host_of};
+use crate::sim::world::{World, broker_id, host_of};
 
 /// How long it may take.
 pub const LIMIT: Duration = Duration::from_secs(30);
@@ -29,6 +29,14 @@ pub fn check(world: &World) -> Verdict {
         let end = leaders
             .ok_or_else(|| format!("{name} has no leader"))?
             .end_offset();
+        if state.reassignment.is_some() {
+            return Err(format!("{name} is still being moved"));
+        }
+        let is_stray =
+            |&host: &_| !state.replicas.contains(&broker_id(host)) && world.has_files(host, id);
+        if let Some(host) = world.setup.broker_hosts().find(is_stray) {
+            return Err(format!("{name}: broker {host} has kept its files"));
+        }
         for &broker in &state.replicas {
             let is_level = world.log(host_of(broker), id).is_some_and(|log| {
                 (log.high_watermark(), log.end_offset()) == (end, end)

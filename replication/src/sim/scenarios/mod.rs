@@ -9,6 +9,7 @@ mod failover;
 mod min_isr;
 mod planted;
 mod producers;
+mod reassignment;
 
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;

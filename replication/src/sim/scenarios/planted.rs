@@ -101,6 +101,13 @@ fn electing_any_replica_is_caught() {
 }
 
 #[test]
+fn finishing_a_move_early_is_caught() {
+    let script = reassignment::move_to_three_other_brokers;
+    let stage = Stage::on(reassignment::six_brokers(), &[]);
+    assert_caught(Bug::FinishMoveEarly, stage, script, &[Healing]);
+}
+
+#[test]
 fn a_cluster_that_cannot_heal_is_caught() {
     let mut stage = Stage::on(combined(), &[]);
     stage.wipe_voter(1);

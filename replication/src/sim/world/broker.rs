@@ -263,7 +263,9 @@ impl BrokerShell {
             Effect::Changed(_) | Effect::ReportLog(_) => {}
             Effect::MayStop => self.exit = Some(Exit::Orderly),
             Effect::Fatal(fatal) => {
-                world.blame(Checker::Healing, format!("broker {}: {fatal}", self.host));
+                if !matches!(fatal, membership::Fatal::Unregistered { .. }) {
+                    world.blame(Checker::Healing, format!("broker {}: {fatal}", self.host));
+                }
                 self.exit = Some(Exit::Failed);
             }
         }

@@ -10,7 +10,7 @@ use acklog_engine::{Log, LogConfig, Offset};
 use super::broker::DATA_DIR;
 use super::clients::decode;
 use super::{Host, World, host_of};
-use crate::metadata::{ElectionType, PartitionId};
+use crate::metadata::{ConfigScope, ElectionType, PartitionId};
 use crate::replica::Acks;
 use crate::sim::checks::{self, Checker, Violations, healing};
 use crate::sim::history::{History, Remains};
@@ -86,6 +86,13 @@ impl World {
                 self.stop(host);
             }
             self.start(host);
+        }
+        let throttles: Vec<_> = self.image.cluster_config().keys().cloned().collect();
+        for rate in throttles
+            .iter()
+            .filter(|key| key.ends_with("throttled.rate"))
+        {
+            self.set(1, ConfigScope::Cluster, rate, None);
         }
         for id in ids {
             let state = self.state(id);

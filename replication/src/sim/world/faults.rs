@@ -229,6 +229,10 @@ impl World {
         file.write_at(file.size()?, b"torn")
     }
 
+    pub fn has_had_rot(&self, id: PartitionId) -> bool {
+        self.flips.contains_key(&id)
+    }
+
     /// The broker whose files still hold the partition's flipped bit.
     pub(super) fn rotten_host(&self, id: PartitionId) -> Option<Host> {
         let flip = self.flips.get(&id)?;

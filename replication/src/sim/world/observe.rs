@@ -139,6 +139,17 @@ impl World {
                 let was_faulty = before.partition(id).map_or(0, |old| old.faulty.len());
                 let found = state.faulty.len().saturating_sub(was_faulty);
                 self.history.count("faulty replicas", found as u64);
+                if let Some(moving) = before
+                    .partition(id)
+                    .and_then(|old| old.reassignment.as_ref())
+                    && state.reassignment.is_none()
+                {
+                    let event = match state.replicas == moving.original {
+                        true => "cancelled moves",
+                        false => "finished moves",
+                    };
+                    self.history.count(event, 1);
+                }
             }
         }
         (changes.partitions.into_iter()).for_each(|id| self.check_eligible(id));

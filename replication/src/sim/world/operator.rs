@@ -1,16 +1,17 @@
 //! Admin requests, and questions about the cluster's state.
 
 use std::fmt::Write;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use acklog_engine::{Log, Offset};
+use acklog_engine::{Disk, Log, Offset};
 
-use super::broker::NOBODY;
+use super::broker::{DATA_DIR, NOBODY};
 use super::machine::Input;
 use super::{Host, World, broker_id, host_of};
 use crate::membership::Ticket;
 use crate::metadata::{
-    AdminReply, AdminRequest, ConfigChange, ConfigScope, ElectionType, NewTopic, Partition,
+    AdminReply, AdminRequest, ConfigChange, ConfigScope, ElectionType, Move, NewTopic, Partition,
     PartitionId, Placement, TopicRef,
 };
 use crate::replica::Node;
@@ -52,16 +53,68 @@ impl World {
         key: &str,
         value: &str,
     ) -> Option<Ticket> {
+        let scope = ConfigScope::Topic(self.image.topic(id.topic)?.name.clone());
+        self.set(via, scope, key, Some(value.to_owned()))
+    }
+
+    /// Throttles every replica of the topic at one `side`, which is `leader` or `follower`.
+    pub fn throttle(&mut self, via: Host, id: PartitionId, side: &str, rate: Option<u64>) {
+        self.configure(
+            via,
+            id,
+            &format!("{side}.replication.throttled.replicas"),
+            "*",
+        );
+        let key = format!("{side}.replication.throttled.rate");
+        self.set(
+            via,
+            ConfigScope::Cluster,
+            &key,
+            rate.map(|rate| rate.to_string()),
+        );
+    }
+
+    pub fn set(
+        &mut self,
+        via: Host,
+        scope: ConfigScope,
+        key: &str,
+        value: Option<String>,
+    ) -> Option<Ticket> {
         let changes = vec![ConfigChange {
-            scope: ConfigScope::Topic(self.image.topic(id.topic)?.name.clone()),
+            scope,
             replace: false,
-            values: vec![(key.to_owned(), Some(value.to_owned()))],
+            values: vec![(key.to_owned(), value)],
         }];
         let request = AdminRequest::AlterConfigs {
             changes,
             validate_only: false,
         };
         self.administer(via, request)
+    }
+
+    /// `None` cancels the move that is under way.
+    pub fn reassign(&mut self, via: Host, id: PartitionId, to: Option<&[Host]>) -> Option<Ticket> {
+        let moves = vec![Move {
+            topic: self.image.topic(id.topic)?.name.clone(),
+            index: id.index,
+            replicas: to.map(|hosts| hosts.iter().copied().map(broker_id).collect()),
+        }];
+        let request = AdminRequest::Reassign {
+            moves,
+            may_change_factor: true,
+        };
+        self.administer(via, request)
+    }
+
+    pub fn unregister(&mut self, via: Host, host: Host) -> Option<Ticket> {
+        self.administer(via, AdminRequest::UnregisterBroker(broker_id(host)))
+    }
+
+    /// Whether the broker's disk has a folder for the partition.
+    pub fn has_files(&self, host: Host, id: PartitionId) -> bool {
+        let folders = self.machines[host].disk.list(Path::new(DATA_DIR));
+        folders.is_ok_and(|names| names.contains(&self.history.partitions[&id].name))
     }
 
     pub fn elect(&mut self, via: Host, id: PartitionId, election: ElectionType) -> Option<Ticket> {

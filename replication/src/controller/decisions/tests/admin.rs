@@ -71,6 +71,31 @@ fn a_bad_topic_is_refused_in_kafkas_order_and_changes_nothing() {
 }
 
 #[test]
+fn a_full_cluster_refuses_one_more_partition_and_says_why() {
+    let mut bench = Bench::new(3);
+    let replicas = lists(&[&[1, 2, 3]]).remove(0);
+    let partitions =
+        vec![Partition::new(replicas.clone(), replicas); MAX_PARTITIONS_PER_CLUSTER - 1];
+    bench.commit(|draft| {
+        draft.push(Record::CreateTopic {
+            id: TopicId::default(),
+            name: "large".to_owned(),
+            config: Config::new(),
+            partitions,
+        });
+    });
+    let reply = bench.administer(AdminRequest::CreateTopics {
+        topics: ["last", "excess"]
+            .map(|name| new_topic(name, even(1, 3), &[]))
+            .to_vec(),
+        validate_only: false,
+    });
+    assert!(reply[0].is_ok());
+    let why = "The cluster has 200000 partitions, and may have at most 200000.";
+    assert_eq!(reply[1], Err(PolicyViolation.because(why)));
+}
+
+#[test]
 fn a_fenced_broker_gets_replicas_only_when_it_is_needed() {
     let mut bench = Bench::new(3);
     bench.transit(&[1], Transition::Died);

@@ -2,6 +2,7 @@
 
 mod admin;
 mod elections;
+mod reassignment;
 
 use std::time::Instant;
 

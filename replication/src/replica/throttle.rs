@@ -1,0 +1,165 @@
+//! Limits how fast followers outside the ISR are fed.
+//!
+//! Leaders push, so they keep both limits: their own rate, and an equal share of each follower's
+//! among the leaders that it is catching up with. A push books its bytes and leaves when they are
+//! paid for. Partitions therefore take turns, and each is woken once, by its own timer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::config::throttle::{FOLLOWER, LEADER, ReplicaList};
+use crate::metadata::{BrokerId, Image, PartitionId, Revision};
+
+/// Unused time that still counts, so that late timers do not lower the rate.
+const SLACK: Duration = Duration::from_millis(50);
+/// A push is cut to this part of a second's bytes, so that a low rate flows evenly.
+const PUSHES_PER_SECOND: u64 = 10;
+
+/// Knows which of this broker's feeds are throttled, and books their pushes.
+pub(super) struct Throttle {
+    budget: Budget,
+    /// The image that `limits` was worked out from.
+    revision: Revision,
+    limits: BTreeMap<(PartitionId, BrokerId), Limit>,
+}
+
+/// A broker's bookings. Clones share them, so that all its event loops keep to one rate.
+#[derive(Clone, Default)]
+pub(super) struct Budget(Arc<Mutex<BTreeMap<Account, Queue>>>);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Account {
+    Leader,
+    Follower(BrokerId),
+}
+
+/// The rates, in bytes per second, that bind one feed. At least one is set.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Limit {
+    leader: Option<u64>,
+    follower: Option<u64>,
+}
+
+struct Queue {
+    rate: u64,
+    paid_until: Instant,
+    /// Each open booking holds a clone. With none left, what they had booked is free again.
+    place: Arc<()>,
+}
+
+/// The right to push `bytes` from `due` on, for as long as `limit` is in force.
+pub(super) struct Booking {
+    pub limit: Limit,
+    pub bytes: usize,
+    pub due: Instant,
+    _places: Vec<Arc<()>>,
+}
+
+impl Throttle {
+    pub fn new(budget: Budget) -> Self {
+        Self {
+            budget,
+            revision: Revision::default(),
+            limits: BTreeMap::new(),
+        }
+    }
+
+    /// What binds the feed of a partition that broker `me` leads, if anything does.
+    pub fn limit(
+        &mut self,
+        feed: (PartitionId, BrokerId),
+        me: BrokerId,
+        image: &Image,
+    ) -> Option<Limit> {
+        if self.revision != image.revision() {
+            (self.revision, self.limits) = (image.revision(), limits(me, image));
+        }
+        self.limits.get(&feed).copied()
+    }
+
+    pub fn book(&self, follower: BrokerId, limit: Limit, bytes: usize, now: Instant) -> Booking {
+        let mut queues = self.budget.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut due, mut places) = (now, Vec::new());
+        for (account, rate) in [
+            (Account::Leader, limit.leader),
+            (Account::Follower(follower), limit.follower),
+        ] {
+            let Some(rate) = rate else { continue };
+            let queue = (queues.entry(account)).or_insert_with(|| Queue::new(rate, now));
+            due = due.max(queue.book(bytes, rate, now));
+            places.push(queue.place.clone());
+        }
+        Booking {
+            limit,
+            bytes,
+            due,
+            _places: places,
+        }
+    }
+}
+
+impl Limit {
+    pub fn push_bytes(self, most: usize) -> usize {
+        let rates = self.leader.into_iter().chain(self.follower);
+        rates.fold(most as u64, |bytes, rate| {
+            bytes.min(rate / PUSHES_PER_SECOND)
+        }) as usize
+    }
+}
+
+impl Queue {
+    fn new(rate: u64, now: Instant) -> Self {
+        Self {
+            rate,
+            paid_until: now,
+            place: Arc::default(),
+        }
+    }
+
+    fn book(&mut self, bytes: usize, rate: u64, now: Instant) -> Instant {
+        let is_abandoned = Arc::strong_count(&self.place) == 1 && self.paid_until > now;
+        if self.rate != rate || is_abandoned {
+            *self = Self::new(rate, now);
+        }
+        let cost = Duration::from_secs_f64(bytes as f64 / rate.max(1) as f64);
+        self.paid_until = self.paid_until.max(now.checked_sub(SLACK).unwrap_or(now)) + cost;
+        self.paid_until
+    }
+}
+
+fn limits(me: BrokerId, image: &Image) -> BTreeMap<(PartitionId, BrokerId), Limit> {
+    let mut own_feeds = Vec::new();
+    let mut sources: BTreeMap<BrokerId, BTreeSet<BrokerId>> = BTreeMap::new();
+    for topic in image.topics() {
+        let (leaders, followers) = (LEADER.replicas(topic), FOLLOWER.replicas(topic));
+        if leaders.is_none() && followers.is_none() {
+            continue;
+        }
+        for (id, state) in topic.iter() {
+            let Some(leader) = state.leader else { continue };
+            let is_in = |list: &Option<ReplicaList>, broker| {
+                (list.as_ref()).is_some_and(|list| list.contains(id.index, broker))
+            };
+            for &follower in state.replicas.iter().filter(|id| !state.isr.contains(id)) {
+                let is_listed = is_in(&followers, follower);
+                if is_listed {
+                    sources.entry(follower).or_default().insert(leader);
+                }
+                if leader == me {
+                    own_feeds.push((id, follower, is_in(&leaders, me), is_listed));
+                }
+            }
+        }
+    }
+    let limited = own_feeds.into_iter();
+    let limited = limited.filter_map(|(id, follower, binds_leader, binds_follower)| {
+        let whole = FOLLOWER.rate(image, follower).filter(|_| binds_follower);
+        let limit = Limit {
+            leader: LEADER.rate(image, me).filter(|_| binds_leader),
+            follower: whole.map(|rate| rate / sources[&follower].len() as u64),
+        };
+        (limit.leader.or(limit.follower)).map(|_| ((id, follower), limit))
+    });
+    limited.collect()
+}
