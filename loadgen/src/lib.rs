@@ -2,6 +2,7 @@
 
 pub mod cluster;
 pub mod lab;
+pub mod live;
 pub mod load;
 pub mod report;
 pub mod results;

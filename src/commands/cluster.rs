@@ -1,5 +1,6 @@
 //! `acklog cluster`.
 
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -8,8 +9,9 @@ use std::time::{Duration, Instant};
 
 use acklog_loadgen::cluster::control::{self, Request, Server};
 use acklog_loadgen::cluster::{Cluster, ClusterSpec, Controllers, Error, NodeId, Target};
+use acklog_loadgen::live;
 use anyhow::{Context, bail};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 const DEFAULT_PORT: u16 = 9092;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -41,6 +43,9 @@ pub struct Args {
     /// Run Apache Kafka from this folder instead of acklog
     #[arg(long, value_name = "DIR")]
     kafka_home: Option<PathBuf>,
+    /// Print the addresses and run with no live view, producer or proxies, as without a terminal
+    #[arg(long)]
+    plain: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -105,14 +110,41 @@ fn find_cluster(args: &Args) -> anyhow::Result<u16> {
 fn serve(args: Args) -> anyhow::Result<()> {
     let interrupt = interrupt_flag()?;
     let keeps_data = args.dir.is_some();
-    let mut cluster = Cluster::prepare(spec(args)?.interrupt(interrupt.clone()))?;
+    let is_live = !args.plain && live::has_terminal();
+    let mut spec = spec(args)?.interrupt(interrupt.clone());
+    if is_live {
+        // Left to its default, it would end the process with the terminal still in raw mode.
+        signal_hook::flag::register(SIGQUIT, interrupt.clone())?;
+        spec = spec.fault_network();
+    }
+    let mut cluster = Cluster::prepare(spec)?;
     let server = Server::bind(&cluster)?;
     cluster.start_stopped()?;
     match cluster.wait_ready() {
         Err(Error::Interrupted) => return Ok(()),
         outcome => outcome?,
     }
-    println!("{}\n", control::status(&cluster));
+    let summary = if is_live {
+        live::run(&mut cluster, &server, &interrupt)
+    } else {
+        run_plainly(&mut cluster, &server, &interrupt, keeps_data);
+        Ok(Vec::new())
+    };
+    if keeps_data {
+        shut_down(&mut cluster);
+    }
+    // Before any printing, which fails if the terminal was closed.
+    drop(cluster);
+    // That is an ordinary way to leave, and there is then nobody to tell.
+    if is_live && !io::stdout().is_terminal() {
+        return Ok(());
+    }
+    summary?.iter().for_each(|line| println!("{line}"));
+    Ok(())
+}
+
+fn run_plainly(cluster: &mut Cluster, server: &Server, interrupt: &AtomicBool, keeps_data: bool) {
+    println!("{}\n", control::status(cluster));
     println!("Ready: --bootstrap-server {}", cluster.bootstrap());
     println!("In another terminal, try `acklog cluster kill 1` and `acklog cluster start 1`.");
     if keeps_data {
@@ -121,7 +153,7 @@ fn serve(args: Args) -> anyhow::Result<()> {
         println!("Ctrl-C stops the cluster and removes its data; --dir would keep it.");
     }
     while !interrupt.load(Ordering::Relaxed) {
-        if let Some(change) = server.poll(&mut cluster) {
+        if let Some(change) = server.poll(cluster) {
             println!("{change}");
         }
         if let Err(error) = cluster.check_alive() {
@@ -129,10 +161,6 @@ fn serve(args: Args) -> anyhow::Result<()> {
         }
         std::thread::sleep(POLL_INTERVAL);
     }
-    if keeps_data {
-        shut_down(&mut cluster);
-    }
-    Ok(())
 }
 
 fn spec(args: Args) -> anyhow::Result<ClusterSpec> {

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod faults;
+mod live;
 mod plans;
 mod runs;
 mod support;

@@ -180,6 +180,7 @@ impl Lab {
             topics: topics.names.clone(),
             cpus: self.plan.generator_cpus.clone(),
             timeline_step: cell.has_story().then_some(STORY_TIMELINE_STEP),
+            ..load::Options::default()
         };
         let mut workload = cell.workload.clone();
         if cell.has_story() {

@@ -4,8 +4,10 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 
 use acklog_protocol::Offset;
+use crossbeam::atomic::AtomicCell;
 use crossbeam::utils::CachePadded;
 
+use super::failure::Failure;
 use super::meter::Tally;
 use super::schedule::{Nanos, Window, nanos};
 use super::script::Script;
@@ -20,6 +22,7 @@ pub(super) struct Board {
     /// By thread.
     tallies: Vec<CachePadded<[AtomicU64; 5]>>,
     acked: Vec<AckedOffsets>,
+    pub last_failure: AtomicCell<Option<Failure>>,
     /// Whether something happened after which a log may have lost its tail.
     disturbed: AtomicBool,
     backlog: OnceLock<Backlog>,
@@ -56,6 +59,7 @@ impl Board {
             grace: nanos(workload.grace),
             tallies: (0..threads).map(|_| CachePadded::default()).collect(),
             acked: acked.collect(),
+            last_failure: AtomicCell::new(None),
             disturbed: false.into(),
             backlog: OnceLock::new(),
             expected: OnceLock::new(),

@@ -6,7 +6,7 @@ use acklog_protocol::client::ErrorCode;
 use kafka_protocol::ResponseError::{self, *};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Failure {
+pub(crate) enum Failure {
     Broker(ErrorCode),
     Timeout,
     Disconnected,

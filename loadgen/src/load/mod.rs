@@ -24,6 +24,8 @@ mod tests;
 mod topic;
 mod workload;
 
+pub(crate) use audit::Ranges;
+pub(crate) use payload::Stamp;
 pub use run::{Load, LoadError, Options, Progress, Stage};
 pub use topic::{TopicFacts, TopicSpec};
 pub use workload::{Arrivals, Compression, InvalidWorkload, Keys, MIN_RECORD_BYTES, Workload};

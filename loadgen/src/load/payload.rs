@@ -9,7 +9,7 @@ const MIN_POOL_BYTES: usize = 64 << 10;
 
 /// The start of every value, big-endian in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Stamp {
+pub(crate) struct Stamp {
     /// Drawn at random, to tell the run's records from anybody else's.
     pub run: u32,
     /// The partition and the producer, as numbered by `Layout::stream`.

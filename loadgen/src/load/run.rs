@@ -13,6 +13,7 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 use super::actor::Actor;
 use super::board::Board;
 use super::evidence::{self, Evidence, Pass};
+use super::failure::Failure;
 use super::meter::Meter;
 use super::schedule::nanos;
 use super::script::Script;
@@ -56,6 +57,10 @@ pub struct Options {
     /// The timeline's first step, for a run that will be stopped long before its duration. It
     /// doubles whenever there would be more than 200 steps.
     pub timeline_step: Option<Duration>,
+    /// For a caller that reads the log itself: the id to stamp on the records, in place of a random
+    /// one. The run does not ask where the log ends, which a new leader under min ISR cannot say,
+    /// so its own readers begin at the log's start.
+    pub stamp: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,7 +113,7 @@ impl Load {
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let script = Script {
             workload: workload.clone(),
-            run: uuid::Uuid::new_v4().as_fields().0.max(1),
+            run: (options.stamp).unwrap_or_else(|| uuid::Uuid::new_v4().as_fields().0.max(1)),
             topics: survey.topics.clone(),
             start_offsets: survey.start_offsets.clone(),
             unix_ms: since_1970.as_millis() as u64,
@@ -176,6 +181,10 @@ impl Load {
             failed: tally.failed,
             read: tally.read,
         }
+    }
+
+    pub(crate) fn last_failure(&self) -> Option<Failure> {
+        self.hub.board.last_failure.load()
     }
 
     /// Waits at most `timeout` for [`Stage::Sent`], and says whether it was reached. A run that

@@ -359,6 +359,7 @@ impl Producer {
         } = context;
         let stream = &mut self.streams[partition];
         meter.failed(failure, stream.batch(first).records.into(), *now, window);
+        board.last_failure.store(Some(failure));
         stream.fail(first, failure, *now, window, &self.policy);
         if failure.may_have_appended() {
             board.disturb();

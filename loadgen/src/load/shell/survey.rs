@@ -46,8 +46,11 @@ pub(in crate::load) fn survey(options: &Options, workload: &Workload) -> Result<
             !topic.partitions.is_empty() && topic.partitions.iter().all(|p| p.leader.is_some())
         })?;
         let first = start_offsets.len();
+        let start = options
+            .stamp
+            .map_or(Position::Latest, |_| Position::Earliest);
         for index in 0..topic.partitions.len() as i32 {
-            start_offsets.push(patiently(|| cluster.offset(name, index, Position::Latest))?);
+            start_offsets.push(patiently(|| cluster.offset(name, index, start))?);
         }
         patiently(|| cluster.on_leader(name, 0, |leader| check_versions(leader)))?;
         topics.push(Topic {
