@@ -4,9 +4,11 @@ mod commands;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
-use commands::{broker, cluster, compare, consume, dump, lab, load, produce, report, topics};
+use commands::{
+    broker, cluster, compare, completions, consume, dump, lab, load, man, produce, report, topics,
+};
 
 /// What does each durability setting cost, and what does it lose?
 ///
@@ -24,7 +26,7 @@ enum Command {
     Compare(compare::Args),
     /// Run one broker or controller
     Broker(broker::Args),
-    /// Run a local cluster, or kill and start its brokers
+    /// Run a local cluster to break by hand, or kill and start its brokers
     Cluster(cluster::Args),
     /// Create, list, describe, alter and delete topics, and elect leaders
     Topics(topics::Args),
@@ -34,6 +36,10 @@ enum Command {
     Consume(consume::Args),
     /// Print and verify segment files
     Dump(dump::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+    /// Write the manual pages into a folder
+    Man(man::Args),
 }
 
 fn main() -> ExitCode {
@@ -48,6 +54,8 @@ fn main() -> ExitCode {
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
         Command::Dump(args) => dump::run(args),
+        Command::Completions(args) => completions::run(args, Command::command()),
+        Command::Man(args) => man::run(args, Command::command()),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -3,11 +3,13 @@
 pub mod broker;
 pub mod cluster;
 pub mod compare;
+pub mod completions;
 mod connect;
 pub mod consume;
 pub mod dump;
 pub mod lab;
 pub mod load;
+pub mod man;
 pub mod produce;
 pub mod report;
 pub mod topics;

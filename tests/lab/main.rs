@@ -3,6 +3,7 @@
 mod cluster;
 mod faults;
 mod live;
+mod manual;
 mod plans;
 mod runs;
 mod support;
