@@ -62,7 +62,7 @@ fn a_malformed_frame_closes_that_connection_only() {
 
 #[test]
 fn a_large_request_waits_for_memory_while_small_ones_pass() {
-    let spec = (spec().brokers(1))
+    let spec = (spec().brokers(1).set(LOOPS, 1))
         .set("socket.request.max.bytes", 1 << 20)
         .set("queued.max.request.bytes", 1 << 20);
     let rig = Rig::new(spec, &[]);

@@ -8,11 +8,11 @@ use kafka_protocol::ResponseError::KafkaStorageError;
 
 use crate::support::*;
 
-/// `strace` on a running broker, tampering with its calls to `fdatasync`.
-struct Tamperer(Child);
+/// `strace` on a running broker, tampering with its system calls.
+pub struct Tamperer(Child);
 
 impl Tamperer {
-    fn is_available() -> bool {
+    pub fn is_available() -> bool {
         let is_root = rustix::process::geteuid().is_root();
         let is_installed = Command::new("strace").arg("-V").output().is_ok();
         let reason = "tampering with a broker's syncs needs root and strace";
@@ -22,10 +22,15 @@ impl Tamperer {
     fn attach(rig: &Rig, broker: i32, harm: &str) -> Self {
         let pid = rig.cluster.node(broker).pid().unwrap().to_string();
         let segment = files(&rig.folder(broker), "log").pop().unwrap();
-        let mut child = Command::new("strace")
-            .args(["-f", "-p", &pid, "-o", "/dev/null", "-e", "trace=fdatasync"])
-            .args(["-e", &format!("inject=fdatasync:{harm}"), "-P"])
-            .arg(segment)
+        let mut strace = Command::new("strace");
+        strace.args(["-f", "-p", &pid, "-e", "trace=fdatasync"]);
+        strace.args(["-e", &format!("inject=fdatasync:{harm}"), "-P"]);
+        Self::start(strace.arg(segment))
+    }
+
+    pub fn start(strace: &mut Command) -> Self {
+        let mut child = strace
+            .args(["-o", "/dev/null"])
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();

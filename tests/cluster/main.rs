@@ -4,6 +4,7 @@ mod acks;
 mod connections;
 mod damage;
 mod disks;
+mod loops;
 mod metrics;
 mod power;
 mod support;

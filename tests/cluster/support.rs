@@ -19,12 +19,18 @@ pub const PRODUCE_VERSION: i16 = 9;
 pub const PATIENCE: Duration = Duration::from_secs(90);
 pub const SYNCED: (&str, &str) = ("flush.messages", "1");
 pub const SMALL_SEGMENTS: (&str, &str) = ("segment.bytes", "1048576");
+pub const LOOPS: &str = "num.network.threads";
 
-/// No test here is about silence, so a busy machine must not pass for it.
+/// Few tests here are about silence, so a busy machine must not pass for it.
+///
+/// With three loops, the partition is neither on the first loop nor on that of most connections.
+/// `ACKLOG_TEST_LOOPS` gives another number.
 pub fn spec() -> ClusterSpec {
+    let loops = std::env::var("ACKLOG_TEST_LOOPS").unwrap_or("3".to_owned());
     ClusterSpec::new(Target::acklog(ACKLOG))
         .temporary_in(env!("CARGO_TARGET_TMPDIR"))
         .set("broker.session.timeout.ms", 60_000)
+        .set(LOOPS, loops)
 }
 
 /// Whether a test can go on. In CI, what it lacks is a failure.

@@ -29,7 +29,19 @@ const ACKLOG: &str = env!("CARGO_BIN_EXE_acklog");
 
 #[test]
 fn acklog_answers_as_kafka_does_at_every_advertised_version() {
-    let cluster = Cluster::launch(single_node(Target::acklog(ACKLOG))).unwrap();
+    compare_with_kafkas_answers(1);
+}
+
+#[test]
+fn acklog_answers_the_same_with_several_event_loops() {
+    if !is_recording() {
+        compare_with_kafkas_answers(4);
+    }
+}
+
+fn compare_with_kafkas_answers(loops: usize) {
+    let spec = single_node(Target::acklog(ACKLOG)).set("num.network.threads", loops);
+    let cluster = Cluster::launch(spec).unwrap();
     let run = runner::run(&cluster.bootstrap());
     let deliberate = manual::deliberate_cases();
     if is_recording() {

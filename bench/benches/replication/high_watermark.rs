@@ -103,7 +103,7 @@ impl Cluster {
         let (mut released, mut other) = (0, Vec::new());
         let start = Instant::now();
         for (follower, position) in positions {
-            self.nodes[0].handle_from_follower(follower, position);
+            self.nodes[0].handle_from_follower(follower.into(), position);
         }
         while let Some(effect) = self.nodes[0].poll_effect() {
             match effect {
@@ -158,15 +158,15 @@ impl Cluster {
         let (own, link, now) = (from.0 as usize, from.0 as u64, self.now.instant);
         match effect {
             Effect::DialLeader(to) => {
-                self.nodes[to.0 as usize].handle_follower_connected(from);
+                self.nodes[to.broker.0 as usize].handle_follower_connected(from.into());
                 self.nodes[own].handle_leader_connected(to);
             }
             Effect::ToLeader(to, message) => match &mut self.held {
                 Some(held) => held.push((from, message)),
-                None => self.nodes[to.0 as usize].handle_from_follower(from, message),
+                None => self.nodes[to.broker.0 as usize].handle_from_follower(from.into(), message),
             },
             Effect::ToFollower(to, message, payload) => {
-                self.nodes[to.0 as usize].handle_from_leader(from, message, &payload);
+                self.nodes[to.broker.0 as usize].handle_from_leader(from.into(), message, &payload);
             }
             Effect::Job(partition, job) => self.nodes[own].handle_job(partition, job.run()),
             Effect::Task(task) => self.nodes[own].handle_task(task.run()),

@@ -2,6 +2,7 @@
 //! copied nor allocated for.
 
 pub(crate) mod fetch;
+pub(crate) mod notes;
 pub(crate) mod offsets;
 pub(crate) mod pipeline;
 pub(crate) mod produce;
@@ -10,6 +11,7 @@ mod status;
 use acklog_engine::{LeaderEpoch, Offset};
 use acklog_protocol::wire::{Reader, WireError, Writer};
 use acklog_replication::metadata::{Image, PartitionId, Topic, TopicId};
+use acklog_replication::replica::LoopId;
 use kafka_protocol::ResponseError;
 use uuid::Uuid;
 
@@ -22,9 +24,10 @@ const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 /// What replies carry for an offset, a time or an epoch that is not known.
 const UNKNOWN: i64 = -1;
 
-/// Names a client connection. The serial tells it from an earlier one in the same slot.
+/// Names a client connection while one loop has it. The serial tells it from an earlier one in the same slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ClientId {
+    pub(crate) event_loop: LoopId,
     pub(crate) slot: u32,
     pub(crate) serial: u32,
 }
@@ -38,6 +41,13 @@ pub(crate) enum Ticket {
     /// With the offset that the batch was given.
     GroupAppend(AppendId, Offset),
     Nobody,
+}
+
+/// A partition that exists, and the loop to ask about it.
+#[derive(Clone, Copy, Debug)]
+struct Target {
+    partition: PartitionId,
+    owner: LoopId,
 }
 
 /// A topic as a request names it.
@@ -75,10 +85,14 @@ impl<'a> TopicRef<'a> {
     }
 }
 
-fn partition_of(topic: &Topic, index: i32) -> Result<PartitionId, ResponseError> {
-    let found = topic.partition(index).map(|_| PartitionId {
-        topic: topic.id,
-        index,
+#[inline]
+fn target_in(topic: &Topic, index: i32, node: &Node) -> Result<Target, ResponseError> {
+    let found = topic.partition(index).map(|_| Target {
+        partition: PartitionId {
+            topic: topic.id,
+            index,
+        },
+        owner: node.owner(&topic.name, index),
     });
     found.ok_or(ResponseError::UnknownTopicOrPartition)
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use acklog_engine::{LeaderEpoch, Offset, Timestamp};
 use acklog_replication::metadata::PartitionId;
-use acklog_replication::replica::{Leadership, Refusal};
+use acklog_replication::replica::{Leadership, LoopId, Refusal};
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
@@ -22,7 +22,8 @@ use kafka_protocol::messages::{
     OffsetForLeaderEpochResponse, ProducerId,
 };
 
-use super::{ClientId, Node, Ticket, TopicRef, UNKNOWN, epoch_given, partition_of, status};
+use super::notes::{Note, Notes};
+use super::{ClientId, Node, Target, Ticket, TopicRef, UNKNOWN, epoch_given, status, target_in};
 use crate::admin::is_internal;
 
 const LATEST: i64 = -1;
@@ -31,22 +32,30 @@ const GREATEST_TIMESTAMP: i64 = -3;
 /// How long a ListOffsets request waits for the disk. Clients give up after 30 s.
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(20);
 
+/// What a [`Lookup`] needs next. Its connection takes it from loop to loop.
+pub(crate) enum Step {
+    Reply,
+    /// Poll again once a job has finished.
+    WaitForDisk,
+    MoveTo(LoopId),
+}
+
 /// A ListOffsets request. Looking a time up reads the disk, so it may be polled many times.
 #[derive(Debug)]
 pub(crate) struct Lookup {
     version: i16,
     pub(crate) give_up_at: Instant,
     pub(crate) response: ListOffsetsResponse,
-    open: Vec<Question>,
+    open: Vec<Question<i64>>,
 }
 
 #[derive(Debug)]
-struct Question {
+struct Question<T> {
     /// In the response.
     place: (usize, usize),
-    partition: PartitionId,
+    target: Target,
     leader_epoch: Option<LeaderEpoch>,
-    time: i64,
+    about: T,
 }
 
 impl Lookup {
@@ -75,11 +84,11 @@ impl Lookup {
                     Some(_) if !is_known => Err(Code::UnsupportedVersion),
                     Some(_) => find(node, &topic.name, index),
                 };
-                open.extend(target.map(|partition| Question {
+                open.extend(target.map(|target| Question {
                     place: (response.topics.len(), answers.len()),
-                    partition,
+                    target,
                     leader_epoch: epoch_given(asked.current_leader_epoch),
-                    time,
+                    about: time,
                 }));
                 let answer = ListOffsetsPartitionResponse::default().with_partition_index(index);
                 answers.push(answer.with_error_code(code_of(&target)));
@@ -95,13 +104,15 @@ impl Lookup {
         }
     }
 
-    /// Whether the response is complete. If not, poll again once a job has finished.
-    pub(crate) fn poll(&mut self, node: &mut Node, now: Instant) -> bool {
+    pub(crate) fn poll(&mut self, node: &mut Node, now: Instant) -> Step {
         self.open.retain(|question| {
+            if question.target.owner != node.event_loop() {
+                return true;
+            }
             let (topic, partition) = question.place;
             let answer = &mut self.response.topics[topic].partitions[partition];
-            let look_up = |leader: &mut Leadership<'_, Ticket>| look_up(leader, question.time);
-            match node.on_leader(question.partition, question.leader_epoch, look_up) {
+            let look_up = |leader: &mut Leadership<'_, Ticket>| look_up(leader, question.about);
+            match node.on_leader(question.target.partition, question.leader_epoch, look_up) {
                 Err(Refusal::NotYet) if now < self.give_up_at => return true,
                 Err(Refusal::OffsetNotAvailable) if self.version < 5 => {
                     answer.error_code = Code::LeaderNotAvailable.code();
@@ -117,7 +128,12 @@ impl Lookup {
             }
             false
         });
-        self.open.is_empty()
+        let is_ours = |question: &Question<i64>| question.target.owner == node.event_loop();
+        match self.open.first() {
+            None => Step::Reply,
+            Some(_) if self.open.iter().any(is_ours) => Step::WaitForDisk,
+            Some(question) => Step::MoveTo(question.target.owner),
+        }
     }
 }
 
@@ -137,28 +153,50 @@ fn look_up(
     Ok(Some((offset, epoch, Timestamp::NONE)))
 }
 
-pub(crate) fn offset_for_leader_epoch(
-    request: OffsetForLeaderEpochRequest,
-    node: &mut Node,
-) -> OffsetForLeaderEpochResponse {
-    let topics = request.topics.into_iter().map(|topic| {
-        let answers = topic.partitions.iter().map(|asked| {
-            let found = find(node, &topic.topic, asked.partition).and_then(|partition| {
-                let epoch = epoch_given(asked.current_leader_epoch);
-                at_once(node.on_leader(partition, epoch, |leader| {
-                    Ok(leader.end_of_epoch(LeaderEpoch(asked.leader_epoch)))
-                }))
+/// An OffsetForLeaderEpoch request.
+#[derive(Debug)]
+pub(crate) struct EpochEnds {
+    pub(crate) response: OffsetForLeaderEpochResponse,
+    open: Vec<Question<LeaderEpoch>>,
+}
+
+impl EpochEnds {
+    pub(crate) fn new(request: OffsetForLeaderEpochRequest, node: &Node) -> Self {
+        let (mut response, mut open) = (OffsetForLeaderEpochResponse::default(), Vec::new());
+        for (topic_place, topic) in request.topics.into_iter().enumerate() {
+            let answers = topic.partitions.iter().enumerate().map(|(place, asked)| {
+                let target = find(node, &topic.topic, asked.partition);
+                open.extend(target.map(|target| Question {
+                    place: (topic_place, place),
+                    target,
+                    leader_epoch: epoch_given(asked.current_leader_epoch),
+                    about: LeaderEpoch(asked.leader_epoch),
+                }));
+                let answer = EpochEndOffset::default().with_partition(asked.partition);
+                answer.with_error_code(code_of(&target))
             });
-            let answer = EpochEndOffset::default().with_partition(asked.partition);
-            match found {
-                Ok(Some((epoch, end))) => answer.with_leader_epoch(epoch.0).with_end_offset(end.0),
-                _ => answer.with_error_code(code_of(&found)),
+            let result = OffsetForLeaderTopicResult::default().with_partitions(answers.collect());
+            response.topics.push(result.with_topic(topic.topic));
+        }
+        Self { response, open }
+    }
+
+    /// Answers for this loop's partitions, and names the next loop to visit, if there is one.
+    pub(crate) fn poll(&mut self, node: &mut Node) -> Option<LoopId> {
+        let own = node.event_loop();
+        for question in self.open.extract_if(.., |open| open.target.owner == own) {
+            let (partition, (topic, place)) = (question.target.partition, question.place);
+            let found = at_once(node.on_leader(partition, question.leader_epoch, |leader| {
+                Ok(leader.end_of_epoch(question.about))
+            }));
+            let answer = &mut self.response.topics[topic].partitions[place];
+            answer.error_code = code_of(&found);
+            if let Ok(Some((epoch, end))) = found {
+                (answer.leader_epoch, answer.end_offset) = (epoch.0, end.0);
             }
-        });
-        let result = OffsetForLeaderTopicResult::default().with_partitions(answers.collect());
-        result.with_topic(topic.topic)
-    });
-    OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+        }
+        self.open.first().map(|question| question.target.owner)
+    }
 }
 
 /// A DeleteRecords request that waits for the replicas.
@@ -168,11 +206,28 @@ pub(crate) struct Deletion {
     unsettled: usize,
 }
 
+/// One partition of a [`Deletion`], for the loop that owns it.
+pub(crate) struct Delete {
+    client: ClientId,
+    place: (usize, usize),
+    partition: PartitionId,
+    offset: i64,
+    deadline: Instant,
+}
+
+/// The new log start, which is settled later, or a refusal.
+pub(crate) struct Deleting {
+    pub(crate) client: ClientId,
+    place: (usize, usize),
+    start: Result<Offset, Code>,
+}
+
 impl Deletion {
     pub(crate) fn start(
         request: DeleteRecordsRequest,
         client: ClientId,
-        node: &mut Node,
+        node: &Node,
+        notes: &mut Notes,
         now: Instant,
     ) -> Self {
         let deadline = now + Duration::from_millis(request.timeout_ms.max(0) as u64);
@@ -183,21 +238,22 @@ impl Deletion {
                     true => Err(Code::InvalidTopicException),
                     false => find(node, &topic.name, asked.partition_index),
                 };
-                let start = target.and_then(|partition| {
-                    at_once(node.on_leader(partition, None, |leader| {
-                        let offset = match asked.offset {
-                            LATEST => leader.high_watermark(),
-                            offset => Offset(offset),
-                        };
-                        let ticket = Ticket::Deletion(client, topic_place, place);
-                        leader.delete_before(offset, deadline, ticket)
-                    }))
-                });
-                unsettled += usize::from(start.is_ok());
+                // Our own partitions go by note too: the request is rare, and one way is enough.
+                if let Ok(Target { partition, owner }) = target {
+                    let delete = Delete {
+                        client,
+                        place: (topic_place, place),
+                        partition,
+                        offset: asked.offset,
+                        deadline,
+                    };
+                    notes.push((owner, Note::Delete(delete)));
+                    unsettled += 1;
+                }
                 DeleteRecordsPartitionResult::default()
                     .with_partition_index(asked.partition_index)
-                    .with_low_watermark(start.map_or(UNKNOWN, |start| start.0))
-                    .with_error_code(code_of(&start))
+                    .with_low_watermark(UNKNOWN)
+                    .with_error_code(code_of(&target))
             });
             let result = DeleteRecordsTopicResult::default().with_partitions(answers.collect());
             response.topics.push(result.with_name(topic.name));
@@ -206,6 +262,13 @@ impl Deletion {
             response,
             unsettled,
         }
+    }
+
+    pub(crate) fn enter(&mut self, Deleting { place, start, .. }: Deleting) {
+        self.unsettled -= usize::from(start.is_err());
+        let answer = &mut self.response.topics[place.0].partitions[place.1];
+        answer.error_code = code_of(&start);
+        answer.low_watermark = start.map_or(UNKNOWN, |start| start.0);
     }
 
     pub(crate) fn settle(&mut self, topic: usize, place: usize, outcome: &Result<(), Refusal>) {
@@ -219,6 +282,28 @@ impl Deletion {
 
     pub(crate) fn is_settled(&self) -> bool {
         self.unsettled == 0
+    }
+}
+
+impl Delete {
+    pub(crate) fn carry_out(self, node: &mut Node) -> Deleting {
+        let (client, place) = (self.client, self.place);
+        let start = at_once(node.on_leader(self.partition, None, |leader| {
+            let offset = match self.offset {
+                LATEST => leader.high_watermark(),
+                offset => Offset(offset),
+            };
+            leader.delete_before(
+                offset,
+                self.deadline,
+                Ticket::Deletion(client, place.0, place.1),
+            )
+        }));
+        Deleting {
+            client,
+            place,
+            start,
+        }
     }
 }
 
@@ -241,8 +326,8 @@ pub(crate) fn init_producer_id(
         .with_producer_epoch(if id.is_ok() { 0 } else { -1 })
 }
 
-fn find(node: &Node, topic: &str, index: i32) -> Result<PartitionId, Code> {
-    partition_of(TopicRef::Name(topic).find(node.image())?, index)
+fn find(node: &Node, topic: &str, index: i32) -> Result<Target, Code> {
+    target_in(TopicRef::Name(topic).find(node.image())?, index, node)
 }
 
 /// For requests that do not wait while a new leader's log is opened.

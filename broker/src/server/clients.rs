@@ -3,17 +3,25 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::mem;
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
 use acklog_protocol::connection::Connection;
 use acklog_protocol::wire::ResponseHeader;
 use acklog_replication::metadata::PartitionId;
+use acklog_replication::replica::LoopId;
+use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
+use super::commons::Commons;
+use super::home::Home;
+use super::requests::End;
 use crate::api::ClientId;
 use crate::api::fetch::Fetch;
-use crate::api::offsets::{Deletion, Lookup};
+use crate::api::notes::Notes;
+use crate::api::offsets::{Deletion, EpochEnds, Lookup};
 use crate::api::pipeline::Pipeline;
 use crate::api::produce::Progress;
 
@@ -32,9 +40,12 @@ pub(super) struct Client {
     /// Its place in the settings' listeners.
     pub(super) listener: usize,
     pub(super) pipeline: Pipeline,
-    /// Set while the first unconsumed frame is a Produce request that waits for the disk.
+    /// Set while the first unconsumed frame is a Produce request that has begun.
     pub(super) progress: Option<Progress>,
     pub(super) parked: Option<Parked>,
+    pub(super) home: Home,
+    /// Why it closes once other loops have appended what it lent them.
+    pub(super) ending: Option<End>,
     pub(super) last_active: Instant,
     /// Came beyond `max.connections`, so it must be a follower's or go.
     pub(super) is_surplus: bool,
@@ -48,31 +59,59 @@ pub(super) struct Client {
 pub(super) enum Parked {
     Fetch(Fetch),
     Lookup(ResponseHeader, Lookup),
+    EpochEnds(ResponseHeader, EpochEnds),
+    LogDirs(ResponseHeader, LogDirs),
     Deletion(ResponseHeader, Deletion),
     /// With the controller or the group coordinator, which will send the whole reply.
     Elsewhere,
 }
 
-#[derive(Default)]
+/// A DescribeLogDirs request, which gathers sizes from each loop in turn.
+pub(super) struct LogDirs {
+    pub(super) body: Bytes,
+    pub(super) unvisited: Vec<LoopId>,
+    pub(super) sizes: Vec<(PartitionId, u64)>,
+}
+
 pub(super) struct Clients {
+    event_loop: LoopId,
     table: Slab<Client>,
     serials: u32,
     pub(super) waits: Waits,
 }
 
 /// Who is to be served or flushed, and when.
-#[derive(Default)]
 pub(super) struct Waits {
+    /// They leave at the end of the turn.
+    pub(super) notes: Notes,
     ready: VecDeque<ClientId>,
     unflushed: Vec<ClientId>,
     readers: FxHashMap<PartitionId, Vec<ClientId>>,
     for_disk: BTreeSet<ClientId>,
     for_memory: BTreeSet<ClientId>,
     timers: BTreeSet<(Instant, ClientId)>,
-    claimed_bytes: usize,
+    commons: Arc<Commons>,
 }
 
 impl Clients {
+    pub(super) fn new(event_loop: LoopId, commons: Arc<Commons>) -> Self {
+        Self {
+            event_loop,
+            table: Slab::new(),
+            serials: 0,
+            waits: Waits {
+                notes: Notes::new(),
+                ready: VecDeque::new(),
+                unflushed: Vec::new(),
+                readers: FxHashMap::default(),
+                for_disk: BTreeSet::new(),
+                for_memory: BTreeSet::new(),
+                timers: BTreeSet::new(),
+                commons,
+            },
+        }
+    }
+
     pub(super) fn len(&self) -> usize {
         self.table.len()
     }
@@ -88,11 +127,8 @@ impl Clients {
         listener: usize,
         now: Instant,
     ) -> &mut Client {
-        self.serials = self.serials.wrapping_add(1);
-        let id = ClientId {
-            slot: self.next_slot() as u32,
-            serial: self.serials,
-        };
+        self.waits.commons.connections.fetch_add(1, Relaxed);
+        let id = self.next_id();
         self.table.vacant_entry().insert(Client {
             id,
             connection,
@@ -101,6 +137,8 @@ impl Clients {
             pipeline: Pipeline::default(),
             progress: None,
             parked: None,
+            home: Home::default(),
+            ending: None,
             last_active: now,
             is_surplus: false,
             claim: None,
@@ -111,13 +149,37 @@ impl Clients {
     }
 
     pub(super) fn remove(&mut self, id: ClientId) -> Option<Client> {
+        let mut client = self.detach(id)?;
+        self.waits.unpark(&mut client);
+        self.waits.release_memory(&mut client);
+        self.waits.commons.connections.fetch_sub(1, Relaxed);
+        Some(client)
+    }
+
+    /// Takes out a client that moves, with its parked request and its claim on memory.
+    pub(super) fn detach(&mut self, id: ClientId) -> Option<Client> {
         self.get(id)?;
         let mut client = self.table.remove(id.slot as usize);
-        self.waits.unpark(&mut client);
+        self.waits.set_timer(&mut client, None);
         self.waits.for_disk.remove(&id);
-        self.waits.for_memory.remove(&id);
-        self.waits.release_memory(&mut client);
+        self.waits.stop_claiming(id);
+        (client.is_ready, client.is_unflushed) = (false, false);
         Some(client)
+    }
+
+    /// Takes in a client that has moved, under a new id.
+    pub(super) fn attach(&mut self, mut client: Client) -> (&mut Client, &mut Waits) {
+        client.id = self.next_id();
+        (self.table.vacant_entry().insert(client), &mut self.waits)
+    }
+
+    fn next_id(&mut self) -> ClientId {
+        self.serials = self.serials.wrapping_add(1);
+        ClientId {
+            event_loop: self.event_loop,
+            slot: self.next_slot() as u32,
+            serial: self.serials,
+        }
     }
 
     /// `None` if that connection has closed.
@@ -146,6 +208,15 @@ impl Clients {
     /// Some job or task has finished, or the metadata has changed.
     pub(super) fn wake_for_disk(&mut self) {
         self.waits.ready.extend(mem::take(&mut self.waits.for_disk));
+    }
+
+    /// Some loop may have released memory.
+    pub(super) fn wake_for_memory(&mut self) {
+        for id in &self.waits.for_memory {
+            if !mem::replace(&mut self.table[id.slot as usize].is_ready, true) {
+                self.waits.ready.push_back(*id);
+            }
+        }
     }
 
     pub(super) fn handle_timeout(&mut self, now: Instant) {
@@ -179,7 +250,7 @@ impl Clients {
     /// Those whose unfinished large requests have kept others waiting for too long.
     pub(super) fn hoarders(&self, now: Instant) -> Vec<ClientId> {
         let is_hoarding = |client: &&Client| {
-            !self.waits.for_memory.is_empty()
+            self.waits.commons.claimants.load(SeqCst) > 0
                 && client.progress.is_none()
                 && (client.claim).is_some_and(|(_, since)| now - since > CLAIM_PATIENCE)
         };
@@ -210,6 +281,10 @@ impl Clients {
 }
 
 impl Waits {
+    pub(super) fn has_work(&self) -> bool {
+        !self.ready.is_empty() || !self.notes.is_empty()
+    }
+
     pub(super) fn ready_count(&self) -> usize {
         self.ready.len()
     }
@@ -235,7 +310,7 @@ impl Waits {
 
     pub(super) fn park(&mut self, client: &mut Client, parked: Parked) {
         if let Parked::Fetch(fetch) = &parked {
-            for partition in fetch.partitions() {
+            for partition in fetch.partitions_on(client.id.event_loop) {
                 self.readers.entry(partition).or_default().push(client.id);
             }
         }
@@ -244,7 +319,8 @@ impl Waits {
 
     pub(super) fn unpark(&mut self, client: &mut Client) {
         if let Some(Parked::Fetch(fetch)) = client.parked.take() {
-            for partition in fetch.partitions() {
+            fetch.end_watches(client.id, &mut self.notes);
+            for partition in fetch.partitions_on(client.id.event_loop) {
                 if let Some(readers) = self.readers.get_mut(&partition) {
                     readers.retain(|&id| id != client.id);
                 }
@@ -263,6 +339,10 @@ impl Waits {
         self.set_timer(client, Some(until));
     }
 
+    pub(super) fn wait_for_metadata(&mut self, client: &Client) {
+        self.for_disk.insert(client.id);
+    }
+
     pub(super) fn set_timer(&mut self, client: &mut Client, at: Option<Instant>) {
         if client.timer != at {
             if let Some(old) = mem::replace(&mut client.timer, at) {
@@ -279,20 +359,29 @@ impl Waits {
         if wanted <= LARGE_REQUEST_BYTES || client.claim.is_some() {
             return true;
         }
-        if self.claimed_bytes + wanted > limit {
-            self.for_memory.insert(client.id);
+        if !self.commons.claim_bytes(wanted, limit) {
+            if self.for_memory.insert(client.id) {
+                self.commons.claimants.fetch_add(1, SeqCst);
+                // A release just before that has woken nobody.
+                self.wake(client);
+            }
             return false;
         }
+        self.stop_claiming(client.id);
         client.claim = Some((wanted, now));
-        self.claimed_bytes += wanted;
         true
+    }
+
+    fn stop_claiming(&mut self, id: ClientId) {
+        if self.for_memory.remove(&id) {
+            self.commons.claimants.fetch_sub(1, SeqCst);
+        }
     }
 
     #[inline]
     pub(super) fn release_memory(&mut self, client: &mut Client) {
         if let Some((bytes, _)) = client.claim.take() {
-            self.claimed_bytes -= bytes;
-            self.ready.extend(mem::take(&mut self.for_memory));
+            self.commons.release_bytes(bytes);
         }
     }
 }

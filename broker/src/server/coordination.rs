@@ -1,4 +1,6 @@
 //! Connects the group coordinator to the partitions of the offsets topic.
+//!
+//! The first loop owns those, so only its coordinator ever has groups.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
@@ -8,7 +10,7 @@ use std::time::{Duration, Instant};
 use acklog_engine::{LeaderEpoch, Now, Offset};
 use acklog_protocol::wire::RequestHeader;
 use acklog_replication::metadata::{Image, PartitionId};
-use acklog_replication::replica::{Acks, Leadership, Refusal, Write};
+use acklog_replication::replica::{Acks, Leadership, LoopId, Refusal, Write};
 use bytes::Bytes;
 
 use crate::admin::{Close, offsets_topic};
@@ -124,7 +126,14 @@ impl Coordination {
             match self.coordinator.poll_effect()? {
                 Effect::Reply { token, frame } => {
                     let (slot, serial) = ((token.connection >> 32) as u32, token.connection as u32);
-                    return Some((ClientId { slot, serial }, frame));
+                    return Some((
+                        ClientId {
+                            event_loop: LoopId::FIRST,
+                            slot,
+                            serial,
+                        },
+                        frame,
+                    ));
                 }
                 Effect::Append {
                     id,

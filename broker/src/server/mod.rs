@@ -1,9 +1,13 @@
 //! The process around the state machines: sockets, threads and the clock.
 
+mod broker;
 mod clients;
+mod commons;
 mod coordination;
 mod event_loop;
+mod home;
 mod peers;
+mod post;
 mod requests;
 
 use std::io;
@@ -23,7 +27,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::metrics::{Depth, Endpoint, Page};
 use crate::settings::{Address, Settings};
-use event_loop::EventLoop;
+use broker::Broker;
 
 /// The folder in `log.dirs` that holds a voter's Raft log.
 const CONTROLLER_FOLDER: &str = "controller";
@@ -50,13 +54,13 @@ pub enum ServerError {
     Voter(#[from] VoterError),
     #[error(transparent)]
     Membership(#[from] Fatal),
-    #[error("the event loop failed: {0}")]
+    #[error("an event loop failed: {0}")]
     Io(#[from] io::Error),
 }
 
 /// A node that is a broker, a controller or both.
 pub struct Server {
-    broker: Option<Box<EventLoop>>,
+    broker: Option<Broker>,
     voter: Option<VoterHandle>,
     commands: Receiver<Command>,
     stopper: Stopper,
@@ -88,7 +92,7 @@ impl Server {
         let (sender, commands) = bounded(MAX_QUEUED_COMMANDS);
         let stopper = Stopper {
             commands: sender,
-            waker: Arc::new(Waker::new(poll.registry(), event_loop::COMMANDS)?),
+            waker: Arc::new(Waker::new(poll.registry(), event_loop::WAKER)?),
         };
         let network = settings.network.clone();
         let mut bind = |listener: &crate::settings::Listener| {
@@ -108,8 +112,9 @@ impl Server {
         let endpoint = endpoint.transpose()?;
         let voter = for_voter.map(|listener| start_voter(&settings, listener, stopper.clone()));
         let voter = voter.transpose()?;
-        let broker = (settings.is_broker())
-            .then(|| EventLoop::new(settings, dir.clone(), poll, listeners).map(Box::new));
+        let poller = (poll, stopper.waker.clone());
+        let broker =
+            (settings.is_broker()).then(|| Broker::open(settings, dir.clone(), poller, listeners));
         Ok(Self {
             broker: broker.transpose()?,
             voter,
@@ -130,7 +135,8 @@ impl Server {
         self.stopper.clone()
     }
 
-    /// Serves on this thread until a stop has been asked for and carried out.
+    /// Serves, on this thread and one more for each further event loop, until
+    /// a stop has been asked for and carried out.
     pub fn run(self) -> Result<(), ServerError> {
         let voter_page = || Page {
             voter: self.voter.as_ref().map(VoterHandle::stats),

@@ -9,6 +9,7 @@ use acklog_protocol::connection::{Connection, Output};
 use acklog_protocol::security::Connector;
 use acklog_replication::membership;
 use acklog_replication::metadata::{BrokerId, Endpoint, VoterId};
+use acklog_replication::replica::Remote;
 use acklog_replication::replica::wire::{self, Hello};
 use acklog_replication::transport::links::{Arrival, LinkId, Links};
 use mio::{Registry, Token};
@@ -22,8 +23,8 @@ const MAX_UNSENT_BYTES: usize = 256 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Peer {
     Voter(VoterId),
-    Leader(BrokerId),
-    Follower(BrokerId),
+    Leader(Remote),
+    Follower(Remote),
 }
 
 pub(super) struct Peers {
@@ -115,14 +116,19 @@ impl Peers {
                 hello.leader, hello.cluster
             )));
         }
-        if node.image().broker(hello.follower).is_none() {
+        // A follower may not have heard yet that we restarted with fewer loops.
+        if node.image().broker(hello.follower).is_none() || hello.leader_loop != node.event_loop() {
             return Err(io::ErrorKind::NotFound.into());
         }
-        let peer = Peer::Follower(hello.follower);
+        let follower = Remote {
+            broker: hello.follower,
+            event_loop: hello.follower_loop,
+        };
+        let peer = Peer::Follower(follower);
         let link = self.links.adopt(connection, peer)?;
         self.close(peer);
         self.open.insert(peer, link);
-        node.handle_follower_connected(hello.follower);
+        node.handle_follower_connected(follower);
         Ok(())
     }
 
@@ -189,7 +195,9 @@ impl Peers {
             let hello = Hello {
                 cluster: node.image().cluster_id(),
                 follower: self.me,
-                leader,
+                follower_loop: node.event_loop(),
+                leader: leader.broker,
+                leader_loop: leader.event_loop,
             };
             hello.write(output);
         }

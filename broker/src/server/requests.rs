@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use acklog_engine::Now;
@@ -9,17 +11,20 @@ use acklog_protocol::connection::FrameTooLarge;
 use acklog_protocol::guard::{DecodeError, decode_request};
 use acklog_protocol::wire::{RequestHeader, ResponseHeader, WireError};
 use acklog_replication::membership;
-use acklog_replication::metadata::AdminReply;
+use acklog_replication::metadata::{AdminReply, PartitionId};
+use acklog_replication::replica::LoopId;
 use acklog_replication::replica::wire::Hello;
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 
-use super::clients::{Client, Parked, Waits};
+use super::clients::{Client, LogDirs, Parked, Waits};
+use super::commons::Commons;
 use super::coordination::Coordination;
+use super::home::Advice;
 use crate::admin::{self, Close, Continuation, DiskUsage, Outcome, Route, encode};
 use crate::api::fetch::{self, Fetch, FetchError};
-use crate::api::offsets::{self, Deletion, Lookup};
-use crate::api::produce::{Origin, ProduceError, Producing, TIME_SLICE};
+use crate::api::offsets::{self, Deletion, EpochEnds, Lookup, Step};
+use crate::api::produce::{Origin, ProduceError, Producing, TIME_SLICE, Wait};
 use crate::api::{ClientId, Node};
 use crate::metrics::Meters;
 use crate::settings::Settings;
@@ -29,11 +34,14 @@ pub(super) const MAX_UNSENT_BYTES: usize = 1 << 20;
 /// For a request whose answer nobody waits for, such as the creation of a topic on first use.
 const UNANSWERED_FORWARD_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Why a connection stops being a client's.
+/// Why a connection stops being one of this loop's clients.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum End {
     #[error("it is a follower's")]
     Follower(Hello),
+    /// With no request in progress, other than one that goes from loop to loop.
+    #[error("it goes on at event loop {0}")]
+    Moves(LoopId),
     #[error("there are too many connections; raise max.connections")]
     Surplus,
     #[error("its large request is slow to arrive, and others wait for queued.max.request.bytes")]
@@ -62,7 +70,11 @@ pub(super) struct Service {
     pub(super) node: Node,
     pub(super) groups: Coordination,
     pub(super) meters: Meters,
+    pub(super) commons: Arc<Commons>,
+    /// How many this loop has sent or followed.
+    pub(super) bulletins: u64,
     producing: Producing,
+    fetches: u64,
     fetch_answers: Vec<fetch::Answer>,
     forwarded: BTreeMap<membership::Ticket, (ClientId, usize, Continuation)>,
 }
@@ -74,16 +86,30 @@ enum Started {
 }
 
 impl Service {
-    pub(super) fn new(settings: Settings, node: Node, groups: Coordination) -> Self {
+    pub(super) fn new(
+        settings: Settings,
+        node: Node,
+        groups: Coordination,
+        commons: Arc<Commons>,
+    ) -> Self {
         Self {
             settings,
             node,
             groups,
             meters: Meters::default(),
+            commons,
+            bulletins: 0,
             producing: Producing::default(),
+            fetches: 0,
             fetch_answers: Vec::new(),
             forwarded: BTreeMap::new(),
         }
+    }
+
+    /// Whether a client may have seen metadata, on another loop, that has not arrived here.
+    #[inline]
+    pub(super) fn is_behind(&self) -> bool {
+        self.commons.bulletins.load(SeqCst) > self.bulletins
     }
 
     /// Reads at most once and keeps to a time slice, so that a busy client cannot starve the others.
@@ -93,9 +119,17 @@ impl Service {
         waits: &mut Waits,
         now: Now,
     ) -> Result<(), End> {
+        if client.ending.is_some() {
+            let is_over = |_: &mut End| !client.pipeline.has_lent();
+            return client.ending.take_if(is_over).map_or(Ok(()), Err);
+        }
         let (mut has_read, mut began) = (false, None);
         while self.poll_parked(client, waits, now)? && has_room(client) {
             if client.connection.input.frame()?.is_some() {
+                if self.is_behind() {
+                    waits.wait_for_metadata(client);
+                    break;
+                }
                 match began {
                     None => began = Some(Instant::now()),
                     Some(began) if began.elapsed() > TIME_SLICE => {
@@ -139,7 +173,7 @@ impl Service {
         let (client, listener, then) = self.forwarded.remove(&ticket)?;
         Some((
             client,
-            self.as_admin(listener, |context| then.finish(context, reply)),
+            self.as_admin(listener, &[], |context| then.finish(context, reply)),
         ))
     }
 
@@ -156,6 +190,10 @@ impl Service {
         if Hello::is_in(frame) && listener.name == self.settings.network.inter_broker_listener {
             let hello = Hello::read(frame)?;
             listener.security.check_peer(connection.principal())?;
+            if self.commons.loops().any(|id| id == hello.leader_loop) && client.pipeline.is_empty()
+            {
+                self.be_on(hello.leader_loop)?;
+            }
             connection.input.consume();
             return Err(End::Follower(hello));
         }
@@ -164,19 +202,40 @@ impl Service {
         }
         let (header, body) = RequestHeader::parse(frame)?;
         let route = admin::route(header.api_key, header.version)?;
+        if matches!(header.api_key, ApiKey::Produce | ApiKey::Fetch) && client.progress.is_none() {
+            let (deal, is_drained) = (|| self.commons.deal(), client.pipeline.is_empty());
+            match (client.home).advise(client.id.event_loop, deal, is_drained, now.instant) {
+                Advice::Stay => {}
+                Advice::MoveTo(home) => return Err(End::Moves(home)),
+                Advice::Drain(until) => {
+                    (client.pipeline).release(&mut connection.output, &mut self.meters);
+                    match client.pipeline.is_empty() {
+                        true => waits.wake(client),
+                        false => waits.set_timer(client, Some(until)),
+                    }
+                    return Ok(false);
+                }
+            }
+        }
         if header.api_key == ApiKey::Produce {
             let origin = Origin {
                 client: client.id,
                 pipeline: &mut client.pipeline,
                 progress: &mut client.progress,
+                notes: &mut waits.notes,
             };
             (self.producing).serve(frame, origin, &mut self.node, &mut self.meters, now)?;
-            match client.progress {
-                Some(progress) if progress.waits_for_disk => {
-                    waits.wait_for_disk(client, progress.give_up_at)
+            match client
+                .progress
+                .map(|progress| (progress.waits_for, progress.give_up_at))
+            {
+                Some((Wait::Disk, give_up_at)) => waits.wait_for_disk(client, give_up_at),
+                Some((Wait::NextTurn, _)) => waits.wake(client),
+                Some((Wait::OtherLoops, _)) => {}
+                None => {
+                    client.home.note(self.producing.owners);
+                    waits.set_timer(client, None);
                 }
-                Some(_) => waits.wake(client),
-                None => waits.set_timer(client, None),
             }
             return Ok(client.progress.is_none());
         }
@@ -190,13 +249,25 @@ impl Service {
         let copy = || Bytes::copy_from_slice(body.rest());
         let started = match route {
             Route::Log if header.api_key == ApiKey::Fetch => {
-                let (image, limit) = (self.node.image(), self.settings.max_fetch_bytes);
-                let fetch = Fetch::parse(reply_to, body, image, limit, now.instant)?;
+                let limit = self.settings.max_fetch_bytes;
+                let mut fetch = Fetch::parse(reply_to, body, &self.node, limit, now.instant)?;
+                self.fetches += 1;
+                fetch.send_watches(client.id, self.fetches, &mut waits.notes);
+                client.home.note(fetch.owners());
                 Started::Parked(Parked::Fetch(fetch))
             }
-            Route::Log => self.start_on_log(client.id, reply_to, copy(), now)?,
+            Route::Log => self.start_on_log(client.id, reply_to, copy(), waits, now)?,
+            Route::Admin if header.api_key == ApiKey::DescribeLogDirs => {
+                let request = LogDirs {
+                    body: copy(),
+                    unvisited: self.commons.loops().collect(),
+                    sizes: Vec::new(),
+                };
+                Started::Parked(Parked::LogDirs(reply_to, request))
+            }
             Route::Admin => self.start_admin(client.id, client.listener, reply_to, copy(), now)?,
             Route::Groups => {
+                self.be_on(LoopId::FIRST)?;
                 let (image, from) = (self.node.image(), (client.id, client.address.ip()));
                 self.groups.handle(from, header, copy(), image, now)?;
                 Started::Parked(Parked::Elsewhere)
@@ -209,14 +280,23 @@ impl Service {
         Ok(true)
     }
 
+    /// Otherwise the connection moves there, and its request is served afresh.
+    fn be_on(&self, id: LoopId) -> Result<(), End> {
+        match self.node.event_loop() == id {
+            true => Ok(()),
+            false => Err(End::Moves(id)),
+        }
+    }
+
     fn start_on_log(
         &mut self,
         client: ClientId,
         header: ResponseHeader,
         body: Bytes,
+        waits: &mut Waits,
         now: Now,
     ) -> Result<Started, End> {
-        let (node, version) = (&mut self.node, header.version);
+        let (node, version) = (&self.node, header.version);
         Ok(match header.api_key {
             ApiKey::ListOffsets => {
                 let request = decode_request(body, version)?;
@@ -225,16 +305,18 @@ impl Service {
             }
             ApiKey::DeleteRecords => {
                 let request = decode_request(body, version)?;
-                let deletion = Deletion::start(request, client, node, now.instant);
+                let deletion =
+                    Deletion::start(request, client, node, &mut waits.notes, now.instant);
                 Started::Parked(Parked::Deletion(header, deletion))
             }
             ApiKey::OffsetForLeaderEpoch => {
                 let request = decode_request(body, version)?;
-                let response = offsets::offset_for_leader_epoch(request, node);
-                Started::Reply(encode(&response, header)?)
+                Started::Parked(Parked::EpochEnds(header, EpochEnds::new(request, node)))
             }
             ApiKey::InitProducerId => {
-                let response = offsets::init_producer_id(&decode_request(body, version)?, node);
+                self.be_on(LoopId::FIRST)?;
+                let request = decode_request(body, version)?;
+                let response = offsets::init_producer_id(&request, &mut self.node);
                 Started::Reply(encode(&response, header)?)
             }
             other => return Err(Close::UnsupportedApi(other).into()),
@@ -249,7 +331,12 @@ impl Service {
         body: Bytes,
         now: Now,
     ) -> Result<Started, End> {
-        let outcome = self.as_admin(listener, |context| admin::handle(context, header, body))?;
+        let outcome = self.as_admin(listener, &[], |context| {
+            admin::handle(context, header, body)
+        })?;
+        if !matches!(outcome, Outcome::Reply(_)) {
+            self.be_on(LoopId::FIRST)?;
+        }
         let membership = self.node.membership();
         Ok(match outcome {
             Outcome::Reply(frame) => Started::Reply(frame),
@@ -284,14 +371,28 @@ impl Service {
                 waits.set_timer(client, wake_at);
                 wake_at.is_none()
             }
-            Some(Parked::Lookup(header, lookup)) => {
-                let (is_complete, until) = (lookup.poll(node, now.instant), lookup.give_up_at);
-                if is_complete {
+            Some(Parked::Lookup(header, lookup)) => match lookup.poll(node, now.instant) {
+                Step::Reply => {
                     output.share(encode(&lookup.response, *header)?);
-                } else {
-                    waits.wait_for_disk(client, until);
+                    true
                 }
-                is_complete
+                Step::WaitForDisk => {
+                    let until = lookup.give_up_at;
+                    waits.wait_for_disk(client, until);
+                    false
+                }
+                Step::MoveTo(next) => return Err(End::Moves(next)),
+            },
+            Some(Parked::EpochEnds(header, ends)) => {
+                if let Some(next) = ends.poll(node) {
+                    return Err(End::Moves(next));
+                }
+                output.share(encode(&ends.response, *header)?);
+                true
+            }
+            Some(Parked::LogDirs(header, request)) => {
+                output.share(self.poll_log_dirs(*header, request, client.listener)?);
+                true
             }
             Some(Parked::Deletion(header, deletion)) if deletion.is_settled() => {
                 output.share(encode(&deletion.response, *header)?);
@@ -308,20 +409,44 @@ impl Service {
         Ok(is_answered)
     }
 
-    fn as_admin<R>(&self, listener: usize, act: impl FnOnce(&admin::Context<'_>) -> R) -> R {
+    fn poll_log_dirs(
+        &self,
+        header: ResponseHeader,
+        request: &mut LogDirs,
+        listener: usize,
+    ) -> Result<Bytes, End> {
+        let sizes = self.node.logs().map(|(id, log)| (id, log.size_bytes()));
+        request.sizes.extend(sizes);
+        request.unvisited.retain(|&id| id != self.node.event_loop());
+        if let Some(&next) = request.unvisited.last() {
+            return Err(End::Moves(next));
+        }
+        let describe =
+            |context: &admin::Context<'_>| admin::handle(context, header, request.body.clone());
+        match self.as_admin(listener, &request.sizes, describe)? {
+            Outcome::Reply(frame) => Ok(frame),
+            _ => unreachable!("the controller knows nothing of log directories"),
+        }
+    }
+
+    fn as_admin<R>(
+        &self,
+        listener: usize,
+        sizes: &[(PartitionId, u64)],
+        act: impl FnOnce(&admin::Context<'_>) -> R,
+    ) -> R {
         act(&admin::Context {
             image: self.node.image(),
             settings: &self.settings,
             listener: &self.settings.network.listeners[listener].name,
-            disk_usage: &|| self.disk_usage(),
+            disk_usage: &|| self.disk_usage(sizes),
         })
     }
 
-    fn disk_usage(&self) -> DiskUsage {
+    fn disk_usage(&self, sizes: &[(PartitionId, u64)]) -> DiskUsage {
         let space = rustix::fs::statvfs(&self.settings.data_dir).ok();
-        let logs = self.node.logs();
         DiskUsage {
-            replicas: logs.map(|(id, log)| (id, log.size_bytes())).collect(),
+            replicas: sizes.to_vec(),
             total_bytes: space.as_ref().map(|space| space.f_blocks * space.f_frsize),
             usable_bytes: space.as_ref().map(|space| space.f_bavail * space.f_frsize),
         }

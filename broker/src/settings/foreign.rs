@@ -98,7 +98,6 @@ pub(super) const NAMES: &[&str] = &[
     "metrics.recording.level",
     "metrics.sample.window.ms",
     "num.io.threads",
-    "num.network.threads",
     "num.recovery.threads.per.data.dir",
     "num.replica.alter.log.dirs.threads",
     "num.replica.fetchers",

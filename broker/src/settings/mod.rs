@@ -60,6 +60,7 @@ pub struct Settings {
     pub node_id: BrokerId,
     pub data_dir: PathBuf,
     pub rack: Option<String>,
+    pub event_loops: u16,
     pub network: Network,
     pub metrics_listener: Option<Address>,
 
@@ -150,6 +151,7 @@ impl Settings {
             inter_broker: inter_broker.cloned().unwrap_or_default(),
             listeners,
             rack: self.rack.clone(),
+            loops: self.event_loops,
             defaults: TopicConfig::resolve(&none, &none, &self.topic_defaults).durability,
         }
     }
@@ -169,6 +171,7 @@ impl Settings {
             node_id,
             data_dir: data_dir(&given)?,
             rack: given.optional("broker.rack"),
+            event_loops: given.optional("num.network.threads").unwrap_or_else(cores),
             network,
             metrics_listener: metrics_listener.transpose()?,
             default_partitions: given.get("num.partitions"),
@@ -226,6 +229,12 @@ impl GroupSettings {
         }
         Ok(settings)
     }
+}
+
+/// Heeds the affinity mask and the cgroup's quota.
+fn cores() -> u16 {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    cores.min(table::MAX_LOOPS.into()) as u16
 }
 
 fn data_dir(given: &Given) -> Result<PathBuf, SettingsError> {

@@ -64,6 +64,8 @@ const fn optional(name: &'static str, kind: Kind, doc: &'static str) -> NodeSett
     }
 }
 
+/// Each loop has links to every other broker, and threads of its own for the disk.
+pub(super) const MAX_LOOPS: u16 = 256;
 const POSITIVE: Kind = Kind::int(1);
 const REPLICAS: Kind = Kind::Int {
     min: 1,
@@ -81,6 +83,8 @@ pub(super) static SECTIONS: &[Section] = &[
             "The one data directory. `log.dir` is another name for it."),
         optional("broker.rack", Kind::Text,
             "Replicas of a partition are spread over racks."),
+        optional("num.network.threads", Kind::Int { min: 1, max: MAX_LOOPS as i32 },
+            "Event loops, each a thread with its share of the partitions and connections. Unset, one for each core that the process may use, up to 256."),
         optional("metrics.listener", Kind::Text,
             "`host:port` at which metrics are served over HTTP. Unset, none are."),
     ]},

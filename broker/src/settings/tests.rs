@@ -73,7 +73,7 @@ fn kafkas_stock_file_starts_with_one_list_of_what_is_ignored() {
     let [ignored, open] = &settings.warnings[..] else {
         panic!("{:?}", settings.warnings);
     };
-    assert!(ignored.contains("do not apply") && ignored.contains("num.io.threads, num.network"));
+    assert!(ignored.contains("do not apply") && ignored.contains("num.io.threads, num.recovery"));
     assert!(open.starts_with("no authentication on PLAINTEXT://:9092 and CONTROLLER://:9093"));
 }
 

@@ -8,6 +8,9 @@ use acklog_protocol::properties::format_line;
 use super::port::Endpoint;
 use super::{ClusterSpec, Node, Target};
 
+/// The most that acklog takes for `num.network.threads`.
+const MAX_LOOPS: usize = 256;
+
 const GENERATED: [&str; 12] = [
     "advertised.listeners",
     "broker.id",
@@ -70,6 +73,15 @@ pub(super) fn render(spec: &ClusterSpec, nodes: &[Node], node: &Node) -> String 
     }
     if let (Target::Acklog { .. }, Some(address)) = (&spec.target, node.metrics_address()) {
         lines.insert("metrics.listener", address.to_string());
+    }
+    if matches!(spec.target, Target::Acklog { .. }) && node.is_broker() {
+        // The brokers share this machine's cores.
+        let cores = match spec.cpus.len() {
+            0 => std::thread::available_parallelism().map_or(1, usize::from),
+            pinned => pinned,
+        };
+        let loops = (cores / spec.brokers).clamp(1, MAX_LOOPS);
+        lines.insert("num.network.threads", loops.to_string());
     }
     for (key, value) in spec.settings.iter().chain(node.settings()) {
         lines.insert(key, value.clone());

@@ -4,6 +4,7 @@
 mod outbox;
 mod producer_ids;
 mod quorum;
+mod siblings;
 
 use std::collections::VecDeque;
 use std::mem;
@@ -16,6 +17,8 @@ use bytes::Bytes;
 use self::outbox::Outbox;
 use self::producer_ids::ProducerIds;
 use self::quorum::Quorum;
+use self::siblings::Part;
+pub use self::siblings::{Bulletin, Relay};
 use crate::controller::wire::{self, Heartbeat, Register, Request, Status, ToBroker, ToVoter};
 pub use crate::controller::wire::{MAX_FRAME_BYTES, WireError};
 use crate::metadata::{
@@ -103,7 +106,7 @@ pub struct Membership {
     startup: Startup,
     incarnation: Incarnation,
     epoch: Option<BrokerEpoch>,
-    image: Image,
+    image: Arc<Image>,
     changes: Changes,
     quorum: Quorum,
     outbox: Outbox,
@@ -116,6 +119,8 @@ pub struct Membership {
     owes_registration: bool,
     id_in_use_since: Option<Instant>,
     phase: Phase,
+    part: Part,
+    is_silent: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -133,7 +138,7 @@ impl Membership {
         Self {
             incarnation: Incarnation(random.u64(..)),
             epoch: None,
-            image: Image::default(),
+            image: Arc::default(),
             changes: Changes::default(),
             quorum: Quorum::new(&config.voters, now),
             outbox: Outbox::new(config.id, random.u64(..)),
@@ -144,6 +149,8 @@ impl Membership {
             owes_registration: false,
             id_in_use_since: None,
             phase: Phase::Running,
+            part: Part::Original { told: None },
+            is_silent: false,
             config,
             startup,
         }
@@ -162,7 +169,7 @@ impl Membership {
     /// What a clean stop writes in its marker. With `None` it writes no marker.
     pub fn marker_epoch(&self) -> Option<BrokerEpoch> {
         let epoch = self.epoch.or(self.startup.clean_epoch);
-        epoch.filter(|_| self.phase != Phase::Failed)
+        epoch.filter(|_| self.phase != Phase::Failed && matches!(self.part, Part::Original { .. }))
     }
 
     /// Whether this process is registered and unfenced.
@@ -172,7 +179,10 @@ impl Membership {
 
     /// Whether an active controller has been heard within the session timeout.
     pub fn has_quorum(&self, now: Instant) -> bool {
-        self.quorum.has_controller(now)
+        match self.part {
+            Part::Original { .. } => self.quorum.has_controller(now),
+            Part::Mirror { has_quorum } => has_quorum,
+        }
     }
 
     /// Replaces any earlier proposal for the partition.
@@ -242,7 +252,7 @@ impl Membership {
             ToBroker::Status(status) => self.handle_status(voter, status, now),
             ToBroker::Image(image) => {
                 if self.join(image.cluster_id()) && image.revision() > self.image.revision() {
-                    let old = mem::replace(&mut self.image, Arc::unwrap_or_clone(image));
+                    let old = mem::replace(&mut self.image, image);
                     self.changes.note_difference(&old, &self.image);
                     self.follow_image(now);
                 }
@@ -252,7 +262,7 @@ impl Membership {
                 if revision.0 > next {
                     return Err(WireError::Unexpected("a gap in the metadata"));
                 } else if revision.0 == next {
-                    self.image.apply(&records, &mut self.changes);
+                    Arc::make_mut(&mut self.image).apply(&records, &mut self.changes);
                     self.follow_image(now);
                 }
             }
@@ -384,7 +394,7 @@ impl Membership {
     }
 
     fn send_requests(&mut self) {
-        let Some((_, controller)) = self.quorum.controller() else {
+        let Some((_, controller)) = self.quorum.controller().filter(|_| !self.is_silent) else {
             return;
         };
         if mem::take(&mut self.owes_heartbeat) {
@@ -410,6 +420,9 @@ impl Membership {
     }
 
     fn send_heartbeat(&mut self, voter: VoterId) {
+        if self.is_silent {
+            return;
+        }
         let frame = wire::encode(&ToVoter::Heartbeat(Heartbeat {
             broker: self.config.id,
             incarnation: self.incarnation,

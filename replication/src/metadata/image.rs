@@ -53,6 +53,8 @@ pub struct Registration {
     pub rack: Option<String>,
     /// The values in the broker's own settings.
     pub defaults: Durability,
+    /// How many event loops share its partitions. Zero stands for one.
+    pub loops: u16,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use acklog_engine::{Log, Now, Offset};
 
 use super::peers::{Followers, Leaders};
 use super::throttle::Throttle;
-use super::{Effect, NodeConfig};
+use super::{Effect, LoopId, NodeConfig, Remote};
 use crate::config::TopicConfig;
 use crate::membership::Membership;
 use crate::metadata::{BrokerId, Image, Partition, PartitionId, Topic};
@@ -16,6 +16,7 @@ use crate::planted::{self, Bug};
 /// The part of a node that its partitions share.
 pub(super) struct Context<T> {
     pub me: BrokerId,
+    pub event_loop: LoopId,
     pub config: NodeConfig,
     /// As of the latest input.
     pub now: Now,
@@ -33,6 +34,8 @@ pub(super) struct Context<T> {
 pub(super) struct Terms {
     pub id: PartitionId,
     pub state: Partition,
+    /// The leader, and its loop that owns the partition.
+    pub leader: Option<Remote>,
     pub topic: Arc<TopicTerms>,
 }
 

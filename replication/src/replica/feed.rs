@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use acklog_engine::{Log, Offset, ReadError};
 use bytes::Bytes;
 
-use super::Effect;
 use super::context::{Context, Terms};
 use super::lap::Lap;
 use super::throttle::Booking;
 use super::wire::{Follow, Position, Push, StreamId, ToFollower};
+use super::{Effect, Remote};
 use crate::metadata::{BrokerEpoch, BrokerId};
 use crate::planted::{self, Bug};
 
@@ -34,6 +34,7 @@ pub(super) struct Feed {
 }
 
 struct Stream {
+    link: Remote,
     id: StreamId,
     broker_epoch: BrokerEpoch,
     next: Offset,
@@ -62,14 +63,27 @@ impl Feed {
         self.stream.as_ref().map(|stream| stream.broker_epoch)
     }
 
+    /// The link that the stream runs on.
+    pub fn link(&self) -> Option<Remote> {
+        self.stream.as_ref().map(|stream| stream.link)
+    }
+
     /// Starts a stream if the follower's log is a prefix of ours, or tells it how to make it one.
-    pub fn open<T>(&mut self, id: StreamId, follow: Follow, log: &Log, context: &mut Context<T>) {
+    pub fn open<T>(
+        &mut self,
+        link: Remote,
+        id: StreamId,
+        follow: Follow,
+        log: &Log,
+        context: &mut Context<T>,
+    ) {
         self.close(context);
         self.stored = None;
         match reconcile(follow, log) {
-            Some((answer, payload)) => send(self.follower, id, answer, payload, context),
+            Some((answer, payload)) => send(link, id, answer, payload, context),
             None => {
                 self.stream = Some(Stream {
+                    link,
                     id,
                     broker_epoch: follow.broker_epoch,
                     next: follow.end.min(log.end_offset()),
@@ -87,7 +101,7 @@ impl Feed {
     pub fn close<T>(&mut self, context: &mut Context<T>) {
         if let Some(stream) = self.stream.take() {
             let in_flight = stream.sent_bytes - stream.taken_bytes;
-            context.followers.refund(self.follower, in_flight);
+            context.followers.refund(stream.link, in_flight);
         }
     }
 
@@ -104,7 +118,7 @@ impl Feed {
         let taken_bytes = (position.taken_bytes).clamp(stream.taken_bytes, stream.sent_bytes);
         let refund = taken_bytes - stream.taken_bytes;
         stream.taken_bytes = taken_bytes;
-        context.followers.refund(self.follower, refund);
+        context.followers.refund(stream.link, refund);
         // A follower may not have heard yet that the topic now syncs before the ack.
         let stored = if terms.topic.all_sync {
             position.synced
@@ -117,17 +131,20 @@ impl Feed {
 
     /// Sends what the credit and any throttle allow. A failed read leaves its fault in the log.
     pub fn push<T>(&mut self, log: &mut Log, is_awaited: bool, context: &mut Context<T>) {
-        let (follower, now) = (self.follower, context.now);
         let Some(stream) = &mut self.stream else {
             return;
         };
+        let (follower, now) = (stream.link, context.now);
         let (high_watermark, start) = (log.high_watermark(), log.start_offset());
         let news = Some((high_watermark, start));
         let header = Push::Batches {
             high_watermark,
             start,
         };
-        let (feed, image) = ((stream.id.partition, follower), context.membership.image());
+        let (feed, image) = (
+            (stream.id.partition, follower.broker),
+            context.membership.image(),
+        );
         let limit = match is_awaited {
             true => None,
             false => context.throttle.limit(feed, context.me, image),
@@ -144,7 +161,8 @@ impl Feed {
                 // The bytes are read again when they are due, as a view of a log cannot be kept.
                 Ok(chunk) if let (Some(limit), None) = (limit, &stream.booking) => {
                     let (throttle, bytes) = (&context.throttle, chunk.bytes.len());
-                    stream.booking = Some(throttle.book(follower, limit, bytes, now.instant));
+                    stream.booking =
+                        Some(throttle.book(follower.broker, limit, bytes, now.instant));
                 }
                 Ok(chunk) => {
                     stream.booking = None;
@@ -183,7 +201,7 @@ impl Feed {
 
 impl Stream {
     /// Whether there is credit for one more push. If the link lacks it, we join its queue.
-    fn take_turn<T>(&mut self, follower: BrokerId, context: &mut Context<T>) -> bool {
+    fn take_turn<T>(&mut self, follower: Remote, context: &mut Context<T>) -> bool {
         if self.sent_bytes - self.taken_bytes >= STREAM_WINDOW_BYTES {
             return false;
         }
@@ -223,7 +241,7 @@ fn reconcile(follow: Follow, log: &Log) -> Option<(Push, Bytes)> {
 }
 
 pub(super) fn send<T>(
-    follower: BrokerId,
+    follower: Remote,
     id: StreamId,
     push: Push,
     payload: Bytes,

@@ -7,12 +7,11 @@ use std::time::{Duration, Instant};
 use acklog_engine::{AppendError, LeaderEpoch, Log, Offset};
 use bytes::{Buf, Bytes};
 
-use super::Effect;
 use super::context::{self, Context, Terms};
 use super::feed::STREAM_WINDOW_BYTES;
 use super::storage::Surgery;
 use super::wire::{Follow, Position, Push, StreamId, ToLeader};
-use crate::metadata::BrokerId;
+use super::{Effect, Remote};
 
 /// A leader hears of its election at about the same time as its followers, so ask again soon.
 const FIRST_RETRY: Duration = Duration::from_millis(1);
@@ -21,7 +20,7 @@ const LONGEST_RETRY: Duration = Duration::from_millis(500);
 const CREDIT_STEP_BYTES: u64 = STREAM_WINDOW_BYTES / 16;
 
 pub(super) struct Follower {
-    pub leader: BrokerId,
+    pub leader: Remote,
     pub epoch: LeaderEpoch,
     state: State,
     retry_delay: Duration,
@@ -43,7 +42,7 @@ struct Stream {
 }
 
 impl Follower {
-    pub fn new(leader: BrokerId, epoch: LeaderEpoch, now: Instant) -> Self {
+    pub fn new(leader: Remote, epoch: LeaderEpoch, now: Instant) -> Self {
         Self {
             leader,
             epoch,
@@ -156,7 +155,7 @@ impl Follower {
     /// Rests after a failure that may pass, such as a full disk.
     pub fn give_up<T>(&mut self, error: &dyn Display, terms: &Terms, context: &Context<T>) {
         if self.retry_delay < LONGEST_RETRY {
-            let leader = self.leader;
+            let leader = self.leader.broker;
             tracing::warn!("{terms}: cannot follow broker {leader} for now: {error}");
         }
         self.retry_delay = LONGEST_RETRY;

@@ -10,7 +10,7 @@ use super::feed::{self, Feed};
 use super::lap::Lap;
 use super::waiters::Waiters;
 use super::wire::{Follow, Push, StreamId};
-use super::{Effect, Refusal};
+use super::{Effect, Refusal, Remote};
 use crate::metadata::{AlterIsr, BrokerId, PartitionEpoch, Resign, ResignReason};
 use crate::planted::{self, Bug};
 
@@ -64,19 +64,24 @@ impl<T> Leader<T> {
         self.feeds.iter_mut().find(|feed| feed.follower == follower)
     }
 
+    /// The feed whose stream runs on this link.
+    pub fn feed_on(&mut self, link: Remote) -> Option<&mut Feed> {
+        self.feeds.iter_mut().find(|feed| feed.link() == Some(link))
+    }
+
     pub fn handle_follow(
         &mut self,
-        follower: BrokerId,
+        follower: Remote,
         id: StreamId,
         follow: Follow,
         log: &Log,
         context: &mut Context<T>,
     ) {
-        let registered = context.membership.image().broker(follower);
+        let registered = context.membership.image().broker(follower.broker);
         let is_current = follow.leader_epoch == self.epoch
             && registered.is_some_and(|broker| broker.epoch == follow.broker_epoch);
-        match self.feed(follower) {
-            Some(feed) if is_current => feed.open(id, follow, log, context),
+        match self.feed(follower.broker) {
+            Some(feed) if is_current => feed.open(follower, id, follow, log, context),
             _ => feed::send(follower, id, Push::Retry, Bytes::new(), context),
         }
     }

@@ -1,4 +1,4 @@
-//! The replicas of one broker, as a state machine.
+//! The replicas of one event loop, as a state machine.
 //!
 //! A [`Node`] takes writes, reads, peers' messages, finished disk work and the time. It returns
 //! [`Effect`]s: messages to send, disk work to run and answers for clients. Inputs only record what
@@ -10,6 +10,7 @@ mod feed;
 mod follower;
 mod lap;
 mod leader;
+mod loops;
 mod node;
 mod partition;
 mod peers;
@@ -26,6 +27,7 @@ use std::time::{Duration, Instant};
 use acklog_engine::{Job, LogConfig};
 use bytes::Bytes;
 
+pub use loops::{LoopId, Remote};
 pub use node::{Health, Node};
 pub use requests::{Acks, Found, Leadership, Produced, Refusal, Write};
 pub use status::{IsrChanges, ReplicaStatus};
@@ -33,7 +35,7 @@ pub use storage::{Storage, StorageError, Task, TaskDone};
 
 use crate::config::ConfigMap;
 use crate::membership::{self, MembershipConfig};
-use crate::metadata::{BrokerId, PartitionId};
+use crate::metadata::PartitionId;
 use wire::{ToFollower, ToLeader};
 
 #[derive(Clone)]
@@ -47,7 +49,8 @@ pub struct NodeConfig {
     pub lag_time_max: Duration,
     /// `min.insync.replicas.clamp`.
     pub clamp_min_isr: bool,
-    /// Topics whose minimum is always lowered to their replication factor.
+    /// Topics whose minimum is always lowered to their replication factor. The first loop owns
+    /// them. The same on every broker.
     pub internal_topics: Vec<String>,
 }
 
@@ -55,12 +58,12 @@ pub struct NodeConfig {
 #[derive(Debug)]
 pub enum Effect<T> {
     /// Answer with `handle_leader_connected` or `handle_leader_closed`.
-    DialLeader(BrokerId),
+    DialLeader(Remote),
     /// Close the link or the attempt, without calling `handle_leader_closed`.
-    CloseLeader(BrokerId),
-    ToLeader(BrokerId, ToLeader),
+    CloseLeader(Remote),
+    ToLeader(Remote, ToLeader),
     /// Send or copy the payload before the next input: it may be a view of a log.
-    ToFollower(BrokerId, ToFollower, Bytes),
+    ToFollower(Remote, ToFollower, Bytes),
     /// Run it anywhere, and pass the outcome to `handle_job`.
     Job(PartitionId, Job),
     /// Run it anywhere, and pass the outcome to `handle_task`.

@@ -1,4 +1,4 @@
-//! All the replicas of one broker, and the routing of inputs to them.
+//! All the replicas of one event loop, and the routing of inputs to them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
@@ -11,20 +11,20 @@ use rustc_hash::FxHashMap;
 
 use super::context::{Context, Terms, TopicTerms};
 use super::partition::{Replica, Role, Store};
-use super::storage::{Folder, Storage, StorageError, TaskDone};
+use super::storage::{Folder, Storage, StorageError, Stored, TaskDone};
 use super::throttle::{Budget, Throttle};
 use super::wire::{Push, ToFollower, ToLeader};
-use super::{Effect, IsrChanges, NodeConfig, feed};
+use super::{Effect, IsrChanges, LoopId, NodeConfig, Remote, feed};
 use crate::membership::{self, Membership};
-use crate::metadata::{BrokerId, Changes, Image, LogReport, PartitionId, TopicId};
+use crate::metadata::{Changes, Image, LogReport, PartitionId, TopicId};
 
 /// A deadline that has passed without anything to do must not spin the loop.
 const MIN_TIMER: Duration = Duration::from_micros(100);
 
-/// The background check reads a megabyte this often, from each log in turn.
+/// The background check reads a megabyte this often on a broker, from each log in turn.
 const SCRUB_INTERVAL: Duration = Duration::from_millis(500);
 
-/// A broker without its sockets, threads and clock.
+/// One event loop of a broker, without its sockets, threads and clock.
 ///
 /// Each turn: [`set_time`](Self::set_time), pass the inputs, [`handle_timeout`](Self::handle_timeout)
 /// if [`next_deadline`](Self::next_deadline) has passed, then take effects from
@@ -58,10 +58,53 @@ pub struct Health {
 }
 
 impl<T> Node<T> {
-    /// `seed` must differ between any two processes.
+    /// A broker with one loop. `seed` must differ between any two processes.
     pub fn new(config: NodeConfig, storage: Storage, seed: u64, now: Now) -> Self {
+        assert!(config.membership.registration.loops <= 1);
+        Self::for_each_loop(config, storage, seed, now).remove(0)
+    }
+
+    /// As many nodes as the registration has loops, each with its share of the logs. The first has
+    /// the broker's membership, and the others have mirrors of it.
+    pub fn for_each_loop(config: NodeConfig, storage: Storage, seed: u64, now: Now) -> Vec<Self> {
+        let Storage {
+            dir,
+            startup,
+            mut logs,
+        } = storage;
+        let loops = config.membership.registration.loops;
+        let first = Membership::new(config.membership.clone(), startup, seed, now.instant);
+        let mirrors: Vec<_> = (1..loops).map(|_| first.mirror(now.instant)).collect();
+        let budget = Budget::default();
+        let memberships = [first].into_iter().chain(mirrors).zip((0..).map(LoopId));
+        let nodes = memberships.map(|(membership, id)| {
+            let is_own =
+                |log: &mut Stored| config.owner(&log.folder.topic, log.folder.id.index) == id;
+            let logs = logs.extract_if(.., is_own).collect();
+            Self::assemble(
+                id,
+                config.clone(),
+                membership,
+                budget.clone(),
+                dir.clone(),
+                logs,
+                now,
+            )
+        });
+        nodes.collect()
+    }
+
+    fn assemble(
+        event_loop: LoopId,
+        config: NodeConfig,
+        membership: Membership,
+        budget: Budget,
+        dir: Arc<DataDir>,
+        logs: Vec<Stored>,
+        now: Now,
+    ) -> Self {
         let mut replicas = FxHashMap::default();
-        for stored in storage.logs {
+        for stored in logs {
             let store = match stored.log {
                 Ok(log) => Store::Open(Box::new(log)),
                 Err(error) => {
@@ -72,17 +115,17 @@ impl<T> Node<T> {
             };
             replicas.insert(stored.folder.id, Replica::new(stored.folder, store));
         }
-        let membership = config.membership.clone();
         Self {
             context: Context {
-                me: membership.id,
-                membership: Membership::new(membership, storage.startup, seed, now.instant),
+                me: config.membership.id,
+                event_loop,
+                membership,
                 config,
                 now,
                 has_quorum: false,
                 leaders: Default::default(),
                 followers: Default::default(),
-                throttle: Throttle::new(Budget::default()),
+                throttle: Throttle::new(budget),
                 effects: VecDeque::new(),
                 attempts: 0,
             },
@@ -91,7 +134,7 @@ impl<T> Node<T> {
             isr_changes: IsrChanges::default(),
             timers: BTreeSet::new(),
             doomed: BTreeSet::new(),
-            dir: storage.dir,
+            dir,
             has_seen_image: false,
             to_scrub: Vec::new(),
             next_scrub: now.instant + SCRUB_INTERVAL,
@@ -104,6 +147,16 @@ impl<T> Node<T> {
 
     pub fn image(&self) -> &Image {
         self.context.membership.image()
+    }
+
+    pub fn event_loop(&self) -> LoopId {
+        self.context.event_loop
+    }
+
+    /// The loop that this broker has, or would have, a partition on.
+    #[inline]
+    pub fn owner(&self, topic: &str, index: i32) -> LoopId {
+        self.context.config.owner(topic, index)
     }
 
     /// Whether the node is registered and has taken up its replicas. Serve nobody before.
@@ -145,7 +198,7 @@ impl<T> Node<T> {
         health
     }
 
-    pub fn handle_leader_connected(&mut self, leader: BrokerId) {
+    pub fn handle_leader_connected(&mut self, leader: Remote) {
         self.context.leaders.connected(leader);
         for replica in self.replicas.values_mut() {
             if let Role::Follower(follower) = &mut replica.role
@@ -158,12 +211,12 @@ impl<T> Node<T> {
     }
 
     /// The link to a leader closed, or the attempt to open it failed.
-    pub fn handle_leader_closed(&mut self, leader: BrokerId) {
+    pub fn handle_leader_closed(&mut self, leader: Remote) {
         let context = &mut self.context;
         context.leaders.closed(leader, context.now.instant);
     }
 
-    pub fn handle_from_leader(&mut self, leader: BrokerId, message: ToFollower, payload: &[u8]) {
+    pub fn handle_from_leader(&mut self, leader: Remote, message: ToFollower, payload: &[u8]) {
         self.context.leaders.heard(leader);
         if let ToFollower::Stream(id, push) = message
             && let Some(replica) = self.replicas.get_mut(&id.partition)
@@ -174,15 +227,15 @@ impl<T> Node<T> {
     }
 
     /// A new link from a follower replaces its old one, which the caller closes.
-    pub fn handle_follower_connected(&mut self, follower: BrokerId) {
+    pub fn handle_follower_connected(&mut self, follower: Remote) {
         self.handle_follower_closed(follower);
         self.context.followers.connected(follower);
     }
 
-    pub fn handle_follower_closed(&mut self, follower: BrokerId) {
+    pub fn handle_follower_closed(&mut self, follower: Remote) {
         for replica in self.replicas.values_mut() {
             if let Role::Leader(leader) = &mut replica.role
-                && let Some(feed) = leader.feed(follower)
+                && let Some(feed) = leader.feed_on(follower)
             {
                 feed.close(&mut self.context);
                 mark(&mut self.dirty, replica);
@@ -191,7 +244,7 @@ impl<T> Node<T> {
         self.context.followers.closed(follower);
     }
 
-    pub fn handle_from_follower(&mut self, follower: BrokerId, message: ToLeader) {
+    pub fn handle_from_follower(&mut self, follower: Remote, message: ToLeader) {
         let context = &mut self.context;
         match message {
             ToLeader::Ping => {
@@ -208,7 +261,7 @@ impl<T> Node<T> {
             ToLeader::Position(id, position) => {
                 if let Some(replica) = self.replicas.get_mut(&id.partition)
                     && let (Role::Leader(leader), Some(terms)) = (&mut replica.role, &replica.terms)
-                    && let Some(feed) = leader.feed(follower)
+                    && let Some(feed) = leader.feed_on(follower)
                 {
                     feed.handle_position(id, position, terms, context);
                     mark(&mut self.dirty, replica);
@@ -237,7 +290,8 @@ impl<T> Node<T> {
             membership.handle_timeout(now);
         }
         if self.next_scrub <= now {
-            self.next_scrub = now + SCRUB_INTERVAL;
+            let loops = self.context.config.membership.registration.loops.max(1);
+            self.next_scrub = now + SCRUB_INTERVAL * loops.into();
             self.scrub();
         }
         (self.context.leaders).handle_timeout(now, &mut self.context.effects);
@@ -286,6 +340,12 @@ impl<T> Node<T> {
 
     /// Blocks to close every log and to mark the stop as clean. Finish all tasks first.
     pub fn close(self) -> Result<(), StorageError> {
+        self.close_with(|| true).map(drop)
+    }
+
+    /// [`close`](Self::close) for one of several loops. Says whether its logs and the `others'`
+    /// were all whole, which the first loop needs to know before it marks the stop as clean.
+    pub fn close_with(self, others: impl FnOnce() -> bool) -> Result<bool, StorageError> {
         let mut outcome = Ok(());
         let mut is_whole = true;
         for replica in self.replicas.into_values() {
@@ -294,11 +354,12 @@ impl<T> Node<T> {
                 outcome = outcome.and(log.close(self.context.now));
             }
         }
+        is_whole &= others();
         outcome?;
         if let (true, Some(epoch)) = (is_whole, self.context.membership.marker_epoch()) {
             self.dir.mark_clean_stop(epoch.0)?;
         }
-        Ok(())
+        Ok(is_whole)
     }
 
     fn scrub(&mut self) {
@@ -374,6 +435,11 @@ impl<T> Node<T> {
         match &effect {
             membership::Effect::Changed(changes) => self.follow_image(changes),
             &membership::Effect::ReportLog(id) => {
+                let topic = self.image().topic(id.topic);
+                if topic.is_some_and(|topic| self.owner(&topic.name, id.index) != self.event_loop())
+                {
+                    return;
+                }
                 return match self.replicas.get_mut(&id) {
                     Some(replica) => {
                         replica.owes_report = true;
@@ -396,7 +462,12 @@ impl<T> Node<T> {
         let context = &mut self.context;
         for &id in changes.brokers.iter().filter(|&&id| id != context.me) {
             let (image, now) = (context.membership.image(), context.now.instant);
-            (context.leaders).follow_image(id, image, now, &mut context.effects);
+            (context.leaders).follow_image(
+                (id, context.event_loop),
+                image,
+                now,
+                &mut context.effects,
+            );
         }
         let mut topics = BTreeMap::new();
         for &id in &changes.partitions {
@@ -423,15 +494,23 @@ impl<T> Node<T> {
         let (Some(topic), Some(state)) = (image.topic(id.topic), image.partition(id)) else {
             return;
         };
+        if context.config.owner(&topic.name, id.index) != context.event_loop {
+            return;
+        }
         let is_going = self.replicas.get(&id).is_some_and(|old| old.is_deleted);
         if is_going || !state.replicas.contains(&context.me) {
             return;
+        }
+        let remote = |broker| context.config.remote(image, broker, &topic.name, id.index);
+        for &broker in state.replicas.iter().filter(|&&id| id != context.me) {
+            (context.leaders).want(remote(broker), image, context.now.instant);
         }
         let factor = state.replication_factor();
         let resolve = || Arc::new(TopicTerms::resolve(topic, factor, image, &context.config));
         let terms = Terms {
             id,
             state: state.clone(),
+            leader: state.leader.map(remote),
             topic: topics
                 .entry((id.topic, factor))
                 .or_insert_with(resolve)

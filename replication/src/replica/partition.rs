@@ -14,8 +14,8 @@ use super::leader::{self, Leader};
 use super::storage::{self, Folder, Surgery, Task, TaskDone, Work};
 use super::waiters::Waiters;
 use super::wire::{Follow, Push, StreamId};
-use super::{Effect, Refusal};
-use crate::metadata::{BrokerId, Resign, ResignReason};
+use super::{Effect, Refusal, Remote};
+use crate::metadata::{Resign, ResignReason};
 use crate::planted::{self, Bug};
 
 /// How often to try again to create or cut a log on a full disk.
@@ -171,7 +171,7 @@ impl<T> Replica<T> {
 
     pub fn handle_follow(
         &mut self,
-        follower: BrokerId,
+        follower: Remote,
         id: StreamId,
         follow: Follow,
         context: &mut Context<T>,
@@ -186,7 +186,7 @@ impl<T> Replica<T> {
 
     pub fn handle_push(
         &mut self,
-        leader: BrokerId,
+        leader: Remote,
         id: StreamId,
         push: (Push, &[u8]),
         context: &Context<T>,
@@ -248,9 +248,13 @@ impl<T> Replica<T> {
     fn take_role(&mut self, context: &mut Context<T>) {
         let is_usable = self.log().is_some() && !self.is_faulty();
         let terms = self.terms.as_ref().filter(|_| is_usable);
-        let wanted = terms.and_then(|terms| Some((terms.state.leader?, terms.state.leader_epoch)));
+        let wanted = terms.and_then(|terms| Some((terms.leader?, terms.state.leader_epoch)));
+        let me = Remote {
+            broker: context.me,
+            event_loop: context.event_loop,
+        };
         let present = match &self.role {
-            Role::Leader(leader) => Some((context.me, leader.epoch)),
+            Role::Leader(leader) => Some((me, leader.epoch)),
             Role::Follower(follower) => Some((follower.leader, follower.epoch)),
             Role::None => None,
         };
@@ -265,7 +269,7 @@ impl<T> Replica<T> {
             _ => Waiters::new(),
         };
         match (wanted, terms, &self.store) {
-            (Some((leader, _)), Some(terms), Store::Open(log)) if leader == context.me => {
+            (Some((leader, _)), Some(terms), Store::Open(log)) if leader == me => {
                 self.role = Role::Leader(Leader::new(terms, log, context.me, waiters));
                 return;
             }
@@ -386,7 +390,7 @@ impl<T> Replica<T> {
         let log = self.log().filter(|log| log.failure().is_none())?;
         let damage = log.damage().map(|damage| damage.offset);
         let first_bad = damage.into_iter().chain(self.false_epoch_at).min()?;
-        let leader = self.terms.as_ref()?.state.leader?;
+        let leader = self.terms.as_ref()?.leader?;
         let may_cut = self.may_repair(context) && context.leaders.is_up(leader);
         may_cut.then_some(Surgery::Truncate(first_bad))
     }

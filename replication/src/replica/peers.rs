@@ -1,12 +1,12 @@
-//! A broker's links to the other brokers: one that it dialled, and one that it accepted, for each.
+//! An event loop's links to the loops of other brokers: those it dialled, and those it accepted.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
 
-use super::Effect;
 use super::wire::ToLeader;
+use super::{Effect, LoopId, Remote};
 use crate::metadata::{BrokerEpoch, BrokerId, Image, PartitionId};
 
 /// Pushed on one link and not yet appended. Bounds the memory that a slow follower costs.
@@ -19,7 +19,7 @@ const REDIAL_DELAY: Duration = Duration::from_millis(50);
 /// Links to brokers that we may follow. They are dialled ahead of need, to shorten a failover.
 #[derive(Default)]
 pub(super) struct Leaders {
-    links: BTreeMap<BrokerId, Dialled>,
+    links: BTreeMap<Remote, Dialled>,
 }
 
 struct Dialled {
@@ -37,51 +37,62 @@ enum LinkState {
 }
 
 impl Leaders {
-    pub fn is_up(&self, leader: BrokerId) -> bool {
+    pub fn is_up(&self, leader: Remote) -> bool {
         let link = self.links.get(&leader);
         link.is_some_and(|link| link.state == LinkState::Up)
     }
 
-    /// Keeps a link to the present process of a live broker, and to no other.
+    /// Keeps links to the present process of a live broker, and to no other. There is always one
+    /// to the loop that matches `own`, which is the only one needed if both have as many loops.
     pub fn follow_image<T>(
         &mut self,
-        id: BrokerId,
+        (broker, own): (BrokerId, LoopId),
         image: &Image,
         now: Instant,
         effects: &mut VecDeque<Effect<T>>,
     ) {
-        let wanted = image.broker(id).filter(|broker| broker.state.is_live());
-        let wanted = wanted.map(|broker| broker.epoch);
-        if self.links.get(&id).map(|link| link.epoch) == wanted {
-            return;
-        }
-        if self.links.remove(&id).is_some() {
-            effects.push_back(Effect::CloseLeader(id));
-        }
-        if let Some(epoch) = wanted {
-            let link = Dialled {
-                epoch,
-                state: LinkState::Down,
-                unanswered_pings: 0,
-                due: now,
-            };
-            self.links.insert(id, link);
+        let live = image.broker(broker).filter(|known| known.state.is_live());
+        self.links.retain(|&id, link| {
+            let is_kept = id.broker != broker || live.is_some_and(|live| live.epoch == link.epoch);
+            if !is_kept {
+                effects.push_back(Effect::CloseLeader(id));
+            }
+            is_kept
+        });
+        if let Some(live) = live {
+            let event_loop = LoopId(own.0 % live.registration.loops.max(1));
+            self.want(Remote { broker, event_loop }, image, now);
         }
     }
 
-    pub fn connected(&mut self, leader: BrokerId) {
+    /// Has a link dialled, unless there is one or the broker is not live.
+    pub fn want(&mut self, id: Remote, image: &Image, now: Instant) {
+        if let Some(live) = image
+            .broker(id.broker)
+            .filter(|known| known.state.is_live())
+        {
+            self.links.entry(id).or_insert(Dialled {
+                epoch: live.epoch,
+                state: LinkState::Down,
+                unanswered_pings: 0,
+                due: now,
+            });
+        }
+    }
+
+    pub fn connected(&mut self, leader: Remote) {
         if let Some(link) = self.links.get_mut(&leader) {
             link.state = LinkState::Up;
         }
     }
 
-    pub fn heard(&mut self, leader: BrokerId) {
+    pub fn heard(&mut self, leader: Remote) {
         if let Some(link) = self.links.get_mut(&leader) {
             link.unanswered_pings = 0;
         }
     }
 
-    pub fn closed(&mut self, leader: BrokerId, now: Instant) {
+    pub fn closed(&mut self, leader: Remote, now: Instant) {
         if let Some(link) = self.links.get_mut(&leader) {
             link.state = LinkState::Down;
             link.due = now + REDIAL_DELAY;
@@ -115,7 +126,7 @@ impl Leaders {
 /// Links from brokers that may follow us, each with the credit that its partitions share.
 #[derive(Default)]
 pub(super) struct Followers {
-    links: BTreeMap<BrokerId, Accepted>,
+    links: BTreeMap<Remote, Accepted>,
 }
 
 #[derive(Default)]
@@ -127,24 +138,26 @@ struct Accepted {
 }
 
 impl Followers {
+    /// Whether any of its loops is connected.
     pub fn is_up(&self, follower: BrokerId) -> bool {
-        self.links.contains_key(&follower)
+        let first = self.links.range(Remote::from(follower)..).next();
+        first.is_some_and(|(link, _)| link.broker == follower)
     }
 
-    pub fn connected(&mut self, follower: BrokerId) {
+    pub fn connected(&mut self, follower: Remote) {
         self.links.insert(follower, Accepted::default());
     }
 
-    pub fn closed(&mut self, follower: BrokerId) {
+    pub fn closed(&mut self, follower: Remote) {
         self.links.remove(&follower);
     }
 
-    pub fn has_credit(&self, follower: BrokerId) -> bool {
+    pub fn has_credit(&self, follower: Remote) -> bool {
         let link = self.links.get(&follower);
         link.is_some_and(|link| link.in_flight_bytes < LINK_WINDOW_BYTES)
     }
 
-    pub fn wait_for_credit(&mut self, follower: BrokerId, partition: PartitionId) {
+    pub fn wait_for_credit(&mut self, follower: Remote, partition: PartitionId) {
         if let Some(link) = self.links.get_mut(&follower)
             && link.is_starved.insert(partition)
         {
@@ -152,13 +165,13 @@ impl Followers {
         }
     }
 
-    pub fn spend(&mut self, follower: BrokerId, bytes: u64) {
+    pub fn spend(&mut self, follower: Remote, bytes: u64) {
         if let Some(link) = self.links.get_mut(&follower) {
             link.in_flight_bytes += bytes;
         }
     }
 
-    pub fn refund(&mut self, follower: BrokerId, bytes: u64) {
+    pub fn refund(&mut self, follower: Remote, bytes: u64) {
         if let Some(link) = self.links.get_mut(&follower) {
             link.in_flight_bytes -= bytes;
         }

@@ -1,8 +1,9 @@
 //! What followers and leaders say to each other.
 //!
-//! A follower dials the leader's inter-broker listener and opens with a [`Hello`]. All partitions
-//! of the pair share that link, which delivers in order until it breaks. Each frame is one message
-//! in postcard's encoding, followed by its payload. Variants are only ever added.
+//! A follower dials the leader's inter-broker listener and opens with a [`Hello`]. A link joins one
+//! event loop of each, and carries all the partitions that both own. It delivers in order until it
+//! breaks. Each frame is one message in postcard's encoding, followed by its payload. Variants are
+//! only ever added.
 
 use std::io;
 
@@ -12,6 +13,7 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::LoopId;
 use crate::metadata::{BrokerEpoch, BrokerId, ClusterId, PartitionId};
 
 /// Above the largest batch that a broker accepts, and the largest producer snapshot.
@@ -25,7 +27,9 @@ const VERSION: u8 = 1;
 pub struct Hello {
     pub cluster: ClusterId,
     pub follower: BrokerId,
+    pub follower_loop: LoopId,
     pub leader: BrokerId,
+    pub leader_loop: LoopId,
 }
 
 /// One attempt to follow one partition. Messages of an earlier attempt are ignored.

@@ -1,12 +1,15 @@
-//! A client connection's life: accepted, served, flushed and closed.
+//! A client connection's life: accepted, served, flushed, moved between loops, and closed.
 
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use acklog_protocol::connection::Connection;
+use acklog_replication::replica::LoopId;
 use bytes::Bytes;
 use mio::Token;
 
+use super::messages::Message;
 use super::{EventLoop, FIRST_CLIENT};
 use crate::admin::Close;
 use crate::api::ClientId;
@@ -65,7 +68,40 @@ impl EventLoop {
         self.service.meters.replies_sent(Instant::now);
     }
 
-    fn end(&mut self, id: ClientId, end: End) {
+    /// Takes in a connection that another loop has sent.
+    pub(super) fn welcome(&mut self, client: Client) {
+        let token = Token(FIRST_CLIENT + self.clients.next_slot());
+        let (client, waits) = self.clients.attach(client);
+        waits.wake(client);
+        if let Err(error) = client.connection.register(self.poll.registry(), token) {
+            let id = client.id;
+            self.end(id, io::Error::other(error).into());
+        }
+    }
+
+    /// The flush leaves no view of this loop's logs in the output.
+    fn send_away(&mut self, id: ClientId, to: LoopId) -> io::Result<()> {
+        if let Some((client, _)) = self.clients.get(id) {
+            client.connection.flush()?;
+            client.connection.deregister(self.poll.registry())?;
+        }
+        if let Some(client) = self.clients.detach(id) {
+            self.post.send(to, Message::Client(Box::new(client)));
+        }
+        Ok(())
+    }
+
+    pub(super) fn end(&mut self, id: ClientId, end: End) {
+        if let End::Moves(to) = end {
+            return (self.send_away(id, to)).unwrap_or_else(|error| self.end(id, error.into()));
+        }
+        // It keeps its place while other loops hold its batches, and may still get their answers.
+        if let Some((client, _)) = self.clients.get(id)
+            && client.pipeline.has_lent()
+        {
+            client.ending.get_or_insert(end);
+            return;
+        }
         let Some(mut client) = self.clients.remove(id) else {
             return;
         };
@@ -109,7 +145,8 @@ impl EventLoop {
     fn accept_one(&mut self, listener: usize) -> io::Result<()> {
         let (stream, address) = self.listeners[listener].accept()?;
         let settings = &self.service.settings;
-        let surplus = self.clients.len().checked_sub(settings.max_connections);
+        let open = self.service.commons.connections.load(Relaxed);
+        let surplus = open.checked_sub(settings.max_connections);
         if surplus.is_some_and(|surplus| surplus >= MAX_SURPLUS_CONNECTIONS) {
             self.complain(format_args!("closing {address}: {}", End::Surplus));
             return Ok(());
@@ -154,6 +191,7 @@ impl EventLoop {
             self.end(id, End::Hoarding);
         }
         self.clients.waits.tidy();
+        self.watches.tidy();
         self.accept();
     }
 

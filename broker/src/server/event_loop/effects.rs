@@ -9,7 +9,8 @@ use acklog_replication::replica::{Effect, Settled, wire};
 use bytes::Bytes;
 
 use super::{Errand, EventLoop, Phase};
-use crate::api::Ticket;
+use crate::api::notes::Note;
+use crate::api::{ClientId, Ticket};
 use crate::server::ServerError;
 use crate::server::clients::Parked;
 use crate::server::peers::Peer;
@@ -41,9 +42,17 @@ impl EventLoop {
                     wire::write(&message, Bytes::new(), output);
                 }
             }
-            Effect::Settled(settled) => self.settle(settled),
+            Effect::Settled(settled) => match settled.ticket {
+                // It must not overtake the note that the deletion has begun, even on one loop.
+                Ticket::Deletion(id, ..) => self.settle_by_note(id, settled),
+                Ticket::Produce(id, _) if id.event_loop != self.service.node.event_loop() => {
+                    self.settle_by_note(id, settled);
+                }
+                _ => self.settle(settled),
+            },
             Effect::Readable(partition) => {
                 self.clients.wake_readers(partition);
+                self.watches.notice(partition);
                 self.service.groups.notice(partition);
             }
             Effect::Job(partition, job) => self.jobs.push((partition, job)),
@@ -52,7 +61,7 @@ impl EventLoop {
                 self.workers.spawn(|| Errand::Task(task.run()));
             }
             Effect::DialLeader(leader) => {
-                if let Some(broker) = self.service.node.image().broker(leader) {
+                if let Some(broker) = self.service.node.image().broker(leader.broker) {
                     let endpoint = broker.registration.inter_broker.clone();
                     self.dial(Peer::Leader(leader), endpoint);
                 }
@@ -76,7 +85,8 @@ impl EventLoop {
             Effect::Registered { cluster_id, .. } => {
                 self.dir.join_cluster(&cluster_id.to_string())?;
             }
-            Effect::Changed(_) => {
+            Effect::Changed(changes) => {
+                self.publish(changes);
                 self.service.groups.notice_all();
                 self.clients.wake_for_disk();
                 self.announce();
@@ -93,7 +103,12 @@ impl EventLoop {
         Ok(())
     }
 
-    fn settle(&mut self, settled: Settled<Ticket>) {
+    fn settle_by_note(&mut self, client: ClientId, settled: Settled<Ticket>) {
+        let note = (client.event_loop, Note::Settled(settled));
+        self.clients.waits.notes.push(note);
+    }
+
+    pub(super) fn settle(&mut self, settled: Settled<Ticket>) {
         match settled.ticket {
             Ticket::Produce(id, place) => {
                 if let Some((client, waits)) = self.clients.get(id) {

@@ -1,37 +1,42 @@
-//! The one thread that owns every partition and every client.
+//! A thread that owns some of a broker's partitions and some of its connections.
 //!
 //! A turn takes all the input that is there, lets the state machines draw the consequences, and
 //! writes to each socket once. So the busier the broker, the more each system call carries.
 
 mod connections;
 mod effects;
+mod messages;
 
+use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use acklog_engine::{DataDir, Finished, Job, LogConfig, Now, Workers};
-use acklog_replication::membership::MembershipConfig;
+use acklog_engine::{DataDir, Finished, Job, Now, Workers};
 use acklog_replication::metadata::PartitionId;
-use acklog_replication::replica::{NodeConfig, Storage, TaskDone};
-use crossbeam::channel::Receiver;
+use acklog_replication::replica::{LoopId, TaskDone};
 use mio::net::TcpListener;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 
 use super::clients::Clients;
+use super::commons::{Commons, Halt};
 use super::coordination::Coordination;
 use super::peers::{Peer, Peers};
+use super::post::Post;
 use super::requests::Service;
 use super::{Command, ServerError};
-use crate::admin::offsets_topic;
+use crate::api::fetch::Watches;
+use crate::api::produce::Guests;
 use crate::api::{ClientId, Node};
-use crate::metrics::{Depth, Page};
+use crate::metrics::Page;
 use crate::settings::Settings;
+use messages::{Message, RETRY_INTERVAL};
 
-pub(super) const COMMANDS: Token = Token(0);
+/// For commands, and for whatever other loops have to say.
+pub(super) const WAKER: Token = Token(0);
 const WORKERS: Token = Token(1);
 const FIRST_LISTENER: usize = 2;
 const FIRST_CLIENT: usize = 1 << 10;
@@ -48,12 +53,28 @@ enum Errand {
     Resolved(Peer, Vec<SocketAddr>),
 }
 
+/// What a loop is made of.
+pub(super) struct Parts {
+    pub(super) settings: Settings,
+    pub(super) dir: Arc<DataDir>,
+    pub(super) commons: Arc<Commons>,
+    pub(super) listeners: Vec<std::net::TcpListener>,
+    pub(super) poll: Poll,
+    pub(super) post: Post<Message>,
+    pub(super) node: Node,
+}
+
 pub(super) struct EventLoop {
     poll: Poll,
     listeners: Vec<TcpListener>,
     service: Service,
     clients: Clients,
     peers: Peers,
+    post: Post<Message>,
+    inbox: VecDeque<Message>,
+    guests: Guests,
+    watches: Watches,
+    scratch: Vec<u8>,
     workers: Workers<Errand>,
     dir: Arc<DataDir>,
     now: Now,
@@ -65,6 +86,8 @@ pub(super) struct EventLoop {
     next_sweep: Instant,
     complaints: usize,
     is_announced: bool,
+    /// Another loop is stuck.
+    is_silent: bool,
     phase: Phase,
 }
 
@@ -76,12 +99,16 @@ enum Phase {
 }
 
 impl EventLoop {
-    pub(super) fn new(
-        settings: Settings,
-        dir: Arc<DataDir>,
-        poll: Poll,
-        sockets: Vec<std::net::TcpListener>,
-    ) -> Result<Self, ServerError> {
+    pub(super) fn new(parts: Parts) -> Result<Self, ServerError> {
+        let Parts {
+            settings,
+            dir,
+            commons,
+            listeners: sockets,
+            poll,
+            post,
+            node,
+        } = parts;
         let (registry, workers) = (poll.registry(), Workers::new()?);
         registry.register(
             &mut SourceFd(&workers.as_raw_fd()),
@@ -99,19 +126,26 @@ impl EventLoop {
             )?;
             listeners.push(listener);
         }
-        let storage = Storage::open(dir.clone(), Now::read())?;
         let (id, path, syncs) = (settings.node_id, dir.path().display(), workers.backend());
-        tracing::info!("broker {id} has opened {path} with syncs={syncs}; joining the cluster");
-        let (seed, other_seed) = uuid::Uuid::new_v4().as_u64_pair();
-        let now = Now::read();
-        let node = Node::new(node_config(&settings), storage, seed, now);
-        let groups = Coordination::new(&settings.groups, other_seed);
+        let (own, loops) = (node.event_loop(), settings.event_loops);
+        if own == LoopId::FIRST {
+            tracing::info!(
+                "broker {id} has opened {path} with loops={loops} and syncs={syncs}; joining the cluster"
+            );
+        }
+        let (now, (seed, _)) = (Now::read(), uuid::Uuid::new_v4().as_u64_pair());
+        let groups = Coordination::new(&settings.groups, seed);
         Ok(Self {
             peers: Peers::new(id, &settings.network, registry, Token(FIRST_LINK))?,
             poll,
             listeners,
-            service: Service::new(settings, node, groups),
-            clients: Clients::default(),
+            clients: Clients::new(own, commons.clone()),
+            service: Service::new(settings, node, groups, commons),
+            post,
+            inbox: VecDeque::new(),
+            guests: Guests::default(),
+            watches: Watches::default(),
+            scratch: Vec::new(),
             workers,
             dir,
             now,
@@ -121,18 +155,18 @@ impl EventLoop {
             flushing: Vec::new(),
             next_sweep: now.instant,
             complaints: 0,
-            is_announced: false,
+            is_announced: own != LoopId::FIRST,
+            is_silent: false,
             phase: Phase::Running,
         })
     }
 
-    pub(super) fn run(
-        mut self,
-        commands: &Receiver<Command>,
-        voter_page: impl Fn() -> Page,
-    ) -> Result<(), ServerError> {
+    /// Turns until the loops halt. `obey` is called whenever there may be commands.
+    pub(super) fn run(&mut self, obey: impl Fn(&mut Self)) -> Result<Halt, ServerError> {
+        let (own, commons) = (self.service.node.event_loop(), self.service.commons.clone());
+        let mut halt = None;
         let mut events = Events::with_capacity(MAX_EVENTS);
-        while self.phase != Phase::Stopped {
+        loop {
             let timeout = self.timeout();
             match self.poll.poll(&mut events, Some(timeout)) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
@@ -140,9 +174,18 @@ impl EventLoop {
             }
             self.now = Now::read();
             self.service.node.set_time(self.now);
+            if own != LoopId::FIRST {
+                commons.note_turn(own, Some(self.now.instant));
+            }
             for event in &events {
                 match event.token() {
-                    COMMANDS => commands.try_iter().for_each(|c| self.obey(c, &voter_page)),
+                    WAKER => {
+                        // Read first, so that the last turn has all that was sent before the halt.
+                        halt = commons.halted();
+                        obey(self);
+                        self.post.collect(&mut self.inbox);
+                        self.clients.wake_for_memory();
+                    }
                     WORKERS => self.collect(),
                     Token(FIRST_LINK..) => self.peers.links.notice(event),
                     Token(at @ FIRST_CLIENT..) => self.clients.notice(at - FIRST_CLIENT, event),
@@ -150,12 +193,19 @@ impl EventLoop {
                 }
             }
             self.turn()?;
+            commons.note_turn(own, None);
+            if self.phase == Phase::Stopped {
+                commons.halt(Halt::Close);
+                halt = commons.halted();
+            }
+            if let Some(halt) = halt {
+                return Ok(halt);
+            }
         }
-        self.close()
     }
 
     fn timeout(&self) -> Duration {
-        if self.clients.waits.ready_count() > 0 || self.peers.links.has_work() {
+        if self.clients.waits.has_work() || self.peers.links.has_work() || self.watches.has_work() {
             return Duration::ZERO;
         }
         let now = self.now.instant;
@@ -163,6 +213,8 @@ impl EventLoop {
             self.service.node.next_deadline(),
             self.service.groups.next_deadline(now),
             self.clients.waits.next_deadline(),
+            self.guests.next_deadline(),
+            (self.is_silent || self.post.is_held_up()).then(|| now + RETRY_INTERVAL),
         ];
         let first = deadlines
             .into_iter()
@@ -174,13 +226,15 @@ impl EventLoop {
     fn turn(&mut self) -> Result<(), ServerError> {
         let now = self.now.instant;
         // Input comes before timers, so that a pause of our own is not blamed on a peer.
+        if !self.inbox.is_empty() {
+            self.read_messages()?;
+        }
         self.peers.receive(&mut self.service.node, now);
-        if self
-            .service
-            .node
-            .next_deadline()
-            .is_some_and(|at| at <= now)
-        {
+        let is_due = (self.service.node.next_deadline()).is_some_and(|at| at <= now);
+        if (is_due || self.is_silent) && self.service.node.event_loop() == LoopId::FIRST {
+            self.watch_other_loops();
+        }
+        if is_due {
             self.service.node.handle_timeout();
         }
         self.clients.handle_timeout(now);
@@ -193,10 +247,12 @@ impl EventLoop {
                 self.serve(id);
             }
         }
-        self.service
-            .groups
-            .advance(&mut self.service.node, self.now);
+        let (node, notes) = (&mut self.service.node, &mut self.clients.waits.notes);
+        self.guests.serve(node, notes, self.now);
+        self.watches.serve(node, notes);
+        self.service.groups.advance(node, self.now);
         self.carry_out_effects()?;
+        self.send_messages();
         self.flush_clients();
         self.peers.links.flush();
         for (partition, job) in self.jobs.drain(..) {
@@ -206,13 +262,8 @@ impl EventLoop {
         Ok(())
     }
 
-    fn obey(&mut self, command: Command, voter_page: impl Fn() -> Page) {
-        let Service {
-            node,
-            settings,
-            meters,
-            ..
-        } = &mut self.service;
+    pub(super) fn obey(&mut self, command: Command, voter_page: impl Fn() -> Page) {
+        let Service { node, settings, .. } = &mut self.service;
         match command {
             Command::Stop if self.phase == Phase::Running && settings.controlled_shutdown => {
                 tracing::info!("handing leadership over before stopping");
@@ -223,15 +274,13 @@ impl EventLoop {
             Command::Scrape(depth, answer) => {
                 let mut page = voter_page();
                 page.is_ready = node.membership().is_active();
-                if depth == Depth::Metrics {
-                    page.shares.push(meters.share(node, self.clients.len()));
-                }
-                let _ = answer.send(page);
+                self.scrape(depth, page, answer);
             }
         }
     }
 
-    fn close(mut self) -> Result<(), ServerError> {
+    /// Says whether the logs, and those of the `others`, were all closed whole.
+    pub(super) fn close(mut self, others: impl FnOnce() -> bool) -> Result<bool, ServerError> {
         let deadline = Instant::now() + TASK_PATIENCE;
         while self.tasks_out > 0
             && let Some(left) = deadline.checked_duration_since(Instant::now())
@@ -241,25 +290,6 @@ impl EventLoop {
         }
         // Clients look for the new leaders, and the controller fences us, while the logs are synced.
         drop((self.clients, self.listeners, self.peers));
-        self.service.node.close().map_err(ServerError::Stop)?;
-        tracing::info!("stopped");
-        Ok(())
-    }
-}
-
-fn node_config(settings: &Settings) -> NodeConfig {
-    let producer_expiry = settings.producer_id_expiration;
-    NodeConfig {
-        membership: MembershipConfig {
-            id: settings.node_id,
-            voters: settings.network.voters.keys().copied().collect(),
-            registration: settings.registration(),
-            heartbeat_interval: settings.heartbeat_interval,
-        },
-        topic_defaults: settings.topic_defaults.clone(),
-        adjust_log: Arc::new(move |log: &mut LogConfig| log.producer_expiry = producer_expiry),
-        lag_time_max: settings.replica_lag_time_max,
-        clamp_min_isr: settings.clamp_min_isr,
-        internal_topics: vec![offsets_topic::NAME.to_owned()],
+        (self.service.node.close_with(others)).map_err(ServerError::Stop)
     }
 }

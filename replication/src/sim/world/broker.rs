@@ -112,7 +112,7 @@ impl BrokerShell {
         let node = &mut self.node;
         match (packet, peer) {
             (Packet::ToLeader(message), Peer::Follower(id)) => {
-                node.handle_from_follower(id, message)
+                node.handle_from_follower(id.into(), message)
             }
             (Packet::ToFollower(message, payload), Peer::Leader(id)) => {
                 match message {
@@ -122,7 +122,7 @@ impl BrokerShell {
                     ToFollower::Stream(_, Push::Rebuild) => world.history.count("rebuilds", 1),
                     _ => {}
                 }
-                node.handle_from_leader(id, message, &payload);
+                node.handle_from_leader(id.into(), message, &payload);
             }
             (Packet::Frame(frame), Peer::Voter(id)) => {
                 if node.membership().handle_frame(id, &frame, now).is_err() {
@@ -132,14 +132,14 @@ impl BrokerShell {
             }
             (Packet::Connected, Peer::Voter(id)) => node.membership().handle_connected(id, now),
             (Packet::Connected, Peer::Leader(id)) => {
-                node.handle_leader_connected(id);
+                node.handle_leader_connected(id.into());
                 self.send(peer, Packet::Hello(broker_id(self.host)), world);
             }
             (Packet::Closed | Packet::Refused, _) => {
                 match peer {
                     Peer::Voter(id) => node.membership().handle_closed(id, now),
-                    Peer::Leader(id) => node.handle_leader_closed(id),
-                    Peer::Follower(id) => node.handle_follower_closed(id),
+                    Peer::Leader(id) => node.handle_leader_closed(id.into()),
+                    Peer::Follower(id) => node.handle_follower_closed(id.into()),
                 }
                 let socket = self.sockets.remove(&peer).expect("it was open");
                 world.net.release(socket);
@@ -159,7 +159,7 @@ impl BrokerShell {
                 self.close(Peer::Follower(id), world);
                 self.sockets.insert(Peer::Follower(id), socket);
                 world.net.hold(socket, Holder::Broker(Peer::Follower(id)));
-                self.node.handle_follower_connected(id);
+                self.node.handle_follower_connected(id.into());
             }
             _ => world.close(socket),
         }
@@ -229,14 +229,14 @@ impl BrokerShell {
             && let Some(effect) = self.node.poll_effect()
         {
             match effect {
-                Effect::DialLeader(id) => self.dial(Peer::Leader(id), world),
-                Effect::CloseLeader(id) => self.close(Peer::Leader(id), world),
-                Effect::ToLeader(id, message) => {
-                    self.send(Peer::Leader(id), Packet::ToLeader(message), world);
+                Effect::DialLeader(to) => self.dial(Peer::Leader(to.broker), world),
+                Effect::CloseLeader(to) => self.close(Peer::Leader(to.broker), world),
+                Effect::ToLeader(to, message) => {
+                    self.send(Peer::Leader(to.broker), Packet::ToLeader(message), world);
                 }
-                Effect::ToFollower(id, message, payload) => {
+                Effect::ToFollower(to, message, payload) => {
                     let packet = Packet::ToFollower(message, payload);
-                    self.send(Peer::Follower(id), packet, world);
+                    self.send(Peer::Follower(to.broker), packet, world);
                 }
                 Effect::Job(partition, job) => world.submit(self.host, Work::Job(partition, job)),
                 Effect::Task(task) => world.submit(self.host, Work::Task(task)),

@@ -1,4 +1,6 @@
-//! Fetch: the reply is written straight from the logs' mappings.
+//! Fetch: the reply is written straight from the logs' mappings, as far as this loop owns them.
+
+mod watches;
 
 use std::time::{Duration, Instant};
 
@@ -6,12 +8,15 @@ use acklog_engine::{LeaderEpoch, Offset};
 use acklog_protocol::connection::Output;
 use acklog_protocol::guard::REQUEST_ITEMS_MAX;
 use acklog_protocol::wire::{Reader, ResponseHeader, WireError, Writer};
-use acklog_replication::metadata::{Image, PartitionId};
-use acklog_replication::replica::{Leadership, Refusal};
+use acklog_replication::metadata::PartitionId;
+use acklog_replication::replica::{Leadership, LoopId, Refusal};
 use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
 
-use super::{Node, Ticket, TopicRef, epoch_given, offset_or_unknown, partition_of, status};
+use super::notes::Owners;
+use super::{Node, Target, Ticket, TopicRef, epoch_given, offset_or_unknown, status, target_in};
+use watches::{Abroad, Gathered};
+pub(crate) use watches::{Reading, Watch, Watches};
 
 /// A reply stops here whatever was asked, unless its first batch alone is larger. What a slow
 /// reader's socket does not take is copied, so this bounds the memory that one can cost.
@@ -41,25 +46,30 @@ pub(crate) struct Fetch {
     /// Each topic's name or id as the reply encodes it, and the number of its partitions.
     topics: Vec<(Vec<u8>, usize)>,
     asks: Vec<Ask>,
+    abroad: Abroad,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Ask {
     index: i32,
-    target: Result<PartitionId, Code>,
+    target: Result<Target, Code>,
     leader_epoch: Option<LeaderEpoch>,
     offset: Offset,
     last_fetched_epoch: Option<LeaderEpoch>,
     max_bytes: usize,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Answer {
     failure: Option<Code>,
     high_watermark: Option<Offset>,
     log_start: Option<Offset>,
     diverging: Option<(LeaderEpoch, Offset)>,
+    /// Empty if they were gathered from another loop.
     records: Bytes,
+    size: usize,
+    /// The offset after the records, if there are any.
+    next: Option<Offset>,
     /// More is committed than one read gave, so waiting would gain nothing.
     has_more: bool,
     is_cold: bool,
@@ -69,7 +79,7 @@ impl Fetch {
     pub(crate) fn parse(
         header: ResponseHeader,
         mut reader: Reader<'_>,
-        image: &Image,
+        node: &Node,
         max_bytes: usize,
         now: Instant,
     ) -> Result<Self, FetchError> {
@@ -86,6 +96,7 @@ impl Fetch {
             is_incremental: false,
             topics: Vec::new(),
             asks: Vec::new(),
+            abroad: Abroad::default(),
         };
         reader.i8()?; // isolation level: without transactions, both read the same
         if version >= 7 {
@@ -93,13 +104,19 @@ impl Fetch {
             fetch.is_incremental = reader.i32()? > 0;
         }
         for _ in 0..reader.array_len()? {
-            fetch.parse_topic(&mut reader, image)?;
+            fetch.parse_topic(&mut reader, node)?;
         }
         Ok(fetch)
     }
 
-    pub(crate) fn partitions(&self) -> impl Iterator<Item = PartitionId> {
-        self.asks.iter().filter_map(|ask| ask.target.ok())
+    pub(crate) fn partitions_on(&self, owner: LoopId) -> impl Iterator<Item = PartitionId> {
+        let owned = self.targets().filter(move |target| target.owner == owner);
+        owned.map(|target| target.partition)
+    }
+
+    pub(crate) fn owners(&self) -> Owners {
+        let owners = self.targets().map(|target| target.owner);
+        owners.fold(Owners::None, Owners::and)
     }
 
     /// Writes the reply if it is time to. Otherwise says when to poll at the latest; poll also
@@ -111,20 +128,26 @@ impl Fetch {
         output: &mut Output,
         now: Instant,
     ) -> Option<Instant> {
+        if self.abroad.awaited > 0 {
+            return Some(now + DISK_PATIENCE);
+        }
         let mut bytes = 0;
-        for ask in self.asks.iter().filter(|_| !self.is_incremental) {
+        for (place, ask) in self
+            .asks
+            .iter()
+            .enumerate()
+            .filter(|_| !self.is_incremental)
+        {
             let budget = self.max_bytes.saturating_sub(bytes).min(ask.max_bytes);
-            let answer = ask.answer(node, budget, bytes == 0);
-            bytes += answer.records.len();
+            let answer = match self.gathered(place) {
+                Some(gathered) => gathered.answer(budget, bytes == 0),
+                None => ask.answer(node, budget, bytes == 0),
+            };
+            bytes += answer.size;
             answers.push(answer);
         }
-        let is_urgent = |answer: &Answer| {
-            (answer.failure.is_some() && !answer.is_cold)
-                || answer.diverging.is_some()
-                || answer.has_more
-        };
         let waits_for_disk = bytes == 0 && answers.iter().any(|answer| answer.is_cold);
-        let wake_at = if answers.is_empty() || answers.iter().any(is_urgent) {
+        let wake_at = if answers.is_empty() || answers.iter().any(Answer::is_urgent) {
             now
         } else if waits_for_disk {
             self.due + DISK_PATIENCE
@@ -140,10 +163,18 @@ impl Fetch {
         (wake_at > now).then_some(wake_at)
     }
 
-    fn parse_topic(&mut self, reader: &mut Reader<'_>, image: &Image) -> Result<(), FetchError> {
+    fn targets(&self) -> impl Iterator<Item = Target> {
+        self.asks.iter().filter_map(|ask| ask.target.ok())
+    }
+
+    fn gathered(&self, place: usize) -> Option<&Gathered> {
+        self.abroad.gathered.get(place)?.as_ref()
+    }
+
+    fn parse_topic(&mut self, reader: &mut Reader<'_>, node: &Node) -> Result<(), FetchError> {
         let version = self.header.version;
         let named = TopicRef::read(reader, version)?;
-        let (topic, partitions) = (named.find(image), reader.array_len()?);
+        let (topic, partitions) = (named.find(node.image()), reader.array_len()?);
         if self.topics.len() + self.asks.len() + partitions > REQUEST_ITEMS_MAX {
             return Err(FetchError::TooManyItems);
         }
@@ -164,7 +195,7 @@ impl Fetch {
             }
             self.asks.push(Ask {
                 index,
-                target: topic.and_then(|topic| partition_of(topic, index)),
+                target: topic.and_then(|topic| target_in(topic, index, node)),
                 leader_epoch,
                 offset,
                 last_fetched_epoch,
@@ -190,13 +221,13 @@ impl Fetch {
             writer.i32(0); // no session
         }
         writer.array_len(topics.len());
-        let mut partitions = self.asks.iter().zip(answers.drain(..));
+        let mut partitions = answers.drain(..).enumerate();
         for (name, count) in topics {
             let mut writer = self.writer(output);
             writer.raw(name);
             writer.array_len(*count);
-            for (ask, answer) in partitions.by_ref().take(*count) {
-                self.write_partition(ask.index, answer, output);
+            for (place, answer) in partitions.by_ref().take(*count) {
+                self.write_partition(place, answer, output);
             }
             self.writer(output).no_tags();
         }
@@ -204,10 +235,10 @@ impl Fetch {
         output.end_frame(frame);
     }
 
-    fn write_partition(&self, index: i32, answer: Answer, output: &mut Output) {
+    fn write_partition(&self, place: usize, answer: Answer, output: &mut Output) {
         let version = self.header.version;
         let mut writer = self.writer(output);
-        writer.i32(index);
+        writer.i32(self.asks[place].index);
         writer.i16(answer.failure.map_or(0, |failure| failure.code()));
         writer.i64(offset_or_unknown(answer.high_watermark));
         writer.i64(offset_or_unknown(answer.high_watermark)); // last stable offset
@@ -218,8 +249,11 @@ impl Fetch {
         if version >= 11 {
             writer.i32(-1); // no preferred read replica
         }
-        writer.bytes_len(answer.records.len());
-        output.share(answer.records);
+        writer.bytes_len(answer.size);
+        match self.gathered(place) {
+            Some(gathered) => gathered.write(answer.size, output),
+            None => output.share(answer.records),
+        }
         let mut writer = self.writer(output);
         match answer.diverging {
             None => writer.no_tags(),
@@ -239,12 +273,18 @@ impl Fetch {
     }
 }
 
+impl Answer {
+    fn is_urgent(&self) -> bool {
+        (self.failure.is_some() && !self.is_cold) || self.diverging.is_some() || self.has_more
+    }
+}
+
 impl Ask {
     /// The reply's first batch comes whole whatever the budget, so that a reader always gets on.
     fn answer(&self, node: &mut Node, budget: usize, is_first: bool) -> Answer {
         let mut answer = Answer::default();
-        let outcome = self.target.map(|partition| {
-            node.on_leader(partition, self.leader_epoch, |leader| {
+        let outcome = self.target.map(|target| {
+            node.on_leader(target.partition, self.leader_epoch, |leader| {
                 answer.high_watermark = Some(leader.high_watermark());
                 answer.log_start = Some(leader.start_offset());
                 self.read(leader, budget, is_first, &mut answer)
@@ -289,7 +329,8 @@ impl Ask {
         }
         let chunk = leader.read(self.offset, budget)?;
         answer.has_more = !chunk.bytes.is_empty() && chunk.next < leader.high_watermark();
-        if is_first || chunk.bytes.len() <= budget {
+        if !chunk.bytes.is_empty() && (is_first || chunk.bytes.len() <= budget) {
+            (answer.size, answer.next) = (chunk.bytes.len(), Some(chunk.next));
             answer.records = chunk.bytes;
         }
         Ok(())

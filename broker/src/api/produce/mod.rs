@@ -1,4 +1,7 @@
 //! Produce: batches are validated and stamped where they lie in the connection's read buffer.
+//! One for another loop's partition is copied, and lent to that loop.
+
+mod guests;
 
 use std::mem;
 use std::ops::Range;
@@ -8,14 +11,17 @@ use acklog_engine::batch::{self, Accepted, BatchError, Codec, Validator};
 use acklog_engine::{AppendError, Now, Offset, Timestamp};
 use acklog_protocol::guard::REQUEST_ITEMS_MAX;
 use acklog_protocol::wire::{Reader, RequestHeader, ResponseHeader, WireError, Writer};
-use acklog_replication::metadata::{Image, PartitionId};
 use acklog_replication::replica::{Acks, Leadership, Refusal, Write};
 use kafka_protocol::ResponseError as Code;
 
+use super::notes::{Note, Notes, Owners};
 use super::pipeline::Pipeline;
-use super::{ClientId, Node, Ticket, TopicRef, UNKNOWN, offset_or_unknown, partition_of, status};
+use super::{
+    ClientId, Node, Target, Ticket, TopicRef, UNKNOWN, offset_or_unknown, status, target_in,
+};
 use crate::admin::is_internal;
 use crate::metrics::{Meters, Stage};
+pub(crate) use guests::{Append, Appended, Guests};
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 /// A partition's index precedes its error code.
@@ -38,7 +44,7 @@ pub(crate) enum ProduceError {
     Unacknowledged(Code),
 }
 
-/// How far a request has come. It waits for the disk or for its next turn, and so do all behind it.
+/// How far a request has come. While it waits, so do all behind it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Progress {
     next_item: usize,
@@ -47,7 +53,16 @@ pub(crate) struct Progress {
     first_failure: Option<Code>,
     received_at: Instant,
     pub(crate) give_up_at: Instant,
-    pub(crate) waits_for_disk: bool,
+    pub(crate) waits_for: Wait,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Wait {
+    NextTurn,
+    /// Until a job has finished, and at most until `give_up_at`.
+    Disk,
+    /// Until one of them has appended what it was lent.
+    OtherLoops,
 }
 
 /// The connection that a request came through.
@@ -55,6 +70,7 @@ pub(crate) struct Origin<'a> {
     pub(crate) client: ClientId,
     pub(crate) pipeline: &'a mut Pipeline,
     pub(crate) progress: &'a mut Option<Progress>,
+    pub(crate) notes: &'a mut Notes,
 }
 
 /// Buffers that every request reuses.
@@ -62,6 +78,8 @@ pub(crate) struct Origin<'a> {
 pub(crate) struct Producing {
     validator: Validator,
     items: Vec<Item>,
+    /// Of the latest request's partitions.
+    pub(crate) owners: Owners,
 }
 
 struct Request {
@@ -78,7 +96,7 @@ enum Item {
     Topic(Range<usize>, usize),
     Partition {
         index: i32,
-        target: Result<PartitionId, Code>,
+        target: Result<Target, Code>,
         is_internal: bool,
         records: Range<usize>,
     },
@@ -102,7 +120,7 @@ enum Failure {
 
 impl Producing {
     /// Carries out a request, or the rest of one. If it leaves `origin.progress` set, call it again
-    /// with the same frame: in the next turn, or for the disk after a job and at `give_up_at`.
+    /// with the same frame when that wait is over.
     pub(crate) fn serve(
         &mut self,
         frame: &mut [u8],
@@ -113,7 +131,7 @@ impl Producing {
     ) -> Result<(), ProduceError> {
         let started_at = Instant::now();
         // The whole request is parsed first: one that is cut short must append nothing.
-        let request = self.parse(frame, node.image())?;
+        let request = self.parse(frame, node)?;
         let pipeline = origin.pipeline;
         let mut progress = origin.progress.take().unwrap_or_else(|| {
             pipeline.begin(now.instant);
@@ -125,12 +143,16 @@ impl Producing {
                 first_failure: None,
                 received_at: now.instant,
                 give_up_at: now.instant + request.timeout.max(MIN_DISK_PATIENCE),
-                waits_for_disk: false,
+                waits_for: Wait::NextTurn,
             }
         });
         let mut has_appended = false;
-        while let Some(item) = self.items.get(progress.next_item) {
+        let wait = loop {
+            let Some(item) = self.items.get(progress.next_item) else {
+                break None;
+            };
             match item {
+                _ if !pipeline.may_lend() => break Some(Wait::OtherLoops),
                 Item::Topic(name, partitions) => {
                     let mut writer = request.writer(pipeline);
                     writer.raw(&frame[name.clone()]);
@@ -144,31 +166,40 @@ impl Producing {
                     ref records,
                 } => {
                     if mem::replace(&mut has_appended, true) && started_at.elapsed() > TIME_SLICE {
-                        progress.waits_for_disk = false;
-                        *origin.progress = Some(progress);
-                        return Ok(());
+                        break Some(Wait::NextTurn);
                     }
                     let records = &mut frame[records.clone()];
-                    let ticket = Ticket::Produce(origin.client, pipeline.place(ERROR_CODE_AT));
-                    let outcome = request.check(target, is_internal, records);
-                    let outcome = outcome.and_then(|(partition, acks)| {
-                        let write = Write {
-                            acks,
-                            deadline: progress.received_at + request.timeout(acks),
-                            ticket,
-                        };
-                        let (validator, accepted) = (&mut self.validator, &mut progress.accepted);
-                        let append = |leader: &mut Leadership<'_, Ticket>| {
-                            append(leader, records, write, validator, accepted, now.wall)
-                        };
-                        (node.on_leader(partition, None, append)).map_err(Failure::Refused)
-                    });
+                    let outcome = match request.check(target, is_internal, records) {
+                        Ok(write) if write.0.owner != origin.client.event_loop => {
+                            let append =
+                                request.lend(write, records, origin.client, &progress, pipeline);
+                            origin.notes.push((write.0.owner, Note::Append(append)));
+                            progress.next_item += 1;
+                            continue;
+                        }
+                        Ok((target, acks)) => {
+                            let write = Write {
+                                acks,
+                                deadline: progress.received_at + request.timeout(acks),
+                                ticket: Ticket::Produce(
+                                    origin.client,
+                                    pipeline.place(ERROR_CODE_AT),
+                                ),
+                            };
+                            let (validator, accepted) =
+                                (&mut self.validator, &mut progress.accepted);
+                            let append = |leader: &mut Leadership<'_, Ticket>| {
+                                append(leader, records, write, validator, accepted, now.wall)
+                            };
+                            (node.on_leader(target.partition, None, append))
+                                .map_err(Failure::Refused)
+                        }
+                        Err(failure) => Err(failure),
+                    };
                     if matches!(outcome, Err(Failure::Refused(Refusal::NotYet)))
                         && now.instant < progress.give_up_at
                     {
-                        progress.waits_for_disk = true;
-                        *origin.progress = Some(progress);
-                        return Ok(());
+                        break Some(Wait::Disk);
                     }
                     let answer = outcome.unwrap_or_else(Answer::from);
                     if answer.must_wait {
@@ -181,6 +212,13 @@ impl Producing {
                 }
             }
             progress.next_item += 1;
+        };
+        if let Some(waits_for) = wait {
+            *origin.progress = Some(Progress {
+                waits_for,
+                ..progress
+            });
+            return Ok(());
         }
         meters.count_produce(request.acks);
         if request.acks == 0 {
@@ -191,14 +229,12 @@ impl Producing {
         let mut writer = request.writer(pipeline);
         writer.i32(0); // throttle time
         writer.no_tags();
-        let appended_at = Instant::now();
-        pipeline.finish(appended_at);
+        pipeline.finish(started_at, Instant::now());
         meters.add(Stage::Queue, started_at - progress.received_at);
-        meters.add(Stage::Append, appended_at - started_at);
         Ok(())
     }
 
-    fn parse(&mut self, frame: &[u8], image: &Image) -> Result<Request, ProduceError> {
+    fn parse(&mut self, frame: &[u8], node: &Node) -> Result<Request, ProduceError> {
         let (header, mut reader) = RequestHeader::parse(frame)?;
         reader.nullable_string_bytes()?; // transactional id
         let request = Request {
@@ -209,8 +245,9 @@ impl Producing {
             topics: reader.array_len()?,
         };
         self.items.clear();
+        self.owners = Owners::None;
         for _ in 0..request.topics {
-            self.parse_topic(&mut reader, header.version, image)?;
+            self.parse_topic(&mut reader, header.version, node)?;
         }
         reader.skip_tags()?;
         Ok(request)
@@ -220,10 +257,10 @@ impl Producing {
         &mut self,
         reader: &mut Reader<'_>,
         version: i16,
-        image: &Image,
+        node: &Node,
     ) -> Result<(), ProduceError> {
         let start = reader.position();
-        let topic = TopicRef::read(reader, version)?.find(image);
+        let topic = TopicRef::read(reader, version)?.find(node.image());
         let name = start..reader.position();
         let partitions = reader.array_len()?;
         if self.items.len() + partitions > REQUEST_ITEMS_MAX {
@@ -233,9 +270,11 @@ impl Producing {
         for _ in 0..partitions {
             let index = reader.i32()?;
             let size = reader.nullable_bytes()?.map_or(0, <[u8]>::len);
+            let target = topic.and_then(|topic| target_in(topic, index, node));
+            self.owners = target.map_or(self.owners, |target| self.owners.and(target.owner));
             self.items.push(Item::Partition {
                 index,
-                target: topic.and_then(|topic| partition_of(topic, index)),
+                target,
                 is_internal: topic.is_ok_and(|topic| is_internal(&topic.name)),
                 records: reader.position() - size..reader.position(),
             });
@@ -303,11 +342,11 @@ impl Request {
     /// The checks that precede the one for leadership, in Kafka's order.
     fn check(
         &self,
-        target: Result<PartitionId, Code>,
+        target: Result<Target, Code>,
         is_internal: bool,
         records: &[u8],
-    ) -> Result<(PartitionId, Acks), Failure> {
-        let partition = target.map_err(Failure::Code)?;
+    ) -> Result<(Target, Acks), Failure> {
+        let target = target.map_err(Failure::Code)?;
         let batch = batch::single(records).map_err(Failure::Batch)?;
         if self.header.version < FIRST_VERSION_WITH_ZSTD && batch.codec() == Ok(Codec::Zstd) {
             return Err(Failure::Code(Code::UnsupportedCompressionType));
@@ -321,7 +360,7 @@ impl Request {
         if is_internal {
             return Err(Failure::Code(Code::InvalidTopicException));
         }
-        Ok((partition, acks))
+        Ok((target, acks))
     }
 }
 
