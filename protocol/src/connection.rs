@@ -239,6 +239,20 @@ impl Input {
         self.end - self.start
     }
 
+    /// The memory that it holds.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.buffer.capacity()
+    }
+
+    /// Gives back all the memory that holds nothing.
+    pub fn trim(&mut self) {
+        if self.buffered() < self.capacity() {
+            self.buffer = self.buffer[self.start..self.end].to_vec();
+            (self.start, self.end, self.was_filled) = (0, self.buffer.len(), false);
+        }
+    }
+
     #[inline]
     fn next_length(&self) -> Result<Option<usize>, FrameTooLarge> {
         let Some(prefix) = self.buffer[self.start..self.end].first_chunk() else {
@@ -343,6 +357,17 @@ impl Output {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// The size of its own buffer, which it keeps while empty.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.own.capacity()
+    }
+
+    /// Gives back the unused part of that buffer.
+    pub fn trim(&mut self) {
+        self.own.shrink_to_fit();
     }
 
     #[inline]
@@ -459,6 +484,9 @@ mod tests {
                 while let Some(frame) = ends[1].input.frame().unwrap() {
                     assert!(*frame == *expected.pop_front().unwrap());
                     ends[1].input.consume();
+                }
+                if random.u8(..8) == 0 {
+                    ends[1].input.trim();
                 }
             }
         }

@@ -4,6 +4,7 @@ mod acks;
 mod connections;
 mod damage;
 mod disks;
+mod limits;
 mod loops;
 mod metrics;
 mod power;

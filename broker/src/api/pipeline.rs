@@ -66,6 +66,16 @@ impl Pipeline {
             || self.bytes.len() - self.released >= MAX_HELD_BYTES
     }
 
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.bytes.capacity() + self.replies.capacity() * size_of::<Reply>() + self.lent_bytes
+    }
+
+    /// Gives spare memory back.
+    pub(crate) fn trim(&mut self) {
+        self.bytes.shrink_to_fit();
+        self.replies.shrink_to_fit();
+    }
+
     /// Whether other loops have yet to append some of this connection's batches.
     pub(crate) fn has_lent(&self) -> bool {
         self.lent_bytes > 0

@@ -15,9 +15,10 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
+use super::buffers::{Budget, Held};
 use super::commons::Commons;
 use super::home::Home;
-use super::requests::End;
+use super::requests::{End, Surplus};
 use crate::api::ClientId;
 use crate::api::fetch::Fetch;
 use crate::api::notes::Notes;
@@ -47,8 +48,9 @@ pub(super) struct Client {
     /// Why it closes once other loops have appended what it lent them.
     pub(super) ending: Option<End>,
     pub(super) last_active: Instant,
-    /// Came beyond `max.connections`, so it must be a follower's or go.
-    pub(super) is_surplus: bool,
+    pub(super) held: Held,
+    /// Set if it came beyond a limit, so that it must be a follower's or go.
+    pub(super) surplus: Option<Surplus>,
     /// Room for its next request, and since when.
     claim: Option<(usize, Instant)>,
     timer: Option<Instant>,
@@ -84,6 +86,7 @@ pub(super) struct Clients {
 pub(super) struct Waits {
     /// They leave at the end of the turn.
     pub(super) notes: Notes,
+    pub(super) budget: Budget,
     ready: VecDeque<ClientId>,
     unflushed: Vec<ClientId>,
     readers: FxHashMap<PartitionId, Vec<ClientId>>,
@@ -93,14 +96,25 @@ pub(super) struct Waits {
     commons: Arc<Commons>,
 }
 
+impl Client {
+    pub(super) fn is_reading_large_request(&self) -> bool {
+        self.claim.is_some()
+    }
+}
+
 impl Clients {
-    pub(super) fn new(event_loop: LoopId, commons: Arc<Commons>) -> Self {
+    pub(super) fn new(
+        event_loop: LoopId,
+        commons: Arc<Commons>,
+        max_buffered_bytes: usize,
+    ) -> Self {
         Self {
             event_loop,
             table: Slab::new(),
             serials: 0,
             waits: Waits {
                 notes: Notes::new(),
+                budget: Budget::new(commons.clone(), max_buffered_bytes),
                 ready: VecDeque::new(),
                 unflushed: Vec::new(),
                 readers: FxHashMap::default(),
@@ -140,7 +154,8 @@ impl Clients {
             home: Home::default(),
             ending: None,
             last_active: now,
-            is_surplus: false,
+            held: Held::default(),
+            surplus: None,
             claim: None,
             timer: None,
             is_ready: false,
@@ -163,6 +178,7 @@ impl Clients {
         self.waits.set_timer(&mut client, None);
         self.waits.for_disk.remove(&id);
         self.waits.stop_claiming(id);
+        self.waits.budget.release(&mut client);
         (client.is_ready, client.is_unflushed) = (false, false);
         Some(client)
     }
@@ -210,9 +226,12 @@ impl Clients {
         self.waits.ready.extend(mem::take(&mut self.waits.for_disk));
     }
 
-    /// Some loop may have released memory.
+    /// Some loop may have released memory. The smallest requests get the first try.
     pub(super) fn wake_for_memory(&mut self) {
-        for id in &self.waits.for_memory {
+        let mut claimants: Vec<_> = self.waits.for_memory.iter().collect();
+        let input = |id: &ClientId| &self.table[id.slot as usize].connection.input;
+        claimants.sort_by_key(|id| input(id).announced_bytes());
+        for id in claimants {
             if !mem::replace(&mut self.table[id.slot as usize].is_ready, true) {
                 self.waits.ready.push_back(*id);
             }
@@ -259,6 +278,12 @@ impl Clients {
             .filter(is_hoarding)
             .map(|client| client.id)
             .collect()
+    }
+
+    /// Gives spare memory back, and names those that must go for the budget to hold.
+    pub(super) fn relieve(&mut self, now: Instant) -> Vec<ClientId> {
+        let clients = self.table.iter_mut().map(|(_, client)| client);
+        self.waits.budget.relieve(clients, now)
     }
 
     pub(super) fn next_ready(&mut self) -> Option<ClientId> {

@@ -24,6 +24,8 @@ pub(super) struct Commons {
     pub(super) connections: AtomicUsize,
     /// Connections that have been given a loop.
     dealt: AtomicUsize,
+    /// Of `connections.max.buffered.bytes`.
+    pub(super) buffered_bytes: AtomicUsize,
     /// Of `queued.max.request.bytes`.
     claimed_bytes: AtomicUsize,
     /// Connections that wait for some of that.
@@ -51,6 +53,7 @@ impl Commons {
             bulletins: CachePadded::default(),
             connections: AtomicUsize::new(0),
             dealt: AtomicUsize::new(0),
+            buffered_bytes: AtomicUsize::new(0),
             claimed_bytes: AtomicUsize::new(0),
             claimants: AtomicUsize::new(0),
         }

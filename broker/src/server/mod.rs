@@ -1,6 +1,7 @@
 //! The process around the state machines: sockets, threads and the clock.
 
 mod broker;
+mod buffers;
 mod clients;
 mod commons;
 mod coordination;

@@ -31,6 +31,8 @@ use crate::settings::Settings;
 
 /// A client that has this much left to read is not read from, which is its back-pressure.
 pub(super) const MAX_UNSENT_BYTES: usize = 1 << 20;
+/// Decoding takes several times a request's size. Only Produce is read where it lies.
+const MAX_DECODED_BYTES: usize = 32 << 20;
 /// For a request whose answer nobody waits for, such as the creation of a topic on first use.
 const UNANSWERED_FORWARD_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -42,8 +44,12 @@ pub(super) enum End {
     /// With no request in progress, other than one that goes from loop to loop.
     #[error("it goes on at event loop {0}")]
     Moves(LoopId),
-    #[error("there are too many connections; raise max.connections")]
-    Surplus,
+    #[error(transparent)]
+    Surplus(Surplus),
+    #[error("it holds much memory, and connections.max.buffered.bytes is reached")]
+    OverBudget,
+    #[error("its request has over {MAX_DECODED_BYTES} bytes, and only Produce may be so large")]
+    TooLargeToDecode,
     #[error("its large request is slow to arrive, and others wait for queued.max.request.bytes")]
     Hoarding,
     #[error(transparent)]
@@ -62,6 +68,15 @@ pub(super) enum End {
     Fetch(#[from] FetchError),
     #[error(transparent)]
     Refused(#[from] Close),
+}
+
+/// Why there is no room for another client.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(super) enum Surplus {
+    #[error("there are too many connections; raise max.connections")]
+    Connections,
+    #[error("the descriptors that are left are for logs; raise the limit on open files")]
+    Descriptors,
 }
 
 /// All that requests are served from.
@@ -143,6 +158,7 @@ impl Service {
                 }
                 client.connection.input.consume();
                 waits.release_memory(client);
+                client.held.since = None;
             } else if !client.connection.is_readable()
                 || !waits.claim_memory(client, self.settings.max_queued_request_bytes, now.instant)
             {
@@ -197,8 +213,8 @@ impl Service {
             connection.input.consume();
             return Err(End::Follower(hello));
         }
-        if client.is_surplus {
-            return Err(End::Surplus);
+        if let Some(surplus) = client.surplus {
+            return Err(End::Surplus(surplus));
         }
         let (header, body) = RequestHeader::parse(frame)?;
         let route = admin::route(header.api_key, header.version)?;
@@ -245,11 +261,15 @@ impl Service {
         if !client.pipeline.is_empty() {
             return Ok(false);
         }
+        client.held.parked_bytes = body.rest().len();
+        if body.rest().len() > MAX_DECODED_BYTES {
+            return Err(End::TooLargeToDecode);
+        }
         let reply_to = header.response();
         let copy = || Bytes::copy_from_slice(body.rest());
         let started = match route {
             Route::Log if header.api_key == ApiKey::Fetch => {
-                let limit = self.settings.max_fetch_bytes;
+                let limit = waits.budget.fetch_limit(self.settings.max_fetch_bytes);
                 let mut fetch = Fetch::parse(reply_to, body, &self.node, limit, now.instant)?;
                 self.fetches += 1;
                 fetch.send_watches(client.id, self.fetches, &mut waits.notes);

@@ -83,6 +83,7 @@ pub struct Settings {
     pub max_request_bytes: usize,
     /// At least `max_request_bytes`.
     pub max_queued_request_bytes: usize,
+    pub max_buffered_bytes: usize,
     pub max_connections: usize,
     pub max_idle: Option<Duration>,
     pub max_fetch_bytes: usize,
@@ -190,6 +191,7 @@ impl Settings {
             max_queued_request_bytes: (given.optional("queued.max.request.bytes"))
                 .unwrap_or(usize::MAX)
                 .max(max_request_bytes),
+            max_buffered_bytes: given.get("connections.max.buffered.bytes"),
             max_connections: given.get("max.connections"),
             max_idle: (given.optional("connections.max.idle.ms"))
                 .map(Duration::from_millis)

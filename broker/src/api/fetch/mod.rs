@@ -14,7 +14,9 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
 
 use super::notes::Owners;
-use super::{Node, Target, Ticket, TopicRef, epoch_given, offset_or_unknown, status, target_in};
+use super::{
+    ClientId, Node, Target, Ticket, TopicRef, epoch_given, offset_or_unknown, status, target_in,
+};
 use watches::{Abroad, Gathered};
 pub(crate) use watches::{Reading, Watch, Watches};
 
@@ -112,6 +114,16 @@ impl Fetch {
     pub(crate) fn partitions_on(&self, owner: LoopId) -> impl Iterator<Item = PartitionId> {
         let owned = self.targets().filter(move |target| target.owner == owner);
         owned.map(|target| target.partition)
+    }
+
+    /// Roughly what it takes while it is parked, here and on other loops.
+    pub(crate) fn held_bytes(&self) -> usize {
+        let names = self.topics.iter().map(|(name, _)| name.capacity());
+        let asks = self.asks.capacity() * (size_of::<Ask>() + size_of::<ClientId>());
+        names.sum::<usize>()
+            + self.topics.capacity() * size_of::<(Vec<u8>, usize)>()
+            + asks
+            + self.abroad.held_bytes()
     }
 
     pub(crate) fn owners(&self) -> Owners {

@@ -129,6 +129,17 @@ impl Fetch {
     }
 }
 
+impl Abroad {
+    pub(super) fn held_bytes(&self) -> usize {
+        let records = self
+            .gathered
+            .iter()
+            .flatten()
+            .map(|gathered| gathered.bytes);
+        records.sum::<usize>() + self.gathered.len() * (size_of::<Gathered>() + size_of::<Ask>())
+    }
+}
+
 impl Gathered {
     /// Counts the whole batches that fit, by the rule of [`Ask::answer`].
     pub(super) fn answer(&self, budget: usize, is_first: bool) -> Answer {

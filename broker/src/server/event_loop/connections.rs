@@ -1,6 +1,7 @@
 //! A client connection's life: accepted, served, flushed, moved between loops, and closed.
 
 use std::io;
+use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -8,13 +9,14 @@ use acklog_protocol::connection::Connection;
 use acklog_replication::replica::LoopId;
 use bytes::Bytes;
 use mio::Token;
+use rustix::process::{Resource, getrlimit};
 
 use super::messages::Message;
 use super::{EventLoop, FIRST_CLIENT};
 use crate::admin::Close;
 use crate::api::ClientId;
 use crate::server::clients::Client;
-use crate::server::requests::{End, MAX_UNSENT_BYTES};
+use crate::server::requests::{End, MAX_UNSENT_BYTES, Surplus};
 
 /// How often idle clients are looked for, and a failed `accept` is tried again.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -23,6 +25,8 @@ const MAX_COMPLAINTS_PER_SWEEP: usize = 10;
 /// Taken beyond `max.connections` and kept only if they prove to be followers', so that a crowd of
 /// clients cannot stop replication.
 const MAX_SURPLUS_CONNECTIONS: usize = 64;
+/// Clients leave this many descriptors to logs and peers, or an eighth if that is more.
+const MIN_RESERVED_DESCRIPTORS: usize = 2 * MAX_SURPLUS_CONNECTIONS;
 
 impl EventLoop {
     /// Answers a request that was parked elsewhere.
@@ -41,13 +45,19 @@ impl EventLoop {
     }
 
     pub(super) fn serve(&mut self, id: ClientId) {
-        if let Some((client, waits)) = self.clients.get(id)
-            && let Err(end) = self.service.serve(client, waits, self.now)
-        {
-            self.end(id, end);
+        let Some((client, waits)) = self.clients.get(id) else {
+            return;
+        };
+        if let Err(end) = self.service.serve(client, waits, self.now) {
+            return self.end(id, end);
+        }
+        waits.budget.count(client, self.now.instant);
+        if waits.budget.is_exceeded() {
+            self.flush_clients();
         }
     }
 
+    /// What the sockets do not take is held to the budget.
     pub(super) fn flush_clients(&mut self) {
         self.clients.take_unflushed(&mut self.flushing);
         for index in 0..self.flushing.len() {
@@ -58,14 +68,20 @@ impl EventLoop {
             let before = client.connection.output.len();
             if let Err(error) = client.connection.flush() {
                 self.end(id, error.into());
-            } else if before >= MAX_UNSENT_BYTES
-                && client.connection.output.len() < MAX_UNSENT_BYTES
-            {
+                continue;
+            }
+            waits.budget.count(client, self.now.instant);
+            if before >= MAX_UNSENT_BYTES && client.connection.output.len() < MAX_UNSENT_BYTES {
                 waits.wake(client);
             }
         }
         self.flushing.clear();
         self.service.meters.replies_sent(Instant::now);
+        if self.clients.waits.budget.is_exceeded() {
+            for id in self.clients.relieve(self.now.instant) {
+                self.end(id, End::OverBudget);
+            }
+        }
     }
 
     /// Takes in a connection that another loop has sent.
@@ -146,18 +162,25 @@ impl EventLoop {
         let (stream, address) = self.listeners[listener].accept()?;
         let settings = &self.service.settings;
         let open = self.service.commons.connections.load(Relaxed);
-        let surplus = open.checked_sub(settings.max_connections);
-        if surplus.is_some_and(|surplus| surplus >= MAX_SURPLUS_CONNECTIONS) {
-            self.complain(format_args!("closing {address}: {}", End::Surplus));
+        // A new descriptor is the lowest that is free, so its number tells how many are taken.
+        let (taken, allowed) = (stream.as_raw_fd() as usize, descriptors_for_clients());
+        let beyond = |slack: usize| match () {
+            () if open >= settings.max_connections + slack => Some(Surplus::Connections),
+            () if taken.saturating_sub(slack) >= allowed => Some(Surplus::Descriptors),
+            () => None,
+        };
+        if let Some(surplus) = beyond(MAX_SURPLUS_CONNECTIONS) {
+            self.complain(format_args!("closing {address}: {surplus}"));
             return Ok(());
         }
+        let surplus = beyond(0);
         let mut connection = Connection::new(stream, settings.max_request_bytes)?;
         let security = &settings.network.listeners[listener].security;
         connection.secure_as_server(security, crate::admin::served_apis)?;
         let token = Token(FIRST_CLIENT + self.clients.next_slot());
         connection.register(self.poll.registry(), token)?;
         let client = (self.clients).insert(connection, address, listener, self.now.instant);
-        client.is_surplus = surplus.is_some();
+        client.surplus = surplus;
         Ok(())
     }
 
@@ -180,9 +203,9 @@ impl EventLoop {
         self.next_sweep = self.now.instant + SWEEP_INTERVAL;
         self.complaints = 0;
         let max_idle = self.service.settings.max_idle;
-        let patience = |client: &Client| match client.is_surplus {
-            true => Some(SWEEP_INTERVAL),
-            false => max_idle,
+        let patience = |client: &Client| match client.surplus {
+            Some(_) => Some(SWEEP_INTERVAL),
+            None => max_idle,
         };
         for id in self.clients.idle(patience, self.now.instant) {
             self.clients.remove(id);
@@ -201,4 +224,11 @@ impl EventLoop {
             tracing::warn!("{complaint}");
         }
     }
+}
+
+/// Read anew each time, so that `prlimit` helps a running broker.
+fn descriptors_for_clients() -> usize {
+    let limit = getrlimit(Resource::Nofile).current;
+    let limit = limit.map_or(usize::MAX, |limit| limit as usize);
+    limit - (limit / 8).max(MIN_RESERVED_DESCRIPTORS).min(limit / 2)
 }

@@ -139,7 +139,7 @@ impl EventLoop {
             peers: Peers::new(id, &settings.network, registry, Token(FIRST_LINK))?,
             poll,
             listeners,
-            clients: Clients::new(own, commons.clone()),
+            clients: Clients::new(own, commons.clone(), settings.max_buffered_bytes),
             service: Service::new(settings, node, groups, commons),
             post,
             inbox: VecDeque::new(),

@@ -1,0 +1,176 @@
+//! A broker that is short of memory or descriptors turns the greedy away and serves the rest.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::thread;
+
+use acklog_protocol::Now;
+use acklog_protocol::batch::{BatchBuilder, Codec};
+use acklog_protocol::client::Client;
+use acklog_protocol::guard::encode_request;
+use bytes::Bytes;
+use kafka_protocol::ResponseError::MessageTooLarge;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::{FetchRequest, TopicName};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
+
+use crate::metrics::wait_for_metric;
+use crate::support::*;
+
+/// Counts all the heap and stacks that a process asks for, touched or not. Past it, it aborts.
+const MEMORY_CAP: (Resource, u64) = (Resource::Data, 512_000_000);
+const OVER_BUDGET: &str = "connections.max.buffered.bytes";
+
+/// One broker with the default limits, and a good client of it.
+struct Siege {
+    rig: Rig,
+    good: Client,
+    written: i64,
+}
+
+impl Siege {
+    fn new(topic_settings: &[(&str, &str)]) -> Self {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let current = maximum;
+        setrlimit(Resource::Nofile, Rlimit { current, maximum }).unwrap();
+        let rig = Rig::new(spec().brokers(1), topic_settings);
+        let siege = Self {
+            good: rig.connect(1),
+            rig,
+            written: 0,
+        };
+        siege.cap(MEMORY_CAP);
+        siege
+    }
+
+    /// Only the soft limit is set, so that it can be raised again.
+    fn cap(&self, (resource, limit): (Resource, u64)) {
+        let pid = Pid::from_raw(self.rig.cluster.node(1).pid().unwrap() as i32);
+        let (current, maximum) = (Some(limit), getrlimit(resource).maximum);
+        prlimit(pid, resource, Rlimit { current, maximum }).unwrap();
+    }
+
+    /// The broker may close the connection before it has taken all of `bytes`.
+    fn send(&self, bytes: &[u8]) -> TcpStream {
+        let mut stream = TcpStream::connect(self.rig.cluster.node(1).address()).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        let _ = stream.write_all(bytes);
+        stream
+    }
+
+    fn carry_on(&mut self, size: usize) {
+        assert_eq!(self.good.write(ALL, &value(0, size)), Ok(self.written));
+        self.written += 1;
+    }
+}
+
+fn fetch_everything() -> Bytes {
+    let partition = FetchPartition::default().with_partition_max_bytes(i32::MAX);
+    let topic = FetchTopic::default()
+        .with_topic(TopicName(TOPIC.into()))
+        .with_partitions(vec![partition; 8]);
+    encode_request(&FetchRequest::default().with_topics(vec![topic]), 12, 1, "").unwrap()
+}
+
+#[test]
+fn clients_that_never_read_cannot_exhaust_memory() {
+    let mut siege = Siege::new(&[]);
+    (0..10).for_each(|_| siege.carry_on(1_000_000));
+    let (requests, mut deaf) = (fetch_everything().repeat(20), Vec::new());
+    for _ in 0..300 {
+        deaf.push(siege.send(&requests));
+        siege.carry_on(8);
+    }
+    siege.rig.wait_for_log(1, OVER_BUDGET);
+    assert!(siege.good.fetch(0).unwrap().1.len() > 1_000_000);
+}
+
+#[test]
+fn clients_that_never_finish_a_request_cannot_exhaust_memory() {
+    let mut siege = Siege::new(&[]);
+    let frame = encode_request(&request(1, batch(&value(0, 250_000))), 9, 1, "").unwrap();
+    let mut tricklers = Vec::new();
+    for _ in 0..220 {
+        tricklers.extend((0..10).map(|_| siege.send(&frame[..frame.len() - 1])));
+        siege.carry_on(1_000);
+    }
+    siege.rig.wait_for_log(1, OVER_BUDGET);
+    siege.carry_on(1_000_000);
+}
+
+#[test]
+fn huge_requests_and_a_compression_bomb_are_refused_within_the_memory_cap() {
+    let mut siege = Siege::new(&[]);
+    // A Metadata request of 96 MiB.
+    let mut huge = vec![0; 4 + (96 << 20)];
+    huge[..8].copy_from_slice(&[6, 0, 0, 0, 0, 3, 0, 1]);
+    let mut builder = BatchBuilder::new();
+    builder.push(Now::read().wall, None, Some(&vec![0; 65 << 20]));
+    let bomb = builder.finish(Codec::Zstd, None).to_vec();
+    let mut bomber = siege.rig.connect(1);
+    thread::scope(|scope| {
+        for _ in 0..6 {
+            let (mut stream, huge) = (siege.send(&[]), &huge);
+            scope.spawn(move || {
+                let _ = stream.write_all(huge);
+                assert_eq!(stream.read(&mut [0]).unwrap_or(0), 0);
+            });
+        }
+        for _ in 0..6 {
+            assert_eq!(bomber.write_batch(1, bomb.clone()), Err(MessageTooLarge));
+            siege.carry_on(1_000);
+        }
+    });
+    siege.rig.wait_for_log(1, "only Produce may be so large");
+    siege.carry_on(1_000_000);
+}
+
+#[test]
+fn damaged_produce_and_fetch_requests_harm_nobody_else() {
+    let seed = 3;
+    println!("seed {seed}");
+    let (mut random, mut siege) = (fastrand::Rng::with_seed(seed), Siege::new(&[]));
+    let produce = |version| encode_request(&request(1, batch("v")), version, 1, "").unwrap();
+    let frames = [produce(3), produce(9), fetch_everything()];
+    for _ in 0..1_000 {
+        let mut frame = random.choice(&frames).unwrap().to_vec();
+        for _ in 0..random.usize(1..4) {
+            let at = random.usize(6..frame.len());
+            let any = random.u8(..);
+            frame[at] = random.choice([0, 0x7f, 0xff, any]).unwrap();
+        }
+        // Damage may leave a request sound, or make it wait.
+        let stream = siege.send(&frame);
+        siege.good.write(ALL, "good").unwrap();
+        drop(stream);
+    }
+    let values = siege.good.read_all().unwrap();
+    assert_eq!(values.iter().filter(|v| *v == "good").count(), 1_000);
+    assert!(values.iter().all(|value| value == "good" || value == "v"));
+    wait_for_metric(&siege.rig, 1, "acklog_connections", 1);
+}
+
+#[test]
+fn a_crowd_leaves_the_logs_some_descriptors_and_having_none_is_survived() {
+    let mut siege = Siege::new(&[SMALL_SEGMENTS]);
+    siege.cap((Resource::Nofile, 256));
+    let crowd: Vec<_> = (0..400).map(|_| siege.send(&[])).collect();
+    siege.rig.wait_for_log(1, "limit on open files");
+    // Each record needs a segment of its own.
+    (0..5).for_each(|_| siege.carry_on(600_000));
+    drop(crowd);
+    wait_for_metric(&siege.rig, 1, "acklog_connections", 1);
+
+    siege.cap((Resource::Nofile, 3));
+    let waiting = siege.send(&[]);
+    siege.rig.wait_for_log(1, "cannot accept");
+    let large = value(0, 600_000);
+    let sent = [(); 2].map(|()| siege.good.start_write(ALL, &large));
+    siege.cap((Resource::Nofile, 256));
+    drop(waiting);
+    for (offset, id) in (5..).zip(sent) {
+        assert_eq!(siege.good.finish_write(id), Ok(offset));
+    }
+    assert_eq!(siege.rig.connect(1).read_all().unwrap().len(), 7);
+}
