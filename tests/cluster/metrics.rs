@@ -1,6 +1,6 @@
 //! What an operator sees: the metrics, the probes and the logs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::net::TcpStream;
 
@@ -84,4 +84,24 @@ fn probes_are_answered_beside_a_silent_scraper() {
         let reply = get(&rig, 1, path);
         assert!(reply.starts_with(&format!("HTTP/1.1 {status}")), "{reply}");
     }
+}
+
+#[test]
+fn the_manual_lists_every_metric_with_its_type_and_labels() {
+    let spec = spec().controllers(Controllers::Combined(3));
+    let page = get(&Rig::new(spec, &[]), 1, "/metrics");
+    let families = page.split("# TYPE ").skip(1).map(|family| {
+        let mut lines = family.lines();
+        let (name, kind) = lines.next().unwrap().split_once(' ').unwrap();
+        let labels = lines.next().unwrap().split(['{', ',']).skip(1);
+        let labels = labels.map(|label| format!("`{}`", label.split_once('=').unwrap().0));
+        let labels = labels.collect::<Vec<_>>().join(", ");
+        let suffix = if kind == "counter" { "_total" } else { "" };
+        format!("| `{name}{suffix}` | {kind} | {labels} |").replace("  ", " ")
+    });
+    let manual = include_str!("../../docs/operations.md");
+    let (_, table) = manual.split_once("| Metric |").unwrap();
+    let rows = table.lines().skip(2).take_while(|row| !row.is_empty());
+    let rows = rows.map(|row| row.split_inclusive('|').take(4).collect::<String>());
+    assert_eq!(BTreeSet::from_iter(rows), BTreeSet::from_iter(families));
 }
