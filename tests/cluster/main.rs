@@ -8,4 +8,5 @@ mod limits;
 mod loops;
 mod metrics;
 mod power;
+mod security;
 mod support;

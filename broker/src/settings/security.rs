@@ -178,3 +178,91 @@ fn exposure_warning(network: &Network) -> Option<String> {
         )
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::settings::{Settings, SettingsError};
+
+    const SASL: &str = "sasl.enabled.mechanisms=PLAIN|sasl.jaas.config=PlainLoginModule required \
+        username=node password=hunter2 user_alice=hunter3;";
+    const QUORUM: &str = "controller.quorum.voters=1@localhost:1,2@localhost:2,3@localhost:3";
+
+    fn load(pairs: &str) -> Result<Settings, SettingsError> {
+        Settings::load(None, &pairs.split('|').collect::<Vec<_>>())
+    }
+
+    fn nodes_on(settings: &Settings, listener: usize) -> Vec<Option<&'static str>> {
+        let network = &settings.network;
+        let mut all = network.listeners.iter().chain(&network.controller_listener);
+        let security = &all.nth(listener).unwrap().security;
+        let callers = [None, Some("alice"), Some("node")].into_iter();
+        callers
+            .filter(|&it| security.check_peer(it).is_ok())
+            .collect()
+    }
+
+    #[test]
+    fn only_the_nodes_own_user_is_a_node_and_only_where_nodes_dial() {
+        let settings = load(&format!(
+            "{SASL}|{QUORUM}|listeners=IN://:4,OUT://:5|listener.security.protocol.map=\
+             IN:SASL_PLAINTEXT,OUT:SASL_PLAINTEXT,CONTROLLER:SASL_PLAINTEXT"
+        ));
+        let settings = settings.unwrap();
+        let node = vec![Some("node")];
+        let found = [0, 1, 2].map(|listener| nodes_on(&settings, listener));
+        assert_eq!(found, [node.clone(), vec![], node]);
+        assert_eq!(settings.warnings, [""; 0]);
+        assert!(!format!("{settings:?}").contains("hunter"));
+    }
+
+    #[test]
+    fn a_secured_cluster_has_no_open_way_in_unless_its_settings_say_so() {
+        let listeners = "listeners=PLAINTEXT://:4,SASL_PLAINTEXT://:5";
+        let secured_quorum = "listener.security.protocol.map=CONTROLLER:SASL_PLAINTEXT";
+        for (more, open) in [
+            ("node.id=1", "CONTROLLER"),
+            ("node.id=4|process.roles=broker", "CONTROLLER"),
+            (secured_quorum, "PLAINTEXT"),
+        ] {
+            let pairs = format!("{SASL}|{QUORUM}|{listeners}|{more}");
+            let error = load(&pairs).unwrap_err().to_string();
+            let cause = format!("pose as a node on the listener {open};");
+            assert!(error.contains(&cause), "{error}");
+
+            let trusting = load(&format!("{pairs}|super.users=User:ANONYMOUS")).unwrap();
+            assert_eq!(nodes_on(&trusting, 0), [None]);
+            assert_eq!(nodes_on(&trusting, 1), []);
+            let [anonymous, exposed] = &trusting.warnings[..] else {
+                panic!("{:?}", trusting.warnings);
+            };
+            assert!(anonymous.contains("can act as a node"));
+            assert!(exposed.starts_with("no authentication on PLAINTEXT://:4:"));
+        }
+    }
+
+    #[test]
+    fn a_lone_node_keeps_an_unsecured_controller_listener_to_itself() {
+        let quiet = load(&format!("{SASL}|listeners=SASL_PLAINTEXT://:4")).unwrap();
+        assert_eq!(quiet.warnings, [""; 0]);
+        let told = load(&format!(
+            "{SASL}|listeners=SASL_PLAINTEXT://:4,CONTROLLER://:5"
+        ))
+        .unwrap();
+        assert!(matches!(&told.warnings[..], [only] if only.starts_with("no other node can join")));
+        for settings in [quiet, told] {
+            assert_eq!(
+                [0, 1].map(|listener| nodes_on(&settings, listener)),
+                [[], []]
+            );
+        }
+    }
+
+    #[test]
+    fn settings_that_secure_nothing_are_named_and_stray_secrets_are_not() {
+        let pairs = format!("{SASL}|listener.name.typo.ssl.client.auth=required|MIIEhunter2=");
+        let warnings = load(&pairs).unwrap().warnings.join("\n");
+        assert!(warnings.contains("no listener uses: listener.name.typo.ssl.client.auth, sasl."));
+        let error = load("ssl.key.password hunter2").unwrap_err();
+        assert!(!format!("{warnings} {error}").contains("hunter"));
+    }
+}
