@@ -43,7 +43,7 @@ impl Connect {
         let outcome = Cluster::connect_with(&self.bootstrap_server, options);
         let advice = match &outcome {
             Err(Error::Security { .. } | Error::NotKafka { .. } | Error::Io { .. }) => {
-                "no cluster answered (TLS and SASL settings go in the file of --command-config)"
+                "cannot use that cluster (TLS and SASL settings go in the file of --command-config)"
             }
             _ => {
                 "no cluster found (name one with --bootstrap-server, or start one with `acklog cluster`)"

@@ -31,6 +31,7 @@ const REPLY_GRACE: Duration = Duration::from_secs(1);
 pub struct Client {
     stream: TcpStream,
     session: Option<Session>,
+    logs_in: bool,
     address: String,
     client_id: String,
     timeout: Duration,
@@ -48,6 +49,7 @@ impl Client {
         let mut client = Self {
             stream: dial(address, options.connect_timeout)?,
             session: None,
+            logs_in: options.security.logs_in(),
             address: address.to_owned(),
             client_id: options.client_id.clone(),
             timeout: options.connect_timeout,
@@ -208,12 +210,13 @@ impl Client {
 
     /// Brokers close a connection with the wrong security, and do not say why.
     fn why_closed(&self) -> &'static str {
-        let is_first_request = self.correlation_id <= 2;
+        // The first request is ApiVersions, which needs no login.
+        let may_lack_login = !self.logs_in && self.correlation_id == 2;
         match &self.session {
             Some(session) if !session.is_established() => {
                 "it closed the connection during the handshake; does security.protocol match it?"
             }
-            None if is_first_request && self.advertised(ApiKey::SaslHandshake).is_some() => {
+            _ if may_lack_login && self.advertised(ApiKey::SaslHandshake).is_some() => {
                 "it closed the connection; does it want a SASL login?"
             }
             _ => "it closed the connection",

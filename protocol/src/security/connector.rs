@@ -62,6 +62,10 @@ impl Connector {
         self.accepts_any_host
     }
 
+    pub(crate) fn logs_in(&self) -> bool {
+        self.credentials.is_some()
+    }
+
     /// `None` for plain text. `host` is the name or IP address that the certificate must hold.
     pub(crate) fn session(&self, host: &str) -> io::Result<Option<Session>> {
         let tls = self.tls.clone().map(|config| {
@@ -70,7 +74,7 @@ impl Connector {
             ClientConnection::new(config, name).map_err(|error| SecurityError::tls(&error))
         });
         let tls = tls.transpose()?.map(Tls::new);
-        let is_needed = tls.is_some() || self.credentials.is_some();
+        let is_needed = tls.is_some() || self.logs_in();
         Ok(is_needed.then(|| Session::client(tls, self.credentials.clone())))
     }
 

@@ -52,7 +52,7 @@ impl SecurityError {
             InvalidMessage(_) => "; the other end may not speak TLS, so check security.protocol",
             AlertReceived(
                 Alert::CertificateRequired | Alert::BadCertificate | Alert::UnknownCA,
-            ) => "; the other end wants a certificate that it trusts, in ssl.keystore.location",
+            ) => "; the other end's trust store must have the signer of our ssl.keystore.location",
             _ => "",
         };
         Self::Tls(format!("{error}{fix}"))
