@@ -111,10 +111,15 @@ impl World {
         self.administer(via, AdminRequest::UnregisterBroker(broker_id(host)))
     }
 
-    /// Whether the broker's disk has a folder for the partition.
+    /// Whether the broker's disk has the partition. A folder without a topic id never held a log.
     pub fn has_files(&self, host: Host, id: PartitionId) -> bool {
-        let folders = self.machines[host].disk.list(Path::new(DATA_DIR));
-        folders.is_ok_and(|names| names.contains(&self.history.partitions[&id].name))
+        let folder = Path::new(DATA_DIR).join(&self.history.partitions[&id].name);
+        let files = self.machines[host].disk.list(&folder);
+        files.is_ok_and(|names| {
+            names
+                .iter()
+                .any(|name| name == "topic-id" || name.ends_with(".log"))
+        })
     }
 
     pub fn elect(&mut self, via: Host, id: PartitionId, election: ElectionType) -> Option<Ticket> {
