@@ -2,6 +2,7 @@
 
 mod cluster;
 mod faults;
+mod hosts;
 mod live;
 mod manual;
 mod plans;

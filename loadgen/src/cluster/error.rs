@@ -34,6 +34,15 @@ pub enum Error {
     Interrupted,
     #[error("cannot {action}: {cause}")]
     Io { action: String, cause: io::Error },
+    /// On the machine of a node that runs elsewhere, or on the way there.
+    #[error("{0}")]
+    Remote(String),
+}
+
+impl Error {
+    pub(super) fn no_loop_disks() -> Self {
+        Self::Invalid("this cluster was started without loop disks".into())
+    }
 }
 
 /// Says what was being done when a system call failed.

@@ -1,70 +1,55 @@
 //! What can be done to a cluster beyond starting and stopping its nodes.
 
 use std::time::Duration;
-use std::{fs, io};
 
-use rustix::process::Signal;
-
-use super::disk::LoopDisk;
 use super::error::{Context, Error};
 use super::network::Network;
+use super::seat::Action;
 use super::{Cluster, NodeId};
 
 impl Cluster {
     /// SIGSTOP: the node falls silent, while its sockets stay open and still accept.
     pub fn freeze(&mut self, id: NodeId) -> Result<(), Error> {
         let node = self.find(id)?;
-        node.signal(Signal::STOP)?;
+        node.act(Action::Freeze)?;
         node.frozen = true;
-        node.wait_stopped()
+        node.act(Action::AwaitFreeze)
     }
 
     pub fn thaw(&mut self, id: NodeId) -> Result<(), Error> {
         let node = self.find(id)?;
         node.frozen = false;
-        node.signal(Signal::CONT)
+        node.act(Action::Thaw)
     }
 
     /// Kills the node if it runs, and removes its data as though its disk had been replaced.
     pub fn wipe(&mut self, id: NodeId) -> Result<(), Error> {
         self.kill(id)?;
-        let node = self.node(id);
-        let data = node.data_dir();
-        match fs::remove_dir_all(&data) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            outcome => outcome.context(format!("remove {}", data.display()))?,
-        }
-        node.disk.as_ref().map_or(Ok(()), LoopDisk::sync)
+        self.act(&[id], Action::Wipe)
     }
 
     /// Cuts the power of these nodes together: they die, and what they had not synced is gone.
     /// Their disks come back, ready for [`Self::start`]. Needs [`super::ClusterSpec::loop_disks`].
     pub fn power_cut(&mut self, ids: &[NodeId]) -> Result<(), Error> {
-        for &id in ids {
-            self.disk(id)?;
-        }
+        self.spec.loop_disk_bytes.ok_or_else(Error::no_loop_disks)?;
+        ids.iter().try_for_each(|&id| self.position(id).map(drop))?;
         // Frozen first, so that none sees its disk fail or its peers go, and reacts.
         let running: Vec<_> = ids
             .iter()
             .copied()
             .filter(|&id| self.node(id).is_running())
             .collect();
-        running
-            .iter()
-            .try_for_each(|&id| self.node(id).signal(Signal::STOP))?;
-        running
-            .iter()
-            .try_for_each(|&id| self.node(id).wait_stopped())?;
-        ids.iter().try_for_each(|&id| self.disk(id)?.cut_power())?;
+        self.act(&running, Action::Freeze)?;
+        self.act(&running, Action::AwaitFreeze)?;
+        self.act(ids, Action::CutPower)?;
         ids.iter().try_for_each(|&id| self.kill(id))?;
-        ids.iter()
-            .try_for_each(|&id| self.disk(id)?.restore_power())
+        self.act(ids, Action::RestorePower)
     }
 
     /// From now on all IO to the node's disk fails with EIO, so its next sync does, while writes
     /// into the page cache still succeed. [`Self::power_cut`] brings the disk back, with what was synced.
     pub fn fail_disk(&mut self, id: NodeId) -> Result<(), Error> {
-        self.disk(id)?.fail()
+        self.act(&[id], Action::FailDisk)
     }
 
     /// Cuts a node off from all other nodes, in both directions, but not from clients. They hear
@@ -138,8 +123,7 @@ impl Cluster {
             .ok_or_else(missing)
     }
 
-    fn disk(&mut self, id: NodeId) -> Result<&mut LoopDisk, Error> {
-        let missing = || Error::Invalid("this cluster was started without loop disks".into());
-        self.find(id)?.disk.as_mut().ok_or_else(missing)
+    fn act(&mut self, ids: &[NodeId], action: Action) -> Result<(), Error> {
+        ids.iter().try_for_each(|&id| self.find(id)?.act(action))
     }
 }

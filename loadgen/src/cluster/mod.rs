@@ -20,6 +20,7 @@ pub mod control;
 mod disk;
 mod error;
 mod faults;
+mod local;
 mod network;
 mod node;
 mod port;
@@ -27,6 +28,8 @@ mod process;
 mod procfs;
 mod properties;
 mod ready;
+mod scrape;
+mod seat;
 mod spec;
 mod target;
 
@@ -37,16 +40,18 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
-use rustix::process::Signal;
 use tempfile::TempDir;
 
 pub use disk::loop_disks_available;
 pub use error::Error;
+pub(crate) use local::LocalSeat;
 pub use node::Node;
 pub use procfs::Usage;
+pub(crate) use scrape::get_metrics;
+pub(crate) use seat::{Action, Launch, Layout, Seat, SeatSpec, Site};
 pub use spec::{ClusterSpec, Controllers, FIRST_CONTROLLER_ID, NodeId};
 pub use target::Target;
-pub(crate) use target::{java_version, jvm_options};
+pub(crate) use target::jvm_options;
 
 use error::Context;
 use network::Network;
@@ -150,7 +155,7 @@ impl Cluster {
             return Err(Error::AlreadyRunning(id));
         }
         let properties = properties::render(&self.spec, &self.nodes, &self.nodes[index]);
-        let pid = self.nodes[index].start(&self.spec.target, &properties, &self.id)?;
+        let pid = self.nodes[index].start(properties, &self.id)?;
         if let Some(network) = &self.network {
             network
                 .node_started(id, pid)
@@ -174,8 +179,7 @@ impl Cluster {
         if let Some(network) = &self.network {
             network.node_dying(id).context("close the node's proxies")?;
         }
-        self.find(id)?.kill();
-        Ok(())
+        self.find(id)?.kill().map(drop)
     }
 
     /// Sends SIGTERM and waits for the node's controlled shutdown.
@@ -189,7 +193,7 @@ impl Cluster {
         self.thaw(id)?;
         let node = self.find(id)?;
         node.stopping = true;
-        node.signal(Signal::TERM)
+        node.act(Action::Terminate)
     }
 
     /// Waits for a node to end by itself, or after [`Self::terminate`].
@@ -207,7 +211,7 @@ impl Cluster {
             }
             std::thread::sleep(POLL_INTERVAL);
         }
-        node.kill().ok_or(Error::NotRunning(id))
+        node.kill()?.ok_or(Error::NotRunning(id))
     }
 
     /// A controlled shutdown, a start, and a wait until the cluster is ready.

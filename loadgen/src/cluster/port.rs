@@ -1,14 +1,15 @@
 //! Ports that stay ours while the process that listens on them comes and goes.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
 
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
 use super::error::{Context, Error};
+use super::seat::Endpoint;
 
-/// A loopback port held by a socket that is bound but never listens.
+/// A port held by a socket that is bound but never listens.
 ///
 /// The kernel hands such a port to nobody who asks for a free one, yet a server that sets
 /// `SO_REUSEADDR` (as Rust's and Java's do) can listen on it. With no server, connections are refused.
@@ -18,14 +19,14 @@ pub(super) struct Port {
 }
 
 impl Port {
-    pub fn free() -> Result<Self, Error> {
-        Self::bind(0).context("reserve a free port")
-    }
-
-    pub fn exactly(port: u16) -> Result<Self, Error> {
-        match Self::bind(port) {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse => Err(Error::PortInUse(port)),
-            outcome => outcome.context(format!("reserve port {port}")),
+    /// Takes a free one unless it is told which.
+    pub fn reserve(ip: IpAddr, port: Option<u16>) -> Result<Self, Error> {
+        match (Self::bind((ip, port.unwrap_or(0)).into()), port) {
+            (Err(error), Some(port)) if error.kind() == io::ErrorKind::AddrInUse => {
+                Err(Error::PortInUse(port))
+            }
+            (outcome, Some(port)) => outcome.context(format!("reserve port {port}")),
+            (outcome, None) => outcome.context("reserve a free port"),
         }
     }
 
@@ -33,15 +34,14 @@ impl Port {
         self.address
     }
 
-    fn bind(port: u16) -> io::Result<Self> {
-        let socket = net::socket_with(
-            AddressFamily::INET,
-            SocketType::STREAM,
-            SocketFlags::CLOEXEC,
-            None,
-        )?;
+    fn bind(address: SocketAddr) -> io::Result<Self> {
+        let family = match address {
+            SocketAddr::V4(_) => AddressFamily::INET,
+            SocketAddr::V6(_) => AddressFamily::INET6,
+        };
+        let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
         sockopt::set_socket_reuseaddr(&socket, true)?;
-        net::bind(&socket, &SocketAddr::from((Ipv4Addr::LOCALHOST, port)))?;
+        net::bind(&socket, &address)?;
         let address = net::getsockname(&socket)?.try_into()?;
         Ok(Self {
             address,
@@ -50,30 +50,32 @@ impl Port {
     }
 }
 
-/// Where a node listens, and the proxy in front of it if there is one.
-pub(super) struct Endpoint {
-    pub listens: Port,
-    pub proxy: Option<Port>,
+/// All the ports of one node.
+pub(super) struct Ports {
+    ip: IpAddr,
+    held: Vec<Port>,
 }
 
-impl Endpoint {
-    /// `advertised` is the port that others dial.
-    pub fn new(advertised: Port, proxied: bool) -> Result<Self, Error> {
-        Ok(if proxied {
-            Self {
-                listens: Port::free()?,
-                proxy: Some(advertised),
-            }
-        } else {
-            Self {
-                listens: advertised,
-                proxy: None,
-            }
+impl Ports {
+    pub fn at(ip: IpAddr) -> Self {
+        let held = Vec::new();
+        Self { ip, held }
+    }
+
+    /// `advertised` is the port that others dial, if it must be a certain one.
+    pub fn endpoint(&mut self, advertised: Option<u16>, proxied: bool) -> Result<Endpoint, Error> {
+        let front = self.take(advertised)?;
+        Ok(Endpoint {
+            listens: if proxied { self.take(None)? } else { front },
+            proxy: proxied.then_some(front),
         })
     }
 
-    pub fn advertised(&self) -> SocketAddr {
-        self.proxy.as_ref().unwrap_or(&self.listens).address()
+    fn take(&mut self, port: Option<u16>) -> Result<SocketAddr, Error> {
+        let port = Port::reserve(self.ip, port)?;
+        let address = port.address();
+        self.held.push(port);
+        Ok(address)
     }
 }
 
@@ -85,13 +87,14 @@ mod tests {
 
     #[test]
     fn a_reserved_port_refuses_until_a_server_listens() {
-        let port = Port::free().unwrap();
+        let loopback = [127, 0, 0, 1].into();
+        let port = Port::reserve(loopback, None).unwrap();
         let refusal = TcpStream::connect(port.address()).unwrap_err();
         assert_eq!(refusal.kind(), io::ErrorKind::ConnectionRefused);
         let _server = TcpListener::bind(port.address()).unwrap();
         TcpStream::connect(port.address()).unwrap();
         assert!(matches!(
-            Port::exactly(port.address().port()),
+            Port::reserve(loopback, Some(port.address().port())),
             Err(Error::PortInUse(_))
         ));
     }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use acklog_protocol::properties::format_line;
 
-use super::port::Endpoint;
+use super::seat::Endpoint;
 use super::{ClusterSpec, Node, Target};
 
 /// The most that acklog takes for `num.network.threads`.
@@ -34,7 +34,7 @@ pub(super) fn render(spec: &ClusterSpec, nodes: &[Node], node: &Node) -> String 
     let listeners = |address: fn(&Endpoint) -> SocketAddr| {
         let each = node
             .listeners()
-            .map(|(name, end)| format!("{name}://{}", address(end)));
+            .map(|(name, end)| format!("{name}://{}", address(&end)));
         each.collect::<Vec<_>>().join(",")
     };
     let voters: Vec<_> = nodes
@@ -52,15 +52,12 @@ pub(super) fn render(spec: &ClusterSpec, nodes: &[Node], node: &Node) -> String 
     let mut lines = BTreeMap::from([
         ("node.id", node.id().to_string()),
         ("process.roles", roles.to_owned()),
-        ("listeners", listeners(|end| end.listens.address())),
+        ("listeners", listeners(|end| end.listens)),
         ("advertised.listeners", listeners(Endpoint::advertised)),
         ("listener.security.protocol.map", protocols.to_owned()),
         ("controller.listener.names", "CONTROLLER".to_owned()),
         ("controller.quorum.voters", voters.join(",")),
-        (
-            "log.dirs",
-            node.data_dir_as_the_node_sees_it().display().to_string(),
-        ),
+        ("log.dirs", node.layout().log_dirs.display().to_string()),
         ("default.replication.factor", replicas.to_string()),
         ("offsets.topic.replication.factor", replicas.to_string()),
         (

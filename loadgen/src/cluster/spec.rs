@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::{Error, Target, properties};
+use serde::{Deserialize, Serialize};
+
+use super::{Error, Site, Target, properties};
 
 /// A node's `node.id`, as it appears in Kafka's metadata.
 pub type NodeId = i32;
@@ -23,7 +25,7 @@ pub enum Controllers {
     Combined(usize),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Roles {
     pub broker: bool,
     pub controller: bool,
@@ -47,6 +49,8 @@ pub struct ClusterSpec {
     pub(super) client_proxies: bool,
     pub(super) loop_disk_bytes: Option<u64>,
     pub(super) interrupt: Arc<AtomicBool>,
+    /// Empty if the nodes run on this machine.
+    pub(super) sites: BTreeMap<NodeId, Arc<dyn Site>>,
 }
 
 impl ClusterSpec {
@@ -65,6 +69,7 @@ impl ClusterSpec {
             client_proxies: false,
             loop_disk_bytes: None,
             interrupt: Arc::default(),
+            sites: BTreeMap::new(),
         }
     }
 
@@ -138,8 +143,25 @@ impl ClusterSpec {
         self
     }
 
+    /// Runs the nodes on other machines, whose traffic passes no proxy. Every node needs a site.
+    pub(crate) fn sites(mut self, sites: BTreeMap<NodeId, Arc<dyn Site>>) -> Self {
+        self.sites = sites;
+        self
+    }
+
     /// Says why this cluster cannot be built, without starting anything.
     pub fn check(&self) -> Result<(), Error> {
+        self.check_shape()?;
+        if !self.sites.is_empty() {
+            // Each site checks what it is asked to run.
+            return Ok(());
+        }
+        super::process::cpu_set(&self.cpus)?;
+        self.target.check()
+    }
+
+    /// Says why this cluster cannot be built on any machine.
+    pub(crate) fn check_shape(&self) -> Result<(), Error> {
         let invalid = |message: String| Err(Error::Invalid(message));
         let brokers = self.brokers;
         if !(1..=BROKERS_MAX).contains(&brokers) {
@@ -174,8 +196,7 @@ impl ClusterSpec {
                 "`{key}` differs from node to node and is set by the cluster itself; remove it"
             ));
         }
-        super::process::cpu_set(&self.cpus)?;
-        self.target.check()
+        Ok(())
     }
 
     pub(super) fn uses_proxies(&self) -> bool {

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
 
+use serde::{Deserialize, Serialize};
+
 use super::error::{Context, Error};
 
 /// The defaults of Kafka's own start scripts, under the variables that override them there.
@@ -28,7 +30,7 @@ appender.out.layout.type=PatternLayout
 appender.out.layout.pattern=[%d] %p %m (%c)%n
 ";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Target {
     Acklog {
@@ -52,7 +54,7 @@ impl Target {
     }
 
     /// Kafka's version, from the name of its main jar.
-    pub(crate) fn kafka_version(&self) -> Option<String> {
+    fn kafka_version(&self) -> Option<String> {
         let Self::Kafka { home } = self else {
             return None;
         };
@@ -66,7 +68,18 @@ impl Target {
             })
     }
 
-    pub(super) fn check(&self) -> Result<(), Error> {
+    /// Such as `Apache Kafka 4.1.0 on openjdk 17.0.15 2025-04-15`.
+    pub(crate) fn describe(&self) -> String {
+        match self.kafka_version() {
+            Some(version) => {
+                let java = java_version().unwrap_or_else(|| "an unknown Java".into());
+                format!("Apache Kafka {version} on {java}")
+            }
+            None => format!("acklog {}", env!("CARGO_PKG_VERSION")),
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
         match self {
             Self::Acklog { binary } if !binary.is_file() => Err(Error::Invalid(format!(
                 "there is no acklog binary at {}",
@@ -91,7 +104,11 @@ impl Target {
         }
     }
 
-    pub(super) fn server_command(&self, config: &Path) -> Result<Vec<OsString>, Error> {
+    pub(super) fn server_command(
+        &self,
+        config: &Path,
+        jvm_options: &[String],
+    ) -> Result<Vec<OsString>, Error> {
         let home = match self {
             Self::Acklog { binary } => {
                 return Ok(vec![
@@ -109,7 +126,7 @@ impl Target {
         logging.push(log4j);
 
         let mut command = java_command(home);
-        command.extend(jvm_options().into_iter().map(OsString::from));
+        command.extend(jvm_options.iter().map(OsString::from));
         command.extend([logging, "kafka.Kafka".into(), config.into()]);
         Ok(command)
     }
@@ -125,8 +142,7 @@ pub(crate) fn jvm_options() -> Vec<String> {
         .collect()
 }
 
-/// Such as `openjdk 17.0.15 2025-04-15`.
-pub(crate) fn java_version() -> Option<String> {
+fn java_version() -> Option<String> {
     let output = std::process::Command::new(java()?)
         .arg("--version")
         .output()

@@ -8,24 +8,27 @@ use super::{CellPlan, Error, Lab, Settings, TargetKind};
 use crate::cluster::{self, Node};
 use crate::results::{About, Floors, is_secret};
 
+pub(super) const EXTERNAL_TOPOLOGY: &str =
+    "The cluster was not started by the lab, and its machines are not described here.";
+
 impl Lab {
     pub(super) fn about(&self) -> Result<About, Error> {
         let (plan, data_dir) = (&self.plan, self.data_dir());
         let mut about = About::begin(plan.seed, plan.repeats, data_dir);
         about.title.clone_from(&plan.title);
         about.description.clone_from(&plan.description);
-        about.floors = Floors::measure(data_dir);
+        if self.hosts.is_empty() {
+            about.floors = Floors::measure(data_dir);
+        }
         about.topology = match data_dir.is_some() {
             true => format!(
                 "{} broker processes, one controller process and the load generator shared one \
                  host: its cores, its disk and its page cache. They talked over loopback.",
                 plan.brokers
             ),
-            false => {
-                "The cluster was not started by the lab, and its machines are not described here."
-                    .into()
-            }
+            false => EXTERNAL_TOPOLOGY.into(),
         };
+        self.hosts.describe(&mut about)?;
         let pinned = [
             ("Brokers and controller", &plan.broker_cpus),
             ("Generator", &plan.generator_cpus),
@@ -48,14 +51,15 @@ impl Lab {
     }
 
     /// What readers must know of repeats that are added here to the run that `first` describes.
-    pub(super) fn resumption_note(&self, first: &About) -> Option<String> {
-        About::begin(first.seed, first.repeats, self.data_dir()).departure_from(first)
+    pub(super) fn resumption_note(&self, first: &About) -> Result<Option<String>, Error> {
+        let mut now = About::begin(first.seed, first.repeats, self.data_dir());
+        self.hosts.describe(&mut now)?;
+        Ok(now.departure_from(first))
     }
 
     /// Where the brokers keep their logs, if any run here.
     fn data_dir(&self) -> Option<&Path> {
-        let is_local = |cell: &CellPlan| cell.target != TargetKind::External;
-        self.runnable().any(is_local).then(|| self.storage.dir())
+        (self.starts_clusters() && self.plan.hosts.is_empty()).then(|| self.storage.dir())
     }
 
     fn method_notes(&self) -> impl Iterator<Item = String> {
@@ -109,10 +113,12 @@ impl Lab {
                     );
                 }
                 format!(
-                    "Apache Kafka {} on {}, with {}. Warmed up under load until its JIT compilers \
+                    "{}, with {}. Warmed up under load until its JIT compilers \
                      took under {:.0}% of a core, for at most {} s.",
-                    self.target(cell)?.kafka_version().unwrap_or_default(),
-                    cluster::java_version().unwrap_or_else(|| "an unknown Java".into()),
+                    match self.target(cell)? {
+                        target if self.hosts.is_empty() => target.describe(),
+                        target => self.hosts.describe_target(&target)?,
+                    },
                     cluster::jvm_options().join(" "),
                     COMPILING_SHARE_MAX * 100.0,
                     self.plan.jvm_warmup_ms / 1000

@@ -104,6 +104,7 @@ impl Lab {
         let mut spec = ClusterSpec::new(self.target(cell)?)
             .brokers(self.plan.brokers)
             .pin(&self.plan.broker_cpus)
+            .sites(self.hosts.sites())
             .interrupt(self.environment.interrupt.clone());
         let kind = Kind::of(cell);
         if kind.peer_proxies {
@@ -139,10 +140,14 @@ impl Lab {
         if cell.target != TargetKind::Kafka {
             return Ok(Target::acklog(&self.environment.acklog));
         }
-        self.environment
-            .kafka_home
-            .as_ref()
+        let on_a_host = self
+            .plan
+            .hosts
+            .iter()
+            .find_map(|host| host.kafka_home.as_ref());
+        (self.environment.kafka_home.as_ref())
             .map(Target::kafka)
+            .or(on_a_host.map(Target::kafka))
             .ok_or_else(|| {
                 Error::Machine(
                     "the target `kafka` needs --kafka-home or KAFKA_HOME; `scripts/fetch-kafka` \

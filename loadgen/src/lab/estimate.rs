@@ -86,6 +86,15 @@ impl Lab {
         (cell.workload.warmup + cell.workload.duration + waits + overhead) * trials
     }
 
+    /// The most that so many of the brokers take together.
+    pub(super) fn disk_of_brokers(&self, brokers: usize) -> u64 {
+        let need = |cell: &CellPlan| {
+            let copies = u64::from(cell.replication_factor);
+            self.disk_of(cell) / copies * copies.min(brokers as u64)
+        };
+        self.runnable().map(need).max().unwrap_or(0)
+    }
+
     pub(super) fn disk_of(&self, cell: &CellPlan) -> u64 {
         if cell.target == TargetKind::External {
             return 0;

@@ -1,18 +1,12 @@
 //! What the brokers use in a measured window, and where acklog says that its time goes.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
-use std::fs;
-use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
-use crate::cluster::{Cluster, Node};
+use crate::cluster::{Cluster, Node, get_metrics};
 use crate::results::{BrokerUsage, StageSplit};
 
 const STAGES: [&str; 5] = ["queue", "append", "fsync", "replication", "reply"];
-const SCRAPE_TIMEOUT: Duration = Duration::from_secs(1);
-const SCRAPE_BYTES_MAX: u64 = 16 << 20;
 const FIRST_SEGMENT: &str = "00000000000000000000.log";
 
 pub(super) struct Meter {
@@ -21,7 +15,7 @@ pub(super) struct Meter {
     cpu_before: Duration,
     stages_before: Option<StageTotals>,
     usage: BrokerUsage,
-    segments_seen: BTreeSet<OsString>,
+    segments_seen: BTreeSet<String>,
 }
 
 impl Meter {
@@ -44,7 +38,7 @@ impl Meter {
         }
         let present = self.segments(cluster);
         if !present.is_empty() {
-            self.usage.retention_ran = Some(!present.contains(&OsString::from(FIRST_SEGMENT)));
+            self.usage.retention_ran = Some(!present.contains(FIRST_SEGMENT));
             let new = present
                 .into_iter()
                 .filter(|name| self.segments_seen.insert(name.clone()));
@@ -63,20 +57,14 @@ impl Meter {
     }
 
     /// Those of the first replica that has any.
-    fn segments(&self, cluster: &Cluster) -> BTreeSet<OsString> {
-        let mut folders = cluster
+    fn segments(&self, cluster: &Cluster) -> BTreeSet<String> {
+        let names = cluster
             .brokers()
-            .flat_map(|node| fs::read_dir(node.data_dir().join(&self.partition)));
-        let names = folders
-            .next()
+            .find_map(|node| node.list(&self.partition));
+        names
             .into_iter()
             .flatten()
-            .flatten()
-            .map(|entry| entry.file_name());
-        names
-            .filter(|name| {
-                name.len() == FIRST_SEGMENT.len() && name.as_encoded_bytes().ends_with(b".log")
-            })
+            .filter(|name| name.len() == FIRST_SEGMENT.len() && name.ends_with(".log"))
             .collect()
     }
 }
@@ -143,13 +131,6 @@ impl StageTotals {
             reply_us,
         })
     }
-}
-
-fn get_metrics(address: SocketAddr) -> io::Result<String> {
-    let mut socket = TcpStream::connect_timeout(&address, SCRAPE_TIMEOUT)?;
-    socket.set_read_timeout(Some(SCRAPE_TIMEOUT))?;
-    socket.write_all(b"GET /metrics HTTP/1.0\r\nConnection: close\r\n\r\n")?;
-    io::read_to_string(socket.take(SCRAPE_BYTES_MAX))
 }
 
 #[cfg(test)]

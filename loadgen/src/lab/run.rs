@@ -88,12 +88,14 @@ pub fn saved_plan(dir: &Path) -> Result<Plan, Error> {
 impl Lab {
     /// Measures every cell that the folder lacks, and writes the report.
     ///
-    /// A measurement that fails is recorded, and the run goes on. A cluster that cannot start ends it.
+    /// A measurement that fails is recorded, and the run goes on. A cluster that cannot start ends
+    /// it, and so does a host that is lost.
     pub fn run(
-        &self,
+        &mut self,
         destination: &Destination,
         mut tell: impl FnMut(Progress),
     ) -> Result<Outcome, Error> {
+        self.connect()?;
         self.check_machine()?;
         self.check_external_cluster()?;
         let scratch = self.storage.scratch()?;
@@ -101,7 +103,7 @@ impl Lab {
         let mut session = Session {
             lab: self,
             note: match destination {
-                Destination::Resume(_) => self.resumption_note(&folder.run().about),
+                Destination::Resume(_) => self.resumption_note(&folder.run().about)?,
                 _ => None,
             },
             folder,
@@ -194,6 +196,7 @@ impl Session<'_> {
         let mut reported = Instant::now();
         for (index, step) in steps.iter().enumerate() {
             lab.check_interrupt()?;
+            lab.hosts.check_connected()?;
             self.measure(
                 step.cell,
                 steps[index + 1..].iter().map(|step| &cells[step.cell]),
@@ -256,6 +259,7 @@ impl Session<'_> {
             Err(error) => {
                 self.failures += 1;
                 self.folder.fail(index, &error.to_string())?;
+                lab.hosts.check_connected()?;
             }
         }
         Ok(())

@@ -194,7 +194,7 @@ impl<'a> Scene<'a> {
         self.cluster.check_alive()?;
         if self.sampled.elapsed() >= SAMPLE_INTERVAL {
             self.sampled = Instant::now();
-            self.lab.storage.check_not_full()?;
+            self.lab.check_not_full()?;
             if let Some(meter) = &mut self.meter {
                 meter.sample(self.cluster);
             }

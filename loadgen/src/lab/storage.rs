@@ -64,10 +64,15 @@ impl Storage {
         let free_bytes = free_bytes(existing)?;
         Ok(Self {
             in_memory: [libc::TMPFS_MAGIC as u32, RAMFS_MAGIC].contains(&kind),
-            budget_bytes: budget_bytes.unwrap_or(DEFAULT_BUDGET_BYTES.min(free_bytes / 2)),
+            budget_bytes: budget_bytes.unwrap_or(default_budget(free_bytes)),
             free_bytes,
             parent,
         })
+    }
+
+    /// For logs that lie on other machines, the fullest of which has this much free.
+    pub fn budget_for_hosts(&mut self, budget_bytes: Option<u64>, free_bytes: Option<u64>) {
+        self.budget_bytes = budget_bytes.unwrap_or(default_budget(free_bytes.unwrap_or(u64::MAX)));
     }
 
     pub fn dir(&self) -> &Path {
@@ -168,6 +173,10 @@ impl Scratch {
     pub fn path(&self) -> &Path {
         self.dir.path()
     }
+}
+
+fn default_budget(free_bytes: u64) -> u64 {
+    DEFAULT_BUDGET_BYTES.min(free_bytes / 2)
 }
 
 fn is_abandoned(entry: &fs::DirEntry) -> bool {

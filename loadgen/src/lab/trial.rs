@@ -2,13 +2,15 @@
 
 use std::time::{Duration, Instant};
 
+use super::generator::Generator;
+use super::hosts::LoadOrder;
 use super::meter::Meter;
 use super::scene::Scene;
 use super::search::{self, Search};
 use super::topics::Topics;
 use super::{CellPlan, Error, Lab, TargetKind};
 use crate::cluster::Cluster;
-use crate::load::{self, Load, Workload};
+use crate::load::Workload;
 use crate::results::{Acks, Audit, Fault, Rate, RateSearch, Repeat};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -104,12 +106,12 @@ impl Lab {
         let mut topics = Topics::create(bootstrap, self.security(cell), cell, None)?;
         let read_back = topics.read_back(cell)?;
         let load = self.start_load(cell, bootstrap, &topics)?;
-        while !load.wait(POLL_INTERVAL) {
+        while !load.wait(POLL_INTERVAL)? {
             self.check_interrupt()?;
         }
         let mut repeat = Repeat {
             read_back,
-            ..load.finish(false)?.into()
+            ..load.finish(self, false)?
         };
         repeat
             .notes
@@ -141,14 +143,14 @@ impl Lab {
         }
         hold_until(&mut scene, &load, opens + cell.workload.duration)?;
         if cell.has_story() {
-            load.stop();
+            load.stop()?;
         }
         let (usage, stages) = scene
             .meter
             .take()
             .expect("it was opened above")
             .close(scene.cluster);
-        while !load.wait(POLL_INTERVAL) {
+        while !load.wait(POLL_INTERVAL)? {
             scene.pause(Duration::ZERO)?;
         }
         let events = scene.watch.events_since(opens);
@@ -159,55 +161,61 @@ impl Lab {
                 scene.recover()?;
             }
         }
-        let load = load.finish(cell.fault != Fault::None)?;
+        let mut repeat = load.finish(self, cell.fault != Fault::None)?;
+        repeat.notes.append(&mut scene.notes);
         scene.cluster.check_alive()?;
         let stages = stages.filter(|_| cell.target == TargetKind::Acklog && !cell.has_story());
         Ok(Repeat {
-            load,
             read_back,
             events,
             brokers: Some(usage),
             stages,
-            search: None,
-            notes: scene.notes,
+            ..repeat
         })
     }
 
-    fn start_load(&self, cell: &CellPlan, bootstrap: &str, topics: &Topics) -> Result<Load, Error> {
-        let options = load::Options {
-            bootstrap: bootstrap.split(',').map(str::to_owned).collect(),
-            security: self.security(cell),
-            topics: topics.names.clone(),
-            cpus: self.plan.generator_cpus.clone(),
-            timeline_step: cell.has_story().then_some(STORY_TIMELINE_STEP),
-            ..load::Options::default()
-        };
+    fn start_load(
+        &self,
+        cell: &CellPlan,
+        bootstrap: &str,
+        topics: &Topics,
+    ) -> Result<Generator, Error> {
         let mut workload = cell.workload.clone();
         if cell.has_story() {
             workload.duration += STORY_TIME_MAX;
         } else if cell.fault != Fault::None {
             workload.give_up_after = REFUSAL_TIME;
         }
-        Ok(Load::start(&options, &workload)?)
+        let order = LoadOrder {
+            bootstrap: bootstrap.split(',').map(str::to_owned).collect(),
+            topics: topics.names.clone(),
+            cpus: self.plan.generator_cpus.clone(),
+            timeline_step: cell.has_story().then_some(STORY_TIMELINE_STEP),
+            workload,
+        };
+        Generator::start(self, &order, self.security(cell))
     }
 }
 
 /// Returns early if the load has given up.
-fn hold_until(scene: &mut Scene, load: &Load, closes: Instant) -> Result<(), Error> {
-    while Instant::now() < closes && !load.wait(Duration::ZERO) {
+fn hold_until(scene: &mut Scene, load: &Generator, closes: Instant) -> Result<(), Error> {
+    while Instant::now() < closes && !load.wait(Duration::ZERO)? {
         scene.pause_until(closes.min(Instant::now() + 10 * POLL_INTERVAL))?;
     }
     Ok(())
 }
 
 /// Keeps the window open until the outage is over, so that all of it is measured.
-fn wait_for_writes(scene: &mut Scene, load: &Load) -> Result<(), Error> {
-    let done = || match scene.cell.workload.acks {
-        Acks::Zero => load.progress().sent,
-        _ => load.progress().acked,
+fn wait_for_writes(scene: &mut Scene, load: &Generator) -> Result<(), Error> {
+    let acks = scene.cell.workload.acks;
+    let done = || {
+        load.tally().map(|tally| match acks {
+            Acks::Zero => tally.sent,
+            _ => tally.acked,
+        })
     };
-    let (before, deadline) = (done(), Instant::now() + scene.patience());
-    while done() == before && Instant::now() < deadline && !load.wait(Duration::ZERO) {
+    let (before, deadline) = (done()?, Instant::now() + scene.patience());
+    while done()? == before && Instant::now() < deadline && !load.wait(Duration::ZERO)? {
         scene.pause(POLL_INTERVAL)?;
     }
     Ok(())
@@ -216,15 +224,8 @@ fn wait_for_writes(scene: &mut Scene, load: &Load) -> Result<(), Error> {
 /// Brokers remove a deleted topic's files in the background, which must not slow the next trial.
 fn wait_for_deletion(cluster: &Cluster, topics: &[String]) {
     let is_left = || {
-        let folders = cluster
-            .brokers()
-            .flat_map(|node| std::fs::read_dir(node.data_dir()));
-        let mut names = folders.flatten().flatten().map(|entry| entry.file_name());
-        names.any(|name| {
-            topics
-                .iter()
-                .any(|topic| name.as_encoded_bytes().starts_with(topic.as_bytes()))
-        })
+        let mut names = cluster.brokers().flat_map(|node| node.list("")).flatten();
+        names.any(|name| topics.iter().any(|topic| name.starts_with(topic)))
     };
     let deadline = Instant::now() + DELETION_TIMEOUT;
     while is_left() && Instant::now() < deadline {

@@ -18,6 +18,7 @@ mod requests;
 mod run;
 mod schedule;
 mod script;
+mod share;
 mod shell;
 #[cfg(test)]
 mod tests;
@@ -27,5 +28,6 @@ mod workload;
 pub(crate) use audit::Ranges;
 pub(crate) use payload::Stamp;
 pub use run::{Load, LoadError, Options, Progress, Stage};
+pub(crate) use share::Share;
 pub use topic::{TopicFacts, TopicSpec};
 pub use workload::{Arrivals, Compression, InvalidWorkload, Keys, MIN_RECORD_BYTES, Workload};

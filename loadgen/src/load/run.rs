@@ -108,6 +108,15 @@ pub struct Load {
 impl Load {
     /// Waits until every partition has a leader, connects, and starts the warm-up.
     pub fn start(options: &Options, workload: &Workload) -> Result<Self, LoadError> {
+        Self::start_when(options, workload, Instant::now)
+    }
+
+    /// Once connected, it asks `zero` when to start, so that several runs can start together.
+    pub(crate) fn start_when(
+        options: &Options,
+        workload: &Workload,
+        zero: impl FnOnce() -> Instant,
+    ) -> Result<Self, LoadError> {
         workload.validate()?;
         let survey = survey(options, workload)?;
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -143,7 +152,9 @@ impl Load {
             event_loop.connect().map_err(LoadError::System)?;
             loops.push(event_loop);
         }
-        let origin = *hub.origin.get_or_init(|| Instant::now() + HEAD_START);
+        let origin = *hub
+            .origin
+            .get_or_init(|| zero().max(Instant::now() + HEAD_START));
         for event_loop in loops {
             let (hub, cpus) = (hub.clone(), options.cpus.clone());
             let thread = thread::Builder::new().name("load".into()).spawn(move || {
@@ -202,14 +213,28 @@ impl Load {
 
     /// Closes the window now. The run then ends as it would have at its planned end.
     pub fn stop(&self) {
-        self.hub.board.stop(self.hub.now());
+        self.stop_after(Duration::ZERO);
+    }
+
+    /// Closes the window this long after the start, or now if that has passed.
+    pub(crate) fn stop_after(&self, time: Duration) {
+        self.hub.board.stop(nanos(time).max(self.hub.now()));
         self.hub.directory.wake_all();
     }
 
     /// Waits for [`Stage::Sent`], reads what is left and audits. Heal the cluster first. The log
     /// is read again, and the measurement marked as disturbed, if `after_faults` says so, and also
     /// if the run itself saw a leader change or a connection break.
-    pub fn finish(mut self, after_faults: bool) -> Result<Measurement, LoadError> {
+    pub fn finish(self, after_faults: bool) -> Result<Measurement, LoadError> {
+        self.finish_showing(after_faults, |_| {})
+    }
+
+    /// Shows the threads' meters to `look` before they are summed up.
+    pub(super) fn finish_showing(
+        mut self,
+        after_faults: bool,
+        look: impl FnOnce(&[Meter]),
+    ) -> Result<Measurement, LoadError> {
         while !self.wait(Duration::from_secs(60)) {}
         let steal = self.steal.share();
         let (hub, board) = (self.hub.clone(), self.hub.board.clone());
@@ -245,6 +270,7 @@ impl Load {
             self.evidence().take_pass()
         };
         let finding = self.evidence().audit(workload.acks, &live, &reread);
+        look(&meters);
         let mut measurement = evidence::measurement(&board, meters, finding);
         measurement.generator.steal = steal;
         Ok(measurement)

@@ -31,8 +31,12 @@ pub struct About {
     pub topology: String,
     /// Which processes were pinned to which processors, if any were.
     pub pinning: Option<String>,
+    /// With `hosts`, these two are those of the first host that ran a broker, if any did.
     pub machine: Machine,
     pub floors: Floors,
+    /// Empty if the lab started nothing on other machines.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<Host>,
     /// Whatever else a reader must know, such as a payload that was replaced.
     pub notes: Vec<String>,
 }
@@ -48,12 +52,6 @@ impl About {
         let since_1970 = SystemTime::now()
             .duration_since(UNIX_EPOCH)
             .unwrap_or_default();
-        let profile = if cfg!(debug_assertions) {
-            DEBUG_BUILD
-        } else {
-            "release build"
-        };
-        let source = source_commit().map(|commit| format!(", source at {commit}"));
         Self {
             started_unix_ms: since_1970.as_millis() as u64,
             command: privacy::command_line(
@@ -61,11 +59,7 @@ impl About {
                 &std::env::current_dir().unwrap_or_default(),
             ),
             seed,
-            build: format!(
-                "acklog {}, {profile}{}",
-                env!("CARGO_PKG_VERSION"),
-                source.unwrap_or_default()
-            ),
+            build: build(),
             repeats,
             machine: Machine::read(data_dir),
             ..Self::default()
@@ -81,7 +75,11 @@ impl About {
         };
         let build =
             (self.build != first.build).then(|| format!("by another build ({})", self.build));
-        let machine = (lasting(&self.machine) != lasting(&first.machine)).then(|| {
+        let machines = |about: &Self| {
+            let hosts = about.hosts.iter().map(|host| &host.machine);
+            Vec::from_iter([&about.machine].into_iter().chain(hosts).map(lasting))
+        };
+        let machine = (machines(self) != machines(first)).then(|| {
             let cpu = self
                 .machine
                 .cpu
@@ -100,11 +98,26 @@ impl About {
     }
 
     pub(crate) fn is_debug_build(&self) -> bool {
-        self.build.contains(DEBUG_BUILD)
+        let hosts = self.hosts.iter().map(|host| &host.build);
+        hosts
+            .chain([&self.build])
+            .any(|build| build.contains(DEBUG_BUILD))
     }
 }
 
 const DEBUG_BUILD: &str = "debug build";
+
+/// The version, profile and commit of this program.
+pub(crate) fn build() -> String {
+    let profile = if cfg!(debug_assertions) {
+        DEBUG_BUILD
+    } else {
+        "release build"
+    };
+    let source = source_commit().map(|commit| format!(", source at {commit}"));
+    let version = env!("CARGO_PKG_VERSION");
+    format!("acklog {version}, {profile}{}", source.unwrap_or_default())
+}
 
 /// The commit of the checkout that this program was built in, if that is still there and no
 /// source file has changed since.
@@ -137,7 +150,22 @@ fn source_commit() -> Option<String> {
     git(&["describe", "--always", "--dirty=-modified"]).filter(|_| is_current)
 }
 
-/// The machine that ran the generator. A fact that it does not reveal is `None`.
+/// A machine on which the lab started something over ssh.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Host {
+    /// Its place among the plan's hosts, from 1.
+    pub number: usize,
+    /// Such as `broker 1 and the controller`.
+    pub runs: String,
+    pub build: String,
+    /// The quickest exchange between the lab and the host, through ssh.
+    pub ssh_round_trip_us: f64,
+    pub machine: Machine,
+    pub floors: Floors,
+}
+
+/// A fact that the machine does not reveal is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Machine {

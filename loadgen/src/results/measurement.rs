@@ -192,3 +192,16 @@ pub struct Generator {
     /// The share of the machine's processor time (0 to 1) that the hypervisor took away.
     pub steal: f64,
 }
+
+impl Generator {
+    /// The processor time of both, and the worse of each other figure.
+    pub(crate) fn join(self, other: Self) -> Self {
+        Self {
+            cpu_seconds: self.cpu_seconds + other.cpu_seconds,
+            busiest_thread: self.busiest_thread.max(other.busiest_thread),
+            lateness_p50_us: self.lateness_p50_us.max(other.lateness_p50_us),
+            lateness_p99_us: self.lateness_p99_us.max(other.lateness_p99_us),
+            steal: self.steal.max(other.steal),
+        }
+    }
+}

@@ -19,7 +19,8 @@ mod summary;
 pub(crate) mod units;
 mod verdict;
 
-pub use about::{About, Disk, Floor, Floors, Machine};
+pub(crate) use about::build;
+pub use about::{About, Disk, Floor, Floors, Host, Machine};
 pub(crate) use facets::Facet;
 pub use folder::{FolderError, RunFolder};
 pub use interval::Interval;

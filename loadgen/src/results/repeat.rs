@@ -19,6 +19,10 @@ pub struct Repeat {
     /// Only acklog reports this.
     pub stages: Option<StageSplit>,
     pub search: Option<RateSearch>,
+    /// If generators ran on other hosts: the most by which any one's timeline may be shifted
+    /// against the lab's events. No latency depends on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clock_error_us: Option<f64>,
     /// Whatever else a reader must know to trust this repeat.
     pub notes: Vec<String>,
 }

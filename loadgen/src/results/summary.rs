@@ -46,6 +46,9 @@ pub struct Summary {
     pub stages: Option<StageSplit>,
     /// The processor time is a sum. Each other figure is the worst of any repeat.
     pub generator: Generator,
+    /// The worst of any repeat.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clock_error_us: Option<f64>,
     pub settings: BTreeMap<String, String>,
     pub notes: Vec<String>,
 }
@@ -163,6 +166,11 @@ impl Cell {
             brokers: self.footprint(),
             stages: self.stages(),
             generator: self.generator(),
+            clock_error_us: self
+                .repeats
+                .iter()
+                .filter_map(|r| r.clock_error_us)
+                .reduce(f64::max),
             settings: self
                 .repeats
                 .last()
@@ -272,13 +280,7 @@ impl Cell {
     fn generator(&self) -> Generator {
         self.loads()
             .map(|load| load.generator)
-            .fold(Generator::default(), |all, one| Generator {
-                cpu_seconds: all.cpu_seconds + one.cpu_seconds,
-                busiest_thread: all.busiest_thread.max(one.busiest_thread),
-                lateness_p50_us: all.lateness_p50_us.max(one.lateness_p50_us),
-                lateness_p99_us: all.lateness_p99_us.max(one.lateness_p99_us),
-                steal: all.steal.max(one.steal),
-            })
+            .fold(Generator::default(), Generator::join)
     }
 
     fn notes(&self, effective: &Setup) -> Vec<String> {

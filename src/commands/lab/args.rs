@@ -82,6 +82,12 @@ pub struct Args {
     /// The longest that Kafka is warmed up [default: 90s]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, help_heading = "Cluster")]
     jvm_warmup: Option<Duration>,
+    /// ssh's configuration for a plan's hosts [default: your own]
+    #[arg(long, value_name = "FILE", help_heading = "Cluster")]
+    pub ssh_config: Option<PathBuf>,
+    /// Serve another machine's lab on standard input and output
+    #[arg(long, hide = true)]
+    pub agent: bool,
     /// Measure this existing cluster, touching only topics that the lab makes
     #[arg(long, value_name = "HOST:PORT", help_heading = "Cluster",
         conflicts_with_all = ["target", "dir", "disk_budget", "brokers", "set", "broker_cpus"])]

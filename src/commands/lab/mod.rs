@@ -3,6 +3,7 @@
 mod args;
 mod progress;
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -19,6 +20,11 @@ pub use args::Args;
 const INTERRUPTED: u8 = 130;
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let interrupt = super::cluster::interrupt_flag()?;
+    if args.agent {
+        lab::serve_as_agent(&interrupt)?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let destination = destination(&args)?;
     let saved = match &destination {
         Destination::Resume(dir) if !args.names_cells() => Some(lab::saved_plan(dir)?),
@@ -29,10 +35,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         kafka_home: args.kafka_home.clone(),
         bootstrap: args.bootstrap_server.clone(),
         security: super::connect::security(args.command_config.as_deref())?,
+        command_config: args.command_config.clone(),
         data_dir: args.dir.clone(),
-        interrupt: super::cluster::interrupt_flag()?,
+        ssh_config: args.ssh_config.clone(),
+        interrupt,
     };
-    let lab = Lab::prepare(args.plan(saved)?, environment)?;
+    let mut lab = Lab::prepare(args.plan(saved)?, environment)?;
     if args.dry_run {
         print(&(list_cells(&lab) + &overview(&lab)));
         if let Err(obstacle) = lab.check_machine() {
@@ -47,7 +55,19 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             dir.display()
         );
     }
+    // What can be found out without the hosts comes first.
     lab.check_machine()?;
+    if lab.hosts().next().is_some() {
+        eprintln!(
+            "Connecting to {}.",
+            counted(lab.hosts().count() as u32, "host")
+        );
+        match lab.connect() {
+            Err(lab::Error::Interrupted) => return Ok(ExitCode::from(INTERRUPTED)),
+            outcome => outcome?,
+        }
+        lab.check_machine()?;
+    }
     eprint!("{}", overview(&lab));
     if cfg!(debug_assertions) {
         eprintln!(
@@ -63,15 +83,18 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         table.trim_end(),
         dir.join("report.html").display()
     ));
+    let resume = match lab.hosts().next() {
+        None => format!("acklog lab --resume {}", quoted(dir)),
+        Some(_) => format!("add --resume {} to the same plan and flags", quoted(dir)),
+    };
     if outcome.interrupted {
-        eprintln!("Interrupted. To go on: acklog lab --resume {}", quoted(dir));
+        eprintln!("Interrupted. To go on: {resume}");
         return Ok(ExitCode::from(INTERRUPTED));
     }
     ensure!(
         outcome.failures == 0,
-        "{} of the measurements failed; to try them again: acklog lab --resume {}",
-        outcome.failures,
-        quoted(dir)
+        "{} of the measurements failed; to try them again: {resume}",
+        outcome.failures
     );
     Ok(ExitCode::SUCCESS)
 }
@@ -171,6 +194,9 @@ fn overview(lab: &Lab) -> String {
         humantime::format_duration(Duration::from_secs(rounded)),
         indicatif::HumanBytes(estimate.disk_bytes),
     );
+    for (host, duty) in lab.hosts() {
+        text += &format!("On {host}: {duty}.\n");
+    }
     for note in &lab.plan().notes {
         text += &format!("Note: {note}\n");
     }
@@ -180,12 +206,12 @@ fn overview(lab: &Lab) -> String {
             counted(*count as u32, "combination")
         );
     }
-    let mut skipped = lab.cells().filter_map(|(_, reason)| reason);
-    if let Some(reason) = skipped.next() {
-        text += &format!(
-            "Skipping {}: {reason}.\n",
-            counted(1 + skipped.count() as u32, "cell")
-        );
+    let mut skipped = BTreeMap::new();
+    for reason in lab.cells().filter_map(|(_, reason)| reason) {
+        *skipped.entry(reason).or_default() += 1;
+    }
+    for (reason, count) in skipped {
+        text += &format!("Skipping {}: {reason}.\n", counted(count, "cell"));
     }
     text
 }

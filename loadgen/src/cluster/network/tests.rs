@@ -20,7 +20,7 @@ struct Rig {
 impl Rig {
     fn new(traffic: Traffic) -> Self {
         let server = TcpListener::bind("127.0.0.1:0").unwrap();
-        let front = Port::free().unwrap();
+        let front = Port::reserve([127, 0, 0, 1].into(), None).unwrap();
         let back = server.local_addr().unwrap();
         let route = Route {
             node: SERVER,

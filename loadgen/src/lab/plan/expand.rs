@@ -38,6 +38,7 @@ impl Plan {
     /// An impossible combination is left out, so that lists can be crossed freely. It is an error
     /// if that leaves some value of some list with no cell at all.
     pub fn expand(&self) -> Result<Expansion, PlanError> {
+        self.check_hosts().map_err(PlanError)?;
         self.check_words()?;
         let mut expansion = Expansion::default();
         let mut seen = BTreeSet::new();

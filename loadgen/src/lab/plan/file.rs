@@ -7,13 +7,13 @@ use std::path::Path;
 use toml::{Table, Value};
 
 use super::keys::{self, KEYS, TOPIC_PREFIX};
-use super::{BrokerSettings, Matrix, Plan, PlanError, Settings};
+use super::{BrokerSettings, Matrix, Plan, PlanError, Role, Settings, hosts};
 
 const VERSION: u32 = 1;
 const FILE_BYTES_MAX: u64 = 1 << 20;
 
 /// The keys that belong to the plan as a whole.
-const PLAN_KEYS: [&str; 13] = [
+const PLAN_KEYS: [&str; 14] = [
     "version",
     "title",
     "description",
@@ -26,6 +26,7 @@ const PLAN_KEYS: [&str; 13] = [
     "generator_cpus",
     "broker",
     "profiles",
+    "hosts",
     "cells",
 ];
 
@@ -80,12 +81,16 @@ fn parse(text: &str) -> Result<Plan, String> {
             set_cell_key(&mut plan.common, written, value, &PLAN_KEYS)?;
         }
     }
+    if !table.contains_key("brokers") {
+        plan.brokers = plan.brokers.max(plan.hosts_with(Role::Broker).count());
+    }
     Ok(plan)
 }
 
 fn set_plan_key(plan: &mut Plan, key: &str, value: &Value) -> Result<(), String> {
     match key {
         "broker" => plan.broker = broker_settings(key, value)?,
+        "hosts" => plan.hosts = hosts::read(value)?,
         "profiles" => {
             for (name, profile) in table(key, value)? {
                 let settings = broker_settings(&format!("profiles.{name}"), profile)?;
@@ -193,8 +198,7 @@ fn broker_settings(name: &str, value: &Value) -> Result<BrokerSettings, String> 
             .iter()
             .flat_map(|(key, value)| flatten(key, value))
         {
-            let plan_key = PLAN_KEYS.contains(&&*key) || KEYS.iter().any(|(name, _)| *name == key);
-            if plan_key {
+            if is_plan_or_cell_key(&key) {
                 return Err(format!(
                     "`{key}` in [{name}.{target}] is no broker setting; move it above the first table"
                 ));
@@ -206,6 +210,10 @@ fn broker_settings(name: &str, value: &Value) -> Result<BrokerSettings, String> 
         }
     }
     Ok(settings)
+}
+
+pub(super) fn is_plan_or_cell_key(key: &str) -> bool {
+    PLAN_KEYS.contains(&key) || KEYS.iter().any(|(name, _)| *name == key)
 }
 
 /// Kafka's names have dots, which TOML reads as nested tables unless they are quoted.
@@ -225,14 +233,14 @@ fn table<'a>(name: &str, value: &'a Value) -> Result<&'a Table, String> {
         .ok_or_else(|| format!("`{name}` must be a table, not {value}"))
 }
 
-fn words(value: &Value) -> Result<Vec<String>, String> {
+pub(super) fn words(value: &Value) -> Result<Vec<String>, String> {
     match value {
         Value::Array(values) => values.iter().map(word).collect(),
         _ => Ok(vec![word(value)?]),
     }
 }
 
-fn word(value: &Value) -> Result<String, String> {
+pub(super) fn word(value: &Value) -> Result<String, String> {
     match value {
         Value::String(text) => Ok(text.trim().to_owned()),
         Value::Float(number) => Ok(number.to_string()),

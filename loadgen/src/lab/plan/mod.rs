@@ -6,6 +6,7 @@
 mod cell;
 mod expand;
 mod file;
+mod hosts;
 mod keys;
 mod standard;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::results::{is_secret, scrub};
 pub(crate) use cell::{CellPlan, TargetKind};
 pub use expand::Expansion;
+pub(crate) use hosts::{Duty, HostPlan, Role};
 pub use keys::parse_size;
 
 /// Stands in a published plan for a value that is left out.
@@ -56,6 +58,9 @@ pub struct Plan {
     pub common: Matrix,
     /// With no block, `common` alone gives the cells.
     pub blocks: Vec<Matrix>,
+    /// Empty if everything runs on the lab's own machine.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) hosts: Vec<HostPlan>,
     quick: bool,
 }
 
@@ -76,6 +81,7 @@ impl Default for Plan {
             profiles: BTreeMap::new(),
             common: Matrix::default(),
             blocks: Vec::new(),
+            hosts: Vec::new(),
             quick: false,
         }
     }
@@ -106,9 +112,10 @@ impl Plan {
         }
     }
 
-    /// The plan without the broker settings' secrets, private paths and addresses.
+    /// The plan without its hosts' names, and without the broker settings' secrets, private paths and addresses.
     pub(crate) fn published(&self) -> Self {
         let mut plan = self.clone();
+        plan.hosts.iter_mut().for_each(HostPlan::hide);
         let layers = plan.profiles.values_mut().chain([&mut plan.broker]);
         let settings =
             layers.flat_map(|layer| [&mut layer.all, &mut layer.acklog, &mut layer.kafka]);
@@ -126,9 +133,14 @@ impl Plan {
         let mut settings = layers
             .flat_map(|layer| [&layer.all, &layer.acklog, &layer.kafka])
             .flatten();
-        match settings.find(|(_, value)| *value == HIDDEN) {
+        let setting = settings.find(|(_, value)| *value == HIDDEN);
+        let hosts = self.hosts.iter().any(|host| host.ssh == HIDDEN);
+        match setting
+            .map(|(key, _)| key.as_str())
+            .or(hosts.then_some("hosts"))
+        {
             None => Ok(()),
-            Some((key, _)) => Err(PlanError(format!(
+            Some(key) => Err(PlanError(format!(
                 "the run's folder does not record `{key}`, which may be secret or private; add \
                  --resume to the plan and flags that started the run"
             ))),

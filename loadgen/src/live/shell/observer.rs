@@ -10,7 +10,7 @@ use crossbeam::channel::{SendError, Sender};
 
 use super::reader::Reader;
 use super::{Roster, options, settings};
-use crate::cluster::NodeId;
+use crate::cluster::{NodeId, get_metrics};
 use crate::live::TOPIC;
 use crate::live::messages::{Gauges, Input, Partition, Process};
 
@@ -81,14 +81,6 @@ impl Observer<'_> {
             None => Ok(()),
         }
     }
-}
-
-fn get_metrics(address: std::net::SocketAddr) -> std::io::Result<String> {
-    use std::io::{Read, Write};
-    let mut socket = std::net::TcpStream::connect_timeout(&address, LOOK_TIMEOUT)?;
-    socket.set_read_timeout(Some(LOOK_TIMEOUT))?;
-    socket.write_all(b"GET /metrics HTTP/1.0\r\nConnection: close\r\n\r\n")?;
-    std::io::read_to_string(socket.take(16 << 20))
 }
 
 fn partition(witness: &mut Cluster) -> Option<Partition> {

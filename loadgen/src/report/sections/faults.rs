@@ -5,7 +5,7 @@ use super::words::{self, P50, P99, millis, percentile, range, tally};
 use crate::report::chart::{Body, Figure, TimelineAxes, timeline, timeline_legend};
 use crate::report::document::{Block, Table, Text};
 use crate::report::study::{Entry, Group, Study, group_by};
-use crate::results::units::{count, counted};
+use crate::results::units::{count, counted, micros};
 use crate::results::{Acks, Facet, Repeat};
 
 /// A fault with more timelines than this shows them on request.
@@ -128,12 +128,16 @@ fn timelines(cells: &Group) -> Option<Figure> {
             .map(|&(entry, _, repeat)| (entry.setup().acks, repeat)),
     ));
     let panels = worst.iter().map(|&(entry, number, repeat)| {
+        let clock = repeat
+            .clock_error_us
+            .map(|us| format!("; clocks ±{}", micros(us)));
         let outcome = format!(
-            "Cell {}, repeat {number} of {}: {} lost, {} duplicated",
+            "Cell {}, repeat {number} of {}: {} lost, {} duplicated{}",
             entry.number,
             entry.summary.repeats,
             counted(repeat.load.audit.lost, "record"),
-            count(repeat.load.audit.duplicated)
+            count(repeat.load.audit.duplicated),
+            clock.unwrap_or_default()
         );
         timeline(
             &words::among(cells, entry),

@@ -109,6 +109,9 @@ fn costs(study: &Study, rows: &[(&Entry, &Line)], with_losses: bool) -> Figure {
 
     let machine = &study.about.machine;
     let host = machine.disk.as_ref().map(|_| {
+        if let hosts @ 1.. = study.about.hosts.len() {
+            return format!(" Measured on {}.", counted(hosts as u64, "host"));
+        }
         format!(
             " All brokers and the load share one {}-core machine.",
             machine.cores

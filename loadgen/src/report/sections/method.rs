@@ -7,12 +7,15 @@ use super::words::{list, numbers};
 use crate::report::document::{Block, Text};
 use crate::report::study::{Group, Study, group_by};
 use crate::results::units::{bytes, count, counted, micros, percent};
-use crate::results::{Facet, Floor, Interval, Verdict};
+use crate::results::{Facet, Floor, Floors, Host, Interval, Machine, Verdict};
 
 const UNKNOWN: &str = "not reported by this machine";
 
 const CLOCK: &str = "Producers and consumers run in one process and read one monotonic clock, so \
     no clock error lies between them.";
+const CLOCK_ON_HOSTS: &str = "Each record is sent and timed by one process on one monotonic clock, \
+    so no clock error lies in a latency. A fault is timed when the lab orders it, and takes effect \
+    once the order has reached its host.";
 const PACING: &str = "At a fixed rate, records fall due on a schedule that never waits for the \
     broker. Flat out and with one record in flight there is no schedule, so \
     those latencies leave out the wait to be sent.";
@@ -28,16 +31,24 @@ pub fn blocks(study: &Study) -> Vec<Block> {
     if !study.about.command.is_empty() {
         blocks.push(Block::Command(study.about.command.clone()));
     }
-    let parts = [
-        ("The run", run(study)),
-        ("Notes", notes(study)),
-        ("The machine", machine(study)),
-        ("How the figures are made", rules(study)),
+    let about = study.about;
+    let mut parts = vec![
+        ("The run".to_owned(), run(study)),
+        ("Notes".into(), notes(study)),
     ];
+    if about.hosts.is_empty() {
+        parts.push((
+            "The machine".into(),
+            machine(study, &about.machine, &about.floors),
+        ));
+    }
+    let hosts = about.hosts.iter();
+    parts.extend(hosts.map(|each| (format!("Host {}", each.number), host(study, each))));
+    parts.push(("How the figures are made".into(), rules(study)));
     for (heading, mut facts) in parts {
         facts.retain(|(_, value)| !value.is_empty());
         if !facts.is_empty() {
-            blocks.extend([Block::Heading(heading.into()), Block::Facts(facts)]);
+            blocks.extend([Block::Heading(heading), Block::Facts(facts)]);
         }
     }
     blocks.extend(settings(study));
@@ -75,7 +86,7 @@ fn run(study: &Study) -> Vec<(String, String)> {
     let against_memory = about
         .machine
         .memory_bytes
-        .filter(|_| about.machine.disk.is_some());
+        .filter(|_| about.machine.disk.is_some() && about.hosts.is_empty());
     let against_memory = against_memory.map(|memory| {
         format!(
             ", or {} of the machine's memory",
@@ -83,11 +94,11 @@ fn run(study: &Study) -> Vec<(String, String)> {
         )
     });
     let shared_host = match about.machine.disk {
-        Some(_) => {
+        Some(_) if about.hosts.is_empty() => {
             " No network lies between brokers on one host, so replication waits less than it would \
              between machines, and competes for the same cores and disk."
         }
-        None => "",
+        _ => "",
     };
     let mut facts = owned([
         ("Started", super::started(study)),
@@ -154,8 +165,20 @@ fn notes(study: &Study) -> Vec<(String, String)> {
     general.chain(particular).collect()
 }
 
-fn machine(study: &Study) -> Vec<(String, String)> {
-    let (machine, floors) = (&study.about.machine, &study.about.floors);
+fn host(study: &Study, host: &Host) -> Vec<(String, String)> {
+    let mut facts = owned([
+        ("Ran", host.runs.clone()),
+        ("Build", host.build.clone()),
+        (
+            "Round trip from the lab",
+            format!("{} at best, through ssh", micros(host.ssh_round_trip_us)),
+        ),
+    ]);
+    facts.extend(machine(study, &host.machine, &host.floors));
+    facts
+}
+
+fn machine(study: &Study, machine: &Machine, floors: &Floors) -> Vec<(String, String)> {
     let known = |fact: &Option<String>| fact.clone().unwrap_or_else(|| UNKNOWN.into());
     let floor = |floor: Option<Floor>, what: &str| match floor {
         Some(Floor {
@@ -202,6 +225,7 @@ fn machine(study: &Study) -> Vec<(String, String)> {
         ("Clock source", known(&machine.clock_source)),
     ]);
     facts.extend(match &machine.disk {
+        None if !study.about.hosts.is_empty() => Vec::new(),
         None => owned([(
             "Brokers",
             "Not started by this run. These facts are of the generator's machine.".into(),
@@ -267,7 +291,7 @@ fn rules(study: &Study) -> Vec<(String, String)> {
         ""
     };
     owned([
-        ("Clock", CLOCK.into()),
+        ("Clock", clock(study)),
         ("Pacing", PACING.into()),
         ("Percentiles", PERCENTILES.into()),
         ("Repeats", format!("{order}{repeats}")),
@@ -275,6 +299,22 @@ fn rules(study: &Study) -> Vec<(String, String)> {
         ("Verdicts", Verdict::rules()),
         ("Raw data", RAW_DATA.into()),
     ])
+}
+
+fn clock(study: &Study) -> String {
+    let errors = study
+        .measured()
+        .filter_map(|entry| entry.summary.clock_error_us);
+    match errors.reduce(f64::max) {
+        _ if study.about.hosts.is_empty() => CLOCK.into(),
+        None => CLOCK_ON_HOSTS.into(),
+        Some(error) => format!(
+            "{CLOCK_ON_HOSTS} Each generator's window and timeline lie within ±{} of the lab's \
+             clock, which times the events. That bound is half of a round trip plus the drift, \
+             measured around every repeat.",
+            micros(error)
+        ),
+    }
 }
 
 /// Taken from the repeats' start times, since resuming after a failure can break the order.

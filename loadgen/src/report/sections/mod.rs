@@ -91,7 +91,10 @@ fn subtitle(study: &Study) -> String {
         Vec::from_iter(targets).join(" and "),
         counted(study.entries.len() as u64, "cell"),
         counted(repeats as u64, "repeat"),
-        format!("{}-core machine", study.about.machine.cores),
+        match study.about.hosts.len() {
+            0 => format!("{}-core machine", study.about.machine.cores),
+            hosts => counted(hosts as u64, "host"),
+        },
         started(study)[..10].into(),
     ];
     parts.join(" · ")

@@ -1,0 +1,233 @@
+//! A node's seat on this machine.
+
+use std::ffi::{CString, OsString};
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::net::IpAddr;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use super::disk::LoopDisk;
+use super::error::{Context, Error};
+use super::port::Ports;
+use super::process::{self, PrivateMount, Process};
+use super::seat::{Action, Launch, Layout, Seat, SeatSpec};
+use super::{POLL_INTERVAL, Target, Usage, procfs, target};
+
+/// As much of a log as an error message can carry.
+const LOG_TAIL_BYTES: u64 = 4096;
+const DATA_FOLDER: &str = "data";
+const MOUNT_POINT: &str = "disk";
+
+pub(crate) struct LocalSeat {
+    // Dropped first, so that the process is gone before its disk and ports.
+    process: Option<Process>,
+    disk: Option<LoopDisk>,
+    _ports: Ports,
+    spec: SeatSpec,
+    layout: Layout,
+    cpu_of_earlier_runs: Duration,
+}
+
+impl LocalSeat {
+    /// Takes a folder in `parent`, and ports at `ip`.
+    pub fn open(spec: SeatSpec, parent: &Path, ip: IpAddr) -> Result<Self, Error> {
+        let roles = spec.roles;
+        let kind = if roles.broker { "broker" } else { "controller" };
+        let dir = parent.join(format!("{kind}-{}", spec.id));
+        fs::create_dir_all(&dir).context(format!("create {}", dir.display()))?;
+        let disk = spec
+            .loop_disk_bytes
+            .map(|bytes| LoopDisk::create(&dir, bytes))
+            .transpose()?;
+        let mut ports = Ports::at(ip);
+        let mut endpoint =
+            |wanted: bool, port, proxied| wanted.then(|| ports.endpoint(port, proxied)).transpose();
+        let has_metrics = matches!(spec.target, Target::Acklog { .. });
+        let layout = Layout {
+            client: endpoint(roles.broker, spec.client_port, spec.client_proxy)?,
+            internal: endpoint(roles.broker, None, spec.peer_proxies)?,
+            controller: endpoint(roles.controller, None, spec.peer_proxies)?,
+            metrics: endpoint(has_metrics, None, false)?.map(|endpoint| endpoint.listens),
+            log_dirs: match disk {
+                Some(_) => dir.join(MOUNT_POINT).join(DATA_FOLDER),
+                None => dir.join(DATA_FOLDER),
+            },
+            dir,
+        };
+        Ok(Self {
+            process: None,
+            disk,
+            _ports: ports,
+            spec,
+            layout,
+            cpu_of_earlier_runs: Duration::ZERO,
+        })
+    }
+
+    fn running(&self) -> Result<&Process, Error> {
+        self.process
+            .as_ref()
+            .filter(|process| !process.has_exited())
+            .ok_or(Error::NotRunning(self.spec.id))
+    }
+
+    fn signal(&self, signal: Signal) -> Result<(), Error> {
+        self.running()?
+            .signal(signal)
+            .context(format!("signal node {}", self.spec.id))
+    }
+
+    fn loop_disk(&mut self) -> Result<&mut LoopDisk, Error> {
+        self.disk.as_mut().ok_or_else(Error::no_loop_disks)
+    }
+
+    fn wipe(&self) -> Result<(), Error> {
+        let data = self.data_dir();
+        match fs::remove_dir_all(&data) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            outcome => outcome.context(format!("remove {}", data.display()))?,
+        }
+        self.disk.as_ref().map_or(Ok(()), LoopDisk::sync)
+    }
+
+    fn spawn(&self, words: Vec<OsString>, launch: &Launch) -> Result<Process, Error> {
+        let log = || {
+            let path = self.layout.log_file();
+            let file = File::options().create(true).append(true).open(&path);
+            file.context(format!("open {}", path.display()))
+        };
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).envs(&launch.env);
+        command.stdin(Stdio::null()).stdout(log()?).stderr(log()?);
+        let private = self.disk.as_ref().map(|disk| {
+            let mount_point = self.layout.dir.join(MOUNT_POINT);
+            fs::create_dir_all(&mount_point).context("create a mount point")?;
+            let at = CString::new(mount_point.into_os_string().into_vec());
+            Ok(PrivateMount {
+                mount: disk.mount()?,
+                at: at.context("name a mount point")?,
+            })
+        });
+        let cpus = process::cpu_set(&self.spec.cpus)?;
+        Process::spawn(command, cpus, private.transpose()?)
+            .context(format!("run {}", words[0].display()))
+    }
+
+    fn format_for_kafka(&self, home: &Path, launch: &Launch) -> Result<(), Error> {
+        let (id, cluster_id) = (self.spec.id, &launch.cluster_id);
+        let identity = self.data_dir().join("meta.properties");
+        if identity.exists() {
+            return Ok(());
+        }
+        if self.spec.roles.controller {
+            let words = target::kafka_format_command(home, &self.layout.config_file(), cluster_id);
+            let mut tool = self.spawn(words, launch)?;
+            let deadline = Instant::now() + self.spec.target.start_timeout();
+            while !tool.has_exited() && Instant::now() < deadline {
+                std::thread::sleep(POLL_INTERVAL);
+            }
+            if let Some(status) = tool.kill().filter(|status| !status.success()) {
+                let log = self.log_tail();
+                return Err(Error::Exited { id, status, log });
+            }
+        } else {
+            // This is all that a broker reads of the format step's output, and it spares a JVM.
+            let text = format!("version=1\ncluster.id={cluster_id}\nnode.id={id}\n");
+            fs::create_dir_all(self.data_dir())
+                .and_then(|()| fs::write(&identity, text))
+                .context(format!("write {}", identity.display()))?;
+        }
+        self.disk.as_ref().map_or(Ok(()), LoopDisk::sync)
+    }
+}
+
+impl Seat for LocalSeat {
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn data_dir(&self) -> PathBuf {
+        self.disk
+            .as_ref()
+            .map_or_else(|| self.layout.dir.clone(), LoopDisk::path)
+            .join(DATA_FOLDER)
+    }
+
+    fn start(&mut self, launch: Launch) -> Result<u32, Error> {
+        self.kill()?;
+        let config = self.layout.config_file();
+        fs::write(&config, &launch.properties).context(format!("write {}", config.display()))?;
+        let target = &self.spec.target;
+        if let Target::Kafka { home } = target {
+            self.format_for_kafka(home, &launch)?;
+        }
+        let server = target.server_command(&config, &launch.jvm_options)?;
+        let process = self.spawn([launch.wrapper.clone(), server].concat(), &launch)?;
+        Ok(self.process.insert(process).pid())
+    }
+
+    fn pid(&self) -> Option<u32> {
+        self.running().ok().map(Process::pid)
+    }
+
+    fn act(&mut self, action: Action) -> Result<(), Error> {
+        match action {
+            Action::Terminate => self.signal(Signal::TERM),
+            Action::Freeze => self.signal(Signal::STOP),
+            Action::AwaitFreeze => self
+                .running()?
+                .wait_stopped()
+                .context(format!("wait for node {} to freeze", self.spec.id)),
+            Action::Thaw => self.signal(Signal::CONT),
+            Action::Wipe => self.wipe(),
+            Action::CutPower => self.loop_disk()?.cut_power(),
+            Action::RestorePower => self.loop_disk()?.restore_power(),
+            Action::FailDisk => self.loop_disk()?.fail(),
+        }
+    }
+
+    fn kill(&mut self) -> Result<Option<ExitStatus>, Error> {
+        self.cpu_of_earlier_runs = self.usage().cpu;
+        Ok(self.process.take().and_then(|mut process| process.kill()))
+    }
+
+    fn usage(&self) -> Usage {
+        let mut usage = self
+            .process
+            .as_ref()
+            .map(|process| procfs::usage(process.pid()))
+            .unwrap_or_default();
+        usage.cpu += self.cpu_of_earlier_runs;
+        usage
+    }
+
+    fn jit_compiler_time(&self) -> Duration {
+        self.pid()
+            .map(|pid| procfs::thread_cpu(pid, "CompilerThre"))
+            .unwrap_or_default()
+    }
+
+    fn log_tail(&self) -> String {
+        let mut tail = Vec::new();
+        let read = File::open(self.layout.log_file()).and_then(|mut file| {
+            let start = file.metadata()?.len().saturating_sub(LOG_TAIL_BYTES);
+            file.seek(SeekFrom::Start(start))?;
+            file.take(LOG_TAIL_BYTES).read_to_end(&mut tail)
+        });
+        match read {
+            Ok(_) => String::from_utf8_lossy(&tail).trim_end().to_owned(),
+            Err(error) => format!("(cannot read it: {error})"),
+        }
+    }
+
+    fn list(&self, folder: &str) -> Option<Vec<String>> {
+        let entries = fs::read_dir(self.data_dir().join(folder)).ok()?.flatten();
+        let names = entries.flat_map(|entry| entry.file_name().into_string());
+        Some(names.collect())
+    }
+}

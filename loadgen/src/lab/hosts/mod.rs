@@ -1,0 +1,266 @@
+//! Running a plan's brokers and generators on other machines.
+//!
+//! The lab keeps one `ssh` process for each host (`link`), and talks through it (`wire`) to an
+//! `agent`, which is acklog again. Nodes get their `seat` from an agent, so clusters and faults are
+//! the same code as on one machine. `generators` run `shares` of a load, timed by `clock`.
+
+mod agent;
+mod clock;
+mod generators;
+mod link;
+mod seat;
+mod shares;
+mod topology;
+mod wire;
+
+use std::collections::BTreeMap;
+use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+pub use agent::serve_as_agent;
+pub(super) use generators::{SharedLoad, Vigil};
+pub(super) use wire::{LoadOrder, Tally};
+
+use super::plan::{Duty, HostPlan};
+use super::{Environment, Error, Plan};
+use crate::cluster::{NodeId, Site, Target};
+use link::{CallError, Link, Route};
+use seat::RemoteSite;
+use wire::{Facts, Request, Settlement};
+
+/// On a real disk more often than `/tmp` is.
+const DEFAULT_DIR: &str = "/var/tmp";
+const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The hosts that have something to run, each with its agent. Dropping them cleans them up.
+#[derive(Default)]
+pub(super) struct Hosts(Vec<Host>);
+
+struct Host {
+    duty: Duty,
+    /// Such as `host 2 (db2)`. It is for the terminal, and never for a report.
+    name: String,
+    facts: Facts,
+    site: Arc<RemoteSite>,
+}
+
+impl Hosts {
+    /// Reaches all at once, and then checks that they reach each other.
+    pub fn connect(plan: &Plan, duties: &[Duty], environment: &Environment) -> Result<Self, Error> {
+        let connect = |duty: &Duty| Host::connect(&plan.hosts[duty.number - 1], duty, environment);
+        let hosts = thread::scope(|scope| {
+            let threads = Vec::from_iter(duties.iter().map(|duty| scope.spawn(|| connect(duty))));
+            let joined = threads.into_iter().map(|thread| thread.join());
+            joined
+                .map(|outcome| outcome.expect("connecting does not panic"))
+                .collect::<Result<_, _>>()
+        });
+        let hosts = Self(hosts?);
+        hosts.check_network()?;
+        Ok(hosts)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn sites(&self) -> BTreeMap<NodeId, Arc<dyn Site>> {
+        let mut sites = BTreeMap::new();
+        for host in &self.0 {
+            sites.extend(host.duty.nodes().map(|id| (id, host.site.clone() as _)));
+        }
+        sites
+    }
+
+    /// Nothing if the load is to run on the lab's own machine.
+    pub fn start_load(&self, order: &LoadOrder, vigil: Vigil) -> Result<Option<SharedLoad>, Error> {
+        let generators = self.0.iter().filter(|host| host.duty.generator);
+        let links = Vec::from_iter(generators.map(|host| host.site.link.clone()));
+        (!links.is_empty())
+            .then(|| SharedLoad::start(&links, order, vigil))
+            .transpose()
+    }
+
+    pub fn least_free_bytes(&self) -> Option<u64> {
+        let disks = self
+            .with_brokers()
+            .flat_map(|host| &host.facts.machine.disk);
+        disks.map(|disk| disk.free_bytes).min()
+    }
+
+    pub fn loop_disks_available(&self) -> Result<(), String> {
+        self.with_nodes().try_for_each(|host| {
+            let on_host = |why| format!("on host {}, {why}", host.duty.number);
+            host.facts.loop_disks.clone().map_err(on_host)
+        })
+    }
+
+    pub fn check_cpus(&self, plan: &Plan) -> Result<(), Error> {
+        for host in &self.0 {
+            let uses = [
+                (host.duty.has_nodes(), &plan.broker_cpus),
+                (host.duty.generator, &plan.generator_cpus),
+            ];
+            for (_, cpus) in uses.into_iter().filter(|(is_used, _)| *is_used) {
+                host.ask::<()>(Request::CheckCpus(cpus.clone()))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails unless every node's host can run `target`. Names each version that they have.
+    pub fn describe_target(&self, target: &Target) -> Result<String, Error> {
+        let describe = |host: &Host| host.ask(Request::CheckTarget(host.site.own(target)));
+        let mut versions: Vec<String> =
+            self.with_nodes().map(describe).collect::<Result<_, _>>()?;
+        versions.sort();
+        versions.dedup();
+        Ok(versions.join(" and "))
+    }
+
+    /// `bytes` gives the room that so many brokers need.
+    pub fn check_disks(&self, syncs: bool, bytes: impl Fn(usize) -> u64) -> Result<(), Error> {
+        self.with_brokers().try_for_each(|host| {
+            let bytes = bytes(host.duty.brokers.len());
+            host.ask(Request::CheckDisk { syncs, bytes })
+        })
+    }
+
+    pub fn check_not_full(&self) -> Result<(), Error> {
+        self.with_brokers()
+            .try_for_each(|host| Ok(host.site.link.call(Request::CheckNotFull)?))
+    }
+
+    /// Fails if a host has been lost. The error names it, so it must not be published.
+    pub fn check_connected(&self) -> Result<(), Error> {
+        self.0
+            .iter()
+            .try_for_each(|host| host.ask::<Duration>(Request::Clock).map(drop))
+    }
+
+    fn with_nodes(&self) -> impl Iterator<Item = &Host> {
+        self.0.iter().filter(|host| host.duty.has_nodes())
+    }
+
+    fn with_brokers(&self) -> impl Iterator<Item = &Host> {
+        self.0.iter().filter(|host| !host.duty.brokers.is_empty())
+    }
+
+    /// A closed port would otherwise show only as a cluster that never becomes ready.
+    fn check_network(&self) -> Result<(), Error> {
+        for server in self.with_nodes() {
+            let address: SocketAddr = server.ask(Request::Listen)?;
+            let cut_off = |client: &str, cause: &dyn std::fmt::Display| {
+                Error::Machine(format!(
+                    "{client} cannot reach {} at {address}: {cause}; give that host an `address` \
+                     that the lab and all hosts can reach, on any TCP port",
+                    server.name
+                ))
+            };
+            TcpStream::connect_timeout(&address, DIAL_TIMEOUT)
+                .map_err(|error| cut_off("the lab", &error))?;
+            for client in &self.0 {
+                match client.site.link.call(Request::Dial(address)) {
+                    Err(CallError::Refused(_, cause)) => return Err(cut_off(&client.name, &cause)),
+                    outcome => {
+                        outcome.map_err(|error| explain(&client.name, &client.site.link, error))?
+                    }
+                }
+            }
+            server.ask::<()>(Request::StopListening)?;
+        }
+        Ok(())
+    }
+}
+
+impl Host {
+    fn connect(plan: &HostPlan, duty: &Duty, environment: &Environment) -> Result<Self, Error> {
+        let name = format!("host {} ({})", duty.number, plan.ssh);
+        let common_dir = environment.data_dir.as_deref().map(Path::to_string_lossy);
+        let dir = from_home(
+            plan.dir
+                .as_deref()
+                .or(common_dir.as_deref())
+                .unwrap_or(DEFAULT_DIR),
+        );
+        // A bare name is looked for on the host's PATH.
+        let program = plan
+            .acklog
+            .as_deref()
+            .map(|program| match program.contains('/') {
+                true => from_home(program),
+                false => program.to_owned(),
+            });
+        let route = Route {
+            destination: &plan.ssh,
+            ssh_config: environment.ssh_config.as_deref(),
+            dir: &dir,
+            program: program.as_deref(),
+            binary: &environment.acklog,
+        };
+        let link = Link::open(duty.number, &route, &environment.interrupt)
+            .map_err(|why| Error::Machine(format!("cannot use {name}: {why}")))?;
+        let own_config = plan
+            .command_config
+            .as_deref()
+            .map(|path| from_home(path).into());
+        let command_config = own_config.or(environment.command_config.clone());
+        let settlement = Settlement {
+            dir: dir.into(),
+            address: plan.address.clone(),
+            command_config: command_config.filter(|_| environment.bootstrap.is_some()),
+            has_nodes: duty.has_nodes(),
+            is_copy: program.is_none(),
+        };
+        let facts: Facts = link
+            .call(Request::Settle(settlement))
+            .map_err(|error| explain(&name, &link, error))?;
+        Ok(Self {
+            duty: duty.clone(),
+            name,
+            site: Arc::new(RemoteSite {
+                link: Arc::new(link),
+                acklog: facts.acklog.clone(),
+                kafka_home: plan
+                    .kafka_home
+                    .as_deref()
+                    .map(|home| from_home(home).into()),
+            }),
+            facts,
+        })
+    }
+
+    /// For questions whose failure ends the run, and so is not published.
+    fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T, Error> {
+        let link = &self.site.link;
+        link.call(request)
+            .map_err(|error| explain(&self.name, link, error))
+    }
+}
+
+fn explain(name: &str, link: &Link, error: CallError) -> Error {
+    Error::Machine(match error {
+        CallError::Refused(_, why) => format!("{name}: {why}"),
+        CallError::Lost(_) => format!("lost {name}: {}", link.obituary().unwrap_or_default()),
+    })
+}
+
+impl From<CallError> for Error {
+    fn from(error: CallError) -> Self {
+        Self::Machine(error.to_string())
+    }
+}
+
+/// An agent starts in the home folder, and no shell expands its paths.
+fn from_home(path: &str) -> String {
+    match path.strip_prefix('~') {
+        Some(rest) if rest.is_empty() || rest.starts_with('/') => format!(".{rest}"),
+        _ if path.starts_with('/') => path.to_owned(),
+        _ => format!("./{path}"),
+    }
+}
