@@ -1,5 +1,6 @@
 //! Secured nodes, started from files as an operator would write them.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
@@ -77,6 +78,7 @@ impl Site {
             {roles}
             log.dirs={dir}/data{id}
             broker.session.timeout.ms=60000
+            num.network.threads=2
             controller.quorum.voters={voters}
             listener.security.protocol.map=CONTROLLER:SSL
             ssl.keystore.location={dir}/{certificate}.pem
@@ -144,6 +146,12 @@ impl Site {
         command.output().unwrap()
     }
 
+    fn records(&self) -> BTreeSet<String> {
+        let printed = self.as_alice("consume --topic t --exit --json");
+        let records = printed.lines().filter(|line| line.starts_with('{'));
+        records.map(str::to_owned).collect()
+    }
+
     /// Gives what the command printed.
     fn as_alice(&self, words: &str) -> String {
         let connect = format!(
@@ -188,18 +196,20 @@ fn a_secured_cluster_replicates_fails_over_and_shows_no_secret() {
     let mut site = Site::with_voters();
     let topic = NewTopic::new(TOPIC)
         .assign(&[1, 2, 3])
+        .assign(&[2, 3, 1])
+        .assign(&[2, 1, 3])
         .config("min.insync.replicas", "2");
     site.admin().create_topic(&topic).unwrap();
     let mut shown = site.as_alice("load --topic t --rate 200 --warmup 0s --duration 1s --out load");
-    let before = site.as_alice("consume --topic t --exit --json");
+    let before = site.records();
 
     site.nodes[0].kill().unwrap();
     let has_moved = |topic: &client::Topic| topic.partitions[0].leader.is_some_and(|id| id != 1);
     site.admin()
         .wait_for_topic(TOPIC, PATIENCE, has_moved)
         .unwrap();
-    assert!(before.lines().count() >= 100, "{before}");
-    assert_eq!(site.as_alice("consume --topic t --exit --json"), before);
+    assert!(before.len() >= 100, "{before:?}");
+    assert_eq!(site.records(), before);
 
     let this_broker = DescribeConfigsResource::default()
         .with_resource_type(4)

@@ -7,7 +7,8 @@ use super::SecurityError;
 use super::subject::subject;
 
 /// rustls reads 4 KiB at a time, so we read for it, with a buffer that doubles when it is filled.
-const READ_BYTES: Range<usize> = 2 << 10..128 << 10;
+/// A connection keeps it, so it stays small.
+const READ_BYTES: Range<usize> = 2 << 10..64 << 10;
 /// Encrypted ahead of the socket, and so what one system call can carry.
 const SEALED_BYTES_MAX: usize = 256 << 10;
 
