@@ -3,6 +3,7 @@
 //! A connection is served by one loop. What its request wants of another loop's partitions goes
 //! there as a note, and the outcome comes back as one. Notes between two loops keep their order.
 
+use acklog_replication::metadata::PartitionId;
 use acklog_replication::replica::{LoopId, Settled};
 
 use super::fetch::{Reading, Watch};
@@ -16,6 +17,11 @@ pub(crate) enum Note {
     Watch(Watch),
     Reading(Reading),
     Unwatch(ClientId),
+    /// With the place of the partition in the client's fetch session.
+    Subscribe(ClientId, usize, PartitionId),
+    Unsubscribe(ClientId),
+    /// The partition at that place may now read differently.
+    Touch(ClientId, usize),
     Delete(Delete),
     Deleting(Deleting),
     /// Follows an `Appended` or a `Deleting` that had to wait.

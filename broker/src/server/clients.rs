@@ -20,8 +20,8 @@ use super::commons::Commons;
 use super::home::Home;
 use super::requests::{End, Surplus};
 use crate::api::ClientId;
-use crate::api::fetch::Fetch;
-use crate::api::notes::Notes;
+use crate::api::fetch::{Fetch, Session};
+use crate::api::notes::{Note, Notes};
 use crate::api::offsets::{Deletion, EpochEnds, Lookup};
 use crate::api::pipeline::Pipeline;
 use crate::api::produce::Progress;
@@ -44,6 +44,7 @@ pub(super) struct Client {
     /// Set while the first unconsumed frame is a Produce request that has begun.
     pub(super) progress: Option<Progress>,
     pub(super) parked: Option<Parked>,
+    pub(super) session: Option<Box<Session>>,
     pub(super) home: Home,
     /// Why it closes once other loops have appended what it lent them.
     pub(super) ending: Option<End>,
@@ -151,6 +152,7 @@ impl Clients {
             pipeline: Pipeline::default(),
             progress: None,
             parked: None,
+            session: None,
             home: Home::default(),
             ending: None,
             last_active: now,
@@ -176,6 +178,9 @@ impl Clients {
         self.get(id)?;
         let mut client = self.table.remove(id.slot as usize);
         self.waits.set_timer(&mut client, None);
+        if let Some(session) = &mut client.session {
+            session.unsubscribe(&mut self.waits.notes);
+        }
         self.waits.for_disk.remove(&id);
         self.waits.stop_claiming(id);
         self.waits.budget.release(&mut client);
@@ -218,6 +223,20 @@ impl Clients {
             if !mem::replace(&mut client.is_ready, true) {
                 self.waits.ready.push_back(id);
             }
+        }
+    }
+
+    /// Tells a fetch session, on whichever loop, that one of its partitions may have news.
+    pub(super) fn touch(&mut self, id: ClientId, place: usize) {
+        if id.event_loop != self.event_loop {
+            self.waits
+                .notes
+                .push((id.event_loop, Note::Touch(id, place)));
+        } else if let Some((client, waits)) = self.get(id)
+            && (client.session.as_mut()).is_some_and(|session| session.touch(place))
+            && client.parked.is_some()
+        {
+            waits.wake(client);
         }
     }
 
@@ -342,8 +361,8 @@ impl Waits {
         client.parked = Some(parked);
     }
 
-    pub(super) fn unpark(&mut self, client: &mut Client) {
-        if let Some(Parked::Fetch(fetch)) = client.parked.take() {
+    pub(super) fn unpark(&mut self, client: &mut Client) -> Option<Parked> {
+        if let Some(Parked::Fetch(fetch)) = &client.parked {
             fetch.end_watches(client.id, &mut self.notes);
             for partition in fetch.partitions_on(client.id.event_loop) {
                 if let Some(readers) = self.readers.get_mut(&partition) {
@@ -352,6 +371,7 @@ impl Waits {
             }
         }
         self.set_timer(client, None);
+        client.parked.take()
     }
 
     /// Drops the lists of readers that are empty, which are otherwise kept for reuse.

@@ -10,6 +10,8 @@ use acklog_replication::replica::LoopId;
 use crossbeam::utils::CachePadded;
 use mio::Waker;
 
+use crate::api::fetch::SessionBytes;
+
 /// No turn is under way.
 const ASLEEP: u64 = u64::MAX;
 
@@ -30,6 +32,7 @@ pub(super) struct Commons {
     claimed_bytes: AtomicUsize,
     /// Connections that wait for some of that.
     pub(super) claimants: AtomicUsize,
+    pub(super) session_bytes: SessionBytes,
 }
 
 /// How all the loops end.
@@ -56,6 +59,7 @@ impl Commons {
             buffered_bytes: AtomicUsize::new(0),
             claimed_bytes: AtomicUsize::new(0),
             claimants: AtomicUsize::new(0),
+            session_bytes: SessionBytes::default(),
         }
     }
 

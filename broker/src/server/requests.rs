@@ -271,9 +271,14 @@ impl Service {
             Route::Log if header.api_key == ApiKey::Fetch => {
                 let limit = waits.budget.fetch_limit(self.settings.max_fetch_bytes);
                 let mut fetch = Fetch::parse(reply_to, body, &self.node, limit, now.instant)?;
+                let (kept, bytes) = (
+                    (client.id, &mut client.session),
+                    &self.commons.session_bytes,
+                );
+                fetch.join(kept, bytes, &self.node, &mut waits.notes);
                 self.fetches += 1;
                 fetch.send_watches(client.id, self.fetches, &mut waits.notes);
-                client.home.note(fetch.owners());
+                client.home.note(fetch.owners(client.session.as_deref()));
                 Started::Parked(Parked::Fetch(fetch))
             }
             Route::Log => self.start_on_log(client.id, reply_to, copy(), waits, now)?,
@@ -383,12 +388,20 @@ impl Service {
         waits: &mut Waits,
         now: Now,
     ) -> Result<bool, End> {
+        // What watches have gathered gets its chance first, or a busy session would never answer.
+        if matches!(&client.parked, Some(Parked::Fetch(fetch)) if !fetch.has_watches()) {
+            self.widen_fetch(client, waits);
+        }
         let (node, output) = (&mut self.node, &mut client.connection.output);
         let is_answered = match &mut client.parked {
             None => return Ok(true),
             Some(Parked::Fetch(fetch)) => {
-                let wake_at = fetch.poll(node, &mut self.fetch_answers, output, now.instant);
+                let (session, answers) = (client.session.as_deref_mut(), &mut self.fetch_answers);
+                let wake_at = fetch.poll(node, session, answers, output, now.instant);
                 waits.set_timer(client, wake_at);
+                if wake_at.is_some() && self.widen_fetch(client, waits) {
+                    waits.wake(client);
+                }
                 wake_at.is_none()
             }
             Some(Parked::Lookup(header, lookup)) => match lookup.poll(node, now.instant) {
@@ -427,6 +440,24 @@ impl Service {
             return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
         }
         Ok(is_answered)
+    }
+
+    /// Starts a parked fetch anew, if more of its session's partitions may have news by now.
+    fn widen_fetch(&mut self, client: &mut Client, waits: &mut Waits) -> bool {
+        let lags = matches!(
+            (&client.parked, &client.session),
+            (Some(Parked::Fetch(fetch)), Some(session)) if fetch.lags(session)
+        );
+        if lags
+            && let Some(Parked::Fetch(mut fetch)) = waits.unpark(client)
+            && let Some(session) = &mut client.session
+        {
+            fetch.cover(client.id, session, &self.node, &mut waits.notes);
+            self.fetches += 1;
+            fetch.send_watches(client.id, self.fetches, &mut waits.notes);
+            waits.park(client, Parked::Fetch(fetch));
+        }
+        lags
     }
 
     fn poll_log_dirs(

@@ -2,6 +2,7 @@
 
 mod brokers;
 mod requests;
+mod sessions;
 
 use std::ops::Range;
 

@@ -1,5 +1,6 @@
 //! Fetch: the reply is written straight from the logs' mappings, as far as this loop owns them.
 
+mod session;
 mod watches;
 
 use std::time::{Duration, Instant};
@@ -17,6 +18,8 @@ use super::notes::Owners;
 use super::{
     ClientId, Node, Target, Ticket, TopicRef, epoch_given, offset_or_unknown, status, target_in,
 };
+use session::{Kind, Wish};
+pub(crate) use session::{Session, SessionBytes, Subscriptions};
 use watches::{Abroad, Gathered};
 pub(crate) use watches::{Reading, Watch, Watches};
 
@@ -25,6 +28,7 @@ pub(crate) use watches::{Reading, Watch, Watches};
 const MAX_REPLY_BYTES: usize = 8 << 20;
 /// How long past its time a fetch waits for the disk, rather than come back empty.
 const DISK_PATIENCE: Duration = Duration::from_secs(5);
+const FIRST_FLEXIBLE_VERSION: i16 = 12;
 const DIVERGING_EPOCH_TAG: u32 = 0;
 
 #[derive(Debug, thiserror::Error)]
@@ -43,8 +47,9 @@ pub(crate) struct Fetch {
     due: Instant,
     min_bytes: usize,
     max_bytes: usize,
-    /// Sessions are declined, so a request that relies on one cannot be served.
-    is_incremental: bool,
+    /// Until the fetch has joined its session.
+    wish: Wish,
+    kind: Kind,
     /// Each topic's name or id as the reply encodes it, and the number of its partitions.
     topics: Vec<(Vec<u8>, usize)>,
     asks: Vec<Ask>,
@@ -75,6 +80,8 @@ pub(crate) struct Answer {
     /// More is committed than one read gave, so waiting would gain nothing.
     has_more: bool,
     is_cold: bool,
+    /// The session's client knows all this.
+    is_left_out: bool,
 }
 
 impl Fetch {
@@ -95,18 +102,21 @@ impl Fetch {
             due: now + Duration::from_millis(size(reader.i32()?) as u64),
             min_bytes: size(reader.i32()?),
             max_bytes: size(reader.i32()?).min(max_bytes).min(MAX_REPLY_BYTES),
-            is_incremental: false,
+            wish: Wish::default(),
+            kind: Kind::Alone,
             topics: Vec::new(),
             asks: Vec::new(),
             abroad: Abroad::default(),
         };
         reader.i8()?; // isolation level: without transactions, both read the same
         if version >= 7 {
-            reader.i32()?; // session id
-            fetch.is_incremental = reader.i32()? > 0;
+            (fetch.wish.id, fetch.wish.epoch) = (reader.i32()?, Some(reader.i32()?));
         }
         for _ in 0..reader.array_len()? {
             fetch.parse_topic(&mut reader, node)?;
+        }
+        if fetch.wish.epoch > Some(0) {
+            fetch.parse_forgotten(&mut reader)?;
         }
         Ok(fetch)
     }
@@ -126,7 +136,10 @@ impl Fetch {
             + self.abroad.held_bytes()
     }
 
-    pub(crate) fn owners(&self) -> Owners {
+    pub(crate) fn owners(&self, session: Option<&Session>) -> Owners {
+        if let Some(session) = session.filter(|_| self.session_id().is_some()) {
+            return session.owners();
+        }
         let owners = self.targets().map(|target| target.owner);
         owners.fold(Owners::None, Owners::and)
     }
@@ -136,6 +149,7 @@ impl Fetch {
     pub(crate) fn poll(
         &self,
         node: &mut Node,
+        session: Option<&mut Session>,
         answers: &mut Vec<Answer>,
         output: &mut Output,
         now: Instant,
@@ -144,12 +158,7 @@ impl Fetch {
             return Some(now + DISK_PATIENCE);
         }
         let mut bytes = 0;
-        for (place, ask) in self
-            .asks
-            .iter()
-            .enumerate()
-            .filter(|_| !self.is_incremental)
-        {
+        for (place, ask) in self.asks.iter().enumerate() {
             let budget = self.max_bytes.saturating_sub(bytes).min(ask.max_bytes);
             let answer = match self.gathered(place) {
                 Some(gathered) => gathered.answer(budget, bytes == 0),
@@ -159,7 +168,9 @@ impl Fetch {
             answers.push(answer);
         }
         let waits_for_disk = bytes == 0 && answers.iter().any(|answer| answer.is_cold);
-        let wake_at = if answers.is_empty() || answers.iter().any(Answer::is_urgent) {
+        let session = session.filter(|_| self.session_id().is_some());
+        let is_empty = (session.as_ref()).map_or(answers.is_empty(), |session| session.is_empty());
+        let wake_at = if is_empty || answers.iter().any(Answer::is_urgent) {
             now
         } else if waits_for_disk {
             self.due + DISK_PATIENCE
@@ -169,10 +180,24 @@ impl Fetch {
             self.due
         };
         if wake_at <= now {
+            if let Some(session) = session {
+                session.note_reply(answers, self.is_incremental());
+            }
             self.write(answers, output);
         }
         answers.clear();
         (wake_at > now).then_some(wake_at)
+    }
+
+    fn session_id(&self) -> Option<i32> {
+        match self.kind {
+            Kind::Opening(id) | Kind::Incremental(id) => Some(id),
+            Kind::Alone | Kind::Refused(_) => None,
+        }
+    }
+
+    fn is_incremental(&self) -> bool {
+        matches!(self.kind, Kind::Incremental(_))
     }
 
     fn targets(&self) -> impl Iterator<Item = Target> {
@@ -218,28 +243,59 @@ impl Fetch {
         Ok(reader.skip_tags()?)
     }
 
-    fn write(&self, answers: &mut Vec<Answer>, output: &mut Output) {
+    fn parse_forgotten(&mut self, reader: &mut Reader<'_>) -> Result<(), FetchError> {
+        let mut items = self.topics.len() + self.asks.len();
+        for _ in 0..reader.array_len()? {
+            let mut name = Vec::new();
+            let named = TopicRef::read(reader, self.header.version)?;
+            named.write(&mut Writer::new(&mut name, self.is_flexible));
+            let partitions = reader.array_len()?;
+            items += 1 + partitions;
+            if items > REQUEST_ITEMS_MAX {
+                return Err(FetchError::TooManyItems);
+            }
+            let indexes = (0..partitions).map(|_| reader.i32());
+            (self.wish.forgotten).push((name, indexes.collect::<Result<_, _>>()?));
+            reader.skip_tags()?;
+        }
+        Ok(())
+    }
+
+    fn write(&self, answers: &mut [Answer], output: &mut Output) {
         let frame = output.begin_frame();
         let mut writer = self.writer(output);
         writer.i32(self.header.correlation_id);
         writer.no_tags();
         writer.i32(0); // throttle time
-        let (error, topics) = match self.is_incremental {
-            true => (Code::FetchSessionIdNotFound.code(), &[][..]),
-            false => (0, &self.topics[..]),
-        };
         if self.header.version >= 7 {
-            writer.i16(error);
-            writer.i32(0); // no session
+            writer.i16(match self.kind {
+                Kind::Refused(code) => code.code(),
+                _ => 0,
+            });
+            writer.i32(self.session_id().unwrap_or(0));
         }
-        writer.array_len(topics.len());
-        let mut partitions = answers.drain(..).enumerate();
-        for (name, count) in topics {
+        let topics = self.topics.iter().scan(0, |end, (name, count)| {
+            *end += count;
+            Some((name, *end - count..*end))
+        });
+        let count_named = |answers: &[Answer]| answers.iter().filter(|a| !a.is_left_out).count();
+        let is_named = |count: usize| count > 0 || !self.is_incremental();
+        let counts = topics
+            .clone()
+            .map(|(_, places)| count_named(&answers[places]));
+        writer.array_len(counts.filter(|&count| is_named(count)).count());
+        for (name, places) in topics {
+            let count = count_named(&answers[places.clone()]);
+            if !is_named(count) {
+                continue;
+            }
             let mut writer = self.writer(output);
             writer.raw(name);
-            writer.array_len(*count);
-            for (place, answer) in partitions.by_ref().take(*count) {
-                self.write_partition(place, answer, output);
+            writer.array_len(count);
+            for place in places {
+                if !answers[place].is_left_out {
+                    self.write_partition(place, std::mem::take(&mut answers[place]), output);
+                }
             }
             self.writer(output).no_tags();
         }

@@ -72,7 +72,6 @@ impl Fetch {
         for (place, ask) in self.asks.iter().enumerate() {
             if let Ok(target) = ask.target
                 && target.owner != client.event_loop
-                && !self.is_incremental
             {
                 let part = parts.entry(target.owner).or_default();
                 part.push((place, ask.clone(), false));
@@ -101,6 +100,10 @@ impl Fetch {
             };
             notes.push((owner, Note::Watch(watch)));
         }
+    }
+
+    pub(crate) fn has_watches(&self) -> bool {
+        !self.abroad.loops.is_empty()
     }
 
     pub(crate) fn end_watches(&self, client: ClientId, notes: &mut Notes) {

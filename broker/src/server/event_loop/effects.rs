@@ -53,6 +53,9 @@ impl EventLoop {
             Effect::Readable(partition) => {
                 self.clients.wake_readers(partition);
                 self.watches.notice(partition);
+                for &(client, place) in self.subscriptions.of(partition) {
+                    self.clients.touch(client, place);
+                }
                 self.service.groups.notice(partition);
             }
             Effect::Job(partition, job) => self.jobs.push((partition, job)),

@@ -116,6 +116,12 @@ impl EventLoop {
             Note::Append(append) => self.guests.add(append),
             Note::Watch(watch) => self.watches.add(watch),
             Note::Unwatch(client) => self.watches.remove(client),
+            Note::Subscribe(client, place, partition) => {
+                self.subscriptions.add(client, place, partition);
+                self.clients.touch(client, place);
+            }
+            Note::Unsubscribe(client) => self.subscriptions.remove(client),
+            Note::Touch(client, place) => self.clients.touch(client, place),
             Note::Delete(delete) => {
                 let deleting = delete.carry_out(&mut self.service.node);
                 let note = (deleting.client.event_loop, Note::Deleting(deleting));

@@ -28,7 +28,7 @@ use super::peers::{Peer, Peers};
 use super::post::Post;
 use super::requests::Service;
 use super::{Command, ServerError};
-use crate::api::fetch::Watches;
+use crate::api::fetch::{Subscriptions, Watches};
 use crate::api::produce::Guests;
 use crate::api::{ClientId, Node};
 use crate::metrics::Page;
@@ -74,6 +74,7 @@ pub(super) struct EventLoop {
     inbox: VecDeque<Message>,
     guests: Guests,
     watches: Watches,
+    subscriptions: Subscriptions,
     scratch: Vec<u8>,
     workers: Workers<Errand>,
     dir: Arc<DataDir>,
@@ -145,6 +146,7 @@ impl EventLoop {
             inbox: VecDeque::new(),
             guests: Guests::default(),
             watches: Watches::default(),
+            subscriptions: Subscriptions::default(),
             scratch: Vec::new(),
             workers,
             dir,
