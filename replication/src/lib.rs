@@ -1,6 +1,6 @@
 //! ISR replication and the Raft controller as state machines, with their TCP transport.
 //!
-//! Only [`transport`] opens sockets, reads the clock or starts threads. Everything else takes the
+//! Only [`transport`] opens sockets, reads the clock or keeps threads. Everything else takes the
 //! time and messages as arguments and returns effects, so the simulator runs the production code.
 
 pub mod config;

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::thread;
 
 use acklog_engine::{
     DataDir, DataDirError, Fault, LeaderEpoch, Log, LogConfig, Now, Offset, OpenError,
@@ -13,6 +14,11 @@ use uuid::Uuid;
 
 use crate::membership::Startup;
 use crate::metadata::{BrokerEpoch, ClusterId, LogReport, LogState, PartitionId, TopicId};
+
+/// Recovering a log is mostly waiting for syncs, which a disk serves together.
+const RECOVERY_THREADS: usize = 16;
+/// Up to this many logs start no thread, which keeps a simulation repeatable.
+const MIN_LOGS_PER_THREAD: usize = 16;
 
 /// Why a log cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -93,10 +99,12 @@ impl Storage {
             }
             open_log(&dir, &found.path, config.clone(), now)
         };
+        let opened = side_by_side(&partitions, open);
         let logs: Vec<Stored> = partitions
             .into_iter()
-            .map(|found| Stored {
-                log: open(&found),
+            .zip(opened)
+            .map(|(found, log)| Stored {
+                log,
                 folder: Folder {
                     id: PartitionId {
                         topic: TopicId(Uuid::from_u128(found.topic_id)),
@@ -199,6 +207,19 @@ pub(super) fn report(partition: PartitionId, log: Option<&Log>, is_faulty: bool)
         report.epochs = history.take(LogReport::MAX_EPOCHS).collect();
     }
     report
+}
+
+/// Keeps the order of `items`.
+fn side_by_side<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let run = |share: &[T]| share.iter().map(&work).collect::<Vec<_>>();
+    let size = items.len().div_ceil(RECOVERY_THREADS);
+    let mut shares = items.chunks(size.max(MIN_LOGS_PER_THREAD));
+    let own = shares.next().unwrap_or_default();
+    thread::scope(|scope| {
+        let others: Vec<_> = shares.map(|share| scope.spawn(|| run(share))).collect();
+        let others = (others.into_iter()).flat_map(|other| other.join().expect("no panic"));
+        run(own).into_iter().chain(others).collect()
+    })
 }
 
 fn open_log(dir: &DataDir, path: &Path, config: LogConfig, now: Now) -> Result<Log, StorageError> {
