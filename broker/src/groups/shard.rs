@@ -1,5 +1,6 @@
 //! The groups of one `__consumer_offsets` partition, during one leadership.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
@@ -30,6 +31,8 @@ pub(super) struct Shard {
     /// The groups that have or had members. One that only commits offsets is in the journal alone.
     live: BTreeMap<String, Live>,
     live_bytes: usize,
+    /// Since the last sweep. Refused clients retry, and must not fill the log.
+    has_warned: Cell<bool>,
     /// Heartbeats only move deadlines later, so they leave these alone and some fire early.
     timers: BTreeSet<(Instant, String)>,
 }
@@ -60,6 +63,7 @@ impl Shard {
             state: State::Loading,
             live: BTreeMap::new(),
             live_bytes: 0,
+            has_warned: Cell::new(false),
             timers: BTreeSet::new(),
         }
     }
@@ -141,7 +145,12 @@ impl Shard {
         } else {
             return true;
         };
-        tracing::warn!(group = ?id, "refused: {limit} is reached; delete unused groups or raise it");
+        if !self.has_warned.replace(true) {
+            tracing::warn!(
+                group = ?id,
+                "refused: {limit} is reached; delete unused groups or raise it"
+            );
+        }
         false
     }
 
@@ -249,6 +258,7 @@ impl Shard {
     }
 
     fn sweep(&mut self, image: &Image, now: Now, out: &mut Outbox) {
+        self.has_warned.set(false);
         // A commit in flight is newer than the store, and a removal written now would undo it.
         let busy: BTreeSet<&str> = self.journal.groups_being_written().collect();
         let (retention, nothing) = (self.settings.offsets_retention, StoredGroup::default());

@@ -126,6 +126,25 @@ fn a_stranger_must_start_at_zero_unless_it_may_have_expired() {
 }
 
 #[test]
+fn past_the_limit_the_longest_silent_producers_are_forgotten_and_can_go_on() {
+    const LIMIT: i64 = 100_000;
+    let mut fixture = Fixture::new(acklog_engine::LogConfig::default());
+    let mut is_duplicate = |id| {
+        let producer = Producer {
+            id: ProducerId(id),
+            epoch: 0,
+            base_sequence: 0,
+        };
+        fixture.append(Some(producer)).unwrap().duplicate.is_some()
+    };
+    assert!(!(0..LIMIT).any(&mut is_duplicate));
+    assert!(is_duplicate(0));
+    assert!(!is_duplicate(LIMIT));
+    assert!(is_duplicate(LIMIT / 2) && !is_duplicate(0));
+    assert_eq!(send(&mut fixture, 0, 1), Ok((LIMIT + 2, false)));
+}
+
+#[test]
 fn a_rebuilt_follower_knows_the_producers_and_may_start_inside_a_batch() {
     let mut leader = sent(12);
     let mut builder = BatchBuilder::new();
