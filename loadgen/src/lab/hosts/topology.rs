@@ -21,7 +21,7 @@ impl Hosts {
             about.hosts.push(results::Host {
                 number: host.duty.number,
                 runs: host.duty.describe(),
-                build: host.facts.build.clone(),
+                build: host.facts.build.as_ref().unwrap_or(&about.build).clone(),
                 ssh_round_trip_us: (round_trip.as_secs_f64() * 1e6).ceil(),
                 machine: host.facts.machine.clone(),
                 floors: host.ask(Request::MeasureFloors)?,

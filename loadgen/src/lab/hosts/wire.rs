@@ -152,7 +152,8 @@ pub(super) struct Settlement {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Facts {
     pub acklog: PathBuf,
-    pub build: String,
+    /// None for a copy, whose new date would pass it off as built from any checkout on the host.
+    pub build: Option<String>,
     pub machine: Machine,
     /// Shows which hosts are one machine. It is never published.
     pub boot_id: Option<String>,

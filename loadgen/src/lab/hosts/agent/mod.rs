@@ -106,7 +106,7 @@ impl Agent {
         }
         let facts = Facts {
             acklog,
-            build: results::build(),
+            build: (!settlement.is_copy).then(results::build),
             machine: Machine::read(has_nodes.then(|| storage.dir())),
             boot_id: wire::boot_id(),
             loop_disks: cluster::loop_disks_available(),
