@@ -5,6 +5,7 @@
 //! happened; the consequences are drawn once for each partition when effects are polled. So all
 //! that one turn of an event loop appends leaves in one push and is covered by one sync.
 
+mod assignment;
 mod context;
 mod feed;
 mod follower;
