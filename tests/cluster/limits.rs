@@ -33,7 +33,9 @@ impl Siege {
         let maximum = getrlimit(Resource::Nofile).maximum;
         let current = maximum;
         setrlimit(Resource::Nofile, Rlimit { current, maximum }).unwrap();
-        let rig = Rig::new(spec().brokers(1), topic_settings);
+        // Each loop has threads of its own, whose stacks count against the cap.
+        let spec = spec().brokers(1).set("num.network.threads", 2);
+        let rig = Rig::new(spec, topic_settings);
         let siege = Self {
             good: rig.connect(1),
             rig,
