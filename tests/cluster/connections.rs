@@ -128,6 +128,12 @@ fn clients_beyond_the_limit_are_turned_away_but_a_follower_is_not() {
     assert!(Client::connect(&address).is_err());
     rig.wait_for_log(1, "raise max.connections");
 
+    let mut trickler = TcpStream::connect(&address).unwrap();
+    trickler.write_all(&200_000i32.to_be_bytes()).unwrap();
+    wait_for("a trickler to lose a follower's place", || {
+        trickler.write_all(&[0]).is_err()
+    });
+
     rig.cluster.start(3).unwrap();
     assert_eq!(crowd[0].write(ALL, "served"), Ok(0));
     let other = rig.cluster.node(2).address().to_string();

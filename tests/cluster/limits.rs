@@ -4,14 +4,16 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::thread;
 
+use acklog_loadgen::cluster::Controllers;
 use acklog_protocol::Now;
 use acklog_protocol::batch::{BatchBuilder, Codec};
 use acklog_protocol::client::Client;
 use acklog_protocol::guard::encode_request;
 use bytes::Bytes;
 use kafka_protocol::ResponseError::MessageTooLarge;
+use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::{FetchRequest, TopicName};
+use kafka_protocol::messages::{CreateTopicsRequest, FetchRequest, TopicName};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
 
 use crate::metrics::wait_for_metric;
@@ -175,4 +177,35 @@ fn a_crowd_leaves_the_logs_some_descriptors_and_having_none_is_survived() {
         assert_eq!(siege.good.finish_write(id), Ok(offset));
     }
     assert_eq!(siege.rig.connect(1).read_all().unwrap().len(), 7);
+}
+
+#[test]
+fn admin_requests_do_not_pile_up_while_the_controller_is_away() {
+    let spec = spec().brokers(1).controllers(Controllers::Dedicated(1));
+    let mut rig = Rig::new(spec, &[]);
+    let topic = CreatableTopic::default()
+        .with_name(TopicName("new".into()))
+        .with_num_partitions(1)
+        .with_replication_factor(1);
+    let request = CreateTopicsRequest::default()
+        .with_topics(vec![topic])
+        .with_timeout_ms(i32::MAX);
+    // The topic's name keeps the whole frame alive, with the bytes that follow the message.
+    let mut frame = encode_request(&request, 5, 1, "").unwrap().to_vec();
+    frame.resize(4 + (24 << 20), 0);
+    frame[..4].copy_from_slice(&(24i32 << 20).to_be_bytes());
+    let address = rig.cluster.node(1).address().to_string();
+    let send = || {
+        let mut stream = TcpStream::connect(&address).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.write_all(&frame).unwrap();
+        stream
+    };
+
+    let controller = rig.cluster.controllers().next().unwrap().id();
+    rig.cluster.kill(controller).unwrap();
+    (0..3).for_each(|_| drop(send()));
+    rig.wait_for_log(1, "admin requests wait for the controller");
+    rig.cluster.start(controller).unwrap();
+    wait_for("room for another", || send().read(&mut [0]).unwrap() == 1);
 }

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::net::TcpStream;
 
 use acklog_loadgen::cluster::{Controllers, NodeId};
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::*;
 
@@ -84,6 +85,20 @@ fn probes_are_answered_beside_a_silent_scraper() {
         let reply = get(&rig, 1, path);
         assert!(reply.starts_with(&format!("HTTP/1.1 {status}")), "{reply}");
     }
+}
+
+#[test]
+fn a_stopping_broker_is_not_ready_even_if_no_controller_hears_of_it() {
+    let mut rig = Rig::new(
+        spec().brokers(2).controllers(Controllers::Dedicated(1)),
+        &[],
+    );
+    let controller = rig.cluster.controllers().next().unwrap().id();
+    rig.cluster.freeze(controller).unwrap();
+    let pid = Pid::from_raw(rig.cluster.node(1).pid().unwrap() as i32).unwrap();
+    kill_process(pid, Signal::TERM).unwrap();
+    rig.wait_for_log(1, "handing leadership over");
+    assert!(get(&rig, 1, "/ready").ends_with("not ready\n"));
 }
 
 #[test]

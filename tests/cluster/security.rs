@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::net::SocketAddr;
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::{Child, Command, Output};
@@ -79,6 +80,7 @@ impl Site {
             log.dirs={dir}/data{id}
             broker.session.timeout.ms=60000
             num.network.threads=2
+            connections.max.buffered.bytes=16777216
             controller.quorum.voters={voters}
             listener.security.protocol.map=CONTROLLER:SSL
             ssl.keystore.location={dir}/{certificate}.pem
@@ -276,4 +278,27 @@ fn a_clients_password_gets_no_replica_and_its_certificate_no_registration() {
         (1..=VOTERS).any(|id| site.log(id).contains(refusal))
     });
     assert!(site.admin().brokers().unwrap().iter().all(|it| it.id != 5));
+}
+
+#[test]
+fn strangers_hold_little_memory_and_few_of_a_voters_links() {
+    let site = Site::with_voters();
+    let connect = |listener: usize| {
+        let stream = TcpStream::connect(("127.0.0.1", site.ports[1][listener].1)).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream
+    };
+    // Three TLS records with the start of a ClientHello that claims 60 KiB.
+    let mut hello = [&[22, 3, 1, 0x40, 0][..], &[0; 0x4000]].concat().repeat(3);
+    hello[5..9].copy_from_slice(&[1, 0, 0xf0, 0]);
+    let mut crowd: Vec<_> = (0..150).map(|_| connect(0)).collect();
+    for stranger in &mut crowd {
+        let _ = stranger.write_all(&hello);
+    }
+    site.wait_for_log(2, "connections.max.buffered.bytes is reached");
+
+    // Their time would be up only after twice the session timeout, which is beyond our patience.
+    let mut silent: Vec<_> = (0..100).map(|_| connect(1)).collect();
+    assert_eq!(silent[0].read(&mut [0]).unwrap(), 0);
+    site.as_alice("topics create t --replica-assignment 1:2:3");
 }

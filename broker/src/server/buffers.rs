@@ -67,6 +67,7 @@ impl Budget {
             None => 0,
         };
         let is_idle = input.buffered() == 0 && output.is_empty() && client.parked.is_none();
+        let is_idle = is_idle && client.connection.is_established();
         held.since = held.since.or(Some(now)).filter(|_| !is_idle);
         // A large request counts against `queued.max.request.bytes` instead.
         let reading = if is_reading_large {
@@ -75,9 +76,10 @@ impl Budget {
             input.capacity()
         };
         let writing = output.capacity().max(unsent) + client.pipeline.held_bytes();
+        let handshake = client.connection.handshake_bytes();
         self.set(
             held,
-            (reading + writing + parked).next_multiple_of(STEP_BYTES),
+            (reading + writing + parked + handshake).next_multiple_of(STEP_BYTES),
         );
     }
 

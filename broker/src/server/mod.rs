@@ -6,6 +6,7 @@ mod clients;
 mod commons;
 mod coordination;
 mod event_loop;
+mod forwarded;
 mod home;
 mod peers;
 mod post;

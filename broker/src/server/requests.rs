@@ -1,6 +1,5 @@
 //! Serves one client's requests, as far as they can go without waiting.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -20,8 +19,9 @@ use kafka_protocol::messages::ApiKey;
 use super::clients::{Client, LogDirs, Parked, Waits};
 use super::commons::Commons;
 use super::coordination::Coordination;
+use super::forwarded::{Asker, Forwarded};
 use super::home::Advice;
-use crate::admin::{self, Close, Continuation, DiskUsage, Outcome, Route, encode};
+use crate::admin::{self, Close, DiskUsage, Outcome, Route, encode};
 use crate::api::fetch::{self, Fetch, FetchError};
 use crate::api::offsets::{self, Deletion, EpochEnds, Lookup, Step};
 use crate::api::produce::{Origin, ProduceError, Producing, TIME_SLICE, Wait};
@@ -52,6 +52,10 @@ pub(super) enum End {
     TooLargeToDecode,
     #[error("its large request is slow to arrive, and others wait for queued.max.request.bytes")]
     Hoarding,
+    #[error("too many bytes of admin requests wait for the controller; check that it runs")]
+    ControllerBacklog,
+    #[error("its TLS handshake or its login took too long")]
+    Overdue,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(
@@ -91,7 +95,7 @@ pub(super) struct Service {
     producing: Producing,
     fetches: u64,
     fetch_answers: Vec<fetch::Answer>,
-    forwarded: BTreeMap<membership::Ticket, (ClientId, usize, Continuation)>,
+    forwarded: Forwarded,
 }
 
 /// What became of a request other than Produce.
@@ -117,7 +121,7 @@ impl Service {
             producing: Producing::default(),
             fetches: 0,
             fetch_answers: Vec::new(),
-            forwarded: BTreeMap::new(),
+            forwarded: Forwarded::default(),
         }
     }
 
@@ -167,8 +171,12 @@ impl Service {
                 waits.wake(client);
                 break;
             } else {
+                // Trickling must not keep a place that is meant for followers.
+                if client.surplus.is_none() || !client.connection.is_established() {
+                    client.last_active = now.instant;
+                }
                 client.connection.fill()?;
-                (has_read, client.last_active) = (true, now.instant);
+                has_read = true;
             }
         }
         let was_full = client.pipeline.is_full();
@@ -186,11 +194,9 @@ impl Service {
         ticket: membership::Ticket,
         reply: AdminReply,
     ) -> Option<(ClientId, Result<Bytes, Close>)> {
-        let (client, listener, then) = self.forwarded.remove(&ticket)?;
-        Some((
-            client,
-            self.as_admin(listener, &[], |context| then.finish(context, reply)),
-        ))
+        let asker = self.forwarded.finish(ticket)?;
+        let finish = |context: &admin::Context<'_>| asker.then.finish(context, reply);
+        Some((asker.client, self.as_admin(asker.listener, &[], finish)))
     }
 
     /// Whether the frame is done with. If not, it stays first in the input.
@@ -356,6 +362,7 @@ impl Service {
         body: Bytes,
         now: Now,
     ) -> Result<Started, End> {
+        let bytes = body.len();
         let outcome = self.as_admin(listener, &[], |context| {
             admin::handle(context, header, body)
         })?;
@@ -366,7 +373,9 @@ impl Service {
         Ok(match outcome {
             Outcome::Reply(frame) => Started::Reply(frame),
             Outcome::ReplyAndForward(frame, request) => {
-                membership.forward(request, now.instant + UNANSWERED_FORWARD_TIMEOUT);
+                let send = |it| membership.forward(it, now.instant + UNANSWERED_FORWARD_TIMEOUT);
+                // If there is no room, the client asks again.
+                self.forwarded.admit(request, bytes, None, send);
                 Started::Reply(frame)
             }
             Outcome::Forward {
@@ -374,8 +383,15 @@ impl Service {
                 timeout,
                 then,
             } => {
-                let ticket = membership.forward(request, now.instant + timeout);
-                self.forwarded.insert(ticket, (client, listener, then));
+                let asker = Asker {
+                    client,
+                    listener,
+                    then,
+                };
+                let send = |it| membership.forward(it, now.instant + timeout);
+                if !self.forwarded.admit(request, bytes, Some(asker), send) {
+                    return Err(End::ControllerBacklog);
+                }
                 Started::Parked(Parked::Elsewhere)
             }
         })

@@ -29,6 +29,7 @@ requests! {
     ListPartitionReassignmentsRequest SaslHandshakeRequest SaslAuthenticateRequest
     CreateTopicsRequest DeleteTopicsRequest CreatePartitionsRequest DescribeConfigsRequest
     AlterConfigsRequest IncrementalAlterConfigsRequest ListConfigResourcesRequest
+    AlterPartitionReassignmentsRequest AlterReplicaLogDirsRequest UnregisterBrokerRequest
     ElectLeadersRequest FindCoordinatorRequest JoinGroupRequest SyncGroupRequest HeartbeatRequest
     LeaveGroupRequest DescribeGroupsRequest ListGroupsRequest DeleteGroupsRequest
     OffsetCommitRequest OffsetFetchRequest OffsetDeleteRequest ConsumerGroupHeartbeatRequest

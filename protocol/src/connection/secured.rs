@@ -45,6 +45,12 @@ impl Connection {
         !self.is_established() && self.secured.as_deref().is_some_and(is_late)
     }
 
+    /// An estimate of the memory that an unfinished handshake holds.
+    #[inline]
+    pub fn handshake_bytes(&self) -> usize {
+        (self.secured.as_ref()).map_or(0, |secured| secured.session.handshake_bytes())
+    }
+
     /// Who the other end has proved to be: its SASL user, or else its certificate's subject.
     pub fn principal(&self) -> Option<&str> {
         self.principal.as_deref()

@@ -16,6 +16,9 @@ const LENGTH_BYTES: usize = 4;
 const SASL_FRAME_BYTES_MAX: usize = 16 << 10;
 /// All that the other end may send before it is trusted. A long chain of certificates is 10 KiB.
 const HANDSHAKE_BYTES_MAX: usize = 128 << 10;
+/// A handshake keeps what it receives several times over: SCRAM repeats a nonce in its reply and
+/// twice in its transcript, and TLS has two buffers that grow by doubling.
+const COPIES_HELD: usize = 4;
 
 pub(crate) struct Session {
     tls: Option<Tls>,
@@ -96,6 +99,14 @@ impl Session {
     #[inline]
     pub fn is_established(&self) -> bool {
         matches!(self.stage, Stage::Established)
+    }
+
+    #[inline]
+    pub fn handshake_bytes(&self) -> usize {
+        match &self.stage {
+            Stage::Shaking(handshake) => COPIES_HELD * handshake.received_bytes,
+            Stage::Established | Stage::Failed => 0,
+        }
     }
 
     pub fn has_tls(&self) -> bool {

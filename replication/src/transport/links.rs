@@ -109,6 +109,11 @@ impl<T> Links<T> {
         self.links.try_remove(link.0).map(|link| link.peer)
     }
 
+    /// Whether the link is open and has yet to finish its TLS handshake or its login.
+    pub(super) fn is_shaking_hands(&self, link: LinkId) -> bool {
+        (self.links.get(link.0)).is_some_and(|link| !link.connection.is_established())
+    }
+
     pub fn len(&self) -> usize {
         self.links.len()
     }

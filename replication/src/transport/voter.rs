@@ -1,6 +1,6 @@
 //! The thread that runs a [`Voter`] on real sockets, a real disk and the real clock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::Path;
@@ -26,6 +26,9 @@ const WAKER: Token = Token(1);
 const FIRST_LINK: Token = Token(2);
 /// Each broker needs one link and each voter two.
 const MAX_LINKS: usize = 4_096;
+/// Accepted links that have not authenticated. The oldest makes way for a new one, so that
+/// strangers can neither keep nodes out by waiting nor take the descriptors that logs need.
+const MAX_STRANGERS: usize = 64;
 /// An image, and the commits that follow it while the broker reads it.
 const MAX_UNSENT_BYTES: usize = 2 * MAX_FRAME_BYTES;
 /// A refusal takes one round trip. A probe that takes longer has met silence.
@@ -71,6 +74,8 @@ struct Shell {
     open: BTreeMap<Link, LinkId>,
     probes: BTreeMap<BrokerId, (LinkId, Instant)>,
     next_accepted: u64,
+    /// Oldest first. Some may have authenticated or closed since.
+    strangers: VecDeque<Link>,
     /// One lookup at a time for each target, and the dial that waits for it, if still wanted.
     resolving: BTreeMap<Target, Option<Peer>>,
     lookups: (Sender<Lookup>, Receiver<Lookup>),
@@ -171,6 +176,7 @@ impl Shell {
             open: BTreeMap::new(),
             probes: BTreeMap::new(),
             next_accepted: 0,
+            strangers: VecDeque::new(),
             resolving: BTreeMap::new(),
             lookups: unbounded(),
             address_turn: BTreeMap::new(),
@@ -229,7 +235,22 @@ impl Shell {
                 self.open.insert(link, id);
                 self.voter.handle_accepted(self.next_accepted, now);
                 self.next_accepted += 1;
+                self.strangers.push_back(link);
+                self.limit_strangers(now);
             }
+        }
+    }
+
+    fn limit_strangers(&mut self, now: Instant) {
+        let (open, links) = (&self.open, &self.links);
+        (self.strangers).retain(|it| open.get(it).is_some_and(|&id| links.is_shaking_hands(id)));
+        if self.strangers.len() > MAX_STRANGERS
+            && let Some(oldest) = self.strangers.pop_front()
+        {
+            self.perform(Effect::Close(oldest), now);
+            self.voter.handle_closed(oldest, false, now);
+            let why = format_args!("over {MAX_STRANGERS} have not authenticated");
+            self.complain(format_args!("closed a controller link: {why}"), now);
         }
     }
 

@@ -208,7 +208,14 @@ impl EventLoop {
             None => max_idle,
         };
         for id in self.clients.idle(patience, self.now.instant) {
-            self.clients.remove(id);
+            let reason = self.clients.get(id).and_then(|(client, _)| {
+                let is_overdue = client.connection.is_overdue(self.now.instant);
+                (client.surplus.map(End::Surplus)).or(is_overdue.then_some(End::Overdue))
+            });
+            match reason {
+                Some(end) => self.end(id, end),
+                None => drop(self.clients.remove(id)),
+            }
         }
         for id in self.clients.hoarders(self.now.instant) {
             self.end(id, End::Hoarding);

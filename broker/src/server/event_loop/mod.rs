@@ -275,7 +275,7 @@ impl EventLoop {
             Command::Stop | Command::VoterFailed => self.phase = Phase::Stopped,
             Command::Scrape(depth, answer) => {
                 let mut page = voter_page();
-                page.is_ready = node.membership().is_active();
+                page.is_ready = self.phase == Phase::Running && node.membership().is_active();
                 self.scrape(depth, page, answer);
             }
         }
