@@ -18,8 +18,6 @@ use crate::metrics::{Meters, Stage};
 const MAX_WAITING_REQUESTS: usize = 4_096;
 /// The same, for requests that name many partitions.
 const MAX_HELD_BYTES: usize = 1 << 20;
-/// Copied for other loops and not yet appended. Past it, the request waits.
-const MAX_LENT_BYTES: usize = 4 << 20;
 
 /// Where one partition's error code is.
 #[derive(Clone, Copy, Debug)]
@@ -74,6 +72,12 @@ impl Pipeline {
     pub(crate) fn trim(&mut self) {
         self.bytes.shrink_to_fit();
         self.replies.shrink_to_fit();
+    }
+
+    /// Copied for other loops and not yet appended.
+    #[inline]
+    pub(crate) fn lent_bytes(&self) -> usize {
+        self.lent_bytes
     }
 
     /// Whether other loops have yet to append some of this connection's batches.
@@ -150,11 +154,6 @@ impl Pipeline {
     /// Holds the open reply until one more `settle`.
     pub(super) fn hold(&mut self) {
         self.open_reply().unsettled += 1;
-    }
-
-    #[inline]
-    pub(super) fn may_lend(&self) -> bool {
-        self.lent_bytes < MAX_LENT_BYTES
     }
 
     /// Holds the open reply until `take_back`.

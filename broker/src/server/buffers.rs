@@ -1,8 +1,9 @@
 //! Holds the buffers of all client connections to `connections.max.buffered.bytes`.
 //!
 //! Each connection has limits of its own, but thousands of them together have none. As unread replies
-//! pile up, new ones get smaller. Past the budget, spare room in buffers is given back, and only if
-//! that is not enough are connections closed: those that have held the most for the longest.
+//! pile up, new ones get smaller, and as batches for other loops do, producers are read more slowly.
+//! Past the budget, spare room in buffers is given back, and only if that is not enough are
+//! connections closed: those that have held the most for the longest.
 
 use std::cmp::Reverse;
 use std::mem;
@@ -18,15 +19,22 @@ use crate::api::ClientId;
 const STEP_BYTES: usize = 4 << 10;
 /// A Fetch reply while memory is short. A socket takes this much, so nothing is left to hold.
 const LEAN_FETCH_BYTES: usize = 64 << 10;
+/// What a connection may have copied for other loops that they have not appended yet.
+const MAX_LENT_BYTES: usize = 4 << 20;
+/// The same, once many have. Those loops still have plenty to do.
+const LEAN_LENT_BYTES: usize = 16 << 10;
 
 /// One event loop's part of the budget.
 pub(super) struct Budget {
     commons: Arc<Commons>,
     limit: usize,
+    even_share: usize,
     /// What this loop's connections hold.
     here: usize,
     /// The part of that which is unread replies.
     unsent: usize,
+    /// The part of it which is lent to other loops.
+    lent: usize,
 }
 
 /// What one connection holds, as last counted.
@@ -35,6 +43,7 @@ pub(super) struct Held {
     bytes: usize,
     /// A reply that is partly sent still takes all its memory.
     most_unsent: usize,
+    lent: usize,
     /// The size of the request that it last parked, which its decoded form keeps alive.
     pub(super) parked_bytes: usize,
     /// Since when its present request, or its reply, has been under way.
@@ -44,10 +53,12 @@ pub(super) struct Held {
 impl Budget {
     pub(super) fn new(commons: Arc<Commons>, limit: usize) -> Self {
         Self {
+            even_share: limit / commons.loops().len(),
             commons,
             limit,
             here: 0,
             unsent: 0,
+            lent: 0,
         }
     }
 
@@ -61,6 +72,8 @@ impl Budget {
             unsent => unsent.max(held.most_unsent),
         };
         self.unsent = self.unsent - mem::replace(&mut held.most_unsent, unsent) + unsent;
+        let lent = client.pipeline.lent_bytes();
+        self.lent = self.lent - mem::replace(&mut held.lent, lent) + lent;
         let parked = match &client.parked {
             Some(Parked::Fetch(fetch)) => fetch.held_bytes(),
             Some(_) => held.parked_bytes,
@@ -86,20 +99,31 @@ impl Budget {
     /// The client leaves this loop.
     pub(super) fn release(&mut self, client: &mut Client) {
         self.unsent -= mem::take(&mut client.held.most_unsent);
+        self.lent -= mem::take(&mut client.held.lent);
         self.set(&mut client.held, 0);
     }
 
     /// A loop within its even share is left alone, so that the loop with the hoarders pays.
     #[inline]
     pub(super) fn is_exceeded(&self) -> bool {
-        self.here > self.even_share() && self.total() > self.limit
+        self.here > self.even_share && self.total() > self.limit
     }
 
     /// The most that a new Fetch may ask for.
     pub(super) fn fetch_limit(&self, usual: usize) -> usize {
-        match self.unsent > self.even_share() / 2 && self.total() > self.limit / 2 {
+        match self.unsent > self.even_share / 2 && self.total() > self.limit / 2 {
             true => usual.min(LEAN_FETCH_BYTES),
             false => usual,
+        }
+    }
+
+    /// How much a connection may have lent before its Produce request waits. A slow loop must hold
+    /// producers back long before their batches get them closed.
+    #[inline]
+    pub(super) fn lend_limit(&self) -> usize {
+        match self.lent > self.even_share / 4 {
+            true => LEAN_LENT_BYTES,
+            false => MAX_LENT_BYTES,
         }
     }
 
@@ -123,7 +147,7 @@ impl Budget {
             holders.push((Reverse(bytes as u128 * (age + 1)), bytes, client.id));
         }
         let elsewhere = self.total().saturating_sub(self.here);
-        let room = self.limit.saturating_sub(elsewhere).max(self.even_share());
+        let room = self.limit.saturating_sub(elsewhere).max(self.even_share);
         let mut excess = self.here.saturating_sub(room - room / 8);
         holders.sort_unstable();
         let victims = holders.into_iter().map_while(|(_, bytes, id)| {
@@ -141,10 +165,6 @@ impl Budget {
             self.commons.buffered_bytes.fetch_add(change, Relaxed);
             (self.here, held.bytes) = (self.here.wrapping_add(change), bytes);
         }
-    }
-
-    fn even_share(&self) -> usize {
-        self.limit / self.commons.loops().len()
     }
 
     fn total(&self) -> usize {

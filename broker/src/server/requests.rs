@@ -245,6 +245,7 @@ impl Service {
                 pipeline: &mut client.pipeline,
                 progress: &mut client.progress,
                 notes: &mut waits.notes,
+                lend_limit: waits.budget.lend_limit(),
             };
             (self.producing).serve(frame, origin, &mut self.node, &mut self.meters, now)?;
             match client

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::thread;
 
 use super::*;
 use crate::disks::Tamperer;
@@ -72,12 +73,8 @@ fn a_damaged_log_on_any_loop_withholds_the_mark_of_a_clean_stop() {
     assert!(!marker.exists());
 }
 
-#[test]
-fn a_broker_with_one_stuck_loop_is_fenced_and_comes_back() {
-    if !Tamperer::is_available() {
-        return;
-    }
-    let rig = launch(spec().set(LOOPS, 2).set("broker.session.timeout.ms", 3_000));
+/// That of broker 1.
+fn tamper_with_second_loop(rig: &Rig, harm: &str) -> Tamperer {
     let pid = rig.cluster.node(1).pid().unwrap();
     let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap();
     let mut threads = threads.map(|entry| entry.unwrap().path());
@@ -85,10 +82,49 @@ fn a_broker_with_one_stuck_loop_is_fenced_and_comes_back() {
         fs::read_to_string(path.join("comm")).is_ok_and(|name| name == "loop-1\n")
     };
     let thread = threads.find(is_second).unwrap();
-    // It gets stuck when it answers its followers' next ping.
     let mut strace = Command::new("strace");
-    strace.args(["-e", "inject=sendto:delay_enter=600s", "-p"]);
-    let tamperer = Tamperer::start(strace.arg(thread.file_name().unwrap()));
+    strace.args(["-e", harm, "-p"]);
+    Tamperer::start(strace.arg(thread.file_name().unwrap()))
+}
+
+#[test]
+fn a_slow_loop_holds_producers_back_and_closes_none() {
+    const PRODUCERS: usize = 8;
+    const REQUESTS: usize = 50;
+    if !Tamperer::is_available() {
+        return;
+    }
+    let rig = launch(one_broker(2).set("connections.max.buffered.bytes", 16 << 20));
+    let dealt = (0..2 * PRODUCERS).map(|_| {
+        let mut client = rig.connect(1);
+        client.write(1, "dealt").unwrap();
+        client
+    });
+    let on_first_loop = dealt.collect::<Vec<_>>().into_iter().step_by(2);
+    let _tamperer = tamper_with_second_loop(&rig, "inject=/epoll_p?wait:delay_enter=50ms");
+    // It spans both loops, so no connection moves.
+    let request = produce(1, [(0, batch("small")), (1, batch(&value(0, 100_000)))]);
+    thread::scope(|scope| {
+        for mut client in on_first_loop {
+            let request = &request;
+            scope.spawn(move || {
+                let sent = [(); REQUESTS].map(|()| client.send(request, PRODUCE_VERSION).unwrap());
+                for id in sent {
+                    assert!(answers(&mut client, id).iter().all(|a| a.error_code == 0));
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn a_broker_with_one_stuck_loop_is_fenced_and_comes_back() {
+    if !Tamperer::is_available() {
+        return;
+    }
+    let rig = launch(spec().set(LOOPS, 2).set("broker.session.timeout.ms", 3_000));
+    // It gets stuck when it answers its followers' next ping.
+    let tamperer = tamper_with_second_loop(&rig, "inject=sendto:delay_enter=600s");
     rig.wait_for_log(1, "event loop 1 has been stuck");
     wait_for_every_isr(&rig, &[2, 3]);
 

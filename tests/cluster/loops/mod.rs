@@ -1,6 +1,7 @@
 //! Brokers with several event loops. The other tests here keep to one partition; these span loops.
 
 mod brokers;
+mod moves;
 mod requests;
 mod sessions;
 

@@ -71,6 +71,8 @@ pub(crate) struct Origin<'a> {
     pub(crate) pipeline: &'a mut Pipeline,
     pub(crate) progress: &'a mut Option<Progress>,
     pub(crate) notes: &'a mut Notes,
+    /// The request waits while the connection has lent this much. Never zero.
+    pub(crate) lend_limit: usize,
 }
 
 /// Buffers that every request reuses.
@@ -152,7 +154,7 @@ impl Producing {
                 break None;
             };
             match item {
-                _ if !pipeline.may_lend() => break Some(Wait::OtherLoops),
+                _ if pipeline.lent_bytes() >= origin.lend_limit => break Some(Wait::OtherLoops),
                 Item::Topic(name, partitions) => {
                     let mut writer = request.writer(pipeline);
                     writer.raw(&frame[name.clone()]);
