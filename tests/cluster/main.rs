@@ -1,6 +1,8 @@
 //! Replication and storage on real broker processes.
 
 mod acks;
+#[path = "../common/mod.rs"]
+mod common;
 mod connections;
 mod damage;
 mod disks;

@@ -1,6 +1,5 @@
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use acklog_loadgen::cluster::{Cluster, ClusterSpec, NodeId, Target, loop_disks_available};
 use acklog_protocol::Now;
@@ -12,11 +11,11 @@ use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{FetchRequest, ProduceRequest, ProduceResponse, TopicName};
 
-pub const ACKLOG: &str = env!("CARGO_BIN_EXE_acklog");
+pub use crate::common::{ACKLOG, PATIENCE, has, wait_for};
+
 pub const TOPIC: &str = "t";
 pub const ALL: i16 = -1;
 pub const PRODUCE_VERSION: i16 = 9;
-pub const PATIENCE: Duration = Duration::from_secs(90);
 pub const SYNCED: (&str, &str) = ("flush.messages", "1");
 pub const SMALL_SEGMENTS: (&str, &str) = ("segment.bytes", "1048576");
 pub const LOOPS: &str = "num.network.threads";
@@ -33,25 +32,8 @@ pub fn spec() -> ClusterSpec {
         .set(LOOPS, loops)
 }
 
-/// Whether a test can go on. In CI, what it lacks is a failure.
-pub fn has(requirement: Result<(), String>) -> bool {
-    if let Err(reason) = &requirement {
-        assert!(std::env::var_os("CI").is_none(), "{reason}");
-        eprintln!("skipped: {reason}");
-    }
-    requirement.is_ok()
-}
-
 pub fn has_loop_disks() -> bool {
     has(loop_disks_available())
-}
-
-pub fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds() {
-        assert!(Instant::now() < deadline, "waited {PATIENCE:?} for {what}");
-        std::thread::sleep(Duration::from_millis(5));
-    }
 }
 
 /// A cluster with one partition on all its brokers, led at first by broker 1.

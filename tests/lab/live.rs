@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{ACKLOG, Sandbox, entries, has, wait_for};
+use crate::support::{ACKLOG, PATIENCE, Sandbox, entries, has, wait_for};
 
-const PATIENCE: Duration = Duration::from_secs(120);
 /// Records the view's process id, and shows what it left of the terminal's modes.
 const SESSION: &str = r#"TMPDIR=$PWD/tmp sh -c 'echo $$ >pid; exec "$ACKLOG" cluster --port 0 $FLAGS'
 echo "exit code $?"; stty -a | grep -o -- '-\?icanon'; read -r _"#;

@@ -1,6 +1,8 @@
 //! `acklog lab` and `acklog cluster`, run as a user runs them.
 
 mod cluster;
+#[path = "../common/mod.rs"]
+mod common;
 mod faults;
 mod hosts;
 mod live;

@@ -1,13 +1,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
-use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub const ACKLOG: &str = env!("CARGO_BIN_EXE_acklog");
-const PATIENCE: Duration = Duration::from_secs(120);
+pub use crate::common::{ACKLOG, PATIENCE, has, wait_for};
 
 /// A folder on a real disk, in which the commands of one test run.
 pub struct Sandbox(TempDir);
@@ -113,14 +111,6 @@ impl Drop for Background {
     }
 }
 
-pub fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds() {
-        assert!(Instant::now() < deadline, "waited {PATIENCE:?} for {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
-
 pub fn audit(cell: &Value, count: &str) -> u64 {
     cell["audit"][count]
         .as_u64()
@@ -129,13 +119,4 @@ pub fn audit(cell: &Value, count: &str) -> u64 {
 
 pub fn entries(dir: &Path) -> usize {
     fs::read_dir(dir).map_or(0, Iterator::count)
-}
-
-/// Whether a test can go on. In CI, what it lacks is a failure.
-pub fn has(requirement: Result<(), String>) -> bool {
-    if let Err(reason) = &requirement {
-        assert!(std::env::var_os("CI").is_none(), "{reason}");
-        eprintln!("skipped: {reason}");
-    }
-    requirement.is_ok()
 }

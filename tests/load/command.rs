@@ -118,7 +118,7 @@ fn ctrl_c_ends_the_measurement_and_keeps_its_result() {
     );
     let child = command.stdout(Stdio::piped()).spawn().unwrap();
     let mut client = client::Cluster::connect(&cluster.bootstrap()).unwrap();
-    wait_until("records arrive", || {
+    wait_for("records to arrive", || {
         client
             .offset("t", 0, Position::Latest)
             .is_ok_and(|end| end.0 >= 100)

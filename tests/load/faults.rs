@@ -40,7 +40,7 @@ fn start(cluster: &Cluster, workload: &Workload) -> Load {
 
 fn wait_for_acks(load: &Load, more: u64) {
     let target = load.progress().acked + more;
-    wait_until("writes are acknowledged", || {
+    wait_for("writes to be acknowledged", || {
         load.progress().acked >= target
     });
 }
@@ -94,7 +94,7 @@ fn a_lost_a_doubled_and_a_reordered_record_planted_in_a_real_log_are_each_counte
             ..open_ended()
         },
     );
-    wait_until("every record has been read once", || {
+    wait_for("every record to be read once", || {
         load.progress().read == 100
     });
 
@@ -146,7 +146,7 @@ fn an_idempotent_producer_follows_a_killed_leader_and_nothing_is_lost_or_doubled
         wait_for_acks(&load, 100);
         let leader = leader(&cluster);
         cluster.freeze(leader).unwrap();
-        wait_until("a write is in flight", || {
+        wait_for("a write to be in flight", || {
             let progress = load.progress();
             progress.sent > progress.acked
         });

@@ -1,16 +1,17 @@
 //! The load generator against real broker processes.
 
 mod command;
+#[path = "../common/mod.rs"]
+mod common;
 mod faults;
 
 use std::process::{Command, Output};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use acklog_loadgen::cluster::{Cluster, ClusterSpec, Target};
 use serde_json::Value;
 
-const ACKLOG: &str = env!("CARGO_BIN_EXE_acklog");
-const PATIENCE: Duration = Duration::from_secs(60);
+use common::{ACKLOG, PATIENCE, wait_for};
 
 /// A busy test machine must not get a broker fenced.
 fn cluster(brokers: usize) -> Cluster {
@@ -33,12 +34,4 @@ fn stderr(output: &Output) -> String {
 fn cell(output: &Output) -> Value {
     assert!(output.status.success(), "{}", stderr(output));
     serde_json::from_slice(&output.stdout).unwrap()
-}
-
-fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(5));
-    }
 }

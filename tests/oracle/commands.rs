@@ -2,14 +2,12 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
 
 use acklog_loadgen::cluster::{Cluster, ClusterSpec, Target};
 use acklog_protocol::client::{self, Topic};
 
-use crate::{ACKLOG, single_node};
-
-const PATIENCE: Duration = Duration::from_secs(60);
+use crate::common::{ACKLOG, PATIENCE, wait_for};
+use crate::single_node;
 
 #[test]
 fn topics_are_created_described_altered_and_deleted() {
@@ -274,14 +272,10 @@ struct Running(Child);
 impl Running {
     /// Whether it succeeded.
     fn wait(&mut self) -> bool {
-        let started = Instant::now();
-        loop {
-            if let Some(status) = self.0.try_wait().unwrap() {
-                return status.success();
-            }
-            assert!(started.elapsed() < PATIENCE, "the command does not end");
-            std::thread::sleep(Duration::from_millis(10));
-        }
+        wait_for("the command to end", || {
+            self.0.try_wait().unwrap().is_some()
+        });
+        self.0.wait().unwrap().success()
     }
 }
 

@@ -10,6 +10,8 @@ mod answers;
 mod batches;
 mod cases;
 mod commands;
+#[path = "../common/mod.rs"]
+mod common;
 mod manual;
 mod probe;
 mod render;
@@ -24,8 +26,7 @@ use acklog_protocol::client::Client;
 use kafka_protocol::messages::ApiKey;
 
 use answers::Answers;
-
-const ACKLOG: &str = env!("CARGO_BIN_EXE_acklog");
+use common::ACKLOG;
 
 #[test]
 fn acklog_answers_as_kafka_does_at_every_advertised_version() {
@@ -92,13 +93,7 @@ fn compare_with_kafkas_answers(loops: usize) {
 #[test]
 fn the_recorded_answers_are_those_of_a_real_kafka() {
     let Some(home) = env::var_os("KAFKA_HOME") else {
-        assert!(
-            env::var_os("CI").is_none(),
-            "CI must set KAFKA_HOME: see scripts/fetch-kafka"
-        );
-        // Written past the test harness, which hides what a passing test prints.
-        let notice = "skipped: set KAFKA_HOME=$(scripts/fetch-kafka) to run the cases on Kafka\n";
-        return std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
+        return common::skip("set KAFKA_HOME=$(scripts/fetch-kafka) to run the cases on Kafka");
     };
     let spec = single_node(Target::kafka(home))
         .set("group.coordinator.rebalance.protocols", "classic")

@@ -92,14 +92,7 @@ fn inspect(chromium: &Path, pages: &[PathBuf], charts: &[PathBuf]) -> (Vec<Value
 #[test]
 fn reports_of_any_size_are_sound_on_a_phone_and_a_desktop() {
     let Some(chromium) = chromium() else {
-        assert!(
-            std::env::var_os("CI").is_none(),
-            "CI needs chromium on PATH, or named in CHROMIUM"
-        );
-        // Written past the test harness, which hides what a passing test prints.
-        let notice =
-            b"skipped: the report was not checked in a browser, since chromium is missing\n";
-        return std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
+        return crate::common::skip("this needs chromium on PATH, or named in CHROMIUM");
     };
     let everything = [invented::matrix(), invented::faults(), invented::sweep()].concat();
     let runs = [

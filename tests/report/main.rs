@@ -3,6 +3,8 @@
 //! With `ACKLOG_KEEP_REPORTS=DIR` the reports stay in `DIR`, to be looked at.
 
 mod browser;
+#[path = "../common/mod.rs"]
+mod common;
 mod compare;
 mod files;
 mod invented;
@@ -15,7 +17,7 @@ use acklog_loadgen::results::{Run, RunFolder};
 use tempfile::TempDir;
 
 fn acklog(command: &str, dirs: &[&Path]) -> Output {
-    Command::new(env!("CARGO_BIN_EXE_acklog"))
+    Command::new(common::ACKLOG)
         .arg(command)
         .args(dirs)
         .output()
