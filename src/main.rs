@@ -16,7 +16,7 @@ use commands::{
 #[derive(Parser)]
 #[command(version)]
 enum Command {
-    /// Measure a matrix of durability settings on a local cluster, and write a report
+    /// Measure a matrix of durability settings under load and faults, and write a report
     Lab(Box<lab::Args>),
     /// Put load on any Kafka-protocol cluster, and audit every record
     Load(Box<load::Args>),

@@ -1,4 +1,4 @@
-//! The acklog server process: event loop, Kafka's API, consumer groups and settings.
+//! The acklog server process: event loops, Kafka's API, consumer groups and settings.
 
 mod admin;
 mod api;

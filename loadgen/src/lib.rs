@@ -1,4 +1,4 @@
-//! Load, audit, local clusters, faults and reports for any broker that speaks Kafka's protocol.
+//! Load, audit, clusters, faults and reports for any broker that speaks Kafka's protocol.
 
 pub mod cluster;
 pub mod lab;

@@ -1,4 +1,5 @@
-//! The lab: runs a plan's cells on clusters here or on other hosts, under faults, and keeps what it measures.
+//! The lab: runs a plan's cells on clusters here or on other hosts, under faults, and keeps what
+//! it measures.
 //!
 //! [`Lab::prepare`] checks a [`Plan`] against the machine and starts nothing. [`Lab::run`] then
 //! measures each cell in turn, on a topic of its own, and writes the run's folder as it goes.
