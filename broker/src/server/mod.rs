@@ -13,7 +13,7 @@ mod post;
 mod requests;
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -66,7 +66,6 @@ pub struct Server {
     voter: Option<VoterHandle>,
     commands: Receiver<Command>,
     stopper: Stopper,
-    addresses: Vec<SocketAddr>,
     _endpoint: Option<Endpoint>,
     _lock: Arc<DataDir>,
 }
@@ -105,8 +104,6 @@ impl Server {
         let listeners = network.listeners.iter().map(&mut bind);
         let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
         let for_voter = network.controller_listener.as_ref().map(bind).transpose()?;
-        let addresses = listeners.iter().map(TcpListener::local_addr);
-        let addresses = addresses.collect::<Result<_, _>>()?;
         let endpoint = settings.metrics_listener.as_ref().map(|address| {
             let (listener, node) = (listen(address, "metrics.listener")?, stopper.clone());
             Ok::<_, ServerError>(Endpoint::start(listener, move |depth| node.scrape(depth))?)
@@ -122,15 +119,9 @@ impl Server {
             voter,
             commands,
             stopper,
-            addresses,
             _endpoint: endpoint,
             _lock: dir,
         })
-    }
-
-    /// Where the listeners for clients are bound, in the order of the `listeners` setting.
-    pub fn addresses(&self) -> &[SocketAddr] {
-        &self.addresses
     }
 
     pub fn stopper(&self) -> Stopper {

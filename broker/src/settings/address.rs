@@ -36,7 +36,7 @@ impl Address {
     }
 
     /// The address to bind or dial, preferring IPv4. Blocks while a name is looked up.
-    pub fn resolve(&self) -> io::Result<SocketAddr> {
+    pub(crate) fn resolve(&self) -> io::Result<SocketAddr> {
         let host = match self.host.as_str() {
             "" => "0.0.0.0",
             host => host,
@@ -47,7 +47,7 @@ impl Address {
             .ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "the name has no address"))
     }
 
-    pub fn endpoint(&self) -> Endpoint {
+    pub(crate) fn endpoint(&self) -> Endpoint {
         Endpoint {
             host: self.host.clone(),
             port: self.port,

@@ -21,7 +21,7 @@ use acklog_replication::metadata::{BrokerId, Registration, VoterId};
 
 pub use address::Address;
 use given::Given;
-pub use network::{Listener, Network};
+pub(crate) use network::{Listener, Network};
 pub(crate) use table::NodeSetting;
 
 /// Why a node will not start with these settings.
@@ -57,38 +57,38 @@ pub enum SettingsError {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
-    pub node_id: BrokerId,
-    pub data_dir: PathBuf,
-    pub rack: Option<String>,
-    pub event_loops: u16,
-    pub network: Network,
-    pub metrics_listener: Option<Address>,
+    pub(crate) node_id: BrokerId,
+    pub(crate) data_dir: PathBuf,
+    pub(crate) rack: Option<String>,
+    pub(crate) event_loops: u16,
+    pub(crate) network: Network,
+    pub(crate) metrics_listener: Option<Address>,
 
     /// This broker's defaults for topic settings, keyed by broker-level names.
-    pub topic_defaults: ConfigMap,
-    pub default_partitions: i32,
-    pub default_replication_factor: i16,
-    pub auto_create_topics: bool,
-    pub delete_topics: bool,
-    pub producer_id_expiration: Duration,
+    pub(crate) topic_defaults: ConfigMap,
+    pub(crate) default_partitions: i32,
+    pub(crate) default_replication_factor: i16,
+    pub(crate) auto_create_topics: bool,
+    pub(crate) delete_topics: bool,
+    pub(crate) producer_id_expiration: Duration,
 
-    pub clamp_min_isr: bool,
-    pub replica_lag_time_max: Duration,
-    pub session_timeout: Duration,
-    pub heartbeat_interval: Duration,
-    pub controlled_shutdown: bool,
+    pub(crate) clamp_min_isr: bool,
+    pub(crate) replica_lag_time_max: Duration,
+    pub(crate) session_timeout: Duration,
+    pub(crate) heartbeat_interval: Duration,
+    pub(crate) controlled_shutdown: bool,
     /// `None` when automatic preferred-leader elections are off.
-    pub leader_rebalance_interval: Option<Duration>,
+    pub(crate) leader_rebalance_interval: Option<Duration>,
 
     pub max_request_bytes: usize,
     /// At least `max_request_bytes`.
     pub max_queued_request_bytes: usize,
-    pub max_buffered_bytes: usize,
-    pub max_connections: usize,
-    pub max_idle: Option<Duration>,
-    pub max_fetch_bytes: usize,
+    pub(crate) max_buffered_bytes: usize,
+    pub(crate) max_connections: usize,
+    pub(crate) max_idle: Option<Duration>,
+    pub(crate) max_fetch_bytes: usize,
 
-    pub groups: GroupSettings,
+    pub(crate) groups: GroupSettings,
 
     /// What the user should be told once at start.
     pub warnings: Vec<String>,
@@ -98,8 +98,7 @@ pub struct Settings {
 
 /// The settings of the group coordinator.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct GroupSettings {
+pub(crate) struct GroupSettings {
     pub initial_rebalance_delay: Duration,
     pub min_session_timeout: Duration,
     pub max_session_timeout: Duration,

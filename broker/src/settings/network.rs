@@ -14,8 +14,7 @@ const DEFAULT_PORT: u16 = 9092;
 
 /// A named socket of this node.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Listener {
+pub(crate) struct Listener {
     /// In upper case.
     pub name: String,
     pub bind: Address,
@@ -25,8 +24,7 @@ pub struct Listener {
 
 /// The addresses of one node.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Network {
+pub(crate) struct Network {
     /// For clients and followers. Empty exactly when the node is not a broker.
     pub listeners: Vec<Listener>,
     /// The name of the one of `listeners` that followers dial.
@@ -42,7 +40,7 @@ pub struct Network {
 
 impl Network {
     /// Records the port that the listener `name` was given, wherever the settings said 0.
-    pub fn bound(&mut self, name: &str, port: u16) {
+    pub(crate) fn bound(&mut self, name: &str, port: u16) {
         let fill = |address: &mut Address| {
             if address.port == 0 {
                 address.port = port;

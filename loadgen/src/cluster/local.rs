@@ -167,7 +167,7 @@ impl Seat for LocalSeat {
             self.format_for_kafka(home, &launch)?;
         }
         let server = target.server_command(&config, &launch.jvm_options)?;
-        let process = self.spawn([launch.wrapper.clone(), server].concat(), &launch)?;
+        let process = self.spawn(server, &launch)?;
         Ok(self.process.insert(process).pid())
     }
 

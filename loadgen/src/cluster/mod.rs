@@ -1,4 +1,4 @@
-//! A local cluster of acklog or Apache Kafka processes, and the faults that can be done to it.
+//! A cluster of acklog or Apache Kafka processes, and the faults that can be done to it.
 //!
 //! ```no_run
 //! use acklog_loadgen::cluster::{Cluster, ClusterSpec, Target};
@@ -140,7 +140,7 @@ impl Cluster {
         &self.nodes[self.position(id).unwrap_or_else(|error| panic!("{error}"))]
     }
 
-    /// For changing a node's settings, environment or wrapper before its next start.
+    /// For changing a node's settings before its next start.
     ///
     /// # Panics
     /// If the cluster has no such node.

@@ -1,7 +1,6 @@
 //! One node: what it is in its cluster, and the seat on which it runs.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
@@ -19,7 +18,6 @@ pub struct Node {
     seat: Box<dyn Seat>,
     settings: BTreeMap<String, String>,
     env: BTreeMap<String, String>,
-    wrapper: Vec<OsString>,
     pub(super) frozen: bool,
     pub(super) isolated: bool,
     /// It has been sent SIGTERM, so its end is no surprise.
@@ -44,7 +42,6 @@ impl Node {
         self.pid().is_some()
     }
 
-    /// The id of its process, or of the wrapper around it.
     pub fn pid(&self) -> Option<u32> {
         self.seat.pid()
     }
@@ -62,7 +59,7 @@ impl Node {
     }
 
     /// Where other nodes reach this one's controller, if it is a voter.
-    pub fn controller_address(&self) -> Option<SocketAddr> {
+    pub(crate) fn controller_address(&self) -> Option<SocketAddr> {
         self.layout().controller.as_ref().map(Endpoint::advertised)
     }
 
@@ -75,11 +72,6 @@ impl Node {
     /// power cut, and the folder above it is the disk's root.
     pub fn data_dir(&self) -> PathBuf {
         self.seat.data_dir()
-    }
-
-    /// Its generated `server.properties`, written at each start.
-    pub fn config_file(&self) -> PathBuf {
-        self.layout().config_file()
     }
 
     /// Its standard output and error, across restarts.
@@ -98,19 +90,6 @@ impl Node {
     /// A line of this node's `server.properties`, from its next start on.
     pub fn set(&mut self, key: impl Into<String>, value: impl ToString) -> &mut Self {
         self.settings.insert(key.into(), value.to_string());
-        self
-    }
-
-    /// An environment variable, from its next start on.
-    pub fn env(&mut self, name: impl Into<String>, value: impl Into<String>) -> &mut Self {
-        self.env.insert(name.into(), value.into());
-        self
-    }
-
-    /// A command to run the node under, such as `strace -f`, from its next start on; empty for none.
-    /// Only the wrapper itself is sure to die if this process is killed, so prefer one that execs.
-    pub fn wrap<S: Into<OsString>>(&mut self, command: impl IntoIterator<Item = S>) -> &mut Self {
-        self.wrapper = command.into_iter().map(Into::into).collect();
         self
     }
 
@@ -155,7 +134,6 @@ impl Node {
             },
             settings: BTreeMap::new(),
             env: spec.env.clone(),
-            wrapper: Vec::new(),
             frozen: false,
             isolated: false,
             stopping: false,
@@ -198,7 +176,6 @@ impl Node {
             properties,
             cluster_id: cluster_id.to_owned(),
             env: self.env.clone(),
-            wrapper: self.wrapper.clone(),
             jvm_options: target::jvm_options(),
         })
     }

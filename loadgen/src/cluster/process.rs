@@ -70,7 +70,7 @@ impl Process {
         )
     }
 
-    /// Signals the whole group, so that a node under a wrapper command gets it too.
+    /// Signals the whole group, since `java` may be a script that starts the node.
     pub fn signal(&self, signal: Signal) -> io::Result<()> {
         Ok(process::kill_process_group(
             Pid::from_child(&self.child),

@@ -60,7 +60,7 @@ fn cpu_ticks(stat: &str) -> Option<u64> {
     Some(fields.next()?.parse::<u64>().ok()? + fields.next()?.parse::<u64>().ok()?)
 }
 
-/// The inodes of the sockets held by a process and its children (it may be a wrapper).
+/// The inodes of the sockets held by a process and its children (`java` may be a script).
 pub(super) fn socket_inodes(pid: u32) -> BTreeSet<u64> {
     let descriptors = fs::read_dir(format!("/proc/{pid}/fd"))
         .into_iter()

@@ -1,7 +1,6 @@
 //! The part of a node that is tied to a machine: its ports, its folder and its process.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::fmt::Debug;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -103,7 +102,6 @@ pub(crate) struct Launch {
     pub(super) properties: String,
     pub(super) cluster_id: String,
     pub(super) env: BTreeMap<String, String>,
-    pub(super) wrapper: Vec<OsString>,
     pub(super) jvm_options: Vec<String>,
 }
 

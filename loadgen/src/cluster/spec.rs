@@ -114,7 +114,7 @@ impl ClusterSpec {
     }
 
     /// Confines every node to these CPUs.
-    pub fn pin(mut self, cpus: &[usize]) -> Self {
+    pub(crate) fn pin(mut self, cpus: &[usize]) -> Self {
         self.cpus = cpus.to_vec();
         self
     }
@@ -150,7 +150,7 @@ impl ClusterSpec {
     }
 
     /// Says why this cluster cannot be built, without starting anything.
-    pub fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Error> {
         self.check_shape()?;
         if !self.sites.is_empty() {
             // Each site checks what it is asked to run.

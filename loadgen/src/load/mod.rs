@@ -30,4 +30,5 @@ pub(crate) use payload::Stamp;
 pub use run::{Load, LoadError, Options, Progress, Stage};
 pub(crate) use share::Share;
 pub use topic::{TopicFacts, TopicSpec};
-pub use workload::{Arrivals, Compression, InvalidWorkload, Keys, MIN_RECORD_BYTES, Workload};
+pub(crate) use workload::MIN_RECORD_BYTES;
+pub use workload::{Arrivals, Compression, InvalidWorkload, Keys, Workload};

@@ -171,7 +171,7 @@ impl Load {
     }
 
     /// When the measured window opens: time zero of the timeline.
-    pub fn window_opens(&self) -> Instant {
+    pub(crate) fn window_opens(&self) -> Instant {
         let origin = self.hub.origin.get().expect("it has started");
         *origin + self.hub.board.script.workload.warmup
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::results::{self, Acks, Rate};
 
 /// Each record's value begins with its identity and its due time.
-pub const MIN_RECORD_BYTES: u32 = 24;
+pub(crate) const MIN_RECORD_BYTES: u32 = 24;
 /// With its framing, a record must fit the 100 MiB request that Kafka takes by default.
 const MAX_RECORD_BYTES: u32 = 64 << 20;
 /// One a nanosecond is the finest schedule that the clock can tell apart.

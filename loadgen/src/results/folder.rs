@@ -120,7 +120,7 @@ impl RunFolder {
     }
 
     /// Opens an interrupted run to go on with it. [`run`](Self::run) tells what is done.
-    pub fn resume(dir: &Path) -> Result<Self, FolderError> {
+    pub(crate) fn resume(dir: &Path) -> Result<Self, FolderError> {
         let (path, file) = open(dir, true)?;
         let file = lock(file, dir)?;
         let (run, length) = parse(&file, &path)?;
@@ -161,7 +161,7 @@ impl RunFolder {
     }
 
     /// Sets the entry of [`About::targets`] for this cell's target.
-    pub fn describe_target(&mut self, cell: usize, text: &str) -> Result<(), FolderError> {
+    pub(crate) fn describe_target(&mut self, cell: usize, text: &str) -> Result<(), FolderError> {
         let text = scrub(text);
         let target = &self.run.cells[cell].setup.target;
         if self

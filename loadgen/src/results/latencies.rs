@@ -52,7 +52,7 @@ impl Default for Latencies {
 }
 
 impl Latencies {
-    pub fn record(&mut self, latency: Duration) {
+    pub(crate) fn record(&mut self, latency: Duration) {
         self.record_ns(u64::try_from(latency.as_nanos()).unwrap_or(u64::MAX), 1);
     }
 
@@ -71,7 +71,7 @@ impl Latencies {
     }
 
     /// Adds all of `other`'s samples.
-    pub fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         self.histogram
             .add(&other.histogram)
             .expect("the histogram grows as needed");
@@ -102,7 +102,7 @@ impl Latencies {
     }
 
     /// `None` without samples: no latency is not a latency of zero.
-    pub fn percentiles(&self) -> Option<Percentiles> {
+    pub(crate) fn percentiles(&self) -> Option<Percentiles> {
         (!self.is_empty()).then(|| Percentiles {
             count: self.count(),
             mean: self.histogram.mean().round() / 1e3,

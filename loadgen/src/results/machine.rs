@@ -53,7 +53,7 @@ impl Machine {
 
 /// Measures the share of processor time that the hypervisor gives to somebody else.
 #[derive(Clone, Copy, Debug)]
-pub struct StealMeter {
+pub(crate) struct StealMeter {
     stolen: u64,
     total: u64,
 }

@@ -117,7 +117,7 @@ pub struct Audit {
 
 impl Audit {
     /// Records whose fate could not be established.
-    pub fn unread(&self) -> u64 {
+    pub(crate) fn unread(&self) -> u64 {
         self.unavailable + self.expired
     }
 }
@@ -168,7 +168,7 @@ pub struct Timeline {
 
 impl Timeline {
     /// The time that the steps cover.
-    pub fn seconds(&self) -> f64 {
+    pub(crate) fn seconds(&self) -> f64 {
         let steps = self
             .acked
             .len()

@@ -26,10 +26,9 @@ pub use folder::{FolderError, RunFolder};
 pub use interval::Interval;
 pub(crate) use interval::median;
 pub use latencies::{Latencies, Percentiles};
-pub use machine::StealMeter;
+pub(crate) use machine::StealMeter;
 pub use measurement::{Audit, Drain, Generator, Measurement, Slice, Timeline};
-pub(crate) use privacy::is_secret;
-pub use privacy::scrub;
+pub(crate) use privacy::{is_secret, scrub};
 pub use promise::Loss;
 pub use repeat::{
     BrokerUsage, Event, EventKind, RateSearch, ReadBack, Repeat, SearchStep, StageSplit,
@@ -39,7 +38,7 @@ pub use summary::{Footprint, Intervals, Summary};
 pub use verdict::Verdict;
 
 /// The version of the raw data and of `results.json`. Adding a field does not change it.
-pub const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u32 = 1;
 
 /// Everything that one run of the lab or of the load generator has measured so far.
 #[derive(Clone, Debug, Default, PartialEq)]

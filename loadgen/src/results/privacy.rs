@@ -8,7 +8,7 @@ const HOST: &str = "<host>";
 
 /// Text such as an error message, without absolute paths and without addresses other than
 /// loopback.
-pub fn scrub(text: &str) -> String {
+pub(crate) fn scrub(text: &str) -> String {
     let separator = |c: char| c.is_whitespace() || "=,;\"'`()".contains(c);
     let mut clean = String::with_capacity(text.len());
     for piece in text.split_inclusive(separator) {

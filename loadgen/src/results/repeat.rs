@@ -107,7 +107,7 @@ pub struct RateSearch {
 
 impl RateSearch {
     /// The highest rate that held, in records a second.
-    pub fn found(&self) -> Option<u64> {
+    pub(crate) fn found(&self) -> Option<u64> {
         self.steps
             .iter()
             .filter(|step| step.held)

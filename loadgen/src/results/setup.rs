@@ -126,7 +126,7 @@ pub enum Acks {
 
 impl Acks {
     /// The value in a Produce request.
-    pub fn wire_value(self) -> i16 {
+    pub(crate) fn wire_value(self) -> i16 {
         match self {
             Self::Zero => 0,
             Self::One => 1,

@@ -84,7 +84,7 @@ pub struct Footprint {
 
 impl Measurement {
     /// The records that count as throughput.
-    pub fn completed(&self, acks: Acks) -> u64 {
+    pub(crate) fn completed(&self, acks: Acks) -> u64 {
         if acks == Acks::Zero {
             self.delivered
         } else {
@@ -97,7 +97,7 @@ impl Measurement {
     }
 
     /// The latency by which a cell is judged: of acks, or at acks=0 of deliveries.
-    pub fn latency(&self, acks: Acks) -> &Latencies {
+    pub(crate) fn latency(&self, acks: Acks) -> &Latencies {
         if acks == Acks::Zero {
             &self.end_to_end
         } else {
@@ -182,7 +182,7 @@ impl Cell {
     }
 
     /// One of the latencies, with the samples of all repeats.
-    pub fn merged(&self, which: fn(&Measurement) -> &Latencies) -> Latencies {
+    pub(crate) fn merged(&self, which: fn(&Measurement) -> &Latencies) -> Latencies {
         let mut merged = Latencies::default();
         self.loads().for_each(|load| merged.merge(which(load)));
         merged

@@ -84,7 +84,7 @@ impl Client {
     }
 
     /// The highest version of `R` that both ends know, among those `wanted`.
-    pub fn version_within<R: Api>(&self, wanted: RangeInclusive<i16>) -> Result<i16, Error> {
+    pub(crate) fn version_within<R: Api>(&self, wanted: RangeInclusive<i16>) -> Result<i16, Error> {
         let common = self.advertised(R::API_KEY).and_then(|theirs| {
             let lowest = R::VERSIONS.min.max(*theirs.start()).max(*wanted.start());
             let highest = R::VERSIONS.max.min(*theirs.end()).min(*wanted.end());

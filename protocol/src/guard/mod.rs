@@ -22,7 +22,7 @@ use sealed::Layout;
 pub const REQUEST_ITEMS_MAX: usize = 100_000;
 
 /// The same for a reply, which may describe every partition or setting of a large cluster.
-pub const RESPONSE_ITEMS_MAX: usize = 1_000_000;
+pub(crate) const RESPONSE_ITEMS_MAX: usize = 1_000_000;
 
 /// A request type whose layout, and whose reply's layout, the guard knows.
 pub trait Api: Request<Response: Layout> + Layout {

@@ -35,7 +35,7 @@ pub enum WireError {
 }
 
 /// Classic strings have a 16-bit length, and Kafka holds flexible ones to the same limit.
-pub const STRING_BYTES_MAX: usize = i16::MAX as usize;
+pub(crate) const STRING_BYTES_MAX: usize = i16::MAX as usize;
 
 #[cfg(test)]
 mod tests;

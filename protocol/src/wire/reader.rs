@@ -26,7 +26,7 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
-    pub fn set_flexible(&mut self, flexible: bool) {
+    pub(crate) fn set_flexible(&mut self, flexible: bool) {
         self.flexible = flexible;
     }
 
@@ -85,7 +85,7 @@ impl<'a> Reader<'a> {
 
     /// An unsigned varint of at most 32 bits.
     #[inline]
-    pub fn uvarint(&mut self) -> Result<u32, WireError> {
+    pub(crate) fn uvarint(&mut self) -> Result<u32, WireError> {
         let mut value = 0;
         for shift in [0, 7, 14, 21] {
             let [byte] = self.fixed()?;
@@ -161,7 +161,7 @@ impl<'a> Reader<'a> {
 
     /// Gives each tagged field that ends a struct to `visit`, with a reader over its value alone.
     #[inline]
-    pub fn tags<E: From<WireError>>(
+    pub(crate) fn tags<E: From<WireError>>(
         &mut self,
         mut visit: impl FnMut(u32, Reader<'a>) -> Result<(), E>,
     ) -> Result<(), E> {

@@ -27,7 +27,7 @@ impl<'a, B: BufMut + AsMut<[u8]>> Writer<'a, B> {
     }
 
     #[inline]
-    pub fn set_flexible(&mut self, flexible: bool) {
+    pub(crate) fn set_flexible(&mut self, flexible: bool) {
         self.flexible = flexible;
     }
 
@@ -91,7 +91,7 @@ impl<'a, B: BufMut + AsMut<[u8]>> Writer<'a, B> {
     }
 
     #[inline]
-    pub fn uvarint(&mut self, mut value: u32) {
+    pub(crate) fn uvarint(&mut self, mut value: u32) {
         while value >= 0x80 {
             self.raw(&[value as u8 | 0x80]);
             value >>= 7;
@@ -146,7 +146,8 @@ impl<'a, B: BufMut + AsMut<[u8]>> Writer<'a, B> {
 
     /// A null array, `bytes` or `records` field.
     #[inline]
-    pub fn null_array(&mut self) {
+    #[cfg(test)]
+    pub(crate) fn null_array(&mut self) {
         if self.flexible {
             self.uvarint(0);
         } else {

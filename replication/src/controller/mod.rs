@@ -24,6 +24,7 @@ pub use voter::{Effect, Link, Probe, Voter, VoterConfig};
 pub use wire::{MAX_FRAME_BYTES, WireError};
 
 /// The default of `broker.session.timeout.ms`.
-pub const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(3);
+pub(crate) const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(3);
 /// The default of `broker.heartbeat.interval.ms`.
-pub const DEFAULT_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
+#[cfg(test)]
+pub(crate) const DEFAULT_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);

@@ -34,7 +34,8 @@ pub struct Counters {
 
 impl Counters {
     /// Elections that may have cost committed records.
-    pub fn lossy_elections(&self) -> u64 {
+    #[cfg(test)]
+    pub(crate) fn lossy_elections(&self) -> u64 {
         self.last_known_elections + self.unclean_elections
     }
 

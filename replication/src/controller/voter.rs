@@ -235,7 +235,7 @@ impl Voter {
         Ok(())
     }
 
-    pub fn handle_probe_refused(&mut self, probe: &Probe) {
+    pub(crate) fn handle_probe_refused(&mut self, probe: &Probe) {
         if let Some(active) = &mut self.active {
             active.handle_probe_refused(probe);
         }

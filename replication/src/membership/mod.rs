@@ -162,12 +162,12 @@ impl Membership {
     }
 
     /// Set from `Registered` on, and the same for the life of the process.
-    pub fn epoch(&self) -> Option<BrokerEpoch> {
+    pub(crate) fn epoch(&self) -> Option<BrokerEpoch> {
         self.epoch
     }
 
     /// What a clean stop writes in its marker. With `None` it writes no marker.
-    pub fn marker_epoch(&self) -> Option<BrokerEpoch> {
+    pub(crate) fn marker_epoch(&self) -> Option<BrokerEpoch> {
         let epoch = self.epoch.or(self.startup.clean_epoch);
         epoch.filter(|_| self.phase != Phase::Failed && matches!(self.part, Part::Original { .. }))
     }
@@ -178,7 +178,7 @@ impl Membership {
     }
 
     /// Whether an active controller has been heard within the session timeout.
-    pub fn has_quorum(&self, now: Instant) -> bool {
+    pub(crate) fn has_quorum(&self, now: Instant) -> bool {
         match self.part {
             Part::Original { .. } => self.quorum.has_controller(now),
             Part::Mirror { has_quorum } => has_quorum,
@@ -186,7 +186,7 @@ impl Membership {
     }
 
     /// Replaces any earlier proposal for the partition.
-    pub fn alter_isr(&mut self, proposal: AlterIsr) {
+    pub(crate) fn alter_isr(&mut self, proposal: AlterIsr) {
         self.outbox.alter_isr(proposal, &self.image);
     }
 
@@ -196,12 +196,12 @@ impl Membership {
 
     /// While this holds, a damaged replica may still be counted on: it must neither cut its log
     /// nor report a position. It turns false just before a `Changed` that names the partition.
-    pub fn is_resigning(&self, partition: PartitionId) -> bool {
+    pub(crate) fn is_resigning(&self, partition: PartitionId) -> bool {
         self.outbox.is_resigning(partition)
     }
 
     /// Answers `ReportLog`. A replica without a log answers [`LogReport::empty`].
-    pub fn report_log(&mut self, report: LogReport) {
+    pub(crate) fn report_log(&mut self, report: LogReport) {
         self.outbox.report_log(report);
     }
 

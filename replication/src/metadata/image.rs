@@ -144,7 +144,7 @@ impl Image {
     }
 
     /// Zero for the default image, which belongs to no cluster.
-    pub fn revision(&self) -> Revision {
+    pub(crate) fn revision(&self) -> Revision {
         self.revision
     }
 
@@ -199,17 +199,17 @@ impl Image {
     }
 
     /// Proof that a topic's files may go. Only the latest deletions are remembered.
-    pub fn was_deleted(&self, id: TopicId) -> bool {
+    pub(crate) fn was_deleted(&self, id: TopicId) -> bool {
         self.deleted.contains(&id)
     }
 
     /// Each value comes from the topic, else from the cluster's defaults, else it is the safest
     /// one in the settings of any registered broker.
-    pub fn durability(&self, topic: &Topic) -> Durability {
+    pub(crate) fn durability(&self, topic: &Topic) -> Durability {
         self.durability_of(&topic.config)
     }
 
-    /// [`durability`](Self::durability) for a topic with these overrides.
+    /// The durability of a topic with these overrides.
     pub fn durability_of(&self, overrides: &Config) -> Durability {
         let setting = |topic_name: &str, broker_name: &str| {
             let value = overrides.get(topic_name);
@@ -294,14 +294,14 @@ impl Partition {
     }
 
     /// No replica is known to hold all that was committed, so their logs must be compared.
-    pub fn has_no_safe_replica(&self) -> bool {
+    pub(crate) fn has_no_safe_replica(&self) -> bool {
         self.isr.is_empty() && self.elr.is_empty()
     }
 }
 
 impl Durability {
     /// The ISR size under which the high watermark stands still and the ELR fills.
-    pub fn effective_min_isr(&self, replication_factor: usize) -> usize {
+    pub(crate) fn effective_min_isr(&self, replication_factor: usize) -> usize {
         self.min_isr.min(replication_factor).max(1)
     }
 }

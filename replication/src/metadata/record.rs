@@ -207,7 +207,7 @@ impl Changes {
     }
 
     /// Adds the differences between two images.
-    pub fn note_difference(&mut self, old: &Image, new: &Image) {
+    pub(crate) fn note_difference(&mut self, old: &Image, new: &Image) {
         for &id in old.topics.keys() {
             if new.topic(id).is_none() {
                 self.note_deletion(id);

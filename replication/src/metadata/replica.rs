@@ -60,7 +60,7 @@ pub enum LogState {
 
 impl LogReport {
     /// Enough history to compare logs that are a few elections apart.
-    pub const MAX_EPOCHS: usize = 16;
+    pub(crate) const MAX_EPOCHS: usize = 16;
 
     /// The report of a replica that has no log, or an empty one.
     pub fn empty(partition: PartitionId) -> Self {

@@ -159,11 +159,6 @@ impl<T> Node<T> {
         self.context.config.owner(topic, index)
     }
 
-    /// Whether the node is registered and has taken up its replicas. Serve nobody before.
-    pub fn is_serving(&self) -> bool {
-        self.has_seen_image
-    }
-
     /// For links to voters, admin requests, producer ids and shutdown. Its timeouts and effects
     /// go through the node.
     pub fn membership(&mut self) -> &mut Membership {
@@ -171,7 +166,8 @@ impl<T> Node<T> {
     }
 
     /// A replica's log, unless it is away with a task.
-    pub fn log(&self, partition: PartitionId) -> Option<&Log> {
+    #[cfg(test)]
+    pub(crate) fn log(&self, partition: PartitionId) -> Option<&Log> {
         self.replicas.get(&partition)?.log()
     }
 
