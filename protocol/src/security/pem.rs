@@ -54,7 +54,13 @@ fn text(value: Value<'_>) -> Result<String, ConfigError> {
     }
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(FILE_BYTES_MAX).read_to_end(&mut bytes));
-    read.map_err(|cause| value.error(format!("cannot read {path}: {cause}")))?;
+    // A stray backslash joins the next line to this one, and that line may hold a secret.
+    read.map_err(|cause| match path.contains('=') {
+        true => value.error(format!(
+            "cannot read it: {cause}; does its line end in a backslash?"
+        )),
+        false => value.error(format!("cannot read {path}: {cause}")),
+    })?;
     let text = String::from_utf8_lossy(&bytes);
     if !text.contains("-----BEGIN ") {
         return Err(value.error(format!(

@@ -463,6 +463,7 @@ fn mistakes_in_settings_name_the_setting_and_repeat_no_secret() {
         (tls("ssl.keystore.key=-----BEGIN ENCRYPTED PRIVATE KEY----- hunter2 -----END X"), "encrypted"),
         (tls("ssl.keystore.key=-----BEGIN PRIVATE KEY----- hunter2! -----END X"), "base64"),
         (tls("ssl.keystore.key=\nssl.key.location=-----BEGIN PRIVATE KEY----- hunter2"), "not PEM text"),
+        (tls("ssl.keystore.key=\nssl.key.location=/key\\\nsasl.password=hunter2"), "backslash"),
         (tls(&format!("ssl.keystore.key={other_key}")), "not that of the first certificate"),
         (tls("ssl.enabled.protocols=TLSv1"), "TLSv1.3, TLSv1.2"),
     ];
