@@ -70,7 +70,7 @@ mod producers;
 mod segment;
 mod shared;
 pub mod sim;
-pub mod small_file;
+mod small_file;
 mod workers;
 
 pub use checkpoint::Snapshot;

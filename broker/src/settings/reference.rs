@@ -59,6 +59,7 @@ fn default(value: Option<&str>) -> String {
     match value {
         None => "unset".to_owned(),
         Some(value) if value.parse() == Ok(i64::MAX) => "never".to_owned(),
+        Some("") => "empty".into(),
         Some(value) => format!("`{value}`"),
     }
 }

@@ -21,8 +21,6 @@ const STEPS_ALLOCATED: u64 = 8;
 const STEPS_POPULATED: u64 = 2;
 /// What an idle log keeps.
 const IDLE_LEAD_BYTES: u64 = MIN_STEP_BYTES * STEPS_ALLOCATED;
-/// Populating holds a lock that the process's other mappings need, so it is done in pieces.
-const POPULATE_PIECE_BYTES: u64 = 2 << 20;
 /// Zeros written ahead spare each sync a journal commit, but double the bytes written. Above this
 /// many bytes per sync, that is a loss.
 const MAX_BYTES_PER_SYNC_WITH_ZEROS: u64 = 32 << 10;
@@ -163,9 +161,8 @@ impl Growth {
             other => other?,
         }
         self.populate.end = self.populate.end.min(self.allocate.end);
-        for start in self.populate.clone().step_by(POPULATE_PIECE_BYTES as usize) {
-            let end = self.populate.end.min(start + POPULATE_PIECE_BYTES);
-            self.map.populate_for_write(start..end)?;
+        if !self.populate.is_empty() {
+            self.map.populate_for_write(self.populate.clone())?;
         }
         Ok(())
     }

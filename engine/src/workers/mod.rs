@@ -1,6 +1,7 @@
 //! The shell that runs jobs off an event loop, and reports them through one descriptor.
 
 mod pool;
+mod priority;
 mod ring;
 
 use std::io;
@@ -14,6 +15,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 use crate::log::Urgency;
 use crate::{Job, JobDone};
 use pool::Pool;
+use priority::Priority::{Background, Prompt};
 use ring::Ring;
 
 /// Set this to `0` to keep io_uring unused.
@@ -90,13 +92,13 @@ impl<Tag: Send + 'static> Workers<Tag> {
             outbox,
             finished,
             // Disks reward many syncs at once, and one that hangs must not hold up the others.
-            syncs: Pool::new("log-sync", 32)?,
-            space: Pool::new("log-space", 4)?,
-            reads: Pool::new("log-read", 4)?,
-            free: Pool::new("log-free", 4)?,
-            upkeep: Pool::new("log-upkeep", 4)?,
-            bulk: Pool::new("log-bulk", 2)?,
-            tasks: Pool::new("log-task", 8)?,
+            syncs: Pool::new("log-sync", 32, Prompt)?,
+            space: Pool::new("log-space", 4, Background)?,
+            reads: Pool::new("log-read", 4, Background)?,
+            free: Pool::new("log-free", 4, Background)?,
+            upkeep: Pool::new("log-upkeep", 4, Background)?,
+            bulk: Pool::new("log-bulk", 2, Background)?,
+            tasks: Pool::new("log-task", 8, Prompt)?,
         })
     }
 

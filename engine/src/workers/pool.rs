@@ -6,11 +6,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crossbeam::channel::{Receiver, Sender, unbounded};
 
+use super::priority::Priority;
+
 type Task = Box<dyn FnOnce() + Send>;
 
 #[derive(Debug)]
 pub(super) struct Pool {
     name: &'static str,
+    priority: Priority,
     sender: Sender<Task>,
     receiver: Receiver<Task>,
     /// Tasks that are queued or running.
@@ -21,10 +24,15 @@ pub(super) struct Pool {
 
 impl Pool {
     /// Starts one thread at once, so that a later failure to start another only slows things down.
-    pub(super) fn new(name: &'static str, max_threads: usize) -> io::Result<Self> {
+    pub(super) fn new(
+        name: &'static str,
+        max_threads: usize,
+        priority: Priority,
+    ) -> io::Result<Self> {
         let (sender, receiver) = unbounded();
         let mut pool = Self {
             name,
+            priority,
             sender,
             receiver,
             unfinished: Arc::default(),
@@ -51,9 +59,11 @@ impl Pool {
 
     fn add_thread(&mut self) -> io::Result<()> {
         let (tasks, unfinished) = (self.receiver.clone(), self.unfinished.clone());
+        let priority = self.priority;
         std::thread::Builder::new()
             .name(self.name.into())
             .spawn(move || {
+                priority.apply_to_this_thread();
                 for task in tasks {
                     task();
                     unfinished.fetch_sub(1, Ordering::Relaxed);
