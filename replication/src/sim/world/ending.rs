@@ -100,6 +100,12 @@ impl World {
             if is_stuck && waited > RESTRAINT && self.budget.is_spent(id) {
                 self.elect(1, id, ElectionType::Unclean);
             }
+            // A minimum that was raised during a move can end up above the factor.
+            let topic = self.image.topic(id.topic).expect("it was listed");
+            let factor = topic.replication_factor();
+            if waited > RESTRAINT && self.image.durability(topic).min_isr > factor {
+                self.configure(1, id, "min.insync.replicas", &factor.to_string());
+            }
         }
     }
 
