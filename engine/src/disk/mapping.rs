@@ -22,12 +22,8 @@ use rustix::mm::MremapFlags;
 use super::Mapping;
 
 /// Populating keeps a processor, and a lock that the process's other mappings need, so it is done
-/// in pieces of this size.
-const POPULATE_PIECE_BYTES: u64 = 256 << 10;
-const HUGE_PAGE_BYTES: u64 = 2 << 20;
-/// A log that asks for this much at once is so busy that huge pages gain more than their longer
-/// faults cost.
-const MIN_BYTES_FOR_HUGE_PAGES: u64 = 8 << 20;
+/// in pieces of this size. Huge pages are not asked for: zeroing them holds up the event loops.
+const POPULATE_PIECE_BYTES: u64 = 64 << 10;
 
 /// Device, inode and address.
 type Key = (u64, u64, usize);
@@ -168,16 +164,11 @@ impl Mapping for OsMapping {
     }
 
     fn populate_for_write(&self, range: Range<u64>) -> io::Result<()> {
-        let mut piece = POPULATE_PIECE_BYTES;
-        if range.end.saturating_sub(range.start) >= MIN_BYTES_FOR_HUGE_PAGES {
-            let _ = self.raw.advise(Advice::HugePage);
-            piece = HUGE_PAGE_BYTES;
-        }
-        for start in range.clone().step_by(piece as usize) {
+        for start in range.clone().step_by(POPULATE_PIECE_BYTES as usize) {
             if start > range.start {
                 std::thread::yield_now();
             }
-            let end = range.end.min(start + piece);
+            let end = range.end.min(start + POPULATE_PIECE_BYTES);
             self.populate(Advice::PopulateWrite, start..end)?;
         }
         Ok(())

@@ -9,6 +9,7 @@
 
 mod mapping;
 mod os;
+mod write_back;
 
 use std::any::Any;
 use std::fmt::Debug;
@@ -69,6 +70,9 @@ pub trait DiskFile: Debug + Send + Sync {
     /// Makes the bytes and the length durable. After a failure the cache may hold bytes that the
     /// disk does not, and a second call may succeed without writing them.
     fn sync(&self) -> io::Result<()>;
+    /// Does a part of a later sync's writing now. Nothing becomes durable, but a failure counts as
+    /// that sync's, which may not report it again.
+    fn write_back(&self, range: Range<u64>) -> io::Result<()>;
     /// Drops clean cached pages, so that the next read shows what the disk holds.
     fn evict(&self, range: Range<u64>) -> io::Result<()>;
     /// Maps a range, which may reach past the end of the file. The mapping outlives the handle.

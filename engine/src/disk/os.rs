@@ -140,6 +140,10 @@ impl DiskFile for OsFile {
         self.file.sync_data()
     }
 
+    fn write_back(&self, range: Range<u64>) -> io::Result<()> {
+        super::write_back::write_back(&self.file, range)
+    }
+
     fn evict(&self, range: Range<u64>) -> io::Result<()> {
         if let Some(length) = NonZeroU64::new(range.end.saturating_sub(range.start)) {
             rustix::fs::fadvise(&self.file, range.start, Some(length), Advice::DontNeed)?;

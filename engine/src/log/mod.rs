@@ -21,6 +21,7 @@ mod blocking;
 mod cold;
 mod cooling;
 mod job;
+mod pace;
 mod read;
 mod recover;
 mod retention;

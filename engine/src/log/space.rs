@@ -1,50 +1,19 @@
 //! The space lane: it stays ahead of the appends, so that they never wait and never hit a full disk
 //! through a mapping.
-//!
-//! Space is added a step at a time. The step follows the log's rate, so an idle log holds 16 KiB
-//! ahead and a busy one up to 64 MiB.
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use super::job::{Outcome, Work};
+use super::pace::{Fill, IDLE_LEAD_BYTES, Pace};
 use super::{Live, Log};
 use crate::disk::{DiskFile, Mapping, is_full, write_zeros};
 use crate::segment::{Folder, Index, Name, Summary, index};
 use crate::{AppendError, Fault, FlushPolicy, Now, Offset};
 
-const MIN_STEP_BYTES: u64 = 2 << 10;
-/// Allocation is cheap, and the steps in hand are what rides out a slow file system.
-const STEPS_ALLOCATED: u64 = 8;
-/// Populated pages are dirty, and may be written back before they are used.
-const STEPS_POPULATED: u64 = 2;
-/// What an idle log keeps.
-const IDLE_LEAD_BYTES: u64 = MIN_STEP_BYTES * STEPS_ALLOCATED;
 /// Zeros written ahead spare each sync a journal commit, but double the bytes written. Above this
 /// many bytes per sync, that is a loss.
 const MAX_BYTES_PER_SYNC_WITH_ZEROS: u64 = 32 << 10;
-
-/// How allocated space is made ready for appends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Fill {
-    Nothing,
-    /// Its page faults are taken ahead.
-    Pages,
-    /// It is written once, so that a sync has only data to write.
-    Zeros,
-}
-
-impl Fill {
-    /// The greatest step, and how long a step should last at least.
-    fn pace(self) -> (u64, Duration) {
-        match self {
-            Self::Nothing | Self::Pages => (8 << 20, Duration::from_millis(50)),
-            // Each step holds up one acknowledgement, so they should be both rare and short.
-            Self::Zeros => (512 << 10, Duration::from_millis(400)),
-        }
-    }
-}
 
 /// An open, mapped segment file with space ahead.
 #[derive(Debug)]
@@ -78,8 +47,7 @@ pub(super) struct Space {
     pub(super) working_on: Option<u64>,
     /// The size of a batch that was refused.
     wanted: u64,
-    step: u64,
-    stepped: Option<Instant>,
+    pace: Pace,
     /// Starts above the number of any spare that an earlier run left.
     pub(super) rooms_made: u64,
 }
@@ -103,21 +71,6 @@ impl Space {
     fn next_number(&mut self) -> u64 {
         self.rooms_made += 1;
         self.rooms_made
-    }
-
-    fn adapt_step(&mut self, fill: Fill, now: Now) {
-        let (max_step, span) = fill.pace();
-        let lasted = self
-            .stepped
-            .replace(now.instant)
-            .map(|then| now.instant - then);
-        let step = match lasted {
-            Some(lasted) if lasted < span / 8 => self.step * 4,
-            Some(lasted) if lasted < span => self.step * 2,
-            Some(lasted) if lasted > span * 8 => self.step / 2,
-            _ => self.step,
-        };
-        self.step = step.max(self.wanted).clamp(MIN_STEP_BYTES, max_step);
     }
 }
 
@@ -262,7 +215,7 @@ impl Log {
                     return Some(self.plan_step(summary.size, now));
                 }
                 self.space.wanted = 0;
-                summary.size + self.lead() > limit || self.is_aged(&summary, now)
+                summary.size + self.space.pace.lead() > limit || self.is_aged(&summary, now)
             }
             (None, Some(last))
                 if has_room(&last.summary)
@@ -341,8 +294,13 @@ impl Log {
         }
     }
 
-    fn lead(&self) -> u64 {
-        self.space.step.max(MIN_STEP_BYTES) * STEPS_ALLOCATED
+    fn adapt_pace(&mut self, now: Now) {
+        let fill = self.fill();
+        self.space.pace.adapt(fill, self.space.wanted, now.instant);
+    }
+
+    fn stride(&self) -> u64 {
+        self.space.pace.stride(self.fill())
     }
 
     /// For a segment that holds `size` bytes.
@@ -350,21 +308,23 @@ impl Log {
         let (segment_limit, at_least) = (self.config.segment_limit(), size + self.space.wanted);
         Reach {
             fill: self.fill(),
-            ready: (size + self.lead()).min(segment_limit).max(at_least),
+            ready: (size + self.space.pace.lead())
+                .min(segment_limit)
+                .max(at_least),
             at_least,
-            populated: size + self.space.step * STEPS_POPULATED,
+            populated: size + self.space.pace.populated_lead(),
             segment_limit,
         }
     }
 
     /// The active segment's next step.
     fn plan_step(&mut self, size: u64, now: Now) -> Work {
-        self.space.adapt_step(self.fill(), now);
+        self.adapt_pace(now);
         self.cool_by_size();
-        let reach = self.reach(size);
+        let (reach, stride) = (self.reach(size), self.stride());
         let live = self.segments.back_mut().and_then(|s| s.live.as_deref_mut());
         let room = &mut live.expect("a segment is active").room;
-        room.next_step_at = size + self.space.step;
+        room.next_step_at = size + stride;
         let growth = room.growth(size, reach);
         self.plan_growth(growth)
     }
@@ -396,18 +356,18 @@ impl Log {
     }
 
     fn plan_spare(&mut self, now: Now) -> Work {
-        self.space.adapt_step(self.fill(), now);
+        self.adapt_pace(now);
         self.cool_by_size();
         let (folder, number, reach) =
             (self.folder.clone(), self.space.next_number(), self.reach(0));
-        let (durable, step) = (self.config.flush == FlushPolicy::BeforeAck, self.space.step);
+        let (durable, stride) = (self.config.flush == FlushPolicy::BeforeAck, self.stride());
         Work::new(move || {
             let made = make_spare(&folder, number, reach, durable);
             if made.is_err() {
                 let _ = folder.remove(Name::Spare(number));
             }
             Outcome::Prepared(made.map(|mut room| {
-                room.next_step_at = step;
+                room.next_step_at = stride;
                 Prepared::Spare(Box::new(room))
             }))
         })
@@ -458,7 +418,7 @@ impl Log {
     fn plan_shrink(&mut self) -> Work {
         let untorn = self.space.torn;
         let keep = if untorn { 0 } else { IDLE_LEAD_BYTES };
-        (self.space.has_surplus, self.space.step, self.space.stepped) = (false, 0, None);
+        (self.space.has_surplus, self.space.pace) = (false, Pace::default());
         let spare = self.space.spare.take();
         let active = self.segments.range_mut(self.sealed..).next_back();
         let cut = active.and_then(|segment| {

@@ -14,6 +14,10 @@ use crate::disk::DiskFile;
 use crate::segment::{Folder, Name};
 use crate::{Fault, FlushPolicy, Now, Offset};
 
+/// A rolled segment goes to the disk in pieces of this size. All at once it would fill the device's
+/// queue, and the allocations, deletions and syncs that appends wait for would stand behind it.
+const WRITE_BACK_PIECE_BYTES: u64 = 2 << 20;
+
 #[derive(Debug, Default)]
 pub(super) struct Syncing {
     pub(super) synced: Offset,
@@ -60,10 +64,21 @@ impl SyncWork {
         };
         Outcome::Synced(names.and_then(|()| {
             for (base, file) in &self.files {
-                file.sync().map_err(|error| self.failure(*base, error))?;
+                self.write_back(&**file)
+                    .and_then(|()| file.sync())
+                    .map_err(|error| self.failure(*base, error))?;
             }
             Ok(self.until)
         }))
+    }
+
+    fn write_back(&self, file: &dyn DiskFile) -> io::Result<()> {
+        if self.by_policy {
+            return Ok(());
+        }
+        (0..file.size()?)
+            .step_by(WRITE_BACK_PIECE_BYTES as usize)
+            .try_for_each(|start| file.write_back(start..start + WRITE_BACK_PIECE_BYTES))
     }
 
     pub(super) fn lone_descriptor(&self) -> Option<BorrowedFd<'_>> {

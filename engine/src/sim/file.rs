@@ -95,6 +95,12 @@ impl DiskFile for MemFile {
         outcome.map(|()| lock(&self.content).sync())
     }
 
+    fn write_back(&self, _range: Range<u64>) -> io::Result<()> {
+        // It takes the failure that was in store for the sync, as on Linux.
+        let failing = self.disk.state().failing_syncs > 0;
+        if failing { self.sync() } else { Ok(()) }
+    }
+
     fn evict(&self, range: Range<u64>) -> io::Result<()> {
         lock(&self.content).evict(range.start as usize..range.end as usize);
         Ok(())

@@ -41,6 +41,19 @@ fn a_failed_sync_is_neither_acknowledged_nor_retried_nor_believed_after_a_restar
 }
 
 #[test]
+fn a_rolled_segment_that_cannot_be_written_out_takes_the_log_offline() {
+    let mut fixture = Fixture::filled(small(FlushPolicy::Never), 1);
+    fixture.disk.fail_syncs(1);
+    let fault = (0..100).find_map(|_| {
+        append_unsynced(&mut fixture);
+        fixture.log.run_jobs(fixture.now).err()
+    });
+    assert!(matches!(fault, Some(Fault::SyncFailed { .. })), "{fault:?}");
+    assert_eq!(fixture.log.synced_offset(), Offset(0));
+    assert_eq!(fixture.append(None), Err(AppendError::Offline));
+}
+
+#[test]
 fn a_failed_sync_counts_even_if_a_truncation_overtakes_its_result() {
     let mut fixture = Fixture::filled(small(FlushPolicy::BeforeAck), 3);
     (0..2).for_each(|_| append_unsynced(&mut fixture));

@@ -1,0 +1,107 @@
+//! How far the space lane works ahead of the appends.
+//!
+//! Space is added a step at a time. The step follows the log's rate, so an idle log holds 16 KiB
+//! ahead and a busy one up to 64 MiB. A long step whose pages are populated is taken in strides.
+
+use std::time::{Duration, Instant};
+
+const MIN_STEP_BYTES: u64 = 2 << 10;
+/// Allocation is cheap, and the steps in hand are what rides out a slow file system.
+const STEPS_ALLOCATED: u64 = 8;
+/// Populated pages are dirty, and may be written back before they are used.
+const STRIDES_POPULATED: u64 = 2;
+/// The replicas of a partition populate at the same moment. With longer strides, those that share
+/// a host take all its processors for tens of milliseconds.
+const MAX_POPULATED_STRIDE_BYTES: u64 = 512 << 10;
+/// What an idle log keeps.
+pub(super) const IDLE_LEAD_BYTES: u64 = MIN_STEP_BYTES * STEPS_ALLOCATED;
+
+/// How allocated space is made ready for appends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fill {
+    Nothing,
+    /// Its page faults are taken ahead.
+    Pages,
+    /// It is written once, so that a sync has only data to write.
+    Zeros,
+}
+
+impl Fill {
+    /// The greatest step, and how long a step should last at least.
+    fn step_limits(self) -> (u64, Duration) {
+        match self {
+            Self::Nothing | Self::Pages => (8 << 20, Duration::from_millis(50)),
+            // Each step holds up one acknowledgement, so they should be both rare and short.
+            Self::Zeros => (512 << 10, Duration::from_millis(400)),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Pace {
+    step: u64,
+    adapted: Option<Instant>,
+}
+
+impl Pace {
+    /// How far past the appends space is allocated.
+    pub(super) fn lead(&self) -> u64 {
+        self.step.max(MIN_STEP_BYTES) * STEPS_ALLOCATED
+    }
+
+    /// How far past the appends pages are populated.
+    pub(super) fn populated_lead(&self) -> u64 {
+        self.stride(Fill::Pages) * STRIDES_POPULATED
+    }
+
+    /// How far appends go before the lane's next job.
+    pub(super) fn stride(&self, fill: Fill) -> u64 {
+        match fill {
+            Fill::Pages => self.step.min(MAX_POPULATED_STRIDE_BYTES),
+            Fill::Nothing | Fill::Zeros => self.step,
+        }
+    }
+
+    /// Call it after each stride. `wanted` is the size of a batch that found no room.
+    pub(super) fn adapt(&mut self, fill: Fill, wanted: u64, now: Instant) {
+        let (max_step, span) = fill.step_limits();
+        let strides = self.step.checked_div(self.stride(fill)).unwrap_or(1) as u32;
+        let step_lasts = self.adapted.replace(now).map(|then| (now - then) * strides);
+        let step = match step_lasts {
+            Some(lasts) if lasts < span / 8 => self.step * 4,
+            Some(lasts) if lasts < span => self.step * 2,
+            Some(lasts) if lasts > span * 8 => self.step / 2,
+            _ => self.step,
+        };
+        self.step = step.max(wanted).clamp(MIN_STEP_BYTES, max_step);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn follow(pace: &mut Pace, bytes_per_second: f64) {
+        let mut now = pace.adapted.unwrap_or_else(Instant::now);
+        for _ in 0..50 {
+            now += Duration::from_secs_f64(pace.stride(Fill::Pages) as f64 / bytes_per_second);
+            pace.adapt(Fill::Pages, 0, now);
+        }
+    }
+
+    #[test]
+    fn a_busy_log_allocates_far_ahead_and_populates_little() {
+        let mut pace = Pace::default();
+        follow(&mut pace, 300e6);
+        assert_eq!((pace.lead(), pace.populated_lead()), (64 << 20, 1 << 20));
+    }
+
+    #[test]
+    fn the_lead_follows_the_rate_up_and_down() {
+        let mut pace = Pace::default();
+        follow(&mut pace, 15e6);
+        assert_eq!(pace.lead(), 8 << 20);
+        follow(&mut pace, 1e3);
+        assert_eq!(pace.lead(), IDLE_LEAD_BYTES);
+    }
+}
