@@ -67,6 +67,20 @@ fn the_default_matrix_has_every_file_and_refusals_have_no_latency() {
 }
 
 #[test]
+fn a_setting_with_a_rate_of_its_own_has_its_latency_in_the_answer() {
+    let setups = [(Fsync::Never, RATE), (Fsync::Always, 700)]
+        .map(|(fsync, rate)| invented::setup(Acks::All, fsync, Rate::Fixed(rate), Fault::None));
+    let stored = Stored::new("own-rate", &invented::run(setups.into(), 2, 0.1, 1));
+    stored.report();
+    let markdown = stored.read("report.md");
+    let (_, below) = markdown
+        .split_once("**fsync always (latency at 700 records/s)**")
+        .expect(&markdown);
+    let row = below.lines().nth(1).unwrap();
+    assert!(row.contains("on disk") && !row.contains("| – |"), "{row}");
+}
+
+#[test]
 fn findings_name_each_unsafe_setting_and_its_safe_twin() {
     let stored = Stored::new("twins", &invented::run(invented::faults(), 1, 0.1, 1));
     let findings = unwrapped(&stored.report());

@@ -8,7 +8,7 @@ use crate::report::study::{Entry, Group, Study, group_by};
 use crate::results::units::{count, counted};
 use crate::results::{Acks, Facet, Fault, Loss, Rate};
 
-/// All settings under one workload.
+/// The settings that were measured under one workload, and at one rate.
 pub struct Workload<'a> {
     /// Some cell at the rate at which latencies are quoted.
     pub reference: &'a Entry<'a>,
@@ -29,10 +29,13 @@ pub struct Line<'a> {
 
 pub fn workloads<'a>(study: &'a Study) -> Vec<Workload<'a>> {
     let groups = group_by(study.healthy(), &study.facets(Facet::is_condition));
-    groups
-        .into_iter()
-        .map(|cells| Workload::new(study, cells))
-        .collect()
+    let mut workloads = Vec::new();
+    for mut cells in groups {
+        while !cells.is_empty() {
+            workloads.push(Workload::take(study, &mut cells));
+        }
+    }
+    workloads
 }
 
 /// The facets that can change a cell's promise. Below acks=all, min ISR cannot.
@@ -42,7 +45,9 @@ fn bearing(study: &Study, entry: &Entry) -> Vec<Facet> {
 }
 
 impl<'a> Workload<'a> {
-    fn new(study: &'a Study, mut cells: Group<'a>) -> Self {
+    /// Leaves in `rest` the settings whose latency was measured only at other rates.
+    fn take(study: &'a Study, rest: &mut Group<'a>) -> Self {
+        let mut cells = std::mem::take(rest);
         let rates = group_by(cells.iter().copied(), &[Facet::Rate]);
         let best = rates.iter().min_by_key(|group| {
             let paced = group.iter().filter(|entry| entry.is_paced()).count();
@@ -55,11 +60,17 @@ impl<'a> Workload<'a> {
         let mut lines = Vec::new();
         while let Some(&first) = cells.first() {
             let facets = bearing(study, first);
-            let alike;
+            let alike: Group;
             (alike, cells) = cells
                 .iter()
                 .partition(|entry| entry.key(&facets) == first.key(&facets));
-            lines.push(Line::new(study, alike, reference.setup().rate));
+            let rate = reference.setup().rate;
+            let has_rate = alike.iter().any(|entry| entry.setup().rate == rate);
+            if !has_rate && alike.iter().any(|entry| entry.is_paced()) {
+                rest.extend(alike);
+            } else {
+                lines.push(Line::new(study, alike, rate));
+            }
         }
         lines.sort_by_key(|line| {
             let setup = line.first.setup();
