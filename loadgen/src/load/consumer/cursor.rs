@@ -18,6 +18,8 @@ pub(super) enum Need {
     Records,
     /// All that is readable has been read. Is the log longer than that?
     Probe,
+    /// The probe was out of range. Does the log end here, or has retention just passed it?
+    ProofOfEnd,
     /// The log was truncated below the position.
     HighWatermark,
     /// The position is out of range, perhaps because retention has passed it.

@@ -2,7 +2,8 @@
 //!
 //! Once the producers are done it drains. A partition is finished when every record that may be
 //! there has been read, or when the log provably ends: a fetch one past the high watermark is out
-//! of range only if nothing waits there to be committed.
+//! of range, and the log still starts at or below that place, only if nothing waits there to be
+//! committed.
 
 mod cursor;
 
@@ -139,7 +140,7 @@ impl Consumer {
             let partition = cursor.partition - self.topic.partitions.start;
             match need {
                 Need::Probe => request.fetch_from(partition, cursor.position + 1, 1),
-                Need::LogStart => request.log_start_of(partition),
+                Need::LogStart | Need::ProofOfEnd => request.log_start_of(partition),
                 _ => request.high_watermark_of(partition),
             }
         }
@@ -208,7 +209,7 @@ impl Consumer {
         let (position, distinct) = (cursor.position, cursor.sightings.distinct);
         let was_past_horizon = cursor.is_past_horizon();
         match need {
-            Need::Probe if is_out_of_range => cursor.finish(true),
+            Need::Probe if is_out_of_range => cursor.need = Need::ProofOfEnd,
             Need::Probe => cursor.need = Need::Records,
             Need::Records if is_out_of_range => {
                 (cursor.need, cursor.high_watermark) = (Need::LogStart, None);
@@ -219,7 +220,8 @@ impl Consumer {
                 context.wants_routes = true;
                 context.board.disturb();
             }
-            Need::LogStart => cursor.learn_log_start(answer.offset),
+            Need::ProofOfEnd if answer.offset <= position => cursor.finish(true),
+            Need::ProofOfEnd | Need::LogStart => cursor.learn_log_start(answer.offset),
             Need::HighWatermark => {
                 (cursor.position, cursor.need) = (position.min(answer.offset), Need::Records);
                 context.board.disturb();
@@ -334,7 +336,7 @@ impl Actor for Consumer {
         let source = &mut self.sources[from.0];
         let Pending { need, sent } = source.pending.take().ok_or(BadReply)?;
         let mut reply = Reply::open(frame, source.correlation)?;
-        if matches!(need, Need::LogStart | Need::HighWatermark) {
+        if !matches!(need, Need::Records | Need::Probe) {
             return reply.offsets(|answer| self.handle_answer(from, need, answer, context));
         }
         let Ok(id) = reply.session()? else {

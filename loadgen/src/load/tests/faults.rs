@@ -321,6 +321,28 @@ fn records_that_retention_removed_unread_have_expired() {
     }
 }
 
+/// While followers lag by more than the log retains, a segment goes as soon as it is committed.
+/// That can fall between any two requests of the drain.
+#[test]
+fn retention_that_overtakes_the_drain_is_not_the_end_of_the_log() {
+    for acks in [Acks::Zero, Acks::One] {
+        for millisecond in 520..526 {
+            let mut world = World::new(Workload { acks, ..steady() }, 1);
+            world.brokers.logs[0].committed_up_to = Some(400);
+            world.planned = Some((millisecond, |brokers| {
+                brokers.logs[0].committed_up_to = None;
+                brokers.logs[0].retain_from(450);
+            }));
+            let audit = world.finish(false).audit;
+            assert_eq!(
+                (audit.read, audit.expired, audit.lost, audit.unavailable),
+                (450, 50, 0, 0),
+                "{acks:?}, at {millisecond} ms"
+            );
+        }
+    }
+}
+
 /// None of these faults loses what was appended, so the audit must find no loss, and under
 /// idempotence nothing doubled or reordered.
 #[test]

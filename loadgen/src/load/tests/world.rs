@@ -19,6 +19,8 @@ const TIME_LIMIT: Nanos = 60_000 * MILLISECOND;
 /// Bytes that a connection holds before the broker has read them.
 const SOCKET_BYTES: usize = 16 << 10;
 
+type Change = fn(&mut Brokers);
+
 pub(super) struct World {
     pub brokers: Brokers,
     /// By slot: whether the broker reads nothing.
@@ -26,6 +28,8 @@ pub(super) struct World {
     /// How many requests of one connection a broker handles in a millisecond.
     pub speed: usize,
     pub drops_acks: bool,
+    /// A change to the brokers at a given millisecond, which may come while the run is finishing.
+    pub planned: Option<(u64, Change)>,
     context: Context,
     evidence: Evidence,
     seats: Vec<Seat>,
@@ -89,6 +93,7 @@ impl World {
             frozen: [false; 2],
             speed: 100,
             drops_acks: false,
+            planned: None,
             context: Context::new(board.clone(), Arc::default()),
             evidence,
             seats: Vec::new(),
@@ -186,6 +191,10 @@ impl World {
     /// asked for one or its sockets stirred, as on a real loop.
     fn tick(&mut self) {
         assert!(self.context.now < TIME_LIMIT, "the run does not end");
+        let now = self.millisecond();
+        if let Some((_, change)) = self.planned.take_if(|(at, _)| *at <= now) {
+            change(&mut self.brokers);
+        }
         let leaders = self.brokers.logs.iter().map(|log| &log.leader);
         let is_stale = !leaders.eq(&self.context.routes.leaders);
         let has_no_leader = self.context.routes.leaders.contains(&None);
