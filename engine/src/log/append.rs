@@ -211,6 +211,7 @@ impl Log {
         self.segments.push_back(Segment {
             summary: Summary::new(base, &self.producers, now.wall),
             name: Name::Spare(room.number),
+            presence: Arc::default(),
             live: Some(Box::new(Live {
                 room,
                 resumed: None,

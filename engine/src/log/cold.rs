@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::job::{Outcome, Work};
 use super::source::{Answer, Fetched, Query, Seek, Source, TimeMatch, Window};
@@ -229,6 +230,7 @@ impl Log {
         Some(Source {
             folder: self.folder.clone(),
             summary,
+            presence: Arc::downgrade(&segment.presence),
             epochs: self.epochs.clone(),
             open,
             hot_from: segment

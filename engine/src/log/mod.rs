@@ -101,6 +101,8 @@ struct Segment {
     name: Name,
     /// Present until the segment is both sealed and cold.
     live: Option<Box<Live>>,
+    /// Jobs hold it weakly, and so learn that the segment has left the log.
+    presence: Arc<()>,
 }
 
 /// What a segment holds while it is written or recently was.
@@ -122,6 +124,7 @@ impl Segment {
             summary,
             name: Name::Log(summary.base),
             live: None,
+            presence: Arc::default(),
         }
     }
 

@@ -1,7 +1,7 @@
 //! What the jobs of the read and scrub lanes do with one segment.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 
@@ -93,6 +93,7 @@ impl Seek {
 pub(super) struct Source {
     pub(super) folder: Arc<Folder>,
     pub(super) summary: Summary,
+    pub(super) presence: Weak<()>,
     pub(super) epochs: Epochs,
     /// For a live segment, its file and where to begin.
     pub(super) open: Option<(Arc<dyn DiskFile>, Mark)>,
@@ -108,8 +109,21 @@ impl Source {
         }
         let file = self.folder.open_segment(self.summary.base)?;
         let is_early = |mark: &Mark| self.seek.is_early(mark);
-        let mark = index::floor_on_disk(&self.folder, &self.summary, &*file, is_early);
-        Ok((file, mark))
+        let first = Mark::first(self.summary.base);
+        let mark = match index::floor_on_disk(&self.folder, &self.summary, is_early) {
+            Some(found) => found,
+            // Retention took the index while this job waited. The log ignores damage in a
+            // segment that it no longer has.
+            None if self.presence.strong_count() == 0 => {
+                return Err(self.damage(first, Flaw::Missing).into());
+            }
+            None => {
+                // Damage is for the reader to find: what it wants may lie before it.
+                let (marks, _) = index::rebuild(&self.folder, &self.summary, &*file);
+                index::floor(&marks, is_early)
+            }
+        };
+        Ok((file, mark.unwrap_or(first)))
     }
 
     fn confirm(&self, batch: &Batch<'_>) -> Result<(), Flaw> {

@@ -104,18 +104,13 @@ pub(crate) fn floor(marks: &[Mark], is_early: impl Fn(&Mark) -> bool) -> Option<
     marks[..marks.partition_point(is_early)].last().copied()
 }
 
-/// [`floor`] in a sealed segment's index file, or the segment's first mark. A file that is missing
-/// or damaged is rebuilt.
+/// [`floor`] in a sealed segment's index file. The outer `None` is a file that is missing or damaged.
 pub(crate) fn floor_on_disk(
     folder: &Folder,
     summary: &Summary,
-    segment: &dyn DiskFile,
     is_early: impl Fn(&Mark) -> bool,
-) -> Mark {
-    let searched = IndexFile::open(folder, summary).and_then(|file| file.floor(&is_early));
-    // Damage is for the reader to find: what it wants may lie before it.
-    let found = searched.unwrap_or_else(|| floor(&rebuild(folder, summary, segment).0, &is_early));
-    found.unwrap_or(Mark::first(summary.base))
+) -> Option<Option<Mark>> {
+    IndexFile::open(folder, summary)?.floor(&is_early)
 }
 
 /// A sealed segment's marks, up to any damage that a rebuild runs into.
@@ -159,7 +154,8 @@ pub(crate) fn encode(summary: &Summary, marks: &[Mark]) -> Vec<u8> {
     bytes
 }
 
-fn rebuild(
+/// Scans the segment, and writes its index file unless the scan meets damage.
+pub(crate) fn rebuild(
     folder: &Folder,
     summary: &Summary,
     segment: &dyn DiskFile,

@@ -158,6 +158,42 @@ fn retention_keeps_up_without_a_single_sync() {
 }
 
 #[test]
+fn a_job_that_retention_overtakes_leaves_no_index_behind() {
+    for lane in ["Read", "Scrub"] {
+        let (mut fixture, _) = Fixture::filled(small(FlushPolicy::Never), 25).restart(|_| {});
+        let (log, now) = (&mut fixture.log, fixture.now);
+        log.run_jobs(now).unwrap();
+        if lane == "Read" {
+            assert!(matches!(
+                log.read(Offset(0), Offset(25), 1),
+                Err(ReadError::Cold)
+            ));
+        } else {
+            assert!(log.request_scrub());
+        }
+        let late = log.poll_job(now).unwrap();
+        assert!(format!("{late:?}").contains(lane));
+
+        log.set_high_watermark(Offset(25));
+        log.set_config(LogConfig {
+            retention_bytes: Some(15 * BATCH_BYTES),
+            ..small(FlushPolicy::Never)
+        });
+        // The checkpoint removes the index, and the segment's own file waits for the purge.
+        let checkpoint = log.poll_job(now).unwrap();
+        log.complete(checkpoint.run(), now).unwrap();
+        assert!(fixture.disk.read(&file(0, "idx")).is_err());
+        assert!(fixture.disk.read(&file(0, "log")).is_ok());
+
+        fixture.log.complete(late.run(), now).unwrap();
+        fixture.pass(SECOND);
+        assert!(fixture.disk.read(&file(0, "idx")).is_err(), "{lane}");
+        assert_eq!(fixture.log.damage(), None);
+        assert_eq!(fixture.read_from(10).unwrap().len(), 15);
+    }
+}
+
+#[test]
 fn segments_roll_and_expire_by_age_down_to_the_last() {
     let config = LogConfig {
         segment_age: 10 * SECOND,
