@@ -28,7 +28,7 @@ pub enum Verdict {
     Noisy,
     /// The generator set the pace, so the broker may be faster than shown.
     GeneratorBound,
-    /// The broker did not keep up, so the latencies measure a queue.
+    /// The broker did not keep up, so the latencies measure a queue, or the rate may not last.
     Overloaded,
     /// The broker accepted no write.
     Refused,
@@ -43,7 +43,8 @@ impl Verdict {
     /// The thresholds in words, for a report's method.
     pub(crate) fn rules() -> String {
         format!(
-            "Overloaded: under {} of the offered rate was taken, or the median latency rose \
+            "Overloaded: under {} of the offered rate was taken (flat out at acks=1: of the \
+             acknowledged rate was read), or the median latency rose \
              throughout, past {}. Generator-bound: a generator thread was busy {} of the time, or \
              its own lateness was over {} and half of p99. Noisy: steal time passed {}, or repeats \
              differ more than {NOISY_LATENCY_SPREAD}× in median latency (flat out, \
@@ -145,7 +146,7 @@ fn overloaded(setup: &Setup, repeats: &[Repeat]) -> Option<String> {
         return Some("no write completed".into());
     }
     let Rate::Fixed(rate) = setup.rate else {
-        return None;
+        return outran_readers(setup, repeats);
     };
     let share = median(repeats.iter().map(|repeat| {
         repeat.load.completed(setup.acks) as f64 / repeat.load.offered.max(1) as f64
@@ -158,6 +159,22 @@ fn overloaded(setup: &Setup, repeats: &[Repeat]) -> Option<String> {
         ));
     }
     most(queue_grew).then(|| "latency kept rising: a queue was building".into())
+}
+
+/// At acks=1 nothing makes the leader wait for its followers, so flat out it may acknowledge at a
+/// rate that they, and so the readers, cannot hold.
+fn outran_readers(setup: &Setup, repeats: &[Repeat]) -> Option<String> {
+    let applies = (setup.acks, setup.rate, setup.fault) == (Acks::One, Rate::Max, Fault::None)
+        && setup.workload.backlog_bytes == 0;
+    let loads = repeats.iter().map(|repeat| &repeat.load);
+    let share = median(loads.map(|load| load.delivered as f64 / load.acked.max(1) as f64));
+    // With nothing delivered there is no reader, or none is allowed to read.
+    (applies && share > 0.0 && share < HELD_SHARE).then(|| {
+        format!(
+            "readers got {} of what was acknowledged, so the rate may not last",
+            percent(share)
+        )
+    })
 }
 
 fn queue_grew(repeat: &Repeat) -> bool {
@@ -258,6 +275,19 @@ mod tests {
             (setup.fault, load.acked) = (Fault::KillLeader, 500);
         };
         assert_eq!(verdict(killed), Verdict::Valid);
+    }
+
+    #[test]
+    fn acks_that_run_ahead_of_the_readers_are_not_a_valid_throughput() {
+        let flat_out = |acks, delivered| {
+            verdict(|setup, _, load| {
+                (setup.acks, setup.rate, load.delivered) = (acks, Rate::Max, delivered);
+            })
+        };
+        assert_eq!(flat_out(Acks::One, 500), Verdict::Overloaded);
+        assert_eq!(flat_out(Acks::One, 980), Verdict::Valid);
+        assert_eq!(flat_out(Acks::One, 0), Verdict::Valid);
+        assert_eq!(flat_out(Acks::All, 500), Verdict::Valid);
     }
 
     #[test]
