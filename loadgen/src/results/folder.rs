@@ -357,6 +357,23 @@ mod tests {
     }
 
     #[test]
+    fn fractions_are_read_back_to_the_last_digit() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut folder = two_cells(dir.path());
+        for ticks in 1..100 {
+            let mut repeat = repeat(1);
+            repeat.load.generator.steal = f64::from(ticks) / 6609.0;
+            folder.add(0, repeat).unwrap();
+        }
+        let steal = |run: &Run| -> Vec<f64> {
+            let repeats = run.cells[0].repeats.iter();
+            repeats.map(|repeat| repeat.load.generator.steal).collect()
+        };
+        let stored = RunFolder::read(dir.path()).unwrap();
+        assert_eq!(steal(&stored), steal(folder.run()));
+    }
+
+    #[test]
     fn a_run_is_neither_overwritten_unasked_nor_written_twice_at_once() {
         let dir = tempfile::tempdir().unwrap();
         let _writer = two_cells(dir.path());
