@@ -16,7 +16,6 @@ use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::{CreateTopicsRequest, FetchRequest, TopicName};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
 
-use crate::metrics::wait_for_metric;
 use crate::support::*;
 
 /// Counts all the heap and stacks that a process asks for, touched or not. Past it, it aborts.

@@ -1,42 +1,16 @@
 //! What an operator sees: the metrics, the probes and the logs.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Write};
+use std::collections::BTreeSet;
 use std::net::TcpStream;
 
-use acklog_loadgen::cluster::{Controllers, NodeId};
+use acklog_loadgen::cluster::Controllers;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::*;
 
-fn get(rig: &Rig, node: NodeId, path: &str) -> String {
-    let address = rig.cluster.node(node).metrics_address().unwrap();
-    let mut socket = TcpStream::connect(address).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    write!(socket, "GET {path} HTTP/1.1\r\n\r\n").unwrap();
-    io::read_to_string(socket).unwrap()
-}
-
-/// Every sample, by its name and labels.
-pub fn scrape(rig: &Rig, node: NodeId) -> BTreeMap<String, f64> {
-    let reply = get(rig, node, "/metrics");
-    let (_, body) = reply.split_once("\r\n\r\n").unwrap();
-    let samples = body.lines().filter(|line| !line.starts_with('#'));
-    let samples = samples.filter_map(|line| line.rsplit_once(' '));
-    let samples = samples.filter_map(|(name, value)| Some((name.to_owned(), value.parse().ok()?)));
-    samples.collect()
-}
-
-pub fn wait_for_metric(rig: &Rig, node: NodeId, name: &str, value: u32) {
-    wait_for(&format!("{name} to be {value} on node {node}"), || {
-        scrape(rig, node).get(name) == Some(&f64::from(value))
-    });
-}
-
 #[test]
 fn metrics_and_logs_follow_a_partition_through_two_failures() {
     const LAG: &str = r#"acklog_follower_lag_records{topic="t",partition="0",follower="3"}"#;
-    let of_replica = |name| format!(r#"acklog_replica_{name}{{topic="t",partition="0"}}"#);
     let spec = spec().controllers(Controllers::Dedicated(1));
     let mut rig = Rig::new(spec, &[SYNCED, ("min.insync.replicas", "2")]);
     let controller = rig.cluster.controllers().next().unwrap().id();
@@ -108,7 +82,9 @@ fn the_manual_lists_every_metric_with_its_type_and_labels() {
     let families = page.split("# TYPE ").skip(1).map(|family| {
         let mut lines = family.lines();
         let (name, kind) = lines.next().unwrap().split_once(' ').unwrap();
-        let labels = lines.next().unwrap().split(['{', ',']).skip(1);
+        let sample = lines.next().unwrap();
+        assert!(sample.starts_with(name), "{name} has no sample");
+        let labels = sample.split(['{', ',']).skip(1);
         let labels = labels.map(|label| format!("`{}`", label.split_once('=').unwrap().0));
         let labels = labels.collect::<Vec<_>>().join(", ");
         let suffix = if kind == "counter" { "_total" } else { "" };

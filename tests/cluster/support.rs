@@ -1,4 +1,7 @@
+use std::collections::BTreeMap;
 use std::fs;
+use std::io::{self, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 
 use acklog_loadgen::cluster::{Cluster, ClusterSpec, NodeId, Target, loop_disks_available};
@@ -53,6 +56,10 @@ impl Rig {
         let rig = Self { cluster };
         rig.admin().create_topic(&topic).unwrap();
         rig.wait_for_isr(&brokers);
+        // A broker lists a partition first, and creates its log off the event loop afterwards.
+        for broker in brokers {
+            wait_for_metric(&rig, broker, &of_replica("log_end_offset"), 0);
+        }
         rig
     }
 
@@ -117,6 +124,35 @@ impl Rig {
 pub fn describe(address: &str) -> Option<Partition> {
     let mut cluster = client::Cluster::connect(address).ok()?;
     cluster.describe_topic(TOPIC).ok()?.partitions.pop()
+}
+
+pub fn get(rig: &Rig, node: NodeId, path: &str) -> String {
+    let address = rig.cluster.node(node).metrics_address().unwrap();
+    let mut socket = TcpStream::connect(address).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    write!(socket, "GET {path} HTTP/1.1\r\n\r\n").unwrap();
+    io::read_to_string(socket).unwrap()
+}
+
+/// Every sample, by its name and labels.
+pub fn scrape(rig: &Rig, node: NodeId) -> BTreeMap<String, f64> {
+    let reply = get(rig, node, "/metrics");
+    let (_, body) = reply.split_once("\r\n\r\n").unwrap();
+    let samples = body.lines().filter(|line| !line.starts_with('#'));
+    let samples = samples.filter_map(|line| line.rsplit_once(' '));
+    let samples = samples.filter_map(|(name, value)| Some((name.to_owned(), value.parse().ok()?)));
+    samples.collect()
+}
+
+pub fn wait_for_metric(rig: &Rig, node: NodeId, name: &str, value: u32) {
+    wait_for(&format!("{name} to be {value} on node {node}"), || {
+        scrape(rig, node).get(name) == Some(&f64::from(value))
+    });
+}
+
+/// The name of the partition's sample of a replica metric.
+pub fn of_replica(metric: &str) -> String {
+    format!(r#"acklog_replica_{metric}{{topic="{TOPIC}",partition="0"}}"#)
 }
 
 /// In the order of their names.
