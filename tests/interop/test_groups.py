@@ -4,12 +4,18 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 
 import pytest
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from clients import coordinator
 from harness import PATIENCE_SECONDS, Cluster, wait_for
 
 PARTITIONS = 4
+NO_COORDINATOR_YET = (
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError._TRANSPORT,
+)
 
 
 class Member:
@@ -48,6 +54,22 @@ def wait_for_even_shares(*members: Member) -> None:
     wait_for("the partitions to be shared evenly", is_even)
 
 
+def commit_at_new_coordinator(consumer: Consumer, offsets: list[TopicPartition]) -> None:
+    """librdkafka's own few retries can end before a new coordinator has opened its log."""
+
+    def is_committed() -> bool:
+        try:
+            outcomes = consumer.commit(offsets=offsets, asynchronous=False)
+        except KafkaException as refusal:
+            if refusal.args[0].code() in NO_COORDINATOR_YET:
+                return False
+            raise
+        assert not any(outcome.error for outcome in outcomes)
+        return True
+
+    wait_for("a coordinator to take the commit", is_committed)
+
+
 @pytest.mark.parametrize(("assignor", "revoked"), [("range", 4), ("cooperative-sticky", 2)])
 def test_members_share_the_partitions_as_they_come_and_go(assignor, revoked, join):
     options = {"partition.assignment.strategy": assignor}
@@ -82,7 +104,7 @@ def test_members_keep_their_partitions_when_the_coordinator_dies(cluster, join):
     for member in members:
         # Only a member of the current generation may commit.
         offsets = [TopicPartition("t", index, 7) for index in member.partitions()]
-        assert not any(p.error for p in member.consumer.commit(offsets=offsets, asynchronous=False))
+        commit_at_new_coordinator(member.consumer, offsets)
     wait_for_even_shares(*members)
     assert [member.revoked for member in members] == revoked
 
@@ -94,7 +116,7 @@ def test_the_offsets_topic_stays_small_and_forgets_nothing(launch):
     )
     cluster.create_topic("t", "--partitions=11")
     with closing(Consumer({"bootstrap.servers": cluster.bootstrap, "group.id": "g"})) as consumer:
-        consumer.commit(offsets=[TopicPartition("t", 10, 42)], asynchronous=False)
+        commit_at_new_coordinator(consumer, [TopicPartition("t", 10, 42)])
         # 12 MB in all.
         for offset in range(300):
             offsets = [TopicPartition("t", index, offset, "m" * 4000) for index in range(10)]
