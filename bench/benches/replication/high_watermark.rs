@@ -14,7 +14,9 @@ use acklog_replication::metadata::{
     AdminRequest, BrokerId, NewTopic, PartitionId, Placement, Registration, VoterId,
 };
 use acklog_replication::replica::wire::ToLeader;
-use acklog_replication::replica::{Acks, Effect, Node, NodeConfig, Refusal, Storage, Write};
+use acklog_replication::replica::{
+    Acks, Effect, PartitionError, ReplicaConfig, ReplicaManager, Storage, Write,
+};
 use criterion::{BenchmarkId, Criterion, Throughput};
 
 const VOTER: VoterId = VoterId(9);
@@ -23,7 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 struct Cluster {
     voter: Voter,
-    nodes: Vec<Node<()>>,
+    nodes: Vec<ReplicaManager<()>>,
     now: Now,
     /// While set, what followers send to the leader is kept here instead.
     held: Option<Vec<(BrokerId, ToLeader)>>,
@@ -94,7 +96,7 @@ impl Cluster {
             while let Err(refusal) =
                 self.nodes[0].on_leader(partition, None, |l| l.produce(batch, write))
             {
-                assert_eq!(refusal, Refusal::NotYet);
+                assert_eq!(refusal, PartitionError::NotYet);
                 self.exchange();
             }
         }
@@ -107,7 +109,7 @@ impl Cluster {
         }
         while let Some(effect) = self.nodes[0].poll_effect() {
             match effect {
-                Effect::Settled(settled) => released += u64::from(settled.outcome.is_ok()),
+                Effect::WriteCompleted(settled) => released += u64::from(settled.outcome.is_ok()),
                 Effect::Readable(_) => {}
                 effect => other.push(effect),
             }
@@ -120,7 +122,7 @@ impl Cluster {
         spent
     }
 
-    fn run_until(&mut self, holds: impl Fn(&mut [Node<()>]) -> bool) {
+    fn run_until(&mut self, holds: impl Fn(&mut [ReplicaManager<()>]) -> bool) {
         while !holds(&mut self.nodes) {
             self.tick();
         }
@@ -145,7 +147,7 @@ impl Cluster {
     }
 
     fn exchange(&mut self) {
-        let next = |nodes: &mut [Node<()>]| {
+        let next = |nodes: &mut [ReplicaManager<()>]| {
             let mut nodes = BROKERS.iter().zip(nodes);
             nodes.find_map(|(&id, node)| Some((id, node.poll_effect()?)))
         };
@@ -183,10 +185,10 @@ impl Cluster {
     }
 }
 
-fn node(id: BrokerId, now: Now) -> Node<()> {
+fn node(id: BrokerId, now: Now) -> ReplicaManager<()> {
     let dir = DataDir::open(Arc::new(MemDisk::new()), Path::new("/data"), id.0);
     let storage = dir.and_then(|dir| Storage::open(Arc::new(dir), now));
-    let config = NodeConfig {
+    let config = ReplicaConfig {
         membership: MembershipConfig {
             id,
             voters: vec![VOTER],
@@ -199,5 +201,5 @@ fn node(id: BrokerId, now: Now) -> Node<()> {
         clamp_min_isr: false,
         internal_topics: Vec::new(),
     };
-    Node::new(config, storage.expect("an empty disk"), id.0 as u64, now)
+    ReplicaManager::new(config, storage.expect("an empty disk"), id.0 as u64, now)
 }

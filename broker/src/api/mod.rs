@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use crate::groups::AppendId;
 
-pub(crate) type Node = acklog_replication::replica::Node<Ticket>;
+pub(crate) type ReplicaManager = acklog_replication::replica::ReplicaManager<Ticket>;
 
 /// From this version on, Produce and Fetch name topics by id.
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
@@ -86,7 +86,7 @@ impl<'a> TopicRef<'a> {
 }
 
 #[inline]
-fn target_in(topic: &Topic, index: i32, node: &Node) -> Result<Target, ResponseError> {
+fn target_in(topic: &Topic, index: i32, node: &ReplicaManager) -> Result<Target, ResponseError> {
     let found = topic.partition(index).map(|_| Target {
         partition: PartitionId {
             topic: topic.id,

@@ -4,7 +4,7 @@
 //! there as a note, and the outcome comes back as one. Notes between two loops keep their order.
 
 use acklog_replication::metadata::PartitionId;
-use acklog_replication::replica::{LoopId, Settled};
+use acklog_replication::replica::{CompletedWrite, LoopId};
 
 use super::fetch::{Reading, Watch};
 use super::offsets::{Delete, Deleting};
@@ -25,7 +25,7 @@ pub(crate) enum Note {
     Delete(Delete),
     Deleting(Deleting),
     /// Follows an `Appended` or a `Deleting` that had to wait.
-    Settled(Settled<Ticket>),
+    Settled(CompletedWrite<Ticket>),
 }
 
 /// The notes of one turn, each with the loop that it is for.

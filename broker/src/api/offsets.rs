@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use acklog_engine::{LeaderEpoch, Offset, Timestamp};
 use acklog_replication::metadata::PartitionId;
-use acklog_replication::replica::{Leadership, LoopId, Refusal};
+use acklog_replication::replica::{LeaderPartition, LoopId, PartitionError};
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
@@ -23,7 +23,9 @@ use kafka_protocol::messages::{
 };
 
 use super::notes::{Note, Notes};
-use super::{ClientId, Node, Target, Ticket, TopicRef, UNKNOWN, epoch_given, status, target_in};
+use super::{
+    ClientId, ReplicaManager, Target, Ticket, TopicRef, UNKNOWN, epoch_given, status, target_in,
+};
 use crate::admin::is_internal;
 
 const LATEST: i64 = -1;
@@ -62,7 +64,7 @@ impl Lookup {
     pub(crate) fn new(
         request: ListOffsetsRequest,
         version: i16,
-        node: &Node,
+        node: &ReplicaManager,
         now: Instant,
     ) -> Self {
         let mut mentions: BTreeMap<(&str, i32), usize> = BTreeMap::new();
@@ -104,17 +106,18 @@ impl Lookup {
         }
     }
 
-    pub(crate) fn poll(&mut self, node: &mut Node, now: Instant) -> Step {
+    pub(crate) fn poll(&mut self, node: &mut ReplicaManager, now: Instant) -> Step {
         self.open.retain(|question| {
             if question.target.owner != node.event_loop() {
                 return true;
             }
             let (topic, partition) = question.place;
             let answer = &mut self.response.topics[topic].partitions[partition];
-            let look_up = |leader: &mut Leadership<'_, Ticket>| look_up(leader, question.about);
+            let look_up =
+                |leader: &mut LeaderPartition<'_, Ticket>| look_up(leader, question.about);
             match node.on_leader(question.target.partition, question.leader_epoch, look_up) {
-                Err(Refusal::NotYet) if now < self.give_up_at => return true,
-                Err(Refusal::OffsetNotAvailable) if self.version < 5 => {
+                Err(PartitionError::NotYet) if now < self.give_up_at => return true,
+                Err(PartitionError::OffsetNotAvailable) if self.version < 5 => {
                     answer.error_code = Code::LeaderNotAvailable.code();
                 }
                 Err(refusal) => answer.error_code = status::of_refusal(&refusal).code(),
@@ -138,9 +141,9 @@ impl Lookup {
 }
 
 fn look_up(
-    leader: &mut Leadership<'_, Ticket>,
+    leader: &mut LeaderPartition<'_, Ticket>,
     time: i64,
-) -> Result<Option<(Offset, LeaderEpoch, Timestamp)>, Refusal> {
+) -> Result<Option<(Offset, LeaderEpoch, Timestamp)>, PartitionError> {
     let (offset, epoch) = match time {
         EARLIEST => leader.earliest(),
         LATEST => leader.latest()?,
@@ -161,7 +164,7 @@ pub(crate) struct EpochEnds {
 }
 
 impl EpochEnds {
-    pub(crate) fn new(request: OffsetForLeaderEpochRequest, node: &Node) -> Self {
+    pub(crate) fn new(request: OffsetForLeaderEpochRequest, node: &ReplicaManager) -> Self {
         let (mut response, mut open) = (OffsetForLeaderEpochResponse::default(), Vec::new());
         for (topic_place, topic) in request.topics.into_iter().enumerate() {
             let answers = topic.partitions.iter().enumerate().map(|(place, asked)| {
@@ -182,7 +185,7 @@ impl EpochEnds {
     }
 
     /// Answers for this loop's partitions, and names the next loop to visit, if there is one.
-    pub(crate) fn poll(&mut self, node: &mut Node) -> Option<LoopId> {
+    pub(crate) fn poll(&mut self, node: &mut ReplicaManager) -> Option<LoopId> {
         let own = node.event_loop();
         for question in self.open.extract_if(.., |open| open.target.owner == own) {
             let (partition, (topic, place)) = (question.target.partition, question.place);
@@ -226,7 +229,7 @@ impl Deletion {
     pub(crate) fn start(
         request: DeleteRecordsRequest,
         client: ClientId,
-        node: &Node,
+        node: &ReplicaManager,
         notes: &mut Notes,
         now: Instant,
     ) -> Self {
@@ -271,7 +274,12 @@ impl Deletion {
         answer.low_watermark = start.map_or(UNKNOWN, |start| start.0);
     }
 
-    pub(crate) fn settle(&mut self, topic: usize, place: usize, outcome: &Result<(), Refusal>) {
+    pub(crate) fn settle(
+        &mut self,
+        topic: usize,
+        place: usize,
+        outcome: &Result<(), PartitionError>,
+    ) {
         self.unsettled -= 1;
         if let Err(refusal) = outcome {
             let answer = &mut self.response.topics[topic].partitions[place];
@@ -286,7 +294,7 @@ impl Deletion {
 }
 
 impl Delete {
-    pub(crate) fn carry_out(self, node: &mut Node) -> Deleting {
+    pub(crate) fn carry_out(self, node: &mut ReplicaManager) -> Deleting {
         let (client, place) = (self.client, self.place);
         let start = at_once(node.on_leader(self.partition, None, |leader| {
             let offset = match self.offset {
@@ -310,7 +318,7 @@ impl Delete {
 /// Always a new id, even for a producer that names its old one.
 pub(crate) fn init_producer_id(
     request: &InitProducerIdRequest,
-    node: &mut Node,
+    node: &mut ReplicaManager,
 ) -> InitProducerIdResponse {
     let is_half_named = (request.producer_id.0 == UNKNOWN) != (request.producer_epoch == -1);
     let id = match &request.transactional_id {
@@ -326,14 +334,14 @@ pub(crate) fn init_producer_id(
         .with_producer_epoch(if id.is_ok() { 0 } else { -1 })
 }
 
-fn find(node: &Node, topic: &str, index: i32) -> Result<Target, Code> {
+fn find(node: &ReplicaManager, topic: &str, index: i32) -> Result<Target, Code> {
     target_in(TopicRef::Name(topic).find(node.image())?, index, node)
 }
 
 /// For requests that do not wait while a new leader's log is opened.
-fn at_once<T>(outcome: Result<T, Refusal>) -> Result<T, Code> {
+fn at_once<T>(outcome: Result<T, PartitionError>) -> Result<T, Code> {
     outcome.map_err(|refusal| match refusal {
-        Refusal::NotYet => Code::NotLeaderOrFollower,
+        PartitionError::NotYet => Code::NotLeaderOrFollower,
         refusal => status::of_refusal(&refusal),
     })
 }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use acklog_protocol::connection::Output;
-use acklog_replication::replica::Settled;
+use acklog_replication::replica::CompletedWrite;
 
 use super::{Ticket, status};
 use crate::metrics::{Meters, Stage};
@@ -85,7 +85,7 @@ impl Pipeline {
         self.lent_bytes > 0
     }
 
-    pub(crate) fn settle(&mut self, place: Place, settled: &Settled<Ticket>, now: Instant) {
+    pub(crate) fn settle(&mut self, place: Place, settled: &CompletedWrite<Ticket>, now: Instant) {
         let reply = &mut self.replies[(place.request - self.first) as usize];
         reply.unsettled -= 1;
         reply.stored_at = reply.stored_at.max(settled.stored_at);

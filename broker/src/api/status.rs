@@ -2,22 +2,22 @@
 
 use acklog_engine::batch::BatchError;
 use acklog_engine::{AppendError, SequenceError};
-use acklog_replication::replica::Refusal;
+use acklog_replication::replica::PartitionError;
 use kafka_protocol::ResponseError as Code;
 
-pub(super) fn of_refusal(refusal: &Refusal) -> Code {
+pub(super) fn of_refusal(refusal: &PartitionError) -> Code {
     match refusal {
-        Refusal::NotYet | Refusal::TimedOut => Code::RequestTimedOut,
-        Refusal::UnknownPartition => Code::UnknownTopicOrPartition,
-        Refusal::NotLeader => Code::NotLeaderOrFollower,
-        Refusal::FencedEpoch => Code::FencedLeaderEpoch,
-        Refusal::UnknownEpoch => Code::UnknownLeaderEpoch,
-        Refusal::Offline => Code::KafkaStorageError,
-        Refusal::NotEnoughReplicas { .. } => Code::NotEnoughReplicas,
-        Refusal::NotEnoughReplicasAfterAppend { .. } => Code::NotEnoughReplicasAfterAppend,
-        Refusal::OutOfRange => Code::OffsetOutOfRange,
-        Refusal::OffsetNotAvailable => Code::OffsetNotAvailable,
-        Refusal::Append(error) => of_append(error),
+        PartitionError::NotYet | PartitionError::TimedOut => Code::RequestTimedOut,
+        PartitionError::UnknownPartition => Code::UnknownTopicOrPartition,
+        PartitionError::NotLeader => Code::NotLeaderOrFollower,
+        PartitionError::FencedEpoch => Code::FencedLeaderEpoch,
+        PartitionError::UnknownEpoch => Code::UnknownLeaderEpoch,
+        PartitionError::Offline => Code::KafkaStorageError,
+        PartitionError::NotEnoughReplicas { .. } => Code::NotEnoughReplicas,
+        PartitionError::NotEnoughReplicasAfterAppend { .. } => Code::NotEnoughReplicasAfterAppend,
+        PartitionError::OutOfRange => Code::OffsetOutOfRange,
+        PartitionError::OffsetNotAvailable => Code::OffsetNotAvailable,
+        PartitionError::Append(error) => of_append(error),
     }
 }
 

@@ -1,7 +1,7 @@
 //! The answer to a scrape, as plain values.
 
 use acklog_replication::controller::VoterStats;
-use acklog_replication::replica::{Health, IsrChanges, Node, ReplicaStatus};
+use acklog_replication::replica::{Health, IsrChanges, ReplicaManager, ReplicaStatus};
 
 use super::{Meters, Totals};
 
@@ -31,7 +31,7 @@ pub(crate) struct Share {
 }
 
 impl Meters {
-    pub(crate) fn share<T>(&self, node: &Node<T>, connections: usize) -> Share {
+    pub(crate) fn share<T>(&self, node: &ReplicaManager<T>, connections: usize) -> Share {
         Share {
             totals: self.totals.clone(),
             connections,

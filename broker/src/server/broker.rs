@@ -6,7 +6,7 @@ use std::thread::{self, ScopedJoinHandle};
 
 use acklog_engine::{DataDir, LogConfig, Now};
 use acklog_replication::membership::MembershipConfig;
-use acklog_replication::replica::{NodeConfig, Storage};
+use acklog_replication::replica::{ReplicaConfig, Storage};
 use crossbeam::channel::Receiver;
 use mio::{Poll, Waker};
 
@@ -15,7 +15,7 @@ use super::event_loop::{EventLoop, Parts, WAKER};
 use super::post::Post;
 use super::{Command, ServerError};
 use crate::admin::offsets_topic;
-use crate::api::Node;
+use crate::api::ReplicaManager;
 use crate::metrics::Page;
 use crate::settings::Settings;
 
@@ -45,7 +45,8 @@ impl Broker {
         let commons = Arc::new(Commons::new(wakers));
         let storage = Storage::open(dir.clone(), Now::read())?;
         let (seed, _) = uuid::Uuid::new_v4().as_u64_pair();
-        let nodes = Node::for_each_loop(node_config(&settings), storage, seed, Now::read());
+        let nodes =
+            ReplicaManager::for_each_loop(node_config(&settings), storage, seed, Now::read());
         let ends = polls.into_iter().zip(Post::connect(settings.event_loops));
         let loops = ends.zip(nodes).map(|((poll, post), node)| Parts {
             settings: settings.clone(),
@@ -113,9 +114,9 @@ impl Drop for Tripwire<'_> {
     }
 }
 
-fn node_config(settings: &Settings) -> NodeConfig {
+fn node_config(settings: &Settings) -> ReplicaConfig {
     let producer_expiry = settings.producer_id_expiration;
-    NodeConfig {
+    ReplicaConfig {
         membership: MembershipConfig {
             id: settings.node_id,
             voters: settings.network.voters.keys().copied().collect(),

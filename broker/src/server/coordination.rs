@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 use acklog_engine::{LeaderEpoch, Now, Offset};
 use acklog_protocol::wire::RequestHeader;
 use acklog_replication::metadata::{Image, PartitionId};
-use acklog_replication::replica::{Acks, Leadership, LoopId, Refusal, Write};
+use acklog_replication::replica::{Acks, LeaderPartition, LoopId, PartitionError, Write};
 use bytes::Bytes;
 
 use crate::admin::{Close, offsets_topic};
-use crate::api::{ClientId, Node, Ticket};
+use crate::api::{ClientId, ReplicaManager, Ticket};
 use crate::groups::{self, AppendId, Coordinator, Effect, ReplyToken};
 use crate::settings::GroupSettings;
 
@@ -99,7 +99,7 @@ impl Coordination {
     }
 
     /// Does the work that is due, once in each turn of the loop.
-    pub(super) fn advance(&mut self, node: &mut Node, now: Now) {
+    pub(super) fn advance(&mut self, node: &mut ReplicaManager, now: Now) {
         let is_due = |deadline: Instant| deadline <= now.instant;
         if !self.next_deadline(now.instant).is_some_and(is_due) {
             return;
@@ -118,7 +118,7 @@ impl Coordination {
     /// Carries out the coordinator's effects, up to its next reply.
     pub(super) fn poll_reply(
         &mut self,
-        node: &mut Node,
+        node: &mut ReplicaManager,
         now: Now,
     ) -> Option<(ClientId, Result<Bytes, Close>)> {
         let deadline = now.instant + self.commit_timeout;
@@ -158,7 +158,7 @@ impl Coordination {
         }
     }
 
-    fn follow_leadership(&mut self, node: &Node) {
+    fn follow_leadership(&mut self, node: &ReplicaManager) {
         self.shards.retain(|&index, shard| {
             let is_kept = node
                 .leadership(shard.id)
@@ -191,7 +191,7 @@ impl Shard {
         &mut self,
         index: i32,
         coordinator: &mut Coordinator,
-        node: &mut Node,
+        node: &mut ReplicaManager,
         now: Now,
     ) -> bool {
         let Some(next) = self.loading else {
@@ -212,9 +212,14 @@ impl Shard {
         self.loading.is_some() && !chunk.bytes.is_empty()
     }
 
-    fn append_queued(&mut self, coordinator: &mut Coordinator, node: &mut Node, now: Now) {
+    fn append_queued(
+        &mut self,
+        coordinator: &mut Coordinator,
+        node: &mut ReplicaManager,
+        now: Now,
+    ) {
         while let Some(&mut (id, ref mut batch, deadline)) = self.queued.front_mut() {
-            let append = |leader: &mut Leadership<'_, Ticket>| {
+            let append = |leader: &mut LeaderPartition<'_, Ticket>| {
                 let write = Write {
                     acks: Acks::All,
                     deadline,
@@ -223,7 +228,7 @@ impl Shard {
                 leader.produce(batch, write)
             };
             match node.on_leader(self.id, Some(self.epoch), append) {
-                Err(Refusal::NotYet) if now.instant < deadline => return,
+                Err(PartitionError::NotYet) if now.instant < deadline => return,
                 Err(_) => coordinator.settle(id, None, now),
                 Ok(_) => {}
             }

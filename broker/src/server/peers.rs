@@ -9,12 +9,12 @@ use acklog_protocol::connection::{Connection, Output};
 use acklog_protocol::security::Connector;
 use acklog_replication::membership;
 use acklog_replication::metadata::{BrokerId, Endpoint, VoterId};
-use acklog_replication::replica::Remote;
+use acklog_replication::replica::PeerLoop;
 use acklog_replication::replica::wire::{self, Hello};
 use acklog_replication::transport::links::{Arrival, LinkId, Links};
 use mio::{Registry, Token};
 
-use crate::api::Node;
+use crate::api::ReplicaManager;
 use crate::settings::Network;
 
 /// Credit bounds what is pushed, so only a peer that has stopped reading comes near this.
@@ -23,8 +23,8 @@ const MAX_UNSENT_BYTES: usize = 256 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Peer {
     Voter(VoterId),
-    Leader(Remote),
-    Follower(Remote),
+    Leader(PeerLoop),
+    Follower(PeerLoop),
 }
 
 pub(super) struct Peers {
@@ -66,7 +66,7 @@ impl Peers {
         &mut self,
         peer: Peer,
         endpoint: Endpoint,
-        node: &mut Node,
+        node: &mut ReplicaManager,
         now: Instant,
     ) -> Option<Endpoint> {
         self.close(peer);
@@ -83,7 +83,7 @@ impl Peers {
         &mut self,
         peer: Peer,
         addresses: &[SocketAddr],
-        node: &mut Node,
+        node: &mut ReplicaManager,
         now: Instant,
     ) {
         if self.resolving.remove(&peer) == Some(true) {
@@ -108,7 +108,7 @@ impl Peers {
         &mut self,
         connection: Connection,
         hello: Hello,
-        node: &mut Node,
+        node: &mut ReplicaManager,
     ) -> io::Result<()> {
         if (hello.cluster, hello.leader) != (node.image().cluster_id(), self.me) {
             return Err(io::Error::other(format!(
@@ -120,7 +120,7 @@ impl Peers {
         if node.image().broker(hello.follower).is_none() || hello.leader_loop != node.event_loop() {
             return Err(io::ErrorKind::NotFound.into());
         }
-        let follower = Remote {
+        let follower = PeerLoop {
             broker: hello.follower,
             event_loop: hello.follower_loop,
         };
@@ -143,7 +143,7 @@ impl Peers {
         }
     }
 
-    pub(super) fn receive(&mut self, node: &mut Node, now: Instant) {
+    pub(super) fn receive(&mut self, node: &mut ReplicaManager, now: Instant) {
         self.links.receive(|_, &mut peer, arrival| {
             match (arrival, peer) {
                 (Arrival::Frame(frame), Peer::Leader(leader)) => {
@@ -177,7 +177,13 @@ impl Peers {
         });
     }
 
-    fn connect(&mut self, peer: Peer, address: Option<SocketAddr>, node: &mut Node, now: Instant) {
+    fn connect(
+        &mut self,
+        peer: Peer,
+        address: Option<SocketAddr>,
+        node: &mut ReplicaManager,
+        now: Instant,
+    ) {
         let security = match peer {
             Peer::Voter(_) => &self.to_voters,
             _ => &self.to_leaders,
@@ -204,7 +210,7 @@ impl Peers {
     }
 }
 
-fn report_closed(peer: Peer, node: &mut Node, now: Instant) {
+fn report_closed(peer: Peer, node: &mut ReplicaManager, now: Instant) {
     match peer {
         Peer::Voter(voter) => node.membership().handle_closed(voter, now),
         Peer::Leader(leader) => node.handle_leader_closed(leader),

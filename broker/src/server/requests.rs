@@ -25,7 +25,7 @@ use crate::admin::{self, Close, DiskUsage, Outcome, Route, encode};
 use crate::api::fetch::{self, Fetch, FetchError};
 use crate::api::offsets::{self, Deletion, EpochEnds, Lookup, Step};
 use crate::api::produce::{Origin, ProduceError, Producing, TIME_SLICE, Wait};
-use crate::api::{ClientId, Node};
+use crate::api::{ClientId, ReplicaManager};
 use crate::metrics::Meters;
 use crate::settings::Settings;
 
@@ -86,7 +86,7 @@ pub(super) enum Surplus {
 /// All that requests are served from.
 pub(super) struct Service {
     pub(super) settings: Settings,
-    pub(super) node: Node,
+    pub(super) node: ReplicaManager,
     pub(super) groups: Coordination,
     pub(super) meters: Meters,
     pub(super) commons: Arc<Commons>,
@@ -107,7 +107,7 @@ enum Started {
 impl Service {
     pub(super) fn new(
         settings: Settings,
-        node: Node,
+        node: ReplicaManager,
         groups: Coordination,
         commons: Arc<Commons>,
     ) -> Self {

@@ -1,4 +1,4 @@
-//! Which replicas a node has, and on what terms, as the metadata changes.
+//! Which replicas a node has, and on what metadata, as the metadata changes.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use acklog_engine::Log;
 
-use super::context::{Context, Terms, TopicTerms};
-use super::node::{Node, mark};
-use super::partition::{Replica, Store};
-use super::storage::Folder;
+use super::context::{Context, PartitionMetadata, TopicMetadata};
+use super::manager::{ReplicaManager, mark};
+use super::partition::{LogSlot, Replica};
+use super::storage::PartitionFolder;
 use crate::metadata::{Changes, PartitionId, TopicId};
 
-impl<T> Node<T> {
+impl<T> ReplicaManager<T> {
     pub(super) fn follow_image(&mut self, changes: &Changes) {
         let is_first = !mem::replace(&mut self.has_seen_image, true);
         let has_left = |id| self.replicas.contains_key(id) && is_elsewhere(*id, &self.context);
@@ -47,7 +47,7 @@ impl<T> Node<T> {
     pub(super) fn assign(
         &mut self,
         id: PartitionId,
-        topics: &mut BTreeMap<(TopicId, usize), Arc<TopicTerms>>,
+        topics: &mut BTreeMap<(TopicId, usize), Arc<TopicMetadata>>,
     ) {
         let context = &mut self.context;
         let image = context.membership.image();
@@ -66,8 +66,15 @@ impl<T> Node<T> {
             (context.leaders).want(remote(broker), image, context.now.instant);
         }
         let factor = state.replication_factor();
-        let resolve = || Arc::new(TopicTerms::resolve(topic, factor, image, &context.config));
-        let terms = Terms {
+        let resolve = || {
+            Arc::new(TopicMetadata::resolve(
+                topic,
+                factor,
+                image,
+                &context.config,
+            ))
+        };
+        let metadata = PartitionMetadata {
             id,
             state: state.clone(),
             leader: state.leader.map(remote),
@@ -78,12 +85,15 @@ impl<T> Node<T> {
         };
         let replica = self.replicas.entry(id).or_insert_with(|| {
             let topic = topic.name.clone();
-            Replica::new(Folder { id, topic }, Store::Absent { retry_at: None })
+            Replica::new(
+                PartitionFolder { id, topic },
+                LogSlot::Absent { retry_at: None },
+            )
         });
-        if let Some(before) = &replica.terms {
-            (self.isr_changes).note(&before.state, &terms.state, context.me);
+        if let Some(before) = &replica.metadata {
+            (self.isr_changes).note(&before.state, &metadata.state, context.me);
         }
-        replica.set_terms(terms, context);
+        replica.set_metadata(metadata, context);
         mark(&mut self.dirty, replica);
     }
 
@@ -110,10 +120,10 @@ impl<T> Node<T> {
                 tracing::info!("{topic}-{index}: moved to other brokers; deleting it here");
             }
             replica.delete(&mut self.context);
-            if matches!(replica.store, Store::Absent { .. }) {
+            if matches!(replica.store, LogSlot::Absent { .. }) {
                 return false;
             }
-            self.doomed.insert(name);
+            self.deleting.insert(name);
             mark(&mut self.dirty, replica);
             true
         });

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use acklog_engine::{Log, Now, Offset};
 
-use super::peers::{Followers, Leaders};
+use super::peers::{FollowerLinks, LeaderLinks};
 use super::throttle::Throttle;
-use super::{Effect, LoopId, NodeConfig, Remote};
+use super::{Effect, LoopId, PeerLoop, ReplicaConfig};
 use crate::config::TopicConfig;
 use crate::membership::Membership;
 use crate::metadata::{BrokerId, Image, Partition, PartitionId, Topic};
@@ -17,13 +17,13 @@ use crate::planted::{self, Bug};
 pub(super) struct Context<T> {
     pub me: BrokerId,
     pub event_loop: LoopId,
-    pub config: NodeConfig,
+    pub config: ReplicaConfig,
     /// As of the latest input.
     pub now: Now,
     pub has_quorum: bool,
     pub membership: Membership,
-    pub leaders: Leaders,
-    pub followers: Followers,
+    pub leaders: LeaderLinks,
+    pub followers: FollowerLinks,
     pub throttle: Throttle,
     pub effects: VecDeque<Effect<T>>,
     /// Streams that this process has asked for so far.
@@ -31,15 +31,15 @@ pub(super) struct Context<T> {
 }
 
 /// What the metadata says about one partition, resolved once for each change.
-pub(super) struct Terms {
+pub(super) struct PartitionMetadata {
     pub id: PartitionId,
     pub state: Partition,
     /// The leader, and its loop that owns the partition.
-    pub leader: Option<Remote>,
-    pub topic: Arc<TopicTerms>,
+    pub leader: Option<PeerLoop>,
+    pub topic: Arc<TopicMetadata>,
 }
 
-pub(super) struct TopicTerms {
+pub(super) struct TopicMetadata {
     pub name: String,
     pub config: TopicConfig,
     /// The ISR size under which the high watermark stands still.
@@ -50,9 +50,9 @@ pub(super) struct TopicTerms {
     pub all_sync: bool,
 }
 
-impl TopicTerms {
+impl TopicMetadata {
     /// For those of the topic's partitions that have this replication factor.
-    pub fn resolve(topic: &Topic, factor: usize, image: &Image, node: &NodeConfig) -> Self {
+    pub fn resolve(topic: &Topic, factor: usize, image: &Image, node: &ReplicaConfig) -> Self {
         let mut config = TopicConfig::of(topic, image, &node.topic_defaults);
         (node.adjust_log)(&mut config.log);
         let durability = image.durability(topic);
@@ -72,7 +72,7 @@ impl TopicTerms {
     }
 }
 
-impl Terms {
+impl PartitionMetadata {
     /// How far this replica holds the log as durably as the topic asks. The high watermark, lag
     /// and admission to the ISR all use this one position.
     pub fn stored(&self, log: &Log) -> Offset {
@@ -92,7 +92,7 @@ pub(super) fn synced(log: &Log) -> Offset {
     }
 }
 
-impl std::fmt::Display for Terms {
+impl std::fmt::Display for PartitionMetadata {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}-{}", self.topic.name, self.id.index)
     }

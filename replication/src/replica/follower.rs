@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use acklog_engine::{AppendError, LeaderEpoch, Log, Offset};
 use bytes::{Buf, Bytes};
 
-use super::context::{self, Context, Terms};
-use super::feed::STREAM_WINDOW_BYTES;
-use super::storage::Surgery;
+use super::context::{self, Context, PartitionMetadata};
+use super::follower_state::STREAM_WINDOW_BYTES;
+use super::storage::Truncation;
 use super::wire::{Follow, Position, Push, StreamId, ToLeader};
-use super::{Effect, Remote};
+use super::{Effect, PeerLoop};
 
 /// A leader hears of its election at about the same time as its followers, so ask again soon.
 const FIRST_RETRY: Duration = Duration::from_millis(1);
@@ -20,7 +20,7 @@ const LONGEST_RETRY: Duration = Duration::from_millis(500);
 const CREDIT_STEP_BYTES: u64 = STREAM_WINDOW_BYTES / 16;
 
 pub(super) struct Follower {
-    pub leader: Remote,
+    pub leader: PeerLoop,
     pub epoch: LeaderEpoch,
     state: State,
     retry_delay: Duration,
@@ -42,7 +42,7 @@ struct Stream {
 }
 
 impl Follower {
-    pub fn new(leader: Remote, epoch: LeaderEpoch, now: Instant) -> Self {
+    pub fn new(leader: PeerLoop, epoch: LeaderEpoch, now: Instant) -> Self {
         Self {
             leader,
             epoch,
@@ -61,22 +61,22 @@ impl Follower {
         &mut self,
         id: StreamId,
         (push, payload): (Push, &[u8]),
-        terms: &Terms,
+        metadata: &PartitionMetadata,
         log: &mut Log,
         context: &Context<T>,
-    ) -> Option<Surgery> {
+    ) -> Option<Truncation> {
         let stream = match &mut self.state {
             State::Following(stream) if stream.id == id => stream,
             _ => return None,
         };
-        let surgery = match push {
+        let truncation = match push {
             Push::Batches {
                 high_watermark,
                 start,
             } => {
                 stream.leader_marks = Some((high_watermark, start));
                 if let Err(error) = stream.take(payload, log, context) {
-                    self.give_up(&error, terms, context);
+                    self.give_up(&error, metadata, context);
                 }
                 return None;
             }
@@ -87,36 +87,41 @@ impl Follower {
             Push::Diverged { epoch, end } => {
                 let own_end = log.end_of_epoch(epoch).map(|(_, end)| end);
                 let start = log.start_offset();
-                Surgery::Truncate(end.min(own_end.unwrap_or(start)).max(start))
+                Truncation::To(end.min(own_end.unwrap_or(start)).max(start))
             }
             Push::Rebuild => match postcard::from_bytes(payload) {
-                Ok(snapshot) => Surgery::Reset(snapshot),
+                Ok(snapshot) => Truncation::Reset(snapshot),
                 Err(error) => {
-                    self.give_up(&error, terms, context);
+                    self.give_up(&error, metadata, context);
                     return None;
                 }
             },
         };
         self.restart(context.now.instant);
-        Some(surgery)
+        Some(truncation)
     }
 
     /// Draws the consequences of everything that has happened since the last call.
-    pub fn advance<T>(&mut self, terms: &Terms, log: &mut Log, context: &mut Context<T>) {
+    pub fn advance<T>(
+        &mut self,
+        metadata: &PartitionMetadata,
+        log: &mut Log,
+        context: &mut Context<T>,
+    ) {
         match &mut self.state {
             State::Waiting { until } => {
                 if *until <= context.now.instant && context.leaders.is_up(self.leader) {
-                    self.ask(terms, log, context);
+                    self.ask(metadata, log, context);
                 }
             }
             State::Following(stream) => match stream.drain_backlog(log, context) {
                 Ok(()) => {
-                    if let Some(position) = stream.news(terms, log) {
+                    if let Some(position) = stream.news(metadata, log) {
                         let message = ToLeader::Position(stream.id, position);
                         (context.effects).push_back(Effect::ToLeader(self.leader, message));
                     }
                 }
-                Err(error) => self.give_up(&error, terms, context),
+                Err(error) => self.give_up(&error, metadata, context),
             },
         }
     }
@@ -128,10 +133,10 @@ impl Follower {
         }
     }
 
-    fn ask<T>(&mut self, terms: &Terms, log: &Log, context: &mut Context<T>) {
+    fn ask<T>(&mut self, metadata: &PartitionMetadata, log: &Log, context: &mut Context<T>) {
         context.attempts += 1;
         let id = StreamId {
-            partition: terms.id,
+            partition: metadata.id,
             attempt: context.attempts,
         };
         let follow = Follow {
@@ -153,10 +158,15 @@ impl Follower {
     }
 
     /// Rests after a failure that may pass, such as a full disk.
-    pub fn give_up<T>(&mut self, error: &dyn Display, terms: &Terms, context: &Context<T>) {
+    pub fn give_up<T>(
+        &mut self,
+        error: &dyn Display,
+        metadata: &PartitionMetadata,
+        context: &Context<T>,
+    ) {
         if self.retry_delay < LONGEST_RETRY {
             let leader = self.leader.broker;
-            tracing::warn!("{terms}: cannot follow broker {leader} for now: {error}");
+            tracing::warn!("{metadata}: cannot follow broker {leader} for now: {error}");
         }
         self.retry_delay = LONGEST_RETRY;
         self.back_off(context.now.instant);
@@ -201,10 +211,10 @@ impl Stream {
     }
 
     /// Adopts the leader's marks, and returns our position if the leader should hear it.
-    fn news(&mut self, terms: &Terms, log: &mut Log) -> Option<Position> {
+    fn news(&mut self, metadata: &PartitionMetadata, log: &mut Log) -> Option<Position> {
         let (high_watermark, start) = self.leader_marks?;
         // Retention counts what it deletes as synced, so it must stay behind the real syncs.
-        let high_watermark = high_watermark.min(terms.stored(log));
+        let high_watermark = high_watermark.min(metadata.stored(log));
         if high_watermark > log.high_watermark() {
             log.set_high_watermark(high_watermark);
         }
@@ -213,7 +223,7 @@ impl Stream {
         }
         let position = Position {
             start: log.saved_start_offset(),
-            stored: terms.stored(log),
+            stored: metadata.stored(log),
             synced: context::synced(log),
             taken_bytes: self.taken_bytes,
         };

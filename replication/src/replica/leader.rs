@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use acklog_engine::{LeaderEpoch, Log, Offset};
 use bytes::Bytes;
 
-use super::context::{Context, Terms};
-use super::feed::{self, Feed};
-use super::lap::Lap;
+use super::context::{Context, PartitionMetadata};
+use super::follower_state::{self, FollowerState};
+use super::lag::LagTracker;
 use super::waiters::Waiters;
 use super::wire::{Follow, Push, StreamId};
-use super::{Effect, Refusal, Remote};
+use super::{Effect, PartitionError, PeerLoop};
 use crate::metadata::{AlterIsr, BrokerId, PartitionEpoch, Resign, ResignReason};
 use crate::planted::{self, Bug};
 
@@ -18,18 +18,18 @@ use crate::planted::{self, Bug};
 /// busy log it would otherwise never be seen level with it, and never be admitted.
 const JOINING_LAG: Duration = Duration::from_millis(250);
 /// Without a controller to fence it, a follower that owes an answer for this long counts as lost.
-const SILENCE: Duration = Duration::from_secs(3);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) struct Leader<T> {
     pub epoch: LeaderEpoch,
     /// The log end at the election. Everything that earlier leaders committed lies before it.
     pub epoch_start: Offset,
-    pub feeds: Vec<Feed>,
+    pub followers: Vec<FollowerState>,
     pub waiters: Waiters<T>,
     /// Since when appends have been refused for want of space, and when last.
     pub blocked: Option<(Instant, Instant)>,
     proposal: Option<Proposal>,
-    own_lap: Lap,
+    own_lag: LagTracker,
 }
 
 /// Until the metadata settles it, the members of both the old ISR and this one count.
@@ -40,38 +40,42 @@ struct Proposal {
 
 impl<T> Leader<T> {
     /// `waiters` may come from an earlier epoch of this broker's, if it never followed since.
-    pub fn new(terms: &Terms, log: &Log, me: BrokerId, waiters: Waiters<T>) -> Self {
-        let followers = terms.state.replicas.iter().filter(|&&id| id != me);
+    pub fn new(metadata: &PartitionMetadata, log: &Log, me: BrokerId, waiters: Waiters<T>) -> Self {
+        let followers = metadata.state.replicas.iter().filter(|&&id| id != me);
         Self {
-            epoch: terms.state.leader_epoch,
+            epoch: metadata.state.leader_epoch,
             epoch_start: log.end_offset(),
-            feeds: followers.copied().map(Feed::new).collect(),
+            followers: followers.copied().map(FollowerState::new).collect(),
             waiters,
             blocked: None,
             proposal: None,
-            own_lap: Lap::default(),
+            own_lag: LagTracker::default(),
         }
     }
 
     pub fn step_down(mut self, context: &mut Context<T>) -> Waiters<T> {
-        for feed in &mut self.feeds {
+        for feed in &mut self.followers {
             feed.close(context);
         }
         self.waiters
     }
 
-    pub fn feed(&mut self, follower: BrokerId) -> Option<&mut Feed> {
-        self.feeds.iter_mut().find(|feed| feed.follower == follower)
+    pub fn feed(&mut self, follower: BrokerId) -> Option<&mut FollowerState> {
+        self.followers
+            .iter_mut()
+            .find(|feed| feed.follower == follower)
     }
 
     /// The feed whose stream runs on this link.
-    pub fn feed_on(&mut self, link: Remote) -> Option<&mut Feed> {
-        self.feeds.iter_mut().find(|feed| feed.link() == Some(link))
+    pub fn follower_on(&mut self, link: PeerLoop) -> Option<&mut FollowerState> {
+        self.followers
+            .iter_mut()
+            .find(|feed| feed.link() == Some(link))
     }
 
     pub fn handle_follow(
         &mut self,
-        follower: Remote,
+        follower: PeerLoop,
         id: StreamId,
         follow: Follow,
         log: &Log,
@@ -82,51 +86,60 @@ impl<T> Leader<T> {
             && registered.is_some_and(|broker| broker.epoch == follow.broker_epoch);
         match self.feed(follower.broker) {
             Some(feed) if is_current => feed.open(follower, id, follow, log, context),
-            _ => feed::send(follower, id, Push::Retry, Bytes::new(), context),
+            _ => follower_state::send(follower, id, Push::Retry, Bytes::new(), context),
         }
     }
 
     /// The number of in-sync replicas, if that is too few for acks=all.
     ///
     /// The ISR cannot shrink without a controller, so then only the members we can reach count.
-    pub fn shortfall(&self, terms: &Terms, context: &Context<T>) -> Option<usize> {
-        let mut in_sync = terms.state.isr.len();
+    pub fn shortfall(&self, metadata: &PartitionMetadata, context: &Context<T>) -> Option<usize> {
+        let mut in_sync = metadata.state.isr.len();
         if !context.has_quorum {
-            let is_lost = |feed: &&Feed| {
+            let is_lost = |feed: &&FollowerState| {
                 !context.followers.is_up(feed.follower)
-                    || feed.lap.is_overdue(SILENCE, context.now.instant)
+                    || feed.lag.is_overdue(SILENCE_TIMEOUT, context.now.instant)
             };
-            in_sync -= self.in_isr(terms).filter(is_lost).count();
+            in_sync -= self.in_isr(metadata).filter(is_lost).count();
         }
-        (in_sync < terms.topic.min_isr_to_ack).then_some(in_sync)
+        (in_sync < metadata.topic.min_isr_to_ack).then_some(in_sync)
     }
 
     /// Draws the consequences of everything that has happened since the last call.
-    pub fn advance(&mut self, terms: &Terms, log: &mut Log, context: &mut Context<T>) {
-        let (now, end, stored) = (context.now.instant, log.end_offset(), terms.stored(log));
+    pub fn advance(
+        &mut self,
+        metadata: &PartitionMetadata,
+        log: &mut Log,
+        context: &mut Context<T>,
+    ) {
+        let (now, end, stored) = (context.now.instant, log.end_offset(), metadata.stored(log));
         self.proposal
-            .take_if(|proposal| proposal.based_on != terms.state.partition_epoch);
-        self.own_lap.track(Some(stored), end, now);
-        for feed in &mut self.feeds {
-            feed.lap.track(feed.stored, end, now);
+            .take_if(|proposal| proposal.based_on != metadata.state.partition_epoch);
+        self.own_lag.track(Some(stored), end, now);
+        for feed in &mut self.followers {
+            feed.lag.track(feed.stored, end, now);
         }
-        if let Some(reached) = self.reached_by_all(terms, stored, context)
+        if let Some(reached) = self.reached_by_all(metadata, stored, context)
             && reached > log.high_watermark()
         {
             log.set_high_watermark(reached);
-            context.effects.push_back(Effect::Readable(terms.id));
+            context.effects.push_back(Effect::Readable(metadata.id));
         }
-        self.answer_waiters(terms, log, context);
-        self.review_isr(terms, log.high_watermark(), context);
-        resign_if_stalled(self.stalled_at(context.config.lag_time_max), terms, context);
+        self.answer_waiters(metadata, log, context);
+        self.review_isr(metadata, log.high_watermark(), context);
+        resign_if_stalled(
+            self.stalled_at(context.config.lag_time_max),
+            metadata,
+            context,
+        );
         let proposed = self.proposal.as_ref().map(|proposal| &proposal.isr);
-        for feed in &mut self.feeds {
+        for feed in &mut self.followers {
             // A fenced broker is probably not reading, and pushes would only pile up for it.
             if context.membership.image().is_live(feed.follower) {
                 // Whoever holds the high watermark back is never throttled.
-                let is_awaited = terms.state.isr.contains(&feed.follower)
+                let is_awaited = metadata.state.isr.contains(&feed.follower)
                     || proposed.is_some_and(|isr| isr.contains(&feed.follower))
-                    || feed.lap.keeps_within(JOINING_LAG, now);
+                    || feed.lag.keeps_within(JOINING_LAG, now);
                 feed.push(log, is_awaited, context);
             }
         }
@@ -134,8 +147,8 @@ impl<T> Leader<T> {
 
     pub fn next_deadline(&self, context: &Context<T>) -> Option<Instant> {
         let lag_max = context.config.lag_time_max;
-        let for_followers = self.feeds.iter().flat_map(|feed| {
-            let laps = [JOINING_LAG, SILENCE, lag_max].map(|limit| feed.lap.due(limit));
+        let for_followers = self.followers.iter().flat_map(|feed| {
+            let laps = [JOINING_LAG, SILENCE_TIMEOUT, lag_max].map(|limit| feed.lag.due(limit));
             laps.into_iter().chain(feed.deadlines())
         });
         let own = [self.waiters.next_deadline(), self.stalled_at(lag_max)];
@@ -143,16 +156,24 @@ impl<T> Leader<T> {
         deadlines.filter(|&at| at > context.now.instant).min()
     }
 
-    fn in_isr<'a>(&'a self, terms: &'a Terms) -> impl Iterator<Item = &'a Feed> {
-        let feeds = self.feeds.iter();
-        feeds.filter(|feed| terms.state.isr.contains(&feed.follower))
+    fn in_isr<'a>(
+        &'a self,
+        metadata: &'a PartitionMetadata,
+    ) -> impl Iterator<Item = &'a FollowerState> {
+        let followers = self.followers.iter();
+        followers.filter(|feed| metadata.state.isr.contains(&feed.follower))
     }
 
     /// Where the high watermark may go. `None` while it must stand still.
-    fn reached_by_all(&self, terms: &Terms, own: Offset, context: &Context<T>) -> Option<Offset> {
-        let isr = &terms.state.isr;
+    fn reached_by_all(
+        &self,
+        metadata: &PartitionMetadata,
+        own: Offset,
+        context: &Context<T>,
+    ) -> Option<Offset> {
+        let isr = &metadata.state.isr;
         // Replicas in the ELR are outside the ISR, yet must hold all that is committed.
-        if isr.len() < terms.topic.min_isr && !planted::is_on(Bug::HighWatermarkUnderMinIsr) {
+        if isr.len() < metadata.topic.min_isr && !planted::is_on(Bug::HighWatermarkUnderMinIsr) {
             return None;
         }
         let proposed = self.proposal.as_ref().map(|proposal| &proposal.isr);
@@ -161,25 +182,30 @@ impl<T> Leader<T> {
             _ => isr,
         };
         let joining_lag = JOINING_LAG.min(context.config.lag_time_max);
-        let mut counted = self.feeds.iter().filter(|feed| {
+        let mut counted = self.followers.iter().filter(|feed| {
             isr.contains(&feed.follower)
                 || proposed.is_some_and(|isr| isr.contains(&feed.follower))
-                || (feed.lap.keeps_within(joining_lag, context.now.instant)
+                || (feed.lag.keeps_within(joining_lag, context.now.instant)
                     && is_eligible(feed, context))
         });
         counted.try_fold(own, |lowest, feed| Some(lowest.min(feed.stored?)))
     }
 
-    fn answer_waiters(&mut self, terms: &Terms, log: &Log, context: &mut Context<T>) {
+    fn answer_waiters(
+        &mut self,
+        metadata: &PartitionMetadata,
+        log: &Log,
+        context: &mut Context<T>,
+    ) {
         let now = context.now.instant;
-        let starts = self.in_isr(terms).map(|feed| feed.start);
+        let starts = self.in_isr(metadata).map(|feed| feed.start);
         let lowest_start = starts.fold(log.saved_start_offset(), Offset::min);
-        let shortfall = self.shortfall(terms, context);
+        let shortfall = self.shortfall(metadata, context);
         let (waiters, effects) = (&mut self.waiters, &mut context.effects);
-        waiters.stored(terms.stored(log), now, effects);
+        waiters.stored(metadata.stored(log), now, effects);
         if let Some(in_sync) = shortfall {
-            let needed = terms.topic.min_isr_to_ack;
-            let refusal = Refusal::NotEnoughReplicasAfterAppend { in_sync, needed };
+            let needed = metadata.topic.min_isr_to_ack;
+            let refusal = PartitionError::NotEnoughReplicasAfterAppend { in_sync, needed };
             waiters.refuse_acks_all(&refusal, effects);
         }
         waiters.committed(log.high_watermark(), effects);
@@ -187,30 +213,35 @@ impl<T> Leader<T> {
         waiters.expire(now, effects);
     }
 
-    fn review_isr(&mut self, terms: &Terms, high_watermark: Offset, context: &mut Context<T>) {
+    fn review_isr(
+        &mut self,
+        metadata: &PartitionMetadata,
+        high_watermark: Offset,
+        context: &mut Context<T>,
+    ) {
         let (now, lag_max) = (context.now.instant, context.config.lag_time_max);
         let needed = high_watermark.max(self.epoch_start);
-        let is_member = |feed: &Feed| terms.state.isr.contains(&feed.follower);
-        let belongs = |feed: &Feed| {
-            !feed.lap.is_overdue(lag_max, now)
+        let is_member = |feed: &FollowerState| metadata.state.isr.contains(&feed.follower);
+        let belongs = |feed: &FollowerState| {
+            !feed.lag.is_overdue(lag_max, now)
                 && (is_member(feed) || (feed.stored >= Some(needed) && is_eligible(feed, context)))
         };
-        let is_right = |feed: &Feed| belongs(feed) == is_member(feed);
-        if self.proposal.is_some() || self.feeds.iter().all(is_right) {
+        let is_right = |feed: &FollowerState| belongs(feed) == is_member(feed);
+        if self.proposal.is_some() || self.followers.iter().all(is_right) {
             return;
         }
-        for feed in self.feeds.iter().filter(|feed| !is_right(feed)) {
+        for feed in self.followers.iter().filter(|feed| !is_right(feed)) {
             let follower = feed.follower;
             if is_member(feed) {
                 tracing::warn!(
-                    "{terms}: broker {follower} has lagged for over {lag_max:?} \
+                    "{metadata}: broker {follower} has lagged for over {lag_max:?} \
                      (replica.lag.time.max.ms); asking to drop it from the ISR"
                 );
             } else {
-                tracing::debug!("{terms}: broker {follower} has caught up; asking to admit it");
+                tracing::debug!("{metadata}: broker {follower} has caught up; asking to admit it");
             }
         }
-        let followers = self.feeds.iter().filter(|feed| belongs(feed));
+        let followers = self.followers.iter().filter(|feed| belongs(feed));
         let followers = followers.map(|feed| (feed.follower, feed.broker_epoch()));
         let members = [(context.me, context.membership.epoch())].into_iter();
         let members = members.chain(followers);
@@ -218,13 +249,13 @@ impl<T> Leader<T> {
             .map(|(id, epoch)| (id, epoch.unwrap_or_default()))
             .collect();
         self.proposal = Some(Proposal {
-            based_on: terms.state.partition_epoch,
+            based_on: metadata.state.partition_epoch,
             isr: isr.iter().map(|&(id, _)| id).collect(),
         });
         context.membership.alter_isr(AlterIsr {
-            partition: terms.id,
+            partition: metadata.id,
             leader_epoch: self.epoch,
-            partition_epoch: terms.state.partition_epoch,
+            partition_epoch: metadata.state.partition_epoch,
             isr,
         });
     }
@@ -234,7 +265,7 @@ impl<T> Leader<T> {
             .blocked
             .filter(|&(since, last)| last - since >= lag_max);
         let blocked = blocked.map(|(_, last)| last);
-        blocked.into_iter().chain(self.own_lap.due(lag_max)).min()
+        blocked.into_iter().chain(self.own_lag.due(lag_max)).min()
     }
 }
 
@@ -242,27 +273,27 @@ impl<T> Leader<T> {
 /// full, so nobody else would notice.
 pub(super) fn resign_if_stalled<T>(
     stalled_at: Option<Instant>,
-    terms: &Terms,
+    metadata: &PartitionMetadata,
     context: &mut Context<T>,
 ) {
     if stalled_at.is_some_and(|at| at <= context.now.instant)
-        && terms.state.isr.len() > 1
-        && !context.membership.is_resigning(terms.id)
+        && metadata.state.isr.len() > 1
+        && !context.membership.is_resigning(metadata.id)
     {
         let lag_max = context.config.lag_time_max;
         tracing::warn!(
-            "{terms}: the disk has been stalled or full for over {lag_max:?}; resigning"
+            "{metadata}: the disk has been stalled or full for over {lag_max:?}; resigning"
         );
         context.membership.resign(Resign {
-            partition: terms.id,
-            leader_epoch: terms.state.leader_epoch,
+            partition: metadata.id,
+            leader_epoch: metadata.state.leader_epoch,
             reason: ResignReason::Stalled,
         });
     }
 }
 
 /// Whether the process that reported this position is the broker's present one, and unfenced.
-fn is_eligible<T>(feed: &Feed, context: &Context<T>) -> bool {
+fn is_eligible<T>(feed: &FollowerState, context: &Context<T>) -> bool {
     let image = context.membership.image();
     let registered = image.broker(feed.follower).map(|broker| broker.epoch);
     feed.stored.is_some() && image.is_active(feed.follower) && feed.broker_epoch() == registered

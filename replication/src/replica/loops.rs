@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::NodeConfig;
+use super::ReplicaConfig;
 use crate::metadata::{BrokerId, Image, Registration};
 
 /// Leaders are dealt to the brokers in turn, so in the usual cluster one leads every third partition.
@@ -18,7 +18,7 @@ pub struct LoopId(pub u16);
 
 /// The other end of a link: one event loop of another broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Remote {
+pub struct PeerLoop {
     pub broker: BrokerId,
     pub event_loop: LoopId,
 }
@@ -28,7 +28,7 @@ impl LoopId {
     pub const FIRST: Self = Self(0);
 }
 
-impl NodeConfig {
+impl ReplicaConfig {
     /// Goes by the topic's name, so that a deleted topic and its heir take turns at their folders
     /// on one loop.
     #[inline]
@@ -51,10 +51,10 @@ impl NodeConfig {
         broker: BrokerId,
         topic: &str,
         index: i32,
-    ) -> Remote {
+    ) -> PeerLoop {
         let owner =
             |known: &crate::metadata::Broker| self.owner_in(&known.registration, topic, index);
-        Remote {
+        PeerLoop {
             broker,
             event_loop: image.broker(broker).map_or(LoopId::FIRST, owner),
         }
@@ -76,7 +76,7 @@ fn spread(topic: &str, index: i32, loops: u16) -> LoopId {
 }
 
 /// The first loop, which every broker has.
-impl From<BrokerId> for Remote {
+impl From<BrokerId> for PeerLoop {
     fn from(broker: BrokerId) -> Self {
         let event_loop = LoopId::FIRST;
         Self { broker, event_loop }

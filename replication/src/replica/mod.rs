@@ -1,18 +1,18 @@
 //! The replicas of one event loop, as a state machine.
 //!
-//! A [`Node`] takes writes, reads, peers' messages, finished disk work and the time. It returns
+//! A [`ReplicaManager`] takes writes, reads, peers' messages, finished disk work and the time. It returns
 //! [`Effect`]s: messages to send, disk work to run and answers for clients. Inputs only record what
 //! happened; the consequences are drawn once for each partition when effects are polled. So all
 //! that one turn of an event loop appends leaves in one push and is covered by one sync.
 
 mod assignment;
 mod context;
-mod feed;
 mod follower;
-mod lap;
+mod follower_state;
+mod lag;
 mod leader;
 mod loops;
-mod node;
+mod manager;
 mod partition;
 mod peers;
 mod requests;
@@ -28,11 +28,11 @@ use std::time::{Duration, Instant};
 use acklog_engine::{Job, LogConfig};
 use bytes::Bytes;
 
-pub use loops::{LoopId, Remote};
-pub use node::{Health, Node};
-pub use requests::{Acks, Found, Leadership, Produced, Refusal, Write};
+pub use loops::{LoopId, PeerLoop};
+pub use manager::{Health, ReplicaManager};
+pub use requests::{Acks, LeaderPartition, OffsetAndEpoch, PartitionError, Produced, Write};
 pub use status::{IsrChanges, ReplicaStatus};
-pub use storage::{Storage, StorageError, Task, TaskDone};
+pub use storage::{LogTask, LogTaskDone, Storage, StorageError};
 
 use crate::config::ConfigMap;
 use crate::membership::{self, MembershipConfig};
@@ -40,7 +40,7 @@ use crate::metadata::PartitionId;
 use wire::{ToFollower, ToLeader};
 
 #[derive(Clone)]
-pub struct NodeConfig {
+pub struct ReplicaConfig {
     pub membership: MembershipConfig,
     /// This broker's defaults for topic settings, by broker-level names.
     pub topic_defaults: ConfigMap,
@@ -59,17 +59,17 @@ pub struct NodeConfig {
 #[derive(Debug)]
 pub enum Effect<T> {
     /// Answer with `handle_leader_connected` or `handle_leader_closed`.
-    DialLeader(Remote),
+    DialLeader(PeerLoop),
     /// Close the link or the attempt, without calling `handle_leader_closed`.
-    CloseLeader(Remote),
-    ToLeader(Remote, ToLeader),
+    CloseLeader(PeerLoop),
+    ToLeader(PeerLoop, ToLeader),
     /// Send or copy the payload before the next input: it may be a view of a log.
-    ToFollower(Remote, ToFollower, Bytes),
+    ToFollower(PeerLoop, ToFollower, Bytes),
     /// Run it anywhere, and pass the outcome to `handle_job`.
     Job(PartitionId, Job),
     /// Run it anywhere, and pass the outcome to `handle_task`.
-    Task(Task),
-    Settled(Settled<T>),
+    Task(LogTask),
+    WriteCompleted(CompletedWrite<T>),
     /// A read of this partition may now give another answer.
     Readable(PartitionId),
     /// The node has acted on it already, as far as replicas are concerned.
@@ -78,10 +78,10 @@ pub enum Effect<T> {
 
 /// The answer to a write that had to wait.
 #[derive(Debug)]
-pub struct Settled<T> {
+pub struct CompletedWrite<T> {
     pub ticket: T,
     /// After any refusal here, the write may or may not survive.
-    pub outcome: Result<(), Refusal>,
+    pub outcome: Result<(), PartitionError>,
     /// When the leader's own copy was as durable as the topic asks.
     pub stored_at: Instant,
 }

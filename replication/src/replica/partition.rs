@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use acklog_engine::{DataDir, JobDone, Log, Offset};
 use bytes::Bytes;
 
-use super::context::{Context, Terms};
-use super::feed;
+use super::context::{Context, PartitionMetadata};
 use super::follower::Follower;
+use super::follower_state;
 use super::leader::{self, Leader};
-use super::storage::{self, Folder, Surgery, Task, TaskDone, Work};
+use super::storage::{self, LogTask, LogTaskDone, PartitionFolder, Truncation, Work};
 use super::waiters::Waiters;
 use super::wire::{Follow, Push, StreamId};
-use super::{Effect, Refusal, Remote};
+use super::{Effect, PartitionError, PeerLoop};
 use crate::metadata::{Resign, ResignReason};
 use crate::planted::{self, Bug};
 
@@ -22,10 +22,10 @@ use crate::planted::{self, Bug};
 const TASK_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) struct Replica<T> {
-    pub folder: Folder,
+    pub folder: PartitionFolder,
     /// `None` until the metadata names this replica, and again once it is deleted or moved away.
-    pub terms: Option<Terms>,
-    pub store: Store,
+    pub metadata: Option<PartitionMetadata>,
+    pub store: LogSlot,
     pub role: Role<T>,
     pub is_deleted: bool,
     pub owes_report: bool,
@@ -39,17 +39,17 @@ pub(super) struct Replica<T> {
     /// Where the log has a leader epoch that never was. A batch's CRC leaves the epoch out, so
     /// above the last checkpoint only the metadata can show such damage.
     false_epoch_at: Option<Offset>,
-    surgery: Option<Surgery>,
+    truncation: Option<Truncation>,
 }
 
-pub(super) enum Store {
+pub(super) enum LogSlot {
     /// Not created yet. After a failure for want of space, not before `retry_at`.
     Absent {
         retry_at: Option<Instant>,
     },
     Open(Box<Log>),
     /// With a task. Jobs that finish meanwhile wait for the log.
-    Away(Vec<JobDone>),
+    WithTask(Vec<JobDone>),
     /// It did not open. Only after a want of space is that tried again before a restart.
     Failed {
         is_shortage: bool,
@@ -63,10 +63,10 @@ pub(super) enum Role<T> {
 }
 
 impl<T> Replica<T> {
-    pub fn new(folder: Folder, store: Store) -> Self {
+    pub fn new(folder: PartitionFolder, store: LogSlot) -> Self {
         Self {
             folder,
-            terms: None,
+            metadata: None,
             store,
             role: Role::None,
             is_deleted: false,
@@ -77,78 +77,78 @@ impl<T> Replica<T> {
             cut_after: None,
             stalled_at: None,
             false_epoch_at: None,
-            surgery: None,
+            truncation: None,
         }
     }
 
     pub fn log(&self) -> Option<&Log> {
         match &self.store {
-            Store::Open(log) => Some(log),
+            LogSlot::Open(log) => Some(log),
             _ => None,
         }
     }
 
     pub fn is_faulty(&self) -> bool {
         match &self.store {
-            Store::Open(log) => storage::is_faulty(log) || self.false_epoch_at.is_some(),
-            Store::Failed { .. } => true,
-            Store::Absent { .. } | Store::Away(_) => false,
+            LogSlot::Open(log) => storage::is_faulty(log) || self.false_epoch_at.is_some(),
+            LogSlot::Failed { .. } => true,
+            LogSlot::Absent { .. } | LogSlot::WithTask(_) => false,
         }
     }
 
-    pub fn set_terms(&mut self, terms: Terms, context: &mut Context<T>) {
-        if let Store::Open(log) = &mut self.store {
-            log.set_config(terms.topic.config.log.clone());
-            let epoch = terms.state.leader_epoch;
+    pub fn set_metadata(&mut self, metadata: PartitionMetadata, context: &mut Context<T>) {
+        if let LogSlot::Open(log) = &mut self.store {
+            log.set_config(metadata.topic.config.log.clone());
+            let epoch = metadata.state.leader_epoch;
             if log.last_epoch() > Some(epoch) {
                 let found = log.end_of_epoch(epoch).map(|(_, end)| end);
                 self.false_epoch_at = self.false_epoch_at.or(found);
             }
         }
-        self.terms = Some(terms);
+        self.metadata = Some(metadata);
         self.take_role(context);
     }
 
     pub fn delete(&mut self, context: &mut Context<T>) {
-        (self.terms, self.is_deleted) = (None, true);
+        (self.metadata, self.is_deleted) = (None, true);
         self.take_role(context);
     }
 
     pub fn handle_job(&mut self, done: JobDone, context: &mut Context<T>) {
         match &mut self.store {
             // A fault stays with the log, where the next `advance` finds it.
-            Store::Open(log) => drop(log.complete(done, context.now)),
-            Store::Away(finished) => finished.push(done),
-            Store::Absent { .. } | Store::Failed { .. } => {}
+            LogSlot::Open(log) => drop(log.complete(done, context.now)),
+            LogSlot::WithTask(finished) => finished.push(done),
+            LogSlot::Absent { .. } | LogSlot::Failed { .. } => {}
         }
         if let Role::Leader(_) = self.role {
             context.effects.push_back(Effect::Readable(self.folder.id));
         }
     }
 
-    pub fn handle_task(&mut self, done: TaskDone, context: &mut Context<T>) {
+    pub fn handle_task(&mut self, done: LogTaskDone, context: &mut Context<T>) {
         let (topic, index) = (&self.folder.topic, self.folder.id.index);
         let store = match (done.log, &done.outcome) {
-            (Some(log), _) => Store::Open(log),
-            (None, Ok(())) => Store::Absent { retry_at: None },
+            (Some(log), _) => LogSlot::Open(log),
+            (None, Ok(())) => LogSlot::Absent { retry_at: None },
             (None, Err(error)) if self.is_deleted => {
                 tracing::error!("{topic}-{index}: cannot delete its files: {error}");
-                Store::Absent { retry_at: None }
+                LogSlot::Absent { retry_at: None }
             }
             (None, Err(error)) if error.is_shortage() && self.has_resigned => {
-                Store::Failed { is_shortage: true }
+                LogSlot::Failed { is_shortage: true }
             }
             (None, Err(error)) if error.is_shortage() => {
                 tracing::warn!("{topic}-{index}: cannot be created for now: {error}");
                 let retry_at = Some(context.now.instant + TASK_RETRY);
-                Store::Absent { retry_at }
+                LogSlot::Absent { retry_at }
             }
             (None, Err(error)) => {
                 tracing::error!("{topic}-{index}: offline until this broker restarts: {error}");
-                Store::Failed { is_shortage: false }
+                LogSlot::Failed { is_shortage: false }
             }
         };
-        if let Store::Away(finished) = mem::replace(&mut self.store, store) {
+        if let LogSlot::WithTask(finished) = mem::replace(&mut self.store, store) {
             for done in finished {
                 self.handle_job(done, context);
             }
@@ -158,45 +158,45 @@ impl<T> Replica<T> {
         // With no leader to catch up with, only a new report tells the controller of a recovery.
         self.owes_report |= self.has_resigned;
         self.has_resigned &= self.is_faulty();
-        if let Some(terms) = self.terms.take() {
-            self.set_terms(terms, context);
+        if let Some(metadata) = self.metadata.take() {
+            self.set_metadata(metadata, context);
         }
         if let Err(error) = done.outcome {
             self.cut_after = Some(context.now.instant + TASK_RETRY);
-            if let (Role::Follower(follower), Some(terms)) = (&mut self.role, &self.terms) {
-                follower.give_up(&error, terms, context);
+            if let (Role::Follower(follower), Some(metadata)) = (&mut self.role, &self.metadata) {
+                follower.give_up(&error, metadata, context);
             }
         }
     }
 
     pub fn handle_follow(
         &mut self,
-        follower: Remote,
+        follower: PeerLoop,
         id: StreamId,
         follow: Follow,
         context: &mut Context<T>,
     ) {
         match (&mut self.role, &self.store) {
-            (Role::Leader(leader), Store::Open(log)) => {
+            (Role::Leader(leader), LogSlot::Open(log)) => {
                 leader.handle_follow(follower, id, follow, log, context);
             }
-            _ => feed::send(follower, id, Push::Retry, Bytes::new(), context),
+            _ => follower_state::send(follower, id, Push::Retry, Bytes::new(), context),
         }
     }
 
     pub fn handle_push(
         &mut self,
-        leader: Remote,
+        leader: PeerLoop,
         id: StreamId,
         push: (Push, &[u8]),
         context: &Context<T>,
     ) {
-        if let (Role::Follower(follower), Store::Open(log), Some(terms)) =
-            (&mut self.role, &mut self.store, &self.terms)
+        if let (Role::Follower(follower), LogSlot::Open(log), Some(metadata)) =
+            (&mut self.role, &mut self.store, &self.metadata)
             && follower.leader == leader
-            && let Some(surgery) = follower.handle_push(id, push, terms, log, context)
+            && let Some(truncation) = follower.handle_push(id, push, metadata, log, context)
         {
-            self.surgery = Some(surgery);
+            self.truncation = Some(truncation);
         }
     }
 
@@ -205,21 +205,21 @@ impl<T> Replica<T> {
     pub fn advance(&mut self, dir: &Arc<DataDir>, is_folder_free: bool, context: &mut Context<T>) {
         self.resign_if_faulty(context);
         if let Some(work) = self.next_work(is_folder_free, context) {
-            context.effects.push_back(Effect::Task(Task {
+            context.effects.push_back(Effect::Task(LogTask {
                 dir: dir.clone(),
                 folder: self.folder.clone(),
                 work,
                 now: context.now,
             }));
         }
-        if let (Store::Open(log), Some(terms)) = (&mut self.store, &self.terms) {
+        if let (LogSlot::Open(log), Some(metadata)) = (&mut self.store, &self.metadata) {
             match &mut self.role {
-                Role::Leader(leader) => leader.advance(terms, log, context),
-                Role::Follower(follower) => follower.advance(terms, log, context),
+                Role::Leader(leader) => leader.advance(metadata, log, context),
+                Role::Follower(follower) => follower.advance(metadata, log, context),
                 Role::None => {}
             }
             while let Some(job) = log.poll_job(context.now) {
-                context.effects.push_back(Effect::Job(terms.id, job));
+                context.effects.push_back(Effect::Job(metadata.id, job));
             }
         }
         self.resign_if_faulty(context);
@@ -228,16 +228,16 @@ impl<T> Replica<T> {
     }
 
     pub fn next_deadline(&self, context: &Context<T>) -> Option<Instant> {
-        self.terms.as_ref()?;
+        self.metadata.as_ref()?;
         let for_role = match &self.role {
             Role::Leader(leader) => leader.next_deadline(context),
             Role::Follower(follower) => follower.next_deadline(context.now.instant),
             Role::None => None,
         };
         let for_store = match &self.store {
-            Store::Open(log) => log.next_deadline(),
-            Store::Absent { retry_at } => *retry_at,
-            Store::Away(_) | Store::Failed { .. } => None,
+            LogSlot::Open(log) => log.next_deadline(),
+            LogSlot::Absent { retry_at } => *retry_at,
+            LogSlot::WithTask(_) | LogSlot::Failed { .. } => None,
         };
         let own = [self.cut_after, self.stalled_at];
         let own = own.map(|at| at.filter(|&at| at > context.now.instant));
@@ -247,9 +247,10 @@ impl<T> Replica<T> {
     /// Brings the role in line with the metadata and with the state of the log.
     fn take_role(&mut self, context: &mut Context<T>) {
         let is_usable = self.log().is_some() && !self.is_faulty();
-        let terms = self.terms.as_ref().filter(|_| is_usable);
-        let wanted = terms.and_then(|terms| Some((terms.leader?, terms.state.leader_epoch)));
-        let me = Remote {
+        let metadata = self.metadata.as_ref().filter(|_| is_usable);
+        let wanted =
+            metadata.and_then(|metadata| Some((metadata.leader?, metadata.state.leader_epoch)));
+        let me = PeerLoop {
             broker: context.me,
             event_loop: context.event_loop,
         };
@@ -263,22 +264,22 @@ impl<T> Replica<T> {
             return;
         }
         // A cut that one leader asked for could remove what its successor has committed.
-        self.surgery = None;
+        self.truncation = None;
         let mut waiters = match mem::replace(&mut self.role, Role::None) {
             Role::Leader(leader) => leader.step_down(context),
             _ => Waiters::new(),
         };
-        match (wanted, terms, &self.store) {
-            (Some((leader, _)), Some(terms), Store::Open(log)) if leader == me => {
-                self.role = Role::Leader(Leader::new(terms, log, context.me, waiters));
+        match (wanted, metadata, &self.store) {
+            (Some((leader, _)), Some(metadata), LogSlot::Open(log)) if leader == me => {
+                self.role = Role::Leader(Leader::new(metadata, log, context.me, waiters));
                 return;
             }
-            (Some((leader, epoch)), _, Store::Open(log)) => {
+            (Some((leader, epoch)), _, LogSlot::Open(log)) => {
                 self.role = Role::Follower(Follower::new(leader, epoch, context.now.instant));
                 if planted::is_on(Bug::TruncateToHighWatermark)
                     && log.high_watermark() < log.end_offset()
                 {
-                    self.surgery = Some(Surgery::Truncate(log.high_watermark()));
+                    self.truncation = Some(Truncation::To(log.high_watermark()));
                 }
             }
             _ => {}
@@ -289,46 +290,46 @@ impl<T> Replica<T> {
             .partition(self.folder.id)
             .is_none()
         {
-            Refusal::UnknownPartition
+            PartitionError::UnknownPartition
         } else if self.is_faulty() {
-            Refusal::Offline
+            PartitionError::Offline
         } else {
-            Refusal::NotLeader
+            PartitionError::NotLeader
         };
         waiters.refuse_everything(&refusal, &mut context.effects);
     }
 
     fn resign_if_faulty(&mut self, context: &mut Context<T>) {
-        let Some(terms) = self.terms.as_ref() else {
+        let Some(metadata) = self.metadata.as_ref() else {
             return;
         };
         if !self.is_faulty() {
             return;
         }
         // The controller forgets the fault of a replica that it moves away and back.
-        let is_known = terms.state.faulty.contains(&context.me);
-        if self.has_resigned && (is_known || context.membership.is_resigning(terms.id)) {
+        let is_known = metadata.state.faulty.contains(&context.me);
+        if self.has_resigned && (is_known || context.membership.is_resigning(metadata.id)) {
             return;
         }
         let log = self.log();
         let reason = match (log.and_then(Log::failure), log.and_then(Log::damage)) {
             _ if self.is_short_of_space() => {
-                tracing::error!("{terms}: offline until there is space");
+                tracing::error!("{metadata}: offline until there is space");
                 ResignReason::Offline
             }
             (Some(failure), _) => {
-                tracing::error!("{terms}: offline until this broker restarts: {failure}");
+                tracing::error!("{metadata}: offline until this broker restarts: {failure}");
                 ResignReason::Offline
             }
-            (None, Some(damage)) if terms.state.replicas.len() > 1 => {
+            (None, Some(damage)) if metadata.state.replicas.len() > 1 => {
                 tracing::error!(
-                    "{terms}: {damage}; it will be repaired once another replica leads"
+                    "{metadata}: {damage}; it will be repaired once another replica leads"
                 );
                 ResignReason::Damaged
             }
             (None, Some(damage)) => {
                 tracing::error!(
-                    "{terms}: {damage}. There is no other replica, so the partition goes offline \
+                    "{metadata}: {damage}. There is no other replica, so the partition goes offline \
                      and its files are kept. Stop the broker, then restore the folder from a \
                      backup, or give up the records from there on with `acklog dump --cut`"
                 );
@@ -336,7 +337,7 @@ impl<T> Replica<T> {
             }
             (None, None) if let Some(offset) = self.false_epoch_at => {
                 tracing::error!(
-                    "{terms}: the batch at offset {offset} is damaged, as its leader epoch never \
+                    "{metadata}: the batch at offset {offset} is damaged, as its leader epoch never \
                      was. It will be repaired once another replica leads; if there is none, stop \
                      the broker and restore the folder from a backup"
                 );
@@ -345,8 +346,8 @@ impl<T> Replica<T> {
             (None, None) => ResignReason::Offline,
         };
         context.membership.resign(Resign {
-            partition: terms.id,
-            leader_epoch: terms.state.leader_epoch,
+            partition: metadata.id,
+            leader_epoch: metadata.state.leader_epoch,
             reason,
         });
         self.has_resigned = true;
@@ -354,13 +355,13 @@ impl<T> Replica<T> {
     }
 
     fn resign_if_without_log(&mut self, context: &mut Context<T>) {
-        match (&self.terms, &self.store) {
-            (Some(terms), Store::Absent { .. } | Store::Away(_))
-                if terms.state.leader == Some(context.me) =>
+        match (&self.metadata, &self.store) {
+            (Some(metadata), LogSlot::Absent { .. } | LogSlot::WithTask(_))
+                if metadata.state.leader == Some(context.me) =>
             {
                 let limit = context.now.instant.checked_add(context.config.lag_time_max);
                 self.stalled_at = self.stalled_at.or(limit);
-                leader::resign_if_stalled(self.stalled_at, terms, context);
+                leader::resign_if_stalled(self.stalled_at, metadata, context);
             }
             _ => self.stalled_at = None,
         }
@@ -369,9 +370,9 @@ impl<T> Replica<T> {
     /// Whether a want of space stopped recovery or a cut halfway. Opening the log again ends either.
     fn is_short_of_space(&self) -> bool {
         match &self.store {
-            Store::Open(log) => log.failure().is_some_and(storage::is_shortage),
-            Store::Failed { is_shortage } => *is_shortage,
-            Store::Absent { .. } | Store::Away(_) => false,
+            LogSlot::Open(log) => log.failure().is_some_and(storage::is_shortage),
+            LogSlot::Failed { is_shortage } => *is_shortage,
+            LogSlot::Absent { .. } | LogSlot::WithTask(_) => false,
         }
     }
 
@@ -379,49 +380,51 @@ impl<T> Replica<T> {
     fn may_repair(&self, context: &Context<T>) -> bool {
         self.has_resigned
             && self.cut_after.is_none_or(|at| at <= context.now.instant)
-            && self.terms.as_ref().is_some_and(|terms| {
-                !context.membership.is_resigning(terms.id)
-                    && terms.state.faulty.contains(&context.me)
+            && self.metadata.as_ref().is_some_and(|metadata| {
+                !context.membership.is_resigning(metadata.id)
+                    && metadata.state.faulty.contains(&context.me)
             })
     }
 
     /// A damaged log is cut only when another replica can refill it.
-    fn repair(&self, context: &Context<T>) -> Option<Surgery> {
+    fn repair(&self, context: &Context<T>) -> Option<Truncation> {
         let log = self.log().filter(|log| log.failure().is_none())?;
         let damage = log.damage().map(|damage| damage.offset);
         let first_bad = damage.into_iter().chain(self.false_epoch_at).min()?;
-        let leader = self.terms.as_ref()?.leader?;
+        let leader = self.metadata.as_ref()?.leader?;
         let may_cut = self.may_repair(context) && context.leaders.is_up(leader);
-        may_cut.then_some(Surgery::Truncate(first_bad))
+        may_cut.then_some(Truncation::To(first_bad))
     }
 
     /// Takes the log out of its store, if there is blocking work to do on it.
     fn next_work(&mut self, is_folder_free: bool, context: &mut Context<T>) -> Option<Work> {
         let now = context.now.instant;
-        let surgery = self.surgery.take().or_else(|| self.repair(context));
+        let truncation = self.truncation.take().or_else(|| self.repair(context));
         let must_reopen = self.may_repair(context) && self.is_short_of_space();
-        if surgery.is_none() && !must_reopen && !self.is_deleted && self.log().is_some() {
+        if truncation.is_none() && !must_reopen && !self.is_deleted && self.log().is_some() {
             return None;
         }
         let work = match (
-            mem::replace(&mut self.store, Store::Away(Vec::new())),
-            &self.terms,
+            mem::replace(&mut self.store, LogSlot::WithTask(Vec::new())),
+            &self.metadata,
         ) {
-            (Store::Open(log), _) if self.is_deleted => Work::Delete(Some(log)),
-            (Store::Failed { .. }, _) if self.is_deleted => Work::Delete(None),
-            (_, Some(terms)) if must_reopen => Work::Open(terms.topic.config.log.clone()),
-            (Store::Open(log), Some(terms)) if let Some(surgery) = surgery => {
+            (LogSlot::Open(log), _) if self.is_deleted => Work::Delete(Some(log)),
+            (LogSlot::Failed { .. }, _) if self.is_deleted => Work::Delete(None),
+            (_, Some(metadata)) if must_reopen => Work::Open(metadata.topic.config.log.clone()),
+            (LogSlot::Open(log), Some(metadata)) if let Some(truncation) = truncation => {
                 let end = log.end_offset();
-                match &surgery {
-                    Surgery::Truncate(to) => tracing::info!("{terms}: truncating {end} to {to}"),
-                    Surgery::Reset(_) => tracing::info!("{terms}: rebuilding from the leader"),
+                match &truncation {
+                    Truncation::To(to) => tracing::info!("{metadata}: truncating {end} to {to}"),
+                    Truncation::Reset(_) => {
+                        tracing::info!("{metadata}: rebuilding from the leader")
+                    }
                 }
-                Work::Cut(log, surgery)
+                Work::Truncate(log, truncation)
             }
-            (Store::Absent { retry_at }, Some(terms))
+            (LogSlot::Absent { retry_at }, Some(metadata))
                 if is_folder_free && retry_at.is_none_or(|at| at <= now) =>
             {
-                Work::Open(terms.topic.config.log.clone())
+                Work::Open(metadata.topic.config.log.clone())
             }
             (store, _) => {
                 self.store = store;
@@ -433,7 +436,7 @@ impl<T> Replica<T> {
     }
 
     fn report_if_asked(&mut self, context: &mut Context<T>) {
-        if !self.owes_report || matches!(self.store, Store::Away(_)) {
+        if !self.owes_report || matches!(self.store, LogSlot::WithTask(_)) {
             return;
         }
         self.owes_report = false;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashSet;
 
 use super::wire::ToLeader;
-use super::{Effect, LoopId, Remote};
+use super::{Effect, LoopId, PeerLoop};
 use crate::metadata::{BrokerEpoch, BrokerId, Image, PartitionId};
 
 /// Pushed on one link and not yet appended. Bounds the memory that a slow follower costs.
@@ -18,8 +18,8 @@ const REDIAL_DELAY: Duration = Duration::from_millis(50);
 
 /// Links to brokers that we may follow. They are dialled ahead of need, to shorten a failover.
 #[derive(Default)]
-pub(super) struct Leaders {
-    links: BTreeMap<Remote, Dialled>,
+pub(super) struct LeaderLinks {
+    links: BTreeMap<PeerLoop, Dialled>,
 }
 
 struct Dialled {
@@ -36,8 +36,8 @@ enum LinkState {
     Up,
 }
 
-impl Leaders {
-    pub fn is_up(&self, leader: Remote) -> bool {
+impl LeaderLinks {
+    pub fn is_up(&self, leader: PeerLoop) -> bool {
         let link = self.links.get(&leader);
         link.is_some_and(|link| link.state == LinkState::Up)
     }
@@ -61,12 +61,12 @@ impl Leaders {
         });
         if let Some(live) = live {
             let event_loop = LoopId(own.0 % live.registration.loops.max(1));
-            self.want(Remote { broker, event_loop }, image, now);
+            self.want(PeerLoop { broker, event_loop }, image, now);
         }
     }
 
     /// Has a link dialled, unless there is one or the broker is not live.
-    pub fn want(&mut self, id: Remote, image: &Image, now: Instant) {
+    pub fn want(&mut self, id: PeerLoop, image: &Image, now: Instant) {
         if let Some(live) = image
             .broker(id.broker)
             .filter(|known| known.state.is_live())
@@ -80,19 +80,19 @@ impl Leaders {
         }
     }
 
-    pub fn connected(&mut self, leader: Remote) {
+    pub fn connected(&mut self, leader: PeerLoop) {
         if let Some(link) = self.links.get_mut(&leader) {
             link.state = LinkState::Up;
         }
     }
 
-    pub fn heard(&mut self, leader: Remote) {
+    pub fn heard(&mut self, leader: PeerLoop) {
         if let Some(link) = self.links.get_mut(&leader) {
             link.unanswered_pings = 0;
         }
     }
 
-    pub fn closed(&mut self, leader: Remote, now: Instant) {
+    pub fn closed(&mut self, leader: PeerLoop, now: Instant) {
         if let Some(link) = self.links.get_mut(&leader) {
             link.state = LinkState::Down;
             link.due = now + REDIAL_DELAY;
@@ -125,8 +125,8 @@ impl Leaders {
 
 /// Links from brokers that may follow us, each with the credit that its partitions share.
 #[derive(Default)]
-pub(super) struct Followers {
-    links: BTreeMap<Remote, Accepted>,
+pub(super) struct FollowerLinks {
+    links: BTreeMap<PeerLoop, Accepted>,
 }
 
 #[derive(Default)]
@@ -137,27 +137,27 @@ struct Accepted {
     is_starved: FxHashSet<PartitionId>,
 }
 
-impl Followers {
+impl FollowerLinks {
     /// Whether any of its loops is connected.
     pub fn is_up(&self, follower: BrokerId) -> bool {
-        let first = self.links.range(Remote::from(follower)..).next();
+        let first = self.links.range(PeerLoop::from(follower)..).next();
         first.is_some_and(|(link, _)| link.broker == follower)
     }
 
-    pub fn connected(&mut self, follower: Remote) {
+    pub fn connected(&mut self, follower: PeerLoop) {
         self.links.insert(follower, Accepted::default());
     }
 
-    pub fn closed(&mut self, follower: Remote) {
+    pub fn closed(&mut self, follower: PeerLoop) {
         self.links.remove(&follower);
     }
 
-    pub fn has_credit(&self, follower: Remote) -> bool {
+    pub fn has_credit(&self, follower: PeerLoop) -> bool {
         let link = self.links.get(&follower);
         link.is_some_and(|link| link.in_flight_bytes < LINK_WINDOW_BYTES)
     }
 
-    pub fn wait_for_credit(&mut self, follower: Remote, partition: PartitionId) {
+    pub fn wait_for_credit(&mut self, follower: PeerLoop, partition: PartitionId) {
         if let Some(link) = self.links.get_mut(&follower)
             && link.is_starved.insert(partition)
         {
@@ -165,13 +165,13 @@ impl Followers {
         }
     }
 
-    pub fn spend(&mut self, follower: Remote, bytes: u64) {
+    pub fn spend(&mut self, follower: PeerLoop, bytes: u64) {
         if let Some(link) = self.links.get_mut(&follower) {
             link.in_flight_bytes += bytes;
         }
     }
 
-    pub fn refund(&mut self, follower: Remote, bytes: u64) {
+    pub fn refund(&mut self, follower: PeerLoop, bytes: u64) {
         if let Some(link) = self.links.get_mut(&follower) {
             link.in_flight_bytes -= bytes;
         }

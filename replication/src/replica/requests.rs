@@ -7,10 +7,10 @@ use acklog_engine::{
     AppendError, Appended, Chunk, LeaderEpoch, Log, Offset, ReadError, TimeMatch, Timestamp,
 };
 
-use super::context::{Context, Terms};
+use super::context::{Context, PartitionMetadata};
 use super::leader::Leader;
-use super::node::{Node, mark};
-use super::partition::{Role, Store};
+use super::manager::{ReplicaManager, mark};
+use super::partition::{LogSlot, Role};
 use super::waiters::Waiter;
 use crate::metadata::PartitionId;
 use crate::planted::{self, Bug};
@@ -26,7 +26,7 @@ pub enum Acks {
 
 /// Why a request did not succeed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum PartitionError {
     /// Try again after the next job or task has finished.
     #[error("the disk has not caught up")]
     NotYet,
@@ -66,22 +66,22 @@ pub struct Write<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Produced {
     pub appended: Appended,
-    /// If so, the answer is an [`Effect::Settled`](super::Effect::Settled) with the ticket.
+    /// If so, the answer is an [`Effect::WriteCompleted`](super::Effect::WriteCompleted) with the ticket.
     pub must_wait: bool,
 }
 
 /// An offset, with the epoch that wrote or will write it.
-pub type Found = (Offset, LeaderEpoch);
+pub type OffsetAndEpoch = (Offset, LeaderEpoch);
 
 /// A partition that this broker leads.
-pub struct Leadership<'a, T> {
-    terms: &'a Terms,
+pub struct LeaderPartition<'a, T> {
+    metadata: &'a PartitionMetadata,
     leader: &'a mut Leader<T>,
     log: &'a mut Log,
     context: &'a Context<T>,
 }
 
-impl<T> Node<T> {
+impl<T> ReplicaManager<T> {
     /// The leader epoch and the log start, if this broker is serving the partition as its leader.
     pub fn leadership(&self, id: PartitionId) -> Option<(LeaderEpoch, Offset)> {
         let replica = self.replicas.get(&id)?;
@@ -97,32 +97,38 @@ impl<T> Node<T> {
         &mut self,
         id: PartitionId,
         epoch: Option<LeaderEpoch>,
-        act: impl FnOnce(&mut Leadership<'_, T>) -> Result<R, Refusal>,
-    ) -> Result<R, Refusal> {
+        act: impl FnOnce(&mut LeaderPartition<'_, T>) -> Result<R, PartitionError>,
+    ) -> Result<R, PartitionError> {
         let replica = self.replicas.get_mut(&id);
-        let Some(replica) = replica.filter(|replica| replica.terms.is_some()) else {
+        let Some(replica) = replica.filter(|replica| replica.metadata.is_some()) else {
             return Err(match self.image().partition(id) {
-                Some(_) => Refusal::NotLeader,
-                None => Refusal::UnknownPartition,
+                Some(_) => PartitionError::NotLeader,
+                None => PartitionError::UnknownPartition,
             });
         };
         let is_faulty = replica.is_faulty();
-        let terms = replica.terms.as_ref().expect("checked above");
+        let metadata = replica.metadata.as_ref().expect("checked above");
         match epoch {
-            Some(epoch) if epoch < terms.state.leader_epoch => return Err(Refusal::FencedEpoch),
-            Some(epoch) if epoch > terms.state.leader_epoch => return Err(Refusal::UnknownEpoch),
-            _ if is_faulty => return Err(Refusal::Offline),
-            _ if terms.state.leader != Some(self.context.me) => return Err(Refusal::NotLeader),
+            Some(epoch) if epoch < metadata.state.leader_epoch => {
+                return Err(PartitionError::FencedEpoch);
+            }
+            Some(epoch) if epoch > metadata.state.leader_epoch => {
+                return Err(PartitionError::UnknownEpoch);
+            }
+            _ if is_faulty => return Err(PartitionError::Offline),
+            _ if metadata.state.leader != Some(self.context.me) => {
+                return Err(PartitionError::NotLeader);
+            }
             _ => {}
         }
         let (leader, log) = match (&mut replica.role, &mut replica.store) {
-            (Role::Leader(leader), Store::Open(log)) => (leader, log),
-            (_, Store::Absent { retry_at: Some(_) }) => return Err(Refusal::Offline),
-            _ => return Err(Refusal::NotYet),
+            (Role::Leader(leader), LogSlot::Open(log)) => (leader, log),
+            (_, LogSlot::Absent { retry_at: Some(_) }) => return Err(PartitionError::Offline),
+            _ => return Err(PartitionError::NotYet),
         };
         let before = (log.start_offset(), log.end_offset(), leader.waiters.len());
-        let outcome = act(&mut Leadership {
-            terms,
+        let outcome = act(&mut LeaderPartition {
+            metadata,
             leader,
             log,
             context: &self.context,
@@ -136,7 +142,7 @@ impl<T> Node<T> {
     }
 }
 
-impl<T> Leadership<'_, T> {
+impl<T> LeaderPartition<'_, T> {
     /// The log end at the election.
     pub fn epoch_start(&self) -> Offset {
         self.leader.epoch_start
@@ -156,23 +162,27 @@ impl<T> Leadership<'_, T> {
 
     /// What the topic demands of a batch.
     pub fn rules(&self) -> &Rules {
-        &self.terms.topic.config.rules
+        &self.metadata.topic.config.rules
     }
 
     /// Whether a write at this level would be taken. [`produce`](Self::produce) checks it too.
     #[inline]
-    pub fn admit(&self, acks: Acks) -> Result<(), Refusal> {
-        match self.leader.shortfall(self.terms, self.context) {
+    pub fn admit(&self, acks: Acks) -> Result<(), PartitionError> {
+        match self.leader.shortfall(self.metadata, self.context) {
             Some(in_sync) if acks == Acks::All => {
-                let needed = self.terms.topic.min_isr_to_ack;
-                Err(Refusal::NotEnoughReplicas { in_sync, needed })
+                let needed = self.metadata.topic.min_isr_to_ack;
+                Err(PartitionError::NotEnoughReplicas { in_sync, needed })
             }
             _ => Ok(()),
         }
     }
 
     /// Appends one validated batch. After a refusal, nothing is stored and the bytes are unchanged.
-    pub fn produce(&mut self, batch: &mut [u8], write: Write<T>) -> Result<Produced, Refusal> {
+    pub fn produce(
+        &mut self,
+        batch: &mut [u8],
+        write: Write<T>,
+    ) -> Result<Produced, PartitionError> {
         self.admit(write.acks)?;
         if planted::is_on(Bug::ForgetSequences) {
             batch::set_producer(batch, None);
@@ -186,15 +196,15 @@ impl<T> Leadership<'_, T> {
                     self.leader.blocked = Some((since, now.instant));
                 }
                 return Err(match error {
-                    AppendError::NotReady => Refusal::NotYet,
-                    error => Refusal::Append(Box::new(error)),
+                    AppendError::NotReady => PartitionError::NotYet,
+                    error => PartitionError::Append(Box::new(error)),
                 });
             }
         };
         self.leader.blocked = None;
         let must_wait = match write.acks {
             Acks::None => false,
-            Acks::Leader => self.terms.stored(self.log) < appended.end,
+            Acks::Leader => self.metadata.stored(self.log) < appended.end,
             Acks::All => true,
         };
         if must_wait {
@@ -209,12 +219,12 @@ impl<T> Leadership<'_, T> {
 
     /// Reads committed batches. An offset from the high watermark to the log end reads nothing.
     #[inline]
-    pub fn read(&mut self, from: Offset, max_bytes: usize) -> Result<Chunk, Refusal> {
+    pub fn read(&mut self, from: Offset, max_bytes: usize) -> Result<Chunk, PartitionError> {
         let until = self.log.high_watermark();
         Ok(self.log.read(from, until, max_bytes)?)
     }
 
-    pub fn earliest(&self) -> Found {
+    pub fn earliest(&self) -> OffsetAndEpoch {
         let start = self.log.start_offset();
         let is_written = start < self.log.end_offset();
         let epoch = self.log.epoch_at(start).filter(|_| is_written);
@@ -222,16 +232,19 @@ impl<T> Leadership<'_, T> {
     }
 
     /// The high watermark, once it is sure not to be lower than an earlier leader's.
-    pub fn latest(&self) -> Result<Found, Refusal> {
+    pub fn latest(&self) -> Result<OffsetAndEpoch, PartitionError> {
         let high_watermark = self.log.high_watermark();
         if high_watermark < self.leader.epoch_start {
-            return Err(Refusal::OffsetNotAvailable);
+            return Err(PartitionError::OffsetNotAvailable);
         }
         Ok((high_watermark, self.leader.epoch))
     }
 
     /// The first committed record at or after `time`, or with `None` the one that is latest.
-    pub fn find_time(&mut self, time: Option<Timestamp>) -> Result<Option<TimeMatch>, Refusal> {
+    pub fn find_time(
+        &mut self,
+        time: Option<Timestamp>,
+    ) -> Result<Option<TimeMatch>, PartitionError> {
         let found = match time.or(self.log.max_timestamp()) {
             Some(time) => self.log.offset_for_time(time)?,
             None => None,
@@ -261,9 +274,9 @@ impl<T> Leadership<'_, T> {
         offset: Offset,
         deadline: Instant,
         ticket: T,
-    ) -> Result<Offset, Refusal> {
+    ) -> Result<Offset, PartitionError> {
         if offset.0 < 0 || offset > self.log.high_watermark() {
-            return Err(Refusal::OutOfRange);
+            return Err(PartitionError::OutOfRange);
         }
         self.log.advance_start(offset);
         let write = Write {
@@ -287,7 +300,7 @@ impl<T> Leadership<'_, T> {
     }
 }
 
-impl From<ReadError> for Refusal {
+impl From<ReadError> for PartitionError {
     fn from(error: ReadError) -> Self {
         match error {
             ReadError::OutOfRange { .. } => Self::OutOfRange,

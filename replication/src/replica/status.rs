@@ -2,7 +2,7 @@
 
 use acklog_engine::Offset;
 
-use super::node::Node;
+use super::manager::ReplicaManager;
 use super::partition::{Replica, Role};
 use crate::metadata::{BrokerId, Partition};
 
@@ -42,7 +42,7 @@ impl IsrChanges {
     }
 }
 
-impl<T> Node<T> {
+impl<T> ReplicaManager<T> {
     /// The replicas whose logs are open, in no order.
     pub fn statuses(&self) -> impl Iterator<Item = ReplicaStatus> {
         self.replicas.values().filter_map(Replica::status)
@@ -55,20 +55,20 @@ impl<T> Node<T> {
 
 impl<T> Replica<T> {
     fn status(&self) -> Option<ReplicaStatus> {
-        let (terms, log) = (self.terms.as_ref()?, self.log()?);
-        let feeds = match &self.role {
-            Role::Leader(leader) => Some(&leader.feeds),
+        let (metadata, log) = (self.metadata.as_ref()?, self.log()?);
+        let followers = match &self.role {
+            Role::Leader(leader) => Some(&leader.followers),
             Role::Follower(_) | Role::None => None,
         };
-        let lags = feeds.into_iter().flatten().map(|feed| {
+        let lags = followers.into_iter().flatten().map(|feed| {
             let stored = feed.stored.unwrap_or(log.start_offset());
             (feed.follower, log.end_offset() - stored)
         });
         Some(ReplicaStatus {
-            topic: terms.topic.name.clone(),
-            partition: terms.id.index,
-            is_leader: feeds.is_some(),
-            has_leader: terms.state.leader.is_some(),
+            topic: metadata.topic.name.clone(),
+            partition: metadata.id.index,
+            is_leader: followers.is_some(),
+            has_leader: metadata.state.leader.is_some(),
             end: log.end_offset(),
             synced: log.synced_offset(),
             high_watermark: log.high_watermark(),

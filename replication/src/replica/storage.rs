@@ -35,32 +35,32 @@ pub enum StorageError {
 pub struct Storage {
     pub(super) dir: Arc<DataDir>,
     pub(super) startup: Startup,
-    pub(super) logs: Vec<Stored>,
+    pub(super) logs: Vec<RecoveredLog>,
 }
 
-pub(super) struct Stored {
-    pub folder: Folder,
+pub(super) struct RecoveredLog {
+    pub folder: PartitionFolder,
     pub log: Result<Log, StorageError>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Folder {
+pub(super) struct PartitionFolder {
     pub id: PartitionId,
     pub topic: String,
 }
 
 /// A cut that makes a follower's log a prefix of its leader's.
 #[derive(Debug)]
-pub(super) enum Surgery {
-    Truncate(Offset),
+pub(super) enum Truncation {
+    To(Offset),
     Reset(Snapshot),
 }
 
 /// Blocking work on one partition, which serves nothing meanwhile.
 #[derive(Debug)]
-pub struct Task {
+pub struct LogTask {
     pub(super) dir: Arc<DataDir>,
-    pub(super) folder: Folder,
+    pub(super) folder: PartitionFolder,
     pub(super) work: Work,
     pub(super) now: Now,
 }
@@ -69,12 +69,12 @@ pub struct Task {
 pub(super) enum Work {
     /// Creates the log if need be.
     Open(LogConfig),
-    Cut(Box<Log>, Surgery),
+    Truncate(Box<Log>, Truncation),
     Delete(Option<Box<Log>>),
 }
 
 #[derive(Debug)]
-pub struct TaskDone {
+pub struct LogTaskDone {
     pub(super) partition: PartitionId,
     pub(super) log: Option<Box<Log>>,
     pub(super) outcome: Result<(), StorageError>,
@@ -99,13 +99,13 @@ impl Storage {
             }
             open_log(&dir, &found.path, config.clone(), now)
         };
-        let opened = side_by_side(&partitions, open);
-        let logs: Vec<Stored> = partitions
+        let opened = in_parallel(&partitions, open);
+        let logs: Vec<RecoveredLog> = partitions
             .into_iter()
             .zip(opened)
-            .map(|(found, log)| Stored {
+            .map(|(found, log)| RecoveredLog {
                 log,
-                folder: Folder {
+                folder: PartitionFolder {
                     id: PartitionId {
                         topic: TopicId(Uuid::from_u128(found.topic_id)),
                         index: found.index,
@@ -127,9 +127,9 @@ impl Storage {
     }
 }
 
-impl Task {
-    pub fn run(self) -> TaskDone {
-        let Folder { id, topic } = self.folder;
+impl LogTask {
+    pub fn run(self) -> LogTaskDone {
+        let PartitionFolder { id, topic } = self.folder;
         let (dir, now, topic_id) = (self.dir, self.now, id.topic.0.as_u128());
         let (log, outcome) = match self.work {
             Work::Open(config) => {
@@ -140,10 +140,10 @@ impl Task {
                     Err(error) => (None, Err(error)),
                 }
             }
-            Work::Cut(mut log, surgery) => {
-                let set_aside = match surgery {
-                    Surgery::Truncate(end) => log.truncate(end, now),
-                    Surgery::Reset(snapshot) => log.reset(snapshot, now),
+            Work::Truncate(mut log, truncation) => {
+                let set_aside = match truncation {
+                    Truncation::To(end) => log.truncate(end, now),
+                    Truncation::Reset(snapshot) => log.reset(snapshot, now),
                 };
                 for path in set_aside.iter().flatten() {
                     tracing::warn!("kept the damaged bytes in {}", path.display());
@@ -156,7 +156,7 @@ impl Task {
                 (None, removed.map_err(StorageError::from))
             }
         };
-        TaskDone {
+        LogTaskDone {
             partition: id,
             log,
             outcome,
@@ -210,7 +210,7 @@ pub(super) fn report(partition: PartitionId, log: Option<&Log>, is_faulty: bool)
 }
 
 /// Keeps the order of `items`.
-fn side_by_side<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let run = |share: &[T]| share.iter().map(&work).collect::<Vec<_>>();
     let size = items.len().div_ceil(RECOVERY_THREADS);
     let mut shares = items.chunks(size.max(MIN_LOGS_PER_THREAD));

@@ -16,9 +16,9 @@ const SLACK: Duration = Duration::from_millis(50);
 /// A push is cut to this part of a second's bytes, so that a low rate flows evenly.
 const PUSHES_PER_SECOND: u64 = 10;
 
-/// Knows which of this broker's feeds are throttled, and books their pushes.
+/// Knows which of this broker's followers are throttled, and books their pushes.
 pub(super) struct Throttle {
-    budget: Budget,
+    budget: SharedQuota,
     /// The image that `limits` was worked out from.
     revision: Revision,
     limits: BTreeMap<(PartitionId, BrokerId), Limit>,
@@ -26,7 +26,7 @@ pub(super) struct Throttle {
 
 /// A broker's bookings. Clones share them, so that all its event loops keep to one rate.
 #[derive(Clone, Default)]
-pub(super) struct Budget(Arc<Mutex<BTreeMap<Account, Queue>>>);
+pub(super) struct SharedQuota(Arc<Mutex<BTreeMap<Account, Queue>>>);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Account {
@@ -44,12 +44,12 @@ pub(super) struct Limit {
 struct Queue {
     rate: u64,
     paid_until: Instant,
-    /// Each open booking holds a clone. With none left, what they had booked is free again.
+    /// Each open reservation holds a clone. With none left, what they had booked is free again.
     place: Arc<()>,
 }
 
 /// The right to push `bytes` from `due` on, for as long as `limit` is in force.
-pub(super) struct Booking {
+pub(super) struct Reservation {
     pub limit: Limit,
     pub bytes: usize,
     pub due: Instant,
@@ -57,7 +57,7 @@ pub(super) struct Booking {
 }
 
 impl Throttle {
-    pub fn new(budget: Budget) -> Self {
+    pub fn new(budget: SharedQuota) -> Self {
         Self {
             budget,
             revision: Revision::default(),
@@ -78,7 +78,13 @@ impl Throttle {
         self.limits.get(&feed).copied()
     }
 
-    pub fn book(&self, follower: BrokerId, limit: Limit, bytes: usize, now: Instant) -> Booking {
+    pub fn book(
+        &self,
+        follower: BrokerId,
+        limit: Limit,
+        bytes: usize,
+        now: Instant,
+    ) -> Reservation {
         let mut queues = self.budget.0.lock().unwrap_or_else(PoisonError::into_inner);
         let (mut due, mut places) = (now, Vec::new());
         for (account, rate) in [
@@ -90,7 +96,7 @@ impl Throttle {
             due = due.max(queue.book(bytes, rate, now));
             places.push(queue.place.clone());
         }
-        Booking {
+        Reservation {
             limit,
             bytes,
             due,

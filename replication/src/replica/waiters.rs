@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use acklog_engine::Offset;
 
-use super::{Acks, Effect, Refusal, Settled};
+use super::{Acks, CompletedWrite, Effect, PartitionError};
 
 pub(super) struct Waiter<T> {
     pub ticket: T,
@@ -73,17 +73,21 @@ impl<T> Waiters<T> {
         release(&mut self.untrimmed, start, effects);
     }
 
-    pub fn refuse_acks_all(&mut self, refusal: &Refusal, effects: &mut Effects<T>) {
+    pub fn refuse_acks_all(&mut self, refusal: &PartitionError, effects: &mut Effects<T>) {
         self.refuse(|waiter| waiter.acks == Acks::All, refusal, effects);
     }
 
-    pub fn refuse_everything(&mut self, refusal: &Refusal, effects: &mut Effects<T>) {
+    pub fn refuse_everything(&mut self, refusal: &PartitionError, effects: &mut Effects<T>) {
         self.refuse(|_| true, refusal, effects);
     }
 
     pub fn expire(&mut self, now: Instant, effects: &mut Effects<T>) {
         if self.next_deadline.is_some_and(|deadline| deadline <= now) {
-            self.refuse(|waiter| waiter.deadline <= now, &Refusal::TimedOut, effects);
+            self.refuse(
+                |waiter| waiter.deadline <= now,
+                &PartitionError::TimedOut,
+                effects,
+            );
             let queues = [&self.unsynced, &self.unreplicated, &self.untrimmed];
             let waiters = queues.into_iter().flatten();
             self.next_deadline = waiters.map(|waiter| waiter.deadline).min();
@@ -101,7 +105,7 @@ impl<T> Waiters<T> {
     fn refuse(
         &mut self,
         applies: impl Fn(&Waiter<T>) -> bool,
-        refusal: &Refusal,
+        refusal: &PartitionError,
         effects: &mut Effects<T>,
     ) {
         for queue in [
@@ -121,8 +125,8 @@ impl<T> Waiters<T> {
 }
 
 impl<T> Waiter<T> {
-    fn settle(self, outcome: Result<(), Refusal>) -> Effect<T> {
-        Effect::Settled(Settled {
+    fn settle(self, outcome: Result<(), PartitionError>) -> Effect<T> {
+        Effect::WriteCompleted(CompletedWrite {
             ticket: self.ticket,
             outcome,
             stored_at: self.stored_at,

@@ -8,7 +8,7 @@ use acklog_engine::{LeaderEpoch, Log, Offset, ProducerId};
 
 use super::world::Host;
 use crate::metadata::PartitionId;
-use crate::replica::{Acks, Refusal};
+use crate::replica::{Acks, PartitionError};
 
 /// Records are numbered as they are made, and carry their number as their value.
 pub type RecordId = u32;
@@ -73,7 +73,7 @@ pub struct Attempt {
     /// The offset that the first record was given.
     pub first: Option<Offset>,
     /// As the broker gave it, whether or not it reached the client.
-    pub answer: Option<Result<(), Refusal>>,
+    pub answer: Option<Result<(), PartitionError>>,
     /// The producer had no earlier batch unanswered, and a leader no older than the one that
     /// acknowledged the last told it of a gap all the same.
     pub met_gap: bool,

@@ -10,13 +10,14 @@ use acklog_protocol::connection::Output;
 use acklog_protocol::guard::REQUEST_ITEMS_MAX;
 use acklog_protocol::wire::{Reader, ResponseHeader, WireError, Writer};
 use acklog_replication::metadata::PartitionId;
-use acklog_replication::replica::{Leadership, LoopId, Refusal};
+use acklog_replication::replica::{LeaderPartition, LoopId, PartitionError};
 use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
 
 use super::notes::Owners;
 use super::{
-    ClientId, Node, Target, Ticket, TopicRef, epoch_given, offset_or_unknown, status, target_in,
+    ClientId, ReplicaManager, Target, Ticket, TopicRef, epoch_given, offset_or_unknown, status,
+    target_in,
 };
 use session::{Kind, Wish};
 pub(crate) use session::{Session, SessionBytes, Subscriptions};
@@ -88,7 +89,7 @@ impl Fetch {
     pub(crate) fn parse(
         header: ResponseHeader,
         mut reader: Reader<'_>,
-        node: &Node,
+        node: &ReplicaManager,
         max_bytes: usize,
         now: Instant,
     ) -> Result<Self, FetchError> {
@@ -148,7 +149,7 @@ impl Fetch {
     /// when one of its partitions becomes readable. `answers` is scratch space.
     pub(crate) fn poll(
         &self,
-        node: &mut Node,
+        node: &mut ReplicaManager,
         session: Option<&mut Session>,
         answers: &mut Vec<Answer>,
         output: &mut Output,
@@ -208,7 +209,11 @@ impl Fetch {
         self.abroad.gathered.get(place)?.as_ref()
     }
 
-    fn parse_topic(&mut self, reader: &mut Reader<'_>, node: &Node) -> Result<(), FetchError> {
+    fn parse_topic(
+        &mut self,
+        reader: &mut Reader<'_>,
+        node: &ReplicaManager,
+    ) -> Result<(), FetchError> {
         let version = self.header.version;
         let named = TopicRef::read(reader, version)?;
         let (topic, partitions) = (named.find(node.image()), reader.array_len()?);
@@ -349,7 +354,7 @@ impl Answer {
 
 impl Ask {
     /// The reply's first batch comes whole whatever the budget, so that a reader always gets on.
-    fn answer(&self, node: &mut Node, budget: usize, is_first: bool) -> Answer {
+    fn answer(&self, node: &mut ReplicaManager, budget: usize, is_first: bool) -> Answer {
         let mut answer = Answer::default();
         let outcome = self.target.map(|target| {
             node.on_leader(target.partition, self.leader_epoch, |leader| {
@@ -360,13 +365,13 @@ impl Ask {
         });
         let failure = match outcome {
             Ok(Ok(())) => return answer,
-            Ok(Err(Refusal::NotYet)) if answer.high_watermark.is_some() => {
+            Ok(Err(PartitionError::NotYet)) if answer.high_watermark.is_some() => {
                 answer.is_cold = true;
                 return answer;
             }
             // The log is still being opened. If the reply cannot wait for that, it must not say
             // "timed out", which Java's consumer cannot handle.
-            Ok(Err(Refusal::NotYet)) => {
+            Ok(Err(PartitionError::NotYet)) => {
                 (answer.is_cold, answer.failure) = (true, Some(Code::NotLeaderOrFollower));
                 return answer;
             }
@@ -381,15 +386,15 @@ impl Ask {
 
     fn read(
         &self,
-        leader: &mut Leadership<'_, Ticket>,
+        leader: &mut LeaderPartition<'_, Ticket>,
         budget: usize,
         is_first: bool,
         answer: &mut Answer,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), PartitionError> {
         if let Some(last_fetched) = self.last_fetched_epoch {
             let known = leader.end_of_epoch(last_fetched);
             let known = known.filter(|_| self.offset >= leader.start_offset());
-            let (epoch, end) = known.ok_or(Refusal::OutOfRange)?;
+            let (epoch, end) = known.ok_or(PartitionError::OutOfRange)?;
             if epoch < last_fetched || end < self.offset {
                 answer.diverging = Some((epoch, end));
                 return Ok(());

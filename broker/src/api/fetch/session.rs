@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Abroad, Answer, Ask, Fetch};
 use crate::api::notes::{Note, Notes, Owners};
-use crate::api::{ClientId, Node, TopicRef, target_in};
+use crate::api::{ClientId, ReplicaManager, TopicRef, target_in};
 
 /// Over all of a broker's sessions. Past it they are declined, and clients send whole requests.
 const MAX_SESSION_BYTES: usize = 64 << 20;
@@ -101,7 +101,7 @@ impl Fetch {
         &mut self,
         (client, kept): (ClientId, &mut Option<Box<Session>>),
         all_bytes: &SessionBytes,
-        node: &Node,
+        node: &ReplicaManager,
         notes: &mut Notes,
     ) {
         let wish = mem::take(&mut self.wish);
@@ -154,7 +154,7 @@ impl Fetch {
         &mut self,
         client: ClientId,
         session: &mut Session,
-        node: &Node,
+        node: &ReplicaManager,
         notes: &mut Notes,
     ) {
         session.take_up(client, node, notes);
@@ -308,7 +308,7 @@ impl Session {
     }
 
     /// Readies the active entries for a fetch. Their topics may have come, gone or been replaced.
-    fn take_up(&mut self, client: ClientId, node: &Node, notes: &mut Notes) {
+    fn take_up(&mut self, client: ClientId, node: &ReplicaManager, notes: &mut Notes) {
         let (_, loops) = self.subscriptions.get_or_insert((client, Vec::new()));
         for &place in &self.active {
             let entry = &mut self.entries[place];

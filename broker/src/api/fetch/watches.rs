@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Answer, Ask, Fetch, MAX_REPLY_BYTES};
 use crate::api::notes::{Note, Notes};
-use crate::api::{ClientId, Node};
+use crate::api::{ClientId, ReplicaManager};
 
 /// What one fetch asks of one loop.
 pub(crate) struct Watch {
@@ -202,7 +202,7 @@ impl Watches {
         !self.ready.is_empty()
     }
 
-    pub(crate) fn serve(&mut self, node: &mut Node, notes: &mut Notes) {
+    pub(crate) fn serve(&mut self, node: &mut ReplicaManager, notes: &mut Notes) {
         while let Some(client) = self.ready.pop_first() {
             if let Some(watch) = self.all.get_mut(&client) {
                 let reading = watch.read(node);
@@ -228,7 +228,7 @@ impl Watch {
         targets.map(|target| target.partition)
     }
 
-    fn read(&mut self, node: &mut Node) -> Reading {
+    fn read(&mut self, node: &mut ReplicaManager) -> Reading {
         let answers = self.asks.iter_mut().map(|(place, ask, has_sent)| {
             let budget = self.max_bytes.saturating_sub(self.sent_bytes);
             let mut answer = ask.answer(node, budget.min(ask.max_bytes), self.sent_bytes == 0);

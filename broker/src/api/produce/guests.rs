@@ -7,12 +7,12 @@ use acklog_engine::Now;
 use acklog_engine::batch::{Accepted, Validator};
 use acklog_protocol::wire::Writer;
 use acklog_replication::metadata::PartitionId;
-use acklog_replication::replica::{Acks, Refusal, Write};
+use acklog_replication::replica::{Acks, PartitionError, Write};
 
 use super::{Answer, ERROR_CODE_AT, Failure, ProduceError, Progress, Request, TIME_SLICE, append};
 use crate::api::notes::{Note, Notes};
 use crate::api::pipeline::{Pipeline, Place};
-use crate::api::{ClientId, Node, Target, Ticket};
+use crate::api::{ClientId, ReplicaManager, Target, Ticket};
 
 /// One partition's batch, copied out of its request.
 pub(crate) struct Append {
@@ -98,7 +98,7 @@ impl Guests {
 
     /// Call it in every turn, since any may have ended a wait for the disk.
     #[inline]
-    pub(crate) fn serve(&mut self, node: &mut Node, notes: &mut Notes, now: Now) {
+    pub(crate) fn serve(&mut self, node: &mut ReplicaManager, notes: &mut Notes, now: Now) {
         self.next_deadline = None;
         if self.queues.is_empty() {
             return;
@@ -115,7 +115,7 @@ impl Guests {
 fn serve_queue(
     queue: &mut VecDeque<Append>,
     validator: &mut Validator,
-    node: &mut Node,
+    node: &mut ReplicaManager,
     notes: &mut Notes,
     now: Now,
 ) -> Option<Instant> {
@@ -132,7 +132,9 @@ fn serve_queue(
         let answer = match node.on_leader(next.partition, None, |leader| {
             append(leader, records, write, validator, accepted, now.wall)
         }) {
-            Err(Refusal::NotYet) if now.instant < next.give_up_at => return Some(next.give_up_at),
+            Err(PartitionError::NotYet) if now.instant < next.give_up_at => {
+                return Some(next.give_up_at);
+            }
             outcome => outcome.unwrap_or_else(|refusal| Failure::Refused(refusal).into()),
         };
         let at = Instant::now();

@@ -11,13 +11,14 @@ use acklog_engine::batch::{self, Accepted, BatchError, Codec, Validator};
 use acklog_engine::{AppendError, Now, Offset, Timestamp};
 use acklog_protocol::guard::REQUEST_ITEMS_MAX;
 use acklog_protocol::wire::{Reader, RequestHeader, ResponseHeader, WireError, Writer};
-use acklog_replication::replica::{Acks, Leadership, Refusal, Write};
+use acklog_replication::replica::{Acks, LeaderPartition, PartitionError, Write};
 use kafka_protocol::ResponseError as Code;
 
 use super::notes::{Note, Notes, Owners};
 use super::pipeline::Pipeline;
 use super::{
-    ClientId, Node, Target, Ticket, TopicRef, UNKNOWN, offset_or_unknown, status, target_in,
+    ClientId, ReplicaManager, Target, Ticket, TopicRef, UNKNOWN, offset_or_unknown, status,
+    target_in,
 };
 use crate::admin::is_internal;
 use crate::metrics::{Meters, Stage};
@@ -117,7 +118,7 @@ struct Answer {
 enum Failure {
     Code(Code),
     Batch(BatchError),
-    Refused(Refusal),
+    Refused(PartitionError),
 }
 
 impl Producing {
@@ -127,7 +128,7 @@ impl Producing {
         &mut self,
         frame: &mut [u8],
         origin: Origin<'_>,
-        node: &mut Node,
+        node: &mut ReplicaManager,
         meters: &mut Meters,
         now: Now,
     ) -> Result<(), ProduceError> {
@@ -190,7 +191,7 @@ impl Producing {
                             };
                             let (validator, accepted) =
                                 (&mut self.validator, &mut progress.accepted);
-                            let append = |leader: &mut Leadership<'_, Ticket>| {
+                            let append = |leader: &mut LeaderPartition<'_, Ticket>| {
                                 append(leader, records, write, validator, accepted, now.wall)
                             };
                             (node.on_leader(target.partition, None, append))
@@ -198,7 +199,7 @@ impl Producing {
                         }
                         Err(failure) => Err(failure),
                     };
-                    if matches!(outcome, Err(Failure::Refused(Refusal::NotYet)))
+                    if matches!(outcome, Err(Failure::Refused(PartitionError::NotYet)))
                         && now.instant < progress.give_up_at
                     {
                         break Some(Wait::Disk);
@@ -236,7 +237,7 @@ impl Producing {
         Ok(())
     }
 
-    fn parse(&mut self, frame: &[u8], node: &Node) -> Result<Request, ProduceError> {
+    fn parse(&mut self, frame: &[u8], node: &ReplicaManager) -> Result<Request, ProduceError> {
         let (header, mut reader) = RequestHeader::parse(frame)?;
         reader.nullable_string_bytes()?; // transactional id
         let request = Request {
@@ -259,7 +260,7 @@ impl Producing {
         &mut self,
         reader: &mut Reader<'_>,
         version: i16,
-        node: &Node,
+        node: &ReplicaManager,
     ) -> Result<(), ProduceError> {
         let start = reader.position();
         let topic = TopicRef::read(reader, version)?.find(node.image());
@@ -289,13 +290,13 @@ impl Producing {
 
 /// `Err` is a refusal that came before the log was looked at, or one to try again after.
 fn append(
-    leader: &mut Leadership<'_, Ticket>,
+    leader: &mut LeaderPartition<'_, Ticket>,
     records: &mut [u8],
     write: Write<Ticket>,
     validator: &mut Validator,
     accepted: &mut Option<Accepted>,
     now: Timestamp,
-) -> Result<Answer, Refusal> {
+) -> Result<Answer, PartitionError> {
     leader.admit(write.acks)?;
     let log_start = Some(leader.start_offset());
     let checked = accepted.map_or_else(|| validator.accept(records, leader.rules(), now), Ok);
@@ -320,10 +321,12 @@ fn append(
             must_wait: produced.must_wait,
         }),
         // Clients tell from the log start whether retention explains a sequence error.
-        Err(Refusal::Append(error)) if matches!(*error, AppendError::Sequence(_)) => Ok(Answer {
-            log_start,
-            ..Failure::Refused(Refusal::Append(error)).into()
-        }),
+        Err(PartitionError::Append(error)) if matches!(*error, AppendError::Sequence(_)) => {
+            Ok(Answer {
+                log_start,
+                ..Failure::Refused(PartitionError::Append(error)).into()
+            })
+        }
         Err(refusal) => Err(refusal),
     }
 }

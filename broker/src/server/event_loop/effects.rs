@@ -5,7 +5,7 @@ use std::net::ToSocketAddrs;
 use acklog_engine::Finished;
 use acklog_replication::membership;
 use acklog_replication::metadata::Endpoint;
-use acklog_replication::replica::{Effect, Settled, wire};
+use acklog_replication::replica::{CompletedWrite, Effect, wire};
 use bytes::Bytes;
 
 use super::{Errand, EventLoop, Phase};
@@ -42,7 +42,7 @@ impl EventLoop {
                     wire::write(&message, Bytes::new(), output);
                 }
             }
-            Effect::Settled(settled) => match settled.ticket {
+            Effect::WriteCompleted(settled) => match settled.ticket {
                 // It must not overtake the note that the deletion has begun, even on one loop.
                 Ticket::Deletion(id, ..) => self.settle_by_note(id, settled),
                 Ticket::Produce(id, _) if id.event_loop != self.service.node.event_loop() => {
@@ -106,12 +106,12 @@ impl EventLoop {
         Ok(())
     }
 
-    fn settle_by_note(&mut self, client: ClientId, settled: Settled<Ticket>) {
+    fn settle_by_note(&mut self, client: ClientId, settled: CompletedWrite<Ticket>) {
         let note = (client.event_loop, Note::Settled(settled));
         self.clients.waits.notes.push(note);
     }
 
-    pub(super) fn settle(&mut self, settled: Settled<Ticket>) {
+    pub(super) fn settle(&mut self, settled: CompletedWrite<Ticket>) {
         match settled.ticket {
             Ticket::Produce(id, place) => {
                 if let Some((client, waits)) = self.clients.get(id) {

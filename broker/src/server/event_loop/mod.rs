@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use acklog_engine::{DataDir, Finished, Job, Now, Workers};
 use acklog_replication::metadata::PartitionId;
-use acklog_replication::replica::{LoopId, TaskDone};
+use acklog_replication::replica::{LogTaskDone, LoopId};
 use mio::net::TcpListener;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
@@ -30,7 +30,7 @@ use super::requests::Service;
 use super::{Command, ServerError};
 use crate::api::fetch::{Subscriptions, Watches};
 use crate::api::produce::Guests;
-use crate::api::{ClientId, Node};
+use crate::api::{ClientId, ReplicaManager};
 use crate::metrics::Page;
 use crate::settings::Settings;
 use messages::{Message, RETRY_INTERVAL};
@@ -49,7 +49,7 @@ const TASK_PATIENCE: Duration = Duration::from_secs(10);
 enum Errand {
     /// A sync carries the time at which it was submitted.
     Job(PartitionId, Option<Instant>),
-    Task(TaskDone),
+    Task(LogTaskDone),
     Resolved(Peer, Vec<SocketAddr>),
 }
 
@@ -61,7 +61,7 @@ pub(super) struct Parts {
     pub(super) listeners: Vec<std::net::TcpListener>,
     pub(super) poll: Poll,
     pub(super) post: Post<Message>,
-    pub(super) node: Node,
+    pub(super) node: ReplicaManager,
 }
 
 pub(super) struct EventLoop {

@@ -99,7 +99,7 @@ fn a_leader_whose_disk_hangs_resigns() {
     let mut stage = Stage::on(impatient(), &[SYNC]);
     stage.commit(1);
     stage.set_disk_hung(1, true);
-    assert_eq!(stage.write(1, Acks::All), Err(Refusal::NotLeader));
+    assert_eq!(stage.write(1, Acks::All), Err(PartitionError::NotLeader));
     assert_eq!(stage.await_leader(), 2);
     stage.commit(1);
     assert!(stage.is_active(1));
@@ -112,7 +112,7 @@ fn a_failed_sync_is_not_acknowledged_and_takes_the_replica_offline() {
     stage.commit(1);
     stage.run_for(SECOND);
     stage.fail_sync(1);
-    assert_eq!(stage.write(1, Acks::All), Err(Refusal::Offline));
+    assert_eq!(stage.write(1, Acks::All), Err(PartitionError::Offline));
     stage.await_isr(&[2, 3]);
     stage.commit(1);
     stage.run_for(5 * SECOND);
@@ -126,7 +126,10 @@ fn a_full_disk_refuses_writes_until_there_is_space() {
     stage.commit(1);
     stage.set_disk_full(1, true);
     let refusal = (0..100).find_map(|_| stage.write(1, Acks::All).err());
-    assert_eq!(refusal, Some(Refusal::Append(Box::new(AppendError::Full))));
+    assert_eq!(
+        refusal,
+        Some(PartitionError::Append(Box::new(AppendError::Full)))
+    );
     stage.set_disk_full(1, false);
     stage.run_for(SECOND);
     stage.commit(1);

@@ -54,7 +54,7 @@ fn killing_any_or_all_nodes_while_topics_are_created_loses_no_record_and_no_topi
 }
 
 /// Returns the answer to a write that the old leader took.
-pub fn cut_off_the_leader(stage: &mut Stage) -> Result<Offset, Refusal> {
+pub fn cut_off_the_leader(stage: &mut Stage) -> Result<Offset, PartitionError> {
     stage.commit(1);
     stage.isolate(1);
     let answer = stage.write(1, Acks::All);
@@ -73,7 +73,10 @@ pub fn impatient() -> Setup {
 #[test]
 fn a_cut_off_leader_stops_acknowledging_and_never_shrinks_the_isr_alone() {
     let mut stage = Stage::on(impatient(), &[MIN_ISR_1]);
-    assert_eq!(cut_off_the_leader(&mut stage), Err(Refusal::TimedOut));
+    assert_eq!(
+        cut_off_the_leader(&mut stage),
+        Err(PartitionError::TimedOut)
+    );
     let own_view = stage.node(1).unwrap().image().partition(stage.id).unwrap();
     assert_eq!(hosts(&own_view.isr), [1, 2, 3]);
     assert_eq!(stage.high_watermark(1), 1);
@@ -90,7 +93,7 @@ fn a_paused_leader_that_wakes_after_being_replaced_is_fenced() {
     stage.reset_links(1, CONTROLLER);
     let stale = stage.send(1, Acks::All);
     stage.set_paused(1, false);
-    assert_eq!(stage.answer(stale), Err(Refusal::NotLeader));
+    assert_eq!(stage.answer(stale), Err(PartitionError::NotLeader));
     stage.finish();
 }
 
@@ -102,7 +105,7 @@ fn a_write_whose_leader_steps_down_after_the_append_fails_and_may_yet_survive() 
     let attempt = stage.send(1, Acks::All);
     stage.run_for(50 * MILLISECOND);
     stage.stop(1);
-    assert_eq!(stage.answer(attempt), Err(Refusal::NotLeader));
+    assert_eq!(stage.answer(attempt), Err(PartitionError::NotLeader));
     assert_eq!(stage.await_leader(), 2);
     assert_eq!(stage.write(2, Acks::All), Ok(Offset(2)));
     stage.finish();

@@ -2,7 +2,7 @@
 
 use super::*;
 
-const TOO_FEW: Refusal = Refusal::NotEnoughReplicas {
+const TOO_FEW: PartitionError = PartitionError::NotEnoughReplicas {
     in_sync: 1,
     needed: 2,
 };
@@ -28,7 +28,7 @@ fn a_waiting_write_is_refused_as_soon_as_the_isr_falls_under_the_minimum() {
     let (attempt, start) = (stage.send(1, Acks::All), stage.elapsed());
     stage.kill(2);
     let (in_sync, needed) = (1, 2);
-    let refusal = Refusal::NotEnoughReplicasAfterAppend { in_sync, needed };
+    let refusal = PartitionError::NotEnoughReplicasAfterAppend { in_sync, needed };
     assert_eq!(stage.answer(attempt), Err(refusal));
     assert!(stage.elapsed() - start < 50 * MILLISECOND);
     assert_eq!((stage.high_watermark(1), stage.end(1)), (1, 2));
@@ -51,7 +51,7 @@ fn a_leader_that_outlives_two_of_three_combined_nodes_refuses_before_appending()
 fn a_minimum_above_the_replication_factor_refuses_acks_all_and_keeps_acks_1_readable() {
     let mut stage = Stage::new(&[("min.insync.replicas", "4")]);
     let (in_sync, needed) = (3, 4);
-    let refusal = Refusal::NotEnoughReplicas { in_sync, needed };
+    let refusal = PartitionError::NotEnoughReplicas { in_sync, needed };
     assert_eq!(stage.write(1, Acks::All), Err(refusal));
     stage.write(1, Acks::Leader).unwrap();
     stage.run_for(SECOND);

@@ -19,7 +19,7 @@ use acklog_engine::Offset;
 use super::history::{Batch, History};
 use super::world::{Host, ProducerPlan, Setup, World, host_of};
 use crate::metadata::{BrokerId, PartitionId};
-use crate::replica::{Acks, Refusal};
+use crate::replica::{Acks, PartitionError};
 
 type Setting = (&'static str, &'static str);
 
@@ -83,7 +83,7 @@ impl Stage {
     }
 
     #[track_caller]
-    fn answer(&mut self, attempt: usize) -> Result<Offset, Refusal> {
+    fn answer(&mut self, attempt: usize) -> Result<Offset, PartitionError> {
         self.run_until(|world| world.history.attempts[attempt].answer.is_some());
         let attempt = &self.history.attempts[attempt];
         attempt.answer.clone().unwrap()?;
@@ -91,13 +91,13 @@ impl Stage {
     }
 
     #[track_caller]
-    fn write(&mut self, host: Host, acks: Acks) -> Result<Offset, Refusal> {
+    fn write(&mut self, host: Host, acks: Acks) -> Result<Offset, PartitionError> {
         let attempt = self.send(host, acks);
         self.answer(attempt)
     }
 
     #[track_caller]
-    fn write_batch(&mut self, host: Host, batch: &Batch) -> Result<Offset, Refusal> {
+    fn write_batch(&mut self, host: Host, batch: &Batch) -> Result<Offset, PartitionError> {
         let attempt = self.offer(host, batch, Acks::All);
         self.answer(attempt)
     }

@@ -75,7 +75,7 @@ fn a_pipelined_batch_cannot_overtake_one_that_was_refused() {
     let mut stage = Stage::new(&[]);
     let [first, second, third] = idempotent(&mut stage);
     let refusal_of = |stage: &mut Stage, batch| match stage.write_batch(1, batch) {
-        Err(Refusal::Append(error)) => *error,
+        Err(PartitionError::Append(error)) => *error,
         other => panic!("{other:?}"),
     };
     let (id, found) = (first.producer.unwrap().id, 1);

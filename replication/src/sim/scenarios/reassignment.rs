@@ -137,7 +137,7 @@ fn a_lone_replica_keeps_taking_writes_while_its_factor_is_raised() {
     stage.await_isr(&[1, 2, 3]);
     stage.kill_in_turn(&[2, 3]);
     let (in_sync, needed) = (1, 2);
-    let refusal = Refusal::NotEnoughReplicas { in_sync, needed };
+    let refusal = PartitionError::NotEnoughReplicas { in_sync, needed };
     assert_eq!(stage.write(1, Acks::All), Err(refusal));
     stage.finish();
 }

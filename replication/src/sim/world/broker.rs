@@ -1,4 +1,4 @@
-//! Drives a [`Node`] as a broker's event loop does.
+//! Drives a [`ReplicaManager`] as a broker's event loop does.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
@@ -15,7 +15,7 @@ use crate::controller::DEFAULT_HEARTBEAT_INTERVAL;
 use crate::membership::{self, MembershipConfig, Ticket};
 use crate::metadata::{AdminReply, BrokerEpoch, Endpoint, PartitionId, Registration};
 use crate::replica::wire::{Push, ToFollower};
-use crate::replica::{Effect, Node, NodeConfig, Refusal, Storage, Write};
+use crate::replica::{Effect, PartitionError, ReplicaConfig, ReplicaManager, Storage, Write};
 use crate::sim::checks::Checker;
 
 pub const DATA_DIR: &str = "/data";
@@ -26,7 +26,7 @@ pub const NOBODY: usize = usize::MAX;
 
 pub struct BrokerShell {
     /// A ticket is the number of an attempt in the history.
-    pub node: Node<usize>,
+    pub node: ReplicaManager<usize>,
     pub epoch: Option<BrokerEpoch>,
     pub replies: BTreeMap<Ticket, AdminReply>,
     /// Each log's high watermark, as the checkers last saw it.
@@ -56,7 +56,7 @@ impl BrokerShell {
         let now = world.agenda.now();
         let storage = Storage::open(dir.clone(), now)?;
         Ok(Self {
-            node: Node::new(config(host, world), storage, world.random.u64(..), now),
+            node: ReplicaManager::new(config(host, world), storage, world.random.u64(..), now),
             epoch: None,
             replies: BTreeMap::new(),
             observed: BTreeMap::new(),
@@ -79,7 +79,7 @@ impl BrokerShell {
                 None => {}
             },
             Input::JobDone(partition, done) => self.node.handle_job(partition, done),
-            Input::TaskDone(done) => self.node.handle_task(done),
+            Input::LogTaskDone(done) => self.node.handle_task(done),
             Input::Produce(attempt) => self.requests.push_back((None, attempt)),
             Input::Read(reader) => self.reads.push(reader),
             Input::Nudge => {}
@@ -195,7 +195,7 @@ impl BrokerShell {
         };
         let epoch = world.observe_leader(self.host, id, &self.node);
         let outcome = (self.node).on_leader(id, None, |leader| leader.produce(&mut bytes, write));
-        if outcome == Err(Refusal::NotYet) {
+        if outcome == Err(PartitionError::NotYet) {
             return false;
         }
         world.history.attempts[ticket].epoch = epoch;
@@ -209,7 +209,7 @@ impl BrokerShell {
         true
     }
 
-    fn answer(&mut self, ticket: usize, outcome: Result<(), Refusal>, world: &mut World) {
+    fn answer(&mut self, ticket: usize, outcome: Result<(), PartitionError>, world: &mut World) {
         let Some(attempt) = world.history.attempts.get_mut(ticket) else {
             return;
         };
@@ -240,7 +240,9 @@ impl BrokerShell {
                 }
                 Effect::Job(partition, job) => world.submit(self.host, Work::Job(partition, job)),
                 Effect::Task(task) => world.submit(self.host, Work::Task(task)),
-                Effect::Settled(settled) => self.answer(settled.ticket, settled.outcome, world),
+                Effect::WriteCompleted(settled) => {
+                    self.answer(settled.ticket, settled.outcome, world)
+                }
                 Effect::Readable(_) => {}
                 Effect::Membership(effect) => self.carry_out_for_membership(effect, world),
             }
@@ -295,13 +297,13 @@ impl BrokerShell {
     }
 }
 
-fn config(host: Host, world: &World) -> NodeConfig {
+fn config(host: Host, world: &World) -> ReplicaConfig {
     let setup = world.setup.clone();
     let inter_broker = Endpoint {
         host: "broker".to_owned(),
         port: host as u16,
     };
-    NodeConfig {
+    ReplicaConfig {
         membership: MembershipConfig {
             id: broker_id(host),
             voters: world.voter_ids(),

@@ -11,7 +11,7 @@ use super::machine::Input;
 use super::net::{Holder, Packet, Port, Socket};
 use super::{CLIENTS, Host, World, host_of};
 use crate::metadata::PartitionId;
-use crate::replica::{Acks, Node, Refusal};
+use crate::replica::{Acks, PartitionError, ReplicaManager};
 use crate::sim::history::{Attempt, Batch, RecordId, Sighting};
 
 /// `max.in.flight.requests.per.connection`.
@@ -149,7 +149,7 @@ impl World {
                     producer.unanswered.pop_front();
                     producer.acknowledged_in = producer.acknowledged_in.max(attempt.epoch);
                 }
-                Some(Err(Refusal::Append(error)))
+                Some(Err(PartitionError::Append(error)))
                     if matches!(**error, AppendError::Sequence(_)) =>
                 {
                     attempt.met_gap = attempt.epoch >= producer.acknowledged_in;
@@ -168,7 +168,7 @@ impl World {
         self.agenda.after(pause, Event::Reader(index));
     }
 
-    pub(super) fn read(&mut self, index: usize, node: &mut Node<usize>) {
+    pub(super) fn read(&mut self, index: usize, node: &mut ReplicaManager<usize>) {
         let Reader { partition, next } = &mut self.readers[index];
         let Some((epoch, start)) = node.leadership(*partition) else {
             return;
@@ -188,8 +188,8 @@ impl World {
                 chronicle.sightings.extend(sightings);
                 *next = chunk.next;
             }
-            Err(Refusal::OutOfRange) => *next = start,
-            Err(Refusal::NotYet) => self.history.count("cold reads", 1),
+            Err(PartitionError::OutOfRange) => *next = start,
+            Err(PartitionError::NotYet) => self.history.count("cold reads", 1),
             Err(_) => {}
         }
     }

@@ -248,7 +248,7 @@ impl World {
         }
         let mut broker = machine.broker.take().expect("only a broker exits");
         for work in std::mem::take(&mut machine.work).into_values() {
-            if let Input::TaskDone(done) = work.run() {
+            if let Input::LogTaskDone(done) = work.run() {
                 broker.node.handle_task(done);
             }
         }

@@ -11,7 +11,7 @@ use super::net::{Holder, Packet, Port, Socket};
 use super::voter::VoterShell;
 use super::{Host, World};
 use crate::metadata::PartitionId;
-use crate::replica::{Task, TaskDone};
+use crate::replica::{LogTask, LogTaskDone};
 use crate::sim::trace;
 
 /// How long a turn of an event loop usually takes, at most. Input gathers meanwhile.
@@ -44,7 +44,7 @@ pub struct Machine {
 pub enum Input {
     Packet(Socket, Packet),
     JobDone(PartitionId, JobDone),
-    TaskDone(TaskDone),
+    LogTaskDone(LogTaskDone),
     /// A script's write, which comes by no connection.
     Produce(usize),
     Read(usize),
@@ -54,14 +54,14 @@ pub enum Input {
 
 pub enum Work {
     Job(PartitionId, Job),
-    Task(Task),
+    Task(LogTask),
 }
 
 impl Work {
     pub fn run(self) -> Input {
         match self {
             Self::Job(partition, job) => Input::JobDone(partition, job.run()),
-            Self::Task(task) => Input::TaskDone(task.run()),
+            Self::Task(task) => Input::LogTaskDone(task.run()),
         }
     }
 }

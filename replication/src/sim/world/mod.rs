@@ -30,7 +30,7 @@ use super::history::History;
 use super::trace;
 use crate::controller::{DEFAULT_SESSION_TIMEOUT, Voter};
 use crate::metadata::{BrokerId, Image, PartitionId};
-use crate::replica::Node;
+use crate::replica::ReplicaManager;
 
 /// A machine, and the `node.id` of its process.
 pub type Host = usize;
@@ -141,7 +141,7 @@ impl World {
         self.agenda.elapsed()
     }
 
-    pub fn node(&self, host: Host) -> Option<&Node<usize>> {
+    pub fn node(&self, host: Host) -> Option<&ReplicaManager<usize>> {
         Some(&self.machines[host].broker.as_ref()?.node)
     }
 
@@ -170,7 +170,7 @@ impl World {
 
     /// Whether it is unfenced too, and knows it.
     pub fn is_active(&self, host: Host) -> bool {
-        let knows = |node: &Node<usize>| node.image().is_active(broker_id(host));
+        let knows = |node: &ReplicaManager<usize>| node.image().is_active(broker_id(host));
         self.is_registered(host)
             && self.image.is_active(broker_id(host))
             && self.node(host).is_some_and(knows)

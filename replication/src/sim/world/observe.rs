@@ -4,7 +4,7 @@ use acklog_engine::{Appended, LeaderEpoch, Offset};
 
 use super::{Host, World, host_of};
 use crate::metadata::{Changes, PartitionId};
-use crate::replica::Node;
+use crate::replica::ReplicaManager;
 use crate::sim::checks::{Checker, agreement, eligibility};
 use crate::sim::history::Reign;
 
@@ -46,7 +46,7 @@ impl World {
         &mut self,
         host: Host,
         id: PartitionId,
-        node: &Node<usize>,
+        node: &ReplicaManager<usize>,
     ) -> Option<LeaderEpoch> {
         let ((epoch, _), log) = (node.leadership(id)?, node.log(id)?);
         let chronicle = self.history.partitions.get_mut(&id)?;

@@ -14,7 +14,7 @@ use crate::metadata::{
     AdminReply, AdminRequest, ConfigChange, ConfigScope, ElectionType, Move, NewTopic, Partition,
     PartitionId, Placement, TopicRef,
 };
-use crate::replica::Node;
+use crate::replica::ReplicaManager;
 
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -197,7 +197,7 @@ impl World {
     pub(super) fn call<R>(
         &mut self,
         host: Host,
-        act: impl FnOnce(&mut Node<usize>, Instant) -> R,
+        act: impl FnOnce(&mut ReplicaManager<usize>, Instant) -> R,
     ) -> Option<R> {
         let (machine, now) = (&mut self.machines[host], self.agenda.now());
         let broker = machine.broker.as_mut().filter(|_| !machine.is_paused)?;

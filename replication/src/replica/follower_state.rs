@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use acklog_engine::{Log, Offset, ReadError};
 use bytes::Bytes;
 
-use super::context::{Context, Terms};
-use super::lap::Lap;
-use super::throttle::Booking;
+use super::context::{Context, PartitionMetadata};
+use super::lag::LagTracker;
+use super::throttle::Reservation;
 use super::wire::{Follow, Position, Push, StreamId, ToFollower};
-use super::{Effect, Remote};
+use super::{Effect, PeerLoop};
 use crate::metadata::{BrokerEpoch, BrokerId};
 use crate::planted::{self, Bug};
 
@@ -24,17 +24,17 @@ const PUSH_BYTES: usize = 240 << 10;
 /// retention and for a head start as leader, so it is not worth a message for each write.
 const ANNOUNCE_DELAY: Duration = Duration::from_millis(50);
 
-pub(super) struct Feed {
+pub(super) struct FollowerState {
     pub follower: BrokerId,
     /// Unknown until the follower has reconciled its log in this leader epoch.
     pub stored: Option<Offset>,
     pub start: Offset,
-    pub lap: Lap,
+    pub lag: LagTracker,
     stream: Option<Stream>,
 }
 
 struct Stream {
-    link: Remote,
+    link: PeerLoop,
     id: StreamId,
     broker_epoch: BrokerEpoch,
     next: Offset,
@@ -44,16 +44,16 @@ struct Stream {
     told: Option<(Offset, Offset)>,
     announce_at: Option<Instant>,
     /// The next push, while it waits for a throttle.
-    booking: Option<Booking>,
+    reservation: Option<Reservation>,
 }
 
-impl Feed {
+impl FollowerState {
     pub fn new(follower: BrokerId) -> Self {
         Self {
             follower,
             stored: None,
             start: Offset(0),
-            lap: Lap::default(),
+            lag: LagTracker::default(),
             stream: None,
         }
     }
@@ -64,14 +64,14 @@ impl Feed {
     }
 
     /// The link that the stream runs on.
-    pub fn link(&self) -> Option<Remote> {
+    pub fn link(&self) -> Option<PeerLoop> {
         self.stream.as_ref().map(|stream| stream.link)
     }
 
     /// Starts a stream if the follower's log is a prefix of ours, or tells it how to make it one.
     pub fn open<T>(
         &mut self,
-        link: Remote,
+        link: PeerLoop,
         id: StreamId,
         follow: Follow,
         log: &Log,
@@ -91,7 +91,7 @@ impl Feed {
                     taken_bytes: 0,
                     told: None,
                     announce_at: None,
-                    booking: None,
+                    reservation: None,
                 });
             }
         }
@@ -109,7 +109,7 @@ impl Feed {
         &mut self,
         id: StreamId,
         position: Position,
-        terms: &Terms,
+        metadata: &PartitionMetadata,
         context: &mut Context<T>,
     ) {
         let Some(stream) = self.stream.as_mut().filter(|stream| stream.id == id) else {
@@ -120,7 +120,7 @@ impl Feed {
         stream.taken_bytes = taken_bytes;
         context.followers.refund(stream.link, refund);
         // A follower may not have heard yet that the topic now syncs before the ack.
-        let stored = if terms.topic.all_sync {
+        let stored = if metadata.topic.all_sync {
             position.synced
         } else {
             position.stored
@@ -149,23 +149,23 @@ impl Feed {
             true => None,
             false => context.throttle.limit(feed, context.me, image),
         };
-        (stream.booking).take_if(|booking| Some(booking.limit) != limit);
+        (stream.reservation).take_if(|reservation| Some(reservation.limit) != limit);
         while stream.next < log.end_offset() && stream.take_turn(follower, context) {
-            let most = match (&stream.booking, limit) {
-                (Some(booking), _) if now.instant < booking.due => break,
-                (Some(booking), _) => booking.bytes,
+            let most = match (&stream.reservation, limit) {
+                (Some(reservation), _) if now.instant < reservation.due => break,
+                (Some(reservation), _) => reservation.bytes,
                 (None, Some(limit)) => limit.push_bytes(PUSH_BYTES),
                 (None, None) => PUSH_BYTES,
             };
             match log.read(stream.next, Offset::MAX, most) {
                 // The bytes are read again when they are due, as a view of a log cannot be kept.
-                Ok(chunk) if let (Some(limit), None) = (limit, &stream.booking) => {
+                Ok(chunk) if let (Some(limit), None) = (limit, &stream.reservation) => {
                     let (throttle, bytes) = (&context.throttle, chunk.bytes.len());
-                    stream.booking =
+                    stream.reservation =
                         Some(throttle.book(follower.broker, limit, bytes, now.instant));
                 }
                 Ok(chunk) => {
-                    stream.booking = None;
+                    stream.reservation = None;
                     let bytes = chunk.bytes.len() as u64;
                     stream.sent_bytes += bytes;
                     context.followers.spend(follower, bytes);
@@ -193,7 +193,10 @@ impl Feed {
 
     pub fn deadlines(&self) -> [Option<Instant>; 2] {
         self.stream.as_ref().map_or([None; 2], |stream| {
-            let booked = stream.booking.as_ref().map(|booking| booking.due);
+            let booked = stream
+                .reservation
+                .as_ref()
+                .map(|reservation| reservation.due);
             [stream.announce_at, booked]
         })
     }
@@ -201,7 +204,7 @@ impl Feed {
 
 impl Stream {
     /// Whether there is credit for one more push. If the link lacks it, we join its queue.
-    fn take_turn<T>(&mut self, follower: Remote, context: &mut Context<T>) -> bool {
+    fn take_turn<T>(&mut self, follower: PeerLoop, context: &mut Context<T>) -> bool {
         if self.sent_bytes - self.taken_bytes >= STREAM_WINDOW_BYTES {
             return false;
         }
@@ -241,7 +244,7 @@ fn reconcile(follow: Follow, log: &Log) -> Option<(Push, Bytes)> {
 }
 
 pub(super) fn send<T>(
-    follower: Remote,
+    follower: PeerLoop,
     id: StreamId,
     push: Push,
     payload: Bytes,

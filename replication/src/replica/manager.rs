@@ -10,11 +10,11 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
 use super::context::Context;
-use super::partition::{Replica, Role, Store};
-use super::storage::{Folder, Storage, StorageError, Stored, TaskDone};
-use super::throttle::{Budget, Throttle};
+use super::partition::{LogSlot, Replica, Role};
+use super::storage::{LogTaskDone, PartitionFolder, RecoveredLog, Storage, StorageError};
+use super::throttle::{SharedQuota, Throttle};
 use super::wire::{Push, ToFollower, ToLeader};
-use super::{Effect, IsrChanges, LoopId, NodeConfig, Remote, feed};
+use super::{Effect, IsrChanges, LoopId, PeerLoop, ReplicaConfig, follower_state};
 use crate::membership::{self, Membership};
 use crate::metadata::{Image, LogReport, PartitionId};
 
@@ -29,7 +29,7 @@ const SCRUB_INTERVAL: Duration = Duration::from_millis(500);
 /// Each turn: [`set_time`](Self::set_time), pass the inputs, [`handle_timeout`](Self::handle_timeout)
 /// if [`next_deadline`](Self::next_deadline) has passed, then take effects from
 /// [`poll_effect`](Self::poll_effect) until there are none.
-pub struct Node<T> {
+pub struct ReplicaManager<T> {
     pub(super) context: Context<T>,
     pub(super) replicas: FxHashMap<PartitionId, Replica<T>>,
     /// Replicas with inputs whose consequences have not been drawn yet.
@@ -38,7 +38,7 @@ pub struct Node<T> {
     /// At most one for each replica. It may be early, but never late.
     timers: BTreeSet<(Instant, PartitionId)>,
     /// Folders of deleted replicas that are still on disk, and so not free for a new topic.
-    pub(super) doomed: BTreeSet<(String, i32)>,
+    pub(super) deleting: BTreeSet<(String, i32)>,
     dir: Arc<DataDir>,
     pub(super) has_seen_image: bool,
     to_scrub: Vec<PartitionId>,
@@ -57,16 +57,21 @@ pub struct Health {
     pub under_min_isr: usize,
 }
 
-impl<T> Node<T> {
+impl<T> ReplicaManager<T> {
     /// A broker with one loop. `seed` must differ between any two processes.
-    pub fn new(config: NodeConfig, storage: Storage, seed: u64, now: Now) -> Self {
+    pub fn new(config: ReplicaConfig, storage: Storage, seed: u64, now: Now) -> Self {
         assert!(config.membership.registration.loops <= 1);
         Self::for_each_loop(config, storage, seed, now).remove(0)
     }
 
     /// As many nodes as the registration has loops, each with its share of the logs. The first has
     /// the broker's membership, and the others have mirrors of it.
-    pub fn for_each_loop(config: NodeConfig, storage: Storage, seed: u64, now: Now) -> Vec<Self> {
+    pub fn for_each_loop(
+        config: ReplicaConfig,
+        storage: Storage,
+        seed: u64,
+        now: Now,
+    ) -> Vec<Self> {
         let Storage {
             dir,
             startup,
@@ -75,11 +80,11 @@ impl<T> Node<T> {
         let loops = config.membership.registration.loops;
         let first = Membership::new(config.membership.clone(), startup, seed, now.instant);
         let mirrors: Vec<_> = (1..loops).map(|_| first.mirror(now.instant)).collect();
-        let budget = Budget::default();
+        let budget = SharedQuota::default();
         let memberships = [first].into_iter().chain(mirrors).zip((0..).map(LoopId));
         let nodes = memberships.map(|(membership, id)| {
             let is_own =
-                |log: &mut Stored| config.owner(&log.folder.topic, log.folder.id.index) == id;
+                |log: &mut RecoveredLog| config.owner(&log.folder.topic, log.folder.id.index) == id;
             let logs = logs.extract_if(.., is_own).collect();
             Self::assemble(
                 id,
@@ -96,21 +101,21 @@ impl<T> Node<T> {
 
     fn assemble(
         event_loop: LoopId,
-        config: NodeConfig,
+        config: ReplicaConfig,
         membership: Membership,
-        budget: Budget,
+        budget: SharedQuota,
         dir: Arc<DataDir>,
-        logs: Vec<Stored>,
+        logs: Vec<RecoveredLog>,
         now: Now,
     ) -> Self {
         let mut replicas = FxHashMap::default();
         for stored in logs {
             let store = match stored.log {
-                Ok(log) => Store::Open(Box::new(log)),
+                Ok(log) => LogSlot::Open(Box::new(log)),
                 Err(error) => {
                     tracing::error!("a log is offline: {error}");
                     let is_shortage = error.is_shortage();
-                    Store::Failed { is_shortage }
+                    LogSlot::Failed { is_shortage }
                 }
             };
             replicas.insert(stored.folder.id, Replica::new(stored.folder, store));
@@ -133,7 +138,7 @@ impl<T> Node<T> {
             dirty: VecDeque::new(),
             isr_changes: IsrChanges::default(),
             timers: BTreeSet::new(),
-            doomed: BTreeSet::new(),
+            deleting: BTreeSet::new(),
             dir,
             has_seen_image: false,
             to_scrub: Vec::new(),
@@ -179,22 +184,23 @@ impl<T> Node<T> {
     pub fn health(&self) -> Health {
         let mut health = Health::default();
         for replica in self.replicas.values() {
-            let Some(terms) = &replica.terms else {
+            let Some(metadata) = &replica.metadata else {
                 continue;
             };
             health.replicas += 1;
             health.faulty += usize::from(replica.is_faulty());
             if matches!(replica.role, Role::Leader(_)) {
-                let in_sync = terms.state.isr.len();
+                let in_sync = metadata.state.isr.len();
                 health.leaders += 1;
-                health.under_replicated += usize::from(in_sync < terms.state.replication_factor());
-                health.under_min_isr += usize::from(in_sync < terms.topic.min_isr_to_ack);
+                health.under_replicated +=
+                    usize::from(in_sync < metadata.state.replication_factor());
+                health.under_min_isr += usize::from(in_sync < metadata.topic.min_isr_to_ack);
             }
         }
         health
     }
 
-    pub fn handle_leader_connected(&mut self, leader: Remote) {
+    pub fn handle_leader_connected(&mut self, leader: PeerLoop) {
         self.context.leaders.connected(leader);
         for replica in self.replicas.values_mut() {
             if let Role::Follower(follower) = &mut replica.role
@@ -207,12 +213,12 @@ impl<T> Node<T> {
     }
 
     /// The link to a leader closed, or the attempt to open it failed.
-    pub fn handle_leader_closed(&mut self, leader: Remote) {
+    pub fn handle_leader_closed(&mut self, leader: PeerLoop) {
         let context = &mut self.context;
         context.leaders.closed(leader, context.now.instant);
     }
 
-    pub fn handle_from_leader(&mut self, leader: Remote, message: ToFollower, payload: &[u8]) {
+    pub fn handle_from_leader(&mut self, leader: PeerLoop, message: ToFollower, payload: &[u8]) {
         self.context.leaders.heard(leader);
         if let ToFollower::Stream(id, push) = message
             && let Some(replica) = self.replicas.get_mut(&id.partition)
@@ -223,15 +229,15 @@ impl<T> Node<T> {
     }
 
     /// A new link from a follower replaces its old one, which the caller closes.
-    pub fn handle_follower_connected(&mut self, follower: Remote) {
+    pub fn handle_follower_connected(&mut self, follower: PeerLoop) {
         self.handle_follower_closed(follower);
         self.context.followers.connected(follower);
     }
 
-    pub fn handle_follower_closed(&mut self, follower: Remote) {
+    pub fn handle_follower_closed(&mut self, follower: PeerLoop) {
         for replica in self.replicas.values_mut() {
             if let Role::Leader(leader) = &mut replica.role
-                && let Some(feed) = leader.feed_on(follower)
+                && let Some(feed) = leader.follower_on(follower)
             {
                 feed.close(&mut self.context);
                 mark(&mut self.dirty, replica);
@@ -240,7 +246,7 @@ impl<T> Node<T> {
         self.context.followers.closed(follower);
     }
 
-    pub fn handle_from_follower(&mut self, follower: Remote, message: ToLeader) {
+    pub fn handle_from_follower(&mut self, follower: PeerLoop, message: ToLeader) {
         let context = &mut self.context;
         match message {
             ToLeader::Ping => {
@@ -252,14 +258,15 @@ impl<T> Node<T> {
                     replica.handle_follow(follower, id, follow, context);
                     mark(&mut self.dirty, replica);
                 }
-                None => feed::send(follower, id, Push::Retry, Bytes::new(), context),
+                None => follower_state::send(follower, id, Push::Retry, Bytes::new(), context),
             },
             ToLeader::Position(id, position) => {
                 if let Some(replica) = self.replicas.get_mut(&id.partition)
-                    && let (Role::Leader(leader), Some(terms)) = (&mut replica.role, &replica.terms)
-                    && let Some(feed) = leader.feed_on(follower)
+                    && let (Role::Leader(leader), Some(metadata)) =
+                        (&mut replica.role, &replica.metadata)
+                    && let Some(feed) = leader.follower_on(follower)
                 {
-                    feed.handle_position(id, position, terms, context);
+                    feed.handle_position(id, position, metadata, context);
                     mark(&mut self.dirty, replica);
                 }
             }
@@ -273,7 +280,7 @@ impl<T> Node<T> {
         }
     }
 
-    pub fn handle_task(&mut self, done: TaskDone) {
+    pub fn handle_task(&mut self, done: LogTaskDone) {
         if let Some(replica) = self.replicas.get_mut(&done.partition) {
             replica.handle_task(done, &mut self.context);
             mark(&mut self.dirty, replica);
@@ -345,8 +352,8 @@ impl<T> Node<T> {
         let mut outcome = Ok(());
         let mut is_whole = true;
         for replica in self.replicas.into_values() {
-            is_whole &= !replica.is_faulty() && !matches!(replica.store, Store::Away(_));
-            if let (false, Store::Open(log)) = (replica.is_faulty(), replica.store) {
+            is_whole &= !replica.is_faulty() && !matches!(replica.store, LogSlot::WithTask(_));
+            if let (false, LogSlot::Open(log)) = (replica.is_faulty(), replica.store) {
                 outcome = outcome.and(log.close(self.context.now));
             }
         }
@@ -364,7 +371,7 @@ impl<T> Node<T> {
             self.to_scrub = filled.map(|(id, _)| id).collect();
         }
         if let Some(replica) = (self.to_scrub.pop()).and_then(|id| self.replicas.get_mut(&id))
-            && let Store::Open(log) = &mut replica.store
+            && let LogSlot::Open(log) = &mut replica.store
             && log.request_scrub()
         {
             mark(&mut self.dirty, replica);
@@ -382,11 +389,11 @@ impl<T> Node<T> {
             return;
         };
         replica.is_dirty = false;
-        let name = |folder: &Folder| (folder.topic.clone(), id.index);
+        let name = |folder: &PartitionFolder| (folder.topic.clone(), id.index);
         let is_folder_free =
-            self.doomed.is_empty() || !self.doomed.contains(&name(&replica.folder));
+            self.deleting.is_empty() || !self.deleting.contains(&name(&replica.folder));
         replica.advance(&self.dir, is_folder_free, &mut self.context);
-        if replica.is_deleted && matches!(replica.store, Store::Absent { .. }) {
+        if replica.is_deleted && matches!(replica.store, LogSlot::Absent { .. }) {
             return self.forget(id);
         }
         if let Some(at) = replica.next_deadline(&self.context)
@@ -410,7 +417,7 @@ impl<T> Node<T> {
         }
         let name = replica.folder.topic;
         let heir = self.image().topic_named(&name).map(|topic| topic.id);
-        self.doomed.remove(&(name, id.index));
+        self.deleting.remove(&(name, id.index));
         if let Some(topic) = heir {
             self.wake(PartitionId { topic, ..id });
         }

@@ -7,12 +7,12 @@ use acklog_engine::Offset;
 /// A lap starts when a replica is seen behind the log end, and ends when it reaches the offset
 /// where the log ended then. So a steady follower of a busy log never looks late.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Lap {
+pub(super) struct LagTracker {
     running: Option<(Offset, Instant)>,
     last: Option<Duration>,
 }
 
-impl Lap {
+impl LagTracker {
     pub fn track(&mut self, reached: Option<Offset>, end: Offset, now: Instant) {
         if let Some((goal, since)) = self.running
             && reached >= Some(goal)
@@ -47,7 +47,7 @@ mod tests {
 
     #[test]
     fn a_follower_that_trails_a_busy_log_steadily_is_never_overdue() {
-        let (start, mut lap) = (Instant::now(), Lap::default());
+        let (start, mut lap) = (Instant::now(), LagTracker::default());
         for step in 1..100 {
             let now = start + SECOND * step;
             let end = Offset(i64::from(step) * 10);
@@ -58,7 +58,7 @@ mod tests {
 
     #[test]
     fn a_silent_follower_is_overdue_only_once_it_lacks_something() {
-        let (start, mut lap) = (Instant::now(), Lap::default());
+        let (start, mut lap) = (Instant::now(), LagTracker::default());
         lap.track(Some(Offset(5)), Offset(5), start);
         assert_eq!(lap.due(SECOND), None);
         lap.track(Some(Offset(5)), Offset(6), start + 60 * SECOND);
