@@ -152,6 +152,7 @@ impl Workload {
             backlog_bytes: self.backlog_bytes,
             warmup_ms: self.warmup.as_millis() as u64,
             duration_ms: self.duration.as_millis() as u64,
+            client_profile: None,
         }
     }
 

@@ -109,6 +109,8 @@ pub struct Audit {
     pub unavailable: u64,
     /// Removed by retention before they were read.
     pub expired: u64,
+    /// Removed by compaction, in favour of a later record with the same key.
+    pub compacted: u64,
     /// Read back with other bytes than were sent.
     pub corrupt: u64,
     /// Refused, and yet in the log.
@@ -134,6 +136,7 @@ impl AddAssign for Audit {
         self.reordered += other.reordered;
         self.unavailable += other.unavailable;
         self.expired += other.expired;
+        self.compacted += other.compacted;
         self.corrupt += other.corrupt;
         self.phantom += other.phantom;
     }

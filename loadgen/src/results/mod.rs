@@ -5,12 +5,14 @@
 
 mod about;
 mod facets;
+mod fault;
 mod floors;
 mod folder;
 mod interval;
 mod latencies;
 mod machine;
 mod measurement;
+mod parse;
 mod privacy;
 mod promise;
 mod repeat;
@@ -22,18 +24,20 @@ mod verdict;
 pub(crate) use about::build;
 pub use about::{About, Disk, Floor, Floors, Host, Machine};
 pub(crate) use facets::Facet;
+pub use fault::Fault;
 pub use folder::{FolderError, RunFolder};
 pub use interval::Interval;
 pub(crate) use interval::median;
 pub use latencies::{Latencies, Percentiles};
 pub(crate) use machine::StealMeter;
 pub use measurement::{Audit, Drain, Generator, Measurement, Slice, Timeline};
+pub use parse::ParseSettingError;
 pub(crate) use privacy::{is_secret, scrub};
 pub use promise::Loss;
 pub use repeat::{
     BrokerUsage, Event, EventKind, RateSearch, ReadBack, Repeat, SearchStep, StageSplit,
 };
-pub use setup::{Acks, Fault, Fsync, ParseSettingError, Rate, Setup, Workload};
+pub use setup::{Acks, Fsync, Rate, Setup, Workload};
 pub use summary::{Footprint, Intervals, Summary};
 pub use verdict::Verdict;
 

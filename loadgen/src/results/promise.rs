@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::fault::Protection;
 use super::{Acks, Audit, Cell, Fault, Fsync, Measurement, Setup};
 
 /// How a cell's count of lost records stands to what its settings guarantee.
@@ -73,16 +74,6 @@ impl Cell {
     }
 }
 
-impl Fault {
-    /// Whether the cluster stays the same throughout the measured window.
-    pub(crate) fn is_steady(self) -> bool {
-        matches!(
-            self,
-            Self::None | Self::OneFollowerDown | Self::TwoFollowersDown
-        )
-    }
-}
-
 impl Setup {
     /// The fewest replicas that hold a record when its ack is sent.
     pub(crate) fn promised_copies(&self) -> u16 {
@@ -119,25 +110,11 @@ impl Setup {
         let successor_has_it =
             self.replication_factor == 1 || (self.acks == Acks::All && !self.unclean_election);
         let (second_copy, on_disk) = (self.promised_copies() > 1, self.fsync == Fsync::Always);
-        match self.fault {
-            Fault::None
-            | Fault::OneFollowerDown
-            | Fault::TwoFollowersDown
-            | Fault::KillFollower
-            | Fault::KillTwoFollowers
-            | Fault::FreezeFollower
-            | Fault::SlowFollower
-            | Fault::DropAcks => true,
-            Fault::KillLeader
-            | Fault::IsolateLeader
-            | Fault::RollingRestart
-            | Fault::StaleReplicaReturns => successor_has_it,
-            Fault::PowerCutLeader => successor_has_it && (second_copy || on_disk),
-            Fault::PowerCutAll => successor_has_it && on_disk,
-            Fault::LoseLeaderDisk | Fault::ShrinkIsrThenLoseLeader => {
-                successor_has_it && second_copy
-            }
-        }
+        self.fault.is_survived(Protection {
+            successor_has_it,
+            second_copy,
+            on_disk,
+        })
     }
 }
 

@@ -12,6 +12,9 @@ use super::Measurement;
 pub struct Repeat {
     /// For a rate search, the measurement at the rate found, or else at the lowest rate tried.
     pub load: Measurement,
+    /// Repeats of one round ran close together in time, so cells are compared round by round.
+    /// Without it, a repeat's place in its cell is its round.
+    pub round: Option<u32>,
     pub read_back: ReadBack,
     pub events: Vec<Event>,
     /// Absent for a cluster that somebody else started.

@@ -7,6 +7,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::fault::Fault;
+use super::parse::{ParseSettingError, invalid, stored_as_words};
+
 /// The identity of a cell. Two runs measure the same thing where their setups are equal.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,6 +24,10 @@ pub struct Setup {
     pub idempotence: bool,
     /// Added to each direction between brokers.
     pub broker_delay_us: u64,
+    /// How many zones the nodes are spread over, or 0 without zones.
+    pub zones: u16,
+    /// Added to a round trip between zones.
+    pub zone_rtt_us: u64,
     pub fault: Fault,
     pub rate: Rate,
     pub workload: Workload,
@@ -39,6 +46,8 @@ impl Default for Setup {
             unclean_election: false,
             idempotence: false,
             broker_delay_us: 0,
+            zones: 0,
+            zone_rtt_us: 0,
             fault: Fault::None,
             rate: Rate::Max,
             workload: Workload::default(),
@@ -74,6 +83,9 @@ pub struct Workload {
     pub backlog_bytes: u64,
     pub warmup_ms: u64,
     pub duration_ms: u64,
+    /// The stock client whose defaults the generator took. Without one it retries as early as it
+    /// can, so an outage is the cluster's share alone.
+    pub client_profile: Option<String>,
 }
 
 impl Default for Workload {
@@ -95,24 +107,8 @@ impl Default for Workload {
             backlog_bytes: 0,
             warmup_ms: 0,
             duration_ms: 0,
+            client_profile: None,
         }
-    }
-}
-
-/// A word that is not a value of its setting.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{found:?} is not a valid {setting}: use {expected}")]
-pub struct ParseSettingError {
-    setting: &'static str,
-    found: String,
-    expected: String,
-}
-
-fn invalid(setting: &'static str, found: &str, expected: &str) -> ParseSettingError {
-    ParseSettingError {
-        setting,
-        found: found.into(),
-        expected: expected.into(),
     }
 }
 
@@ -265,114 +261,7 @@ fn whole_number(text: &str) -> Option<u64> {
         .checked_mul(scale)
 }
 
-macro_rules! faults {
-    ($($variant:ident $name:literal $story:literal)*) => {
-        /// What is done to the cluster while a cell runs.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[non_exhaustive]
-        pub enum Fault {
-            $(#[doc = $story] $variant,)*
-        }
-
-        impl Fault {
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-
-            pub fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $name,)*
-                }
-            }
-
-            /// What happens, in a sentence.
-            pub fn story(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $story,)*
-                }
-            }
-        }
-    };
-}
-
-faults! {
-    None "none" "The cluster is healthy."
-    OneFollowerDown "one-follower-down" "One follower is down for the whole measurement."
-    TwoFollowersDown "two-followers-down" "Two followers are down for the whole measurement."
-    KillLeader "kill-leader" "The leader's process is killed. Its page cache survives."
-    KillFollower "kill-follower" "A follower's process is killed."
-    KillTwoFollowers "kill-two-followers" "Two followers' processes are killed."
-    FreezeFollower "freeze-follower" "A follower stops running, with its connections open."
-    SlowFollower "slow-follower" "A follower replicates slowly."
-    IsolateLeader "isolate-leader" "The leader is cut off from its peers but not from clients, then killed."
-    RollingRestart "rolling-restart" "Each broker in turn is stopped cleanly and started again."
-    PowerCutLeader "power-cut-leader" "The leader loses power, and with it every byte not yet synced."
-    PowerCutAll "power-cut-all" "All brokers lose power at once, and with it every byte not yet synced."
-    LoseLeaderDisk "lose-leader-disk" "The leader is killed and returns with an empty disk."
-    ShrinkIsrThenLoseLeader "shrink-isr-then-lose-leader" "The ISR shrinks to the leader, then the leader and its disk are lost."
-    StaleReplicaReturns "stale-replica-returns" "A replica that fell behind returns while all others are down."
-    DropAcks "drop-acks" "Replies to producers are dropped after the records were appended."
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-impl FromStr for Fault {
-    type Err = ParseSettingError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Self::ALL
-            .iter()
-            .copied()
-            .find(|fault| fault.name() == text)
-            .ok_or_else(|| {
-                let names: Vec<_> = Self::ALL.iter().map(|fault| fault.name()).collect();
-                invalid("fault", text, &format!("one of {}", names.join(", ")))
-            })
-    }
-}
-
-/// Reads a setting from a string or an integer, since plans say both `acks = 1` and `acks = "all"`.
-struct WordVisitor<T>(std::marker::PhantomData<T>);
-
-impl<T: FromStr<Err = ParseSettingError>> serde::de::Visitor<'_> for WordVisitor<T> {
-    type Value = T;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a word or a whole number")
-    }
-
-    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<T, E> {
-        text.parse().map_err(E::custom)
-    }
-
-    fn visit_i64<E: serde::de::Error>(self, number: i64) -> Result<T, E> {
-        self.visit_str(&number.to_string())
-    }
-
-    fn visit_u64<E: serde::de::Error>(self, number: u64) -> Result<T, E> {
-        self.visit_str(&number.to_string())
-    }
-}
-
-macro_rules! stored_as_words {
-    ($($setting:ty),*) => {$(
-        impl Serialize for $setting {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-
-        impl<'de> Deserialize<'de> for $setting {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_any(WordVisitor(std::marker::PhantomData))
-            }
-        }
-    )*};
-}
-
-stored_as_words!(Acks, Fsync, Rate, Fault);
+stored_as_words!(Acks, Fsync, Rate);
 
 #[cfg(test)]
 mod tests {

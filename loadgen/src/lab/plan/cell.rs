@@ -113,6 +113,7 @@ impl CellPlan {
             rate: self.workload.rate,
             workload: self.workload.describe(self.topics, self.partitions),
             extra: self.extra(),
+            ..Setup::default()
         }
     }
 
