@@ -30,7 +30,8 @@ impl FlushPolicy {
     }
 }
 
-/// A log's settings, with Kafka's defaults. Build one with `..LogConfig::default()`.
+/// A log's settings. Build one with `..LogConfig::default()`. The defaults are Kafka's, except that
+/// no record is ever deleted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LogConfig {
     /// `segment.bytes`: 1 GiB. At most [`LogConfig::MAX_SEGMENT_BYTES`]; tests may use a few KiB.
@@ -39,7 +40,7 @@ pub struct LogConfig {
     pub segment_age: Duration,
     /// `retention.bytes`: no limit. The oldest segment goes if the rest still hold this much.
     pub retention_bytes: Option<u64>,
-    /// `retention.ms`: 7 days, from a segment's greatest timestamp.
+    /// `retention.ms`: no limit. It counts from a segment's greatest timestamp.
     pub retention_age: Option<Duration>,
     /// `log.retention.check.interval.ms`: 5 minutes. Records that arrive with timestamps already
     /// past `retention_age` are kept this long, or for `retention_age` if that is less.
@@ -68,7 +69,7 @@ impl Default for LogConfig {
             segment_bytes: 1 << 30,
             segment_age: 7 * DAY,
             retention_bytes: None,
-            retention_age: Some(7 * DAY),
+            retention_age: None,
             retention_grace: Duration::from_secs(5 * 60),
             flush: FlushPolicy::Never,
             producer_expiry: DAY,

@@ -3,11 +3,11 @@
 use std::any::Any;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
-use crate::disk::{Disk, if_present};
+use crate::disk::{Disk, LockGuard, if_present};
 use crate::small_file::{self, SmallFileError, TEMPORARY_SUFFIX};
 
 const FORMAT_VERSION: u16 = 1;
@@ -89,6 +89,8 @@ pub struct DataDir {
     path: PathBuf,
     node_id: i32,
     _lock: Box<dyn Any + Send + Sync>,
+    /// A lock on the directory itself, which stands for one on each log's folder.
+    logs_lock: Mutex<Option<LockGuard>>,
 }
 
 impl DataDir {
@@ -111,6 +113,7 @@ impl DataDir {
             path,
             node_id,
             _lock: lock,
+            logs_lock: Mutex::default(),
         };
         match dir.read::<Identity>(&dir.path.join(IDENTITY))? {
             Some(identity) if identity.node_id == node_id => {}
@@ -154,6 +157,19 @@ impl DataDir {
             }
             other => other.map(Some).map_err(at(path)),
         }
+    }
+
+    /// Keeps everybody else from opening a log in this directory, for as long as it is open.
+    pub(crate) fn lock_logs(&self) -> io::Result<()> {
+        let mut held = (self.logs_lock.lock()).unwrap_or_else(PoisonError::into_inner);
+        if held.is_none() {
+            *held = Some(self.disk.lock(&self.path)?);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn exists(disk: &dyn Disk, path: &Path) -> bool {
+        disk.open_read_only(&path.join(LOCK)).is_ok()
     }
 
     /// A log that was cut no longer holds all that the clean stop vouched for.

@@ -96,6 +96,8 @@ pub enum OpenError {
     /// The checkpoint cannot be read, or another release wrote it.
     #[error(transparent)]
     Checkpoint(SmallFileError),
+    #[error("{} is in use by a broker or another open log; stop that first", path.display())]
+    Locked { path: PathBuf },
 }
 
 /// Why nothing was appended.

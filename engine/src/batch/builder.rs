@@ -98,7 +98,8 @@ impl BatchBuilder {
     /// Returns the batch as a producer sends it. The next push starts a new one.
     ///
     /// # Panics
-    /// If no record was pushed, or the batch exceeds the format's 2 GiB.
+    /// If no record was pushed, the batch exceeds the format's 2 GiB, or the codec's cargo feature
+    /// is off.
     pub fn finish(&mut self, codec: Codec, producer: Option<Producer>) -> &mut [u8] {
         let count = std::mem::take(&mut self.count);
         assert!(count > 0, "a batch needs at least one record");
@@ -107,9 +108,9 @@ impl BatchBuilder {
         } else {
             self.compressed.clear();
             self.compressed.resize(HEADER_BYTES, 0);
-            codec
-                .compress(&self.plain[HEADER_BYTES..], &mut self.compressed)
-                .expect("compressing into memory cannot fail");
+            if let Err(error) = codec.compress(&self.plain[HEADER_BYTES..], &mut self.compressed) {
+                panic!("{error}");
+            }
             &mut self.compressed
         };
         let length = i32::try_from(batch.len() - PREFIX_BYTES).expect("a batch is under 2 GiB");

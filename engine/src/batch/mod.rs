@@ -93,6 +93,9 @@ pub enum BatchError {
     /// INVALID_RECORD.
     #[error("the records are not a valid {0} stream")]
     Undecodable(Codec),
+    /// Only a program that embeds the engine can meet it.
+    #[error("the records are compressed with {0}; build acklog-engine with its `{0}` feature")]
+    CodecNotBuilt(Codec),
     /// MESSAGE_TOO_LARGE.
     #[error("the records inflate to more than {limit} bytes; send smaller batches")]
     InflatesTooFar { limit: usize },

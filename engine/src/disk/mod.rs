@@ -23,6 +23,9 @@ use bytes::Bytes;
 
 pub use os::OsDisk;
 
+/// Holds a lock until it is dropped.
+pub type LockGuard = Box<dyn Any + Send + Sync>;
+
 /// A file system. Every method may block.
 pub trait Disk: Debug + Send + Sync {
     /// Opens an empty file for reading and writing, emptying any that has this name.
@@ -42,9 +45,15 @@ pub trait Disk: Debug + Send + Sync {
     fn remove_dir(&self, path: &Path) -> io::Result<()>;
     /// Makes the directory's names durable.
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
-    /// Locks the file at `path`, creating it if need be, until the guard is dropped.
-    /// Fails with [`io::ErrorKind::WouldBlock`] if somebody else holds it.
-    fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>>;
+    /// Locks the directory or file at `path`, creating a file if need be, until the guard is
+    /// dropped. Fails with [`io::ErrorKind::WouldBlock`] if somebody else holds it.
+    fn lock(&self, path: &Path) -> io::Result<LockGuard>;
+
+    /// Like [`lock`](Self::lock), but several such guards may be held together. A disk without
+    /// shared locks gives an exclusive one.
+    fn lock_shared(&self, path: &Path) -> io::Result<LockGuard> {
+        self.lock(path)
+    }
 
     /// A whole file.
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {

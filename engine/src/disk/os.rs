@@ -1,6 +1,5 @@
 //! The real file system.
 
-use std::any::Any;
 use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::num::NonZeroU64;
@@ -14,7 +13,7 @@ use rustix::fs::{Advice, FallocateFlags};
 use rustix::io::{Errno, retry_on_intr};
 
 use super::mapping::{self, OsMapping};
-use super::{Disk, DiskFile, Mapping, parent, write_zeros};
+use super::{Disk, DiskFile, LockGuard, Mapping, parent, write_zeros};
 
 /// `statfs` types that overwrite allocated blocks where they lie: ext4, XFS and tmpfs.
 const IN_PLACE_FILE_SYSTEMS: [u32; 3] = [0xEF53, 0x5846_5342, 0x0102_1994];
@@ -73,10 +72,24 @@ impl Disk for OsDisk {
         File::open(dir)?.sync_all()
     }
 
-    fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
-        let file = read_write().create(true).truncate(false).open(path)?;
+    fn lock(&self, path: &Path) -> io::Result<LockGuard> {
+        let file = open_to_lock(path)?;
         file.try_lock()?;
         Ok(Box::new(Lock(file)))
+    }
+
+    fn lock_shared(&self, path: &Path) -> io::Result<LockGuard> {
+        let file = open_to_lock(path)?;
+        file.try_lock_shared()?;
+        Ok(Box::new(Lock(file)))
+    }
+}
+
+fn open_to_lock(path: &Path) -> io::Result<File> {
+    if path.is_dir() {
+        File::open(path)
+    } else {
+        read_write().create(true).truncate(false).open(path)
     }
 }
 

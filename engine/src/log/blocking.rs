@@ -93,7 +93,7 @@ impl Log {
     /// either whole or gone. An offline log can be deleted too.
     pub fn delete(mut self) -> Result<(), Fault> {
         self.schedule.lanes.recall();
-        let folder = self.folder.clone();
+        let (folder, _locks) = (self.folder.clone(), std::mem::take(&mut self.locks));
         drop(self);
         remove_folder(&*folder.disk, &folder.dir).map_err(Fault::io(&folder.dir))
     }

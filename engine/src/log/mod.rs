@@ -21,6 +21,7 @@ mod blocking;
 mod cold;
 mod cooling;
 mod job;
+mod open;
 mod pace;
 mod read;
 mod recover;
@@ -47,6 +48,7 @@ pub use recover::Recovery;
 pub use source::TimeMatch;
 
 use crate::checkpoint::Snapshot;
+use crate::disk::LockGuard;
 use crate::epochs::Epochs;
 use crate::producers::Producers;
 use crate::segment::{Folder, Name, Summary};
@@ -92,6 +94,8 @@ pub struct Log {
     cold: cold::Cold,
     cooling: cooling::Cooling,
     upkeep: upkeep::Upkeep,
+    /// Empty if a data directory holds the lock.
+    locks: Vec<LockGuard>,
 }
 
 #[derive(Debug)]

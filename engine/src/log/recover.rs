@@ -59,11 +59,8 @@ impl Recovery {
 }
 
 impl Log {
-    /// **Blocks.** Opens the log in `dir`, creating it if need be. All that it then holds is synced.
-    ///
-    /// Only one `Log` may be open on a folder; a [`DataDir`](crate::DataDir) keeps other processes
-    /// out. After a clean stop this reads the checkpoint, writes nothing and keeps no file open.
-    pub fn open(
+    /// The caller holds the lock.
+    pub(super) fn open_locked(
         disk: Arc<dyn Disk>,
         dir: &Path,
         config: LogConfig,
@@ -73,10 +70,7 @@ impl Log {
             disk,
             dir: dir.into(),
         });
-        let names = folder.list().or_else(|_| {
-            folder.disk.create_dir(dir).map_err(Fault::io(dir))?;
-            folder.list()
-        })?;
+        let names = folder.list()?;
         let (checkpoint, checkpoint_rebuilt) = match Checkpoint::read(&folder) {
             Ok(Some(checkpoint)) => (checkpoint, false),
             Ok(None) if names.is_empty() => (Checkpoint::default(), false),
@@ -132,6 +126,7 @@ impl Log {
             cold: Default::default(),
             cooling: Default::default(),
             upkeep: Default::default(),
+            locks: Vec::new(),
         };
         log.upkeep.saved = marks;
         log

@@ -26,6 +26,8 @@ pub(super) struct Syncing {
     pub(super) has_zeros: bool,
     /// A moving average.
     pub(super) bytes_per_sync: u64,
+    /// Records below this are to be synced whatever the policy.
+    requested: Offset,
     /// The oldest append that no sync covers yet, and the bytes since.
     waiting_since: Option<Instant>,
     waiting_bytes: u64,
@@ -100,10 +102,20 @@ impl SyncWork {
 }
 
 impl Log {
+    /// Has a job sync all that is appended by now, whatever the flush policy. It is done when
+    /// [`synced_offset`](Self::synced_offset) reaches the offset returned.
+    pub fn request_sync(&mut self) -> Offset {
+        self.sync.requested = self.end;
+        self.end
+    }
+
     #[inline]
     pub(super) fn plan_sync(&mut self, now: Now) -> Option<Work> {
         let waiting = self.end - self.sync.synced;
+        // A truncation may have cut what was asked for.
+        self.sync.requested = self.sync.requested.min(self.end);
         let due = match self.config.flush {
+            _ if self.sync.requested > self.sync.synced => true,
             FlushPolicy::Never => false,
             FlushPolicy::BeforeAck => waiting > 0 || self.sync.has_zeros,
             FlushPolicy::Periodic { .. } if waiting == 0 => false,

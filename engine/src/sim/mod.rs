@@ -202,7 +202,9 @@ impl Disk for MemDisk {
 
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
         let mut state = self.state();
-        state.tree.file_or_new(path)?;
+        if state.tree.list(path).is_err() {
+            state.tree.file_or_new(path)?;
+        }
         if !state.locks.insert(path.to_owned()) {
             return Err(ErrorKind::WouldBlock.into());
         }

@@ -2,6 +2,7 @@
 
 mod pool;
 mod priority;
+#[cfg_attr(not(feature = "io-uring"), path = "no_ring.rs")]
 mod ring;
 
 use std::io;

@@ -3,6 +3,7 @@
 mod crashes;
 mod damage;
 mod data_dir;
+mod embedded;
 mod failing_disk;
 mod idempotence;
 mod model;

@@ -218,7 +218,10 @@ fn segments_roll_and_expire_by_age_down_to_the_last() {
 
 #[test]
 fn backdated_records_stay_for_the_grace_period() {
-    let mut fixture = Fixture::new(LogConfig::default());
+    let mut fixture = Fixture::new(LogConfig {
+        retention_age: Some(3600 * SECOND),
+        ..LogConfig::default()
+    });
     fixture
         .log
         .append_blocking(

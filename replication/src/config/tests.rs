@@ -30,7 +30,12 @@ fn every_default_is_valid_and_in_its_stored_spelling() {
 fn defaults_agree_with_the_engine_and_the_controller() {
     let config = TopicConfig::default();
     assert_eq!(config.durability, Default::default());
-    assert_eq!(config.log, Default::default());
+    let retention_age = Some(std::time::Duration::from_hours(7 * 24));
+    let kafkas = LogConfig {
+        retention_age,
+        ..LogConfig::default()
+    };
+    assert_eq!(config.log, kafkas);
     assert_eq!(config.rules, Default::default());
 }
 

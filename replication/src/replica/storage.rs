@@ -223,6 +223,6 @@ fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> 
 }
 
 fn open_log(dir: &DataDir, path: &Path, config: LogConfig, now: Now) -> Result<Log, StorageError> {
-    let (log, _) = Log::open(dir.disk().clone(), path, config, now)?;
+    let (log, _) = Log::open_in(dir, path, config, now)?;
     Ok(log)
 }

@@ -1,17 +1,20 @@
-//! A log for programs that use threads instead of an event loop.
+//! Blocking calls on one log, with its jobs run in the background.
 
 use std::collections::VecDeque;
 use std::io;
+use std::path::Path;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
+use crate::batch::{BatchBuilder, Codec};
 use crate::log::Urgency;
 use crate::workers::Signal;
 use crate::{
-    AppendError, Appended, Chunk, Fault, Finished, Job, LeaderEpoch, Log, Now, Offset, ReadError,
-    SyncBackend, TimeMatch, Timestamp, Workers,
+    AppendError, Appended, Chunk, Fault, Finished, Job, LeaderEpoch, Log, LogConfig,
+    MAX_BATCH_BYTES, Now, Offset, OpenError, OsDisk, ReadError, SyncBackend, TimeMatch, Timestamp,
+    Workers,
 };
 
 /// A megabyte each time: about 85 GB a day.
@@ -32,6 +35,8 @@ struct Shared {
     /// `None` once the log is closed.
     state: Mutex<Option<State>>,
     job_done: Condvar,
+    /// Notified after any change to the log, if there are watchers.
+    changed: Condvar,
     /// Lets a woken writer leave without the lock.
     acknowledged: AtomicI64,
     signal: Signal,
@@ -43,6 +48,8 @@ struct State {
     workers: Workers<()>,
     /// Parked writers, with the offset that each needs synced, lowest first.
     waiting: VecDeque<(Offset, Thread)>,
+    /// Threads that wait on `changed`.
+    watchers: usize,
     /// When the background thread will look next.
     wakes_at: Instant,
 }
@@ -50,18 +57,29 @@ struct State {
 type Guard<'a> = MutexGuard<'a, Option<State>>;
 
 impl SharedLog {
+    /// Opens the log in `dir` on the real disk, creating it if need be. To see what recovery found,
+    /// call [`Log::open`] and [`new`](Self::new) instead.
+    pub fn open(dir: impl AsRef<Path>, config: LogConfig) -> Result<Self, OpenError> {
+        let dir = dir.as_ref();
+        let (log, _) = Log::open(Arc::new(OsDisk), dir, config, Now::read())?;
+        Ok(Self::new(log).map_err(Fault::io(dir))?)
+    }
+
     /// Fails if threads cannot be started.
-    pub fn new(log: Log) -> io::Result<Self> {
+    pub fn new(mut log: Log) -> io::Result<Self> {
+        log.set_high_watermark(log.end_offset());
         // Writers run their own syncs, so a ring would stand idle.
         let workers = Workers::with_backend(SyncBackend::Threads)?;
         let shared = Arc::new(Shared {
             job_done: Condvar::new(),
+            changed: Condvar::new(),
             acknowledged: AtomicI64::new(log.ack_offset().0),
             signal: workers.signal(),
             state: Mutex::new(Some(State {
                 log,
                 workers,
                 waiting: VecDeque::new(),
+                watchers: 0,
                 wakes_at: Instant::now(),
             })),
         });
@@ -87,6 +105,67 @@ impl SharedLog {
             Ok(appended) => self.await_ack(guard, appended.end, now).map(|()| appended),
             refused => self.leave(guard, now, refused),
         }
+    }
+
+    /// Appends one record without a key, and returns its offset once the flush policy is met.
+    pub fn append_payload(&self, payload: impl AsRef<[u8]>) -> Result<Offset, AppendError> {
+        self.append_record(None, Some(payload.as_ref()))
+    }
+
+    /// Like [`append_payload`](Self::append_payload), with a key.
+    pub fn append_record(
+        &self,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+    ) -> Result<Offset, AppendError> {
+        let size = [key, value]
+            .iter()
+            .flatten()
+            .map(|it| it.len() as u64)
+            .sum();
+        if size > MAX_BATCH_BYTES {
+            let limit = MAX_BATCH_BYTES;
+            return Err(AppendError::TooLarge { size, limit });
+        }
+        let mut builder = BatchBuilder::new();
+        builder.push(Now::read().wall, key, value);
+        Ok(self.append(builder.finish(Codec::None, None))?.first)
+    }
+
+    /// The first offset that can be read.
+    pub fn start_offset(&self) -> Offset {
+        open(&mut self.shared.lock()).log.start_offset()
+    }
+
+    /// The offset after the last record that can be read.
+    pub fn end_offset(&self) -> Offset {
+        open(&mut self.shared.lock()).log.ack_offset()
+    }
+
+    /// Waits until the record at `offset` has been acknowledged. False if `timeout` passes first.
+    pub fn wait_for(&self, offset: Offset, timeout: Duration) -> Result<bool, Fault> {
+        let (guard, deadline) = (self.shared.lock(), Instant::now().checked_add(timeout));
+        self.watch(guard, deadline, |log| log.ack_offset() > offset)
+    }
+
+    /// Returns once all that was appended before the call is on the disk. Other threads go on
+    /// appending and reading meanwhile.
+    pub fn sync(&self) -> Result<(), Fault> {
+        let mut guard = self.shared.lock();
+        let end = open(&mut guard).log.request_sync();
+        let is_synced = |log: &Log| log.synced_offset() >= end.min(log.end_offset());
+        self.watch(guard, None, is_synced).map(drop)
+    }
+
+    /// Deletes the records before `offset`, and returns once a crash cannot bring them back. Other
+    /// threads go on meanwhile. Disk space comes back a segment at a time.
+    pub fn trim(&self, offset: Offset) -> Result<(), Fault> {
+        let mut guard = self.shared.lock();
+        let log = &mut open(&mut guard).log;
+        log.advance_start(offset.min(log.ack_offset()));
+        let start = log.start_offset();
+        let is_saved = |log: &Log| log.saved_start_offset() >= start.min(log.start_offset());
+        self.watch(guard, None, is_saved).map(drop)
     }
 
     /// [`Log::read`], of records that have been acknowledged. It never fails with
@@ -136,6 +215,38 @@ impl SharedLog {
             }
             guard = self.shared.job_done.wait(guard).expect(POISONED);
             now = Now::read();
+        }
+    }
+
+    /// Waits, without the lock, until `holds`. False if the deadline passes first.
+    fn watch(
+        &self,
+        mut guard: Guard<'_>,
+        deadline: Option<Instant>,
+        holds: impl Fn(&Log) -> bool,
+    ) -> Result<bool, Fault> {
+        self.shared.dispatch(open(&mut guard), Now::read());
+        loop {
+            let state = open(&mut guard);
+            if holds(&state.log) {
+                return Ok(true);
+            }
+            if let Some(fault) = state.log.failure() {
+                return Err(fault.clone());
+            }
+            let left = deadline.map_or(Duration::MAX, |at| {
+                at.saturating_duration_since(Instant::now())
+            });
+            if left.is_zero() {
+                return Ok(false);
+            }
+            state.watchers += 1;
+            (guard, _) = self
+                .shared
+                .changed
+                .wait_timeout(guard, left)
+                .expect(POISONED);
+            open(&mut guard).watchers -= 1;
         }
     }
 
@@ -246,6 +357,12 @@ impl Shared {
         }
     }
 
+    fn wake_watchers(&self, state: &State) {
+        if state.watchers > 0 {
+            self.changed.notify_all();
+        }
+    }
+
     fn dispatch(&self, state: &mut State, now: Now) {
         if let Some(sync) = self.dispatch_all_but_ack(state, now) {
             state.workers.submit((), sync);
@@ -254,6 +371,7 @@ impl Shared {
 
     /// Returns the sync that writers wait for, since one of them can run it without a thread hop.
     fn dispatch_all_but_ack(&self, state: &mut State, now: Now) -> Option<Job> {
+        self.wake_watchers(state);
         let mut sync = None;
         while let Some(job) = state.log.poll_job(now) {
             match job.urgency() {
@@ -275,6 +393,7 @@ impl Shared {
     /// Publishes how far the log is acknowledged, and returns the writers to wake: those that are
     /// done, and then one more to run the next sync. It comes last so that the others can join it.
     fn announce(&self, state: &mut State) -> Vec<Thread> {
+        self.wake_watchers(state);
         let acknowledged = state.log.ack_offset();
         self.acknowledged.store(acknowledged.0, Ordering::Release);
         let done = state
