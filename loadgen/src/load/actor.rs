@@ -6,17 +6,17 @@ use std::sync::Arc;
 
 use acklog_protocol::batch::BatchBuilder;
 
-use super::audit::{Ledger, Sightings};
-use super::board::Board;
+use super::audit::{SeenSequences, SendOutcomes};
 use super::meter::Meter;
 use super::payload::Payloads;
 use super::requests::BadReply;
+use super::run_state::RunState;
 use super::schedule::{MILLISECOND, Nanos, Window};
 
 /// How often actors look for requests that take too long.
-pub(super) const PATROL_INTERVAL: Nanos = 50 * MILLISECOND;
+pub(super) const TIMEOUT_CHECK_INTERVAL: Nanos = 50 * MILLISECOND;
 /// A broker that is this late may no longer lead, so the others are asked.
-pub(super) const SUSPICIOUS_DELAY: Nanos = 200 * MILLISECOND;
+pub(super) const METADATA_REFRESH_DELAY: Nanos = 200 * MILLISECOND;
 
 pub(super) trait Actor: Send {
     /// The partitions that it uses, as numbered over all topics.
@@ -26,48 +26,53 @@ pub(super) trait Actor: Send {
     fn reroute(&mut self, context: &mut Context);
 
     /// Takes a reply's frame. After an error the connection is closed.
-    fn receive(&mut self, from: Slot, frame: &[u8], context: &mut Context) -> Result<(), BadReply>;
+    fn receive(
+        &mut self,
+        from: BrokerSlot,
+        frame: &[u8],
+        context: &mut Context,
+    ) -> Result<(), BadReply>;
 
     /// The connection broke, or could not be made.
-    fn disconnected(&mut self, from: Slot, context: &mut Context);
+    fn disconnected(&mut self, from: BrokerSlot, context: &mut Context);
 
     /// Sends what can be sent, and returns when to call again if nothing happens before.
     fn advance(&mut self, network: &mut dyn Network, context: &mut Context) -> Nanos;
 
     /// What it has to tell the audit, once it has nothing left to do.
-    fn take_testimony(&mut self) -> Option<Testimony>;
+    fn take_report(&mut self) -> Option<AuditReport>;
 }
 
 /// An actor's connections, one to each broker.
 pub(super) trait Network {
     /// The buffer to append one request to. `None` while the broker is being dialled or the
     /// socket is full; the actor is advanced again when that changes.
-    fn output(&mut self, to: Slot) -> Option<&mut Vec<u8>>;
+    fn output(&mut self, to: BrokerSlot) -> Option<&mut Vec<u8>>;
 
     /// Drops a connection, with no call to [`Actor::disconnected`].
-    fn close(&mut self, to: Slot);
+    fn close(&mut self, to: BrokerSlot);
 }
 
-pub(super) enum Testimony {
-    /// By stream, as [`Script::stream`](super::script::Script::stream) numbers them.
-    Sent(Vec<(u32, Ledger)>),
+pub(super) enum AuditReport {
+    /// By stream, as [`Layout::stream`](super::layout::Layout::stream) numbers them.
+    Sent(Vec<(u32, SendOutcomes)>),
     /// By partition.
     Read {
         subscription: usize,
-        partitions: Vec<(usize, Sightings)>,
+        partitions: Vec<(usize, SeenSequences)>,
     },
 }
 
 /// A broker's place in [`Routes::brokers`], which it keeps for the whole run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Slot(pub usize);
+pub(super) struct BrokerSlot(pub usize);
 
 /// Who leads what.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Routes {
     pub brokers: Vec<SocketAddr>,
     /// By partition.
-    pub leaders: Vec<Option<Slot>>,
+    pub leaders: Vec<Option<BrokerSlot>>,
 }
 
 /// What the actors of one thread share.
@@ -75,28 +80,28 @@ pub(super) struct Context {
     pub now: Nanos,
     pub window: Window,
     pub routes: Arc<Routes>,
-    pub board: Arc<Board>,
+    pub shared: Arc<RunState>,
     pub meter: Meter,
     pub payloads: Payloads,
     pub builder: BatchBuilder,
     /// For inflating batches.
     pub scratch: Vec<u8>,
     /// Set by an actor that doubts the routes.
-    pub wants_routes: bool,
+    pub needs_metadata: bool,
 }
 
 impl Context {
-    pub fn new(board: Arc<Board>, routes: Arc<Routes>) -> Self {
+    pub fn new(shared: Arc<RunState>, routes: Arc<Routes>) -> Self {
         Self {
             now: 0,
-            window: board.window(),
+            window: shared.window(),
             routes,
-            meter: Meter::new(&board.script),
-            payloads: Payloads::new(&board.script.workload),
+            meter: Meter::new(&shared.layout),
+            payloads: Payloads::new(&shared.layout.workload),
             builder: BatchBuilder::new(),
             scratch: Vec::new(),
-            wants_routes: false,
-            board,
+            needs_metadata: false,
+            shared,
         }
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::mem::take;
 
 use super::failure::Failure;
+use super::layout::Layout;
 use super::schedule::{MILLISECOND, Nanos, Window, nanos};
-use super::script::Script;
 use crate::results::Latencies;
 
 /// Unless told otherwise, a timeline has up to this many steps, each a multiple of `ROUND_STEP`.
@@ -16,7 +16,7 @@ const MAX_STEPS: u64 = 200;
 
 /// Records since the start, the warm-up included.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Tally {
+pub(super) struct RecordCounts {
     pub sent: u64,
     pub acked: u64,
     /// In failed attempts.
@@ -55,7 +55,7 @@ impl Step {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Meter {
-    pub tally: Tally,
+    pub counts: RecordCounts,
     pub step_length: Nanos,
     pub steps: Vec<Step>,
     pub send_delay: Latencies,
@@ -81,9 +81,9 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    pub fn new(script: &Script) -> Self {
-        let duration = nanos(script.workload.duration);
-        let step_length = match script.timeline_step {
+    pub fn new(layout: &Layout) -> Self {
+        let duration = nanos(layout.workload.duration);
+        let step_length = match layout.timeline_step {
             Some(step) => nanos(step).clamp(1, duration).next_multiple_of(MILLISECOND),
             None => duration.div_ceil(USUAL_STEPS).next_multiple_of(ROUND_STEP),
         };
@@ -123,7 +123,7 @@ impl Meter {
         window: &Window,
     ) {
         let records = dues.len() as u64;
-        self.tally.acked += records;
+        self.counts.acked += records;
         let step = self.step(now, window);
         step.acked += if window.contains(now) { records } else { 0 };
         record_all(&mut step.ack, dues, now, window);
@@ -138,7 +138,7 @@ impl Meter {
         window: &Window,
     ) {
         let records = dues.len() as u64;
-        self.tally.sent += records;
+        self.counts.sent += records;
         if window.contains(now) {
             self.batches += 1;
             self.batch_records += records;
@@ -148,8 +148,8 @@ impl Meter {
     }
 
     pub fn failed(&mut self, failure: Failure, records: u64, now: Nanos, window: &Window) {
-        self.tally.failed += records;
-        self.tally.refused += if failure.is_refusal() { records } else { 0 };
+        self.counts.failed += records;
+        self.counts.refused += if failure.is_refusal() { records } else { 0 };
         *self.errors.entry(failure).or_default() += records;
         self.step(now, window).failed += if window.contains(now) { records } else { 0 };
     }

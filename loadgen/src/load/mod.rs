@@ -6,19 +6,19 @@
 
 mod actor;
 mod audit;
-mod board;
-mod cast;
+mod clients;
 mod consumer;
-mod evidence;
 mod failure;
+mod layout;
 mod meter;
+mod partial;
 mod payload;
 mod producer;
 mod requests;
+mod results;
 mod run;
+mod run_state;
 mod schedule;
-mod script;
-mod share;
 mod shell;
 #[cfg(test)]
 mod tests;
@@ -26,9 +26,9 @@ mod topic;
 mod workload;
 
 pub(crate) use audit::Ranges;
+pub(crate) use partial::PartialMeasurement;
 pub(crate) use payload::Stamp;
 pub use run::{Load, LoadError, Options, Progress, Stage};
-pub(crate) use share::Share;
 pub use topic::{TopicFacts, TopicSpec};
 pub(crate) use workload::MIN_RECORD_BYTES;
 pub use workload::{Arrivals, Compression, InvalidWorkload, Keys, Workload};

@@ -137,7 +137,7 @@ impl<'a> Request<'a> {
 
 /// What a reply says of one partition.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Answer<'a> {
+pub(super) struct PartitionReply<'a> {
     pub partition: usize,
     pub error: Option<ErrorCode>,
     /// A produced batch's first offset, a fetch's high watermark, or the offset looked up.
@@ -159,7 +159,7 @@ impl<'a> Reply<'a> {
 
     pub fn produced(
         self,
-        visit: impl FnMut(Answer<'a>) -> Result<(), BadReply>,
+        visit: impl FnMut(PartitionReply<'a>) -> Result<(), BadReply>,
     ) -> Result<(), BadReply> {
         self.each_partition(visit, |reader| {
             let offset = reader.i64()?;
@@ -181,7 +181,7 @@ impl<'a> Reply<'a> {
 
     pub fn fetched(
         self,
-        visit: impl FnMut(Answer<'a>) -> Result<(), BadReply>,
+        visit: impl FnMut(PartitionReply<'a>) -> Result<(), BadReply>,
     ) -> Result<(), BadReply> {
         self.each_partition(visit, |reader| {
             let high_watermark = reader.i64()?;
@@ -194,7 +194,7 @@ impl<'a> Reply<'a> {
 
     pub fn offsets(
         self,
-        visit: impl FnMut(Answer<'a>) -> Result<(), BadReply>,
+        visit: impl FnMut(PartitionReply<'a>) -> Result<(), BadReply>,
     ) -> Result<(), BadReply> {
         self.each_partition(visit, |reader| {
             reader.i64()?; // timestamp
@@ -204,7 +204,7 @@ impl<'a> Reply<'a> {
 
     fn each_partition(
         self,
-        mut visit: impl FnMut(Answer<'a>) -> Result<(), BadReply>,
+        mut visit: impl FnMut(PartitionReply<'a>) -> Result<(), BadReply>,
         rest: impl Fn(&mut Reader<'a>) -> Result<(i64, &'a [u8]), WireError>,
     ) -> Result<(), BadReply> {
         let Self(mut reader) = self;
@@ -215,7 +215,7 @@ impl<'a> Reply<'a> {
                 let code = reader.i16()?;
                 let (offset, records) = rest(&mut reader)?;
                 let error = (code != 0).then_some(ErrorCode(code));
-                visit(Answer {
+                visit(PartitionReply {
                     partition,
                     error,
                     offset: Offset(offset),

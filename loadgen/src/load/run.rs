@@ -11,18 +11,18 @@ use acklog_protocol::security::Connector;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::actor::Actor;
-use super::board::Board;
-use super::evidence::{self, Evidence, Pass};
 use super::failure::Failure;
+use super::layout::Layout;
 use super::meter::Meter;
+use super::results::{self, AuditCollector, ReadPass};
+use super::run_state::RunState;
 use super::schedule::nanos;
-use super::script::Script;
-use super::shell::{Directory, EventLoop, Hub, survey};
-use super::{InvalidWorkload, Workload, cast};
+use super::shell::{EventLoop, MetadataPoller, RunHandle, discover};
+use super::{InvalidWorkload, Workload, clients};
 use crate::results::{Measurement, StealMeter};
 
 /// For the second pass over a partition that the first has already waited for in vain.
-const SECOND_PATIENCE: Duration = Duration::from_secs(1);
+const SECOND_PASS_TIMEOUT: Duration = Duration::from_secs(1);
 /// Lets the threads start before the first record is due.
 const HEAD_START: Duration = Duration::from_millis(1);
 /// Leaves half of the machine to brokers that run on it too.
@@ -100,7 +100,7 @@ pub struct Progress {
 /// # Ok::<(), acklog_loadgen::load::LoadError>(())
 /// ```
 pub struct Load {
-    hub: Arc<Hub>,
+    handle: Arc<RunHandle>,
     threads: Vec<JoinHandle<Result<Meter, LoadError>>>,
     steal: StealMeter,
 }
@@ -118,51 +118,51 @@ impl Load {
         zero: impl FnOnce() -> Instant,
     ) -> Result<Self, LoadError> {
         workload.validate()?;
-        let survey = survey(options, workload)?;
+        let discovery = discover(options, workload)?;
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let script = Script {
+        let layout = Layout {
             workload: workload.clone(),
             run: (options.stamp).unwrap_or_else(|| uuid::Uuid::new_v4().as_fields().0.max(1)),
-            topics: survey.topics.clone(),
-            start_offsets: survey.start_offsets.clone(),
+            topics: discovery.topics.clone(),
+            start_offsets: discovery.start_offsets.clone(),
             unix_ms: since_1970.as_millis() as u64,
             timeline_step: options.timeline_step,
         };
-        script.check_size()?;
-        let threads = thread_count(&script, options);
-        let hub = Arc::new(Hub {
-            evidence: Mutex::new(Evidence::new(&script)),
-            board: Arc::new(Board::new(script, threads)),
-            directory: Directory::open(&survey).map_err(LoadError::System)?,
+        layout.check_size()?;
+        let threads = thread_count(&layout, options);
+        let handle = Arc::new(RunHandle {
+            collector: Mutex::new(AuditCollector::new(&layout)),
+            shared: Arc::new(RunState::new(layout, threads)),
+            metadata: MetadataPoller::open(&discovery).map_err(LoadError::System)?,
             origin: OnceLock::new(),
-            testified: Condvar::new(),
+            reported: Condvar::new(),
             is_abandoned: false.into(),
         });
         let mut load = Self {
-            hub: hub.clone(),
+            handle: handle.clone(),
             threads: Vec::new(),
             steal: StealMeter::start(),
         };
 
-        let producers = cast::producers(&hub.board, &survey.producer_ids);
+        let producers = clients::producers(&handle.shared, &discovery.producer_ids);
         let mut loops = Vec::new();
-        for actors in deal(producers, cast::consumers(&hub.board), threads) {
-            let mut event_loop = EventLoop::new(hub.clone(), Some(loops.len()), actors)
+        for actors in assign_threads(producers, clients::consumers(&handle.shared), threads) {
+            let mut event_loop = EventLoop::new(handle.clone(), Some(loops.len()), actors)
                 .map_err(LoadError::System)?;
             event_loop.connect().map_err(LoadError::System)?;
             loops.push(event_loop);
         }
-        let origin = *hub
+        let origin = *handle
             .origin
             .get_or_init(|| zero().max(Instant::now() + HEAD_START));
         for event_loop in loops {
-            let (hub, cpus) = (hub.clone(), options.cpus.clone());
+            let (handle, cpus) = (handle.clone(), options.cpus.clone());
             let thread = thread::Builder::new().name("load".into()).spawn(move || {
-                let mut unless_it_succeeds = AbandonOnDrop(Some(hub));
+                let mut abandon_on_failure = AbandonOnDrop(Some(handle));
                 pin(&cpus).map_err(|cause| LoadError::Pinning { cpus, cause })?;
                 thread::sleep(origin.saturating_duration_since(Instant::now()));
                 let meter = event_loop.run().map_err(LoadError::System)?;
-                unless_it_succeeds.0 = None;
+                abandon_on_failure.0 = None;
                 Ok(meter)
             });
             load.threads.push(thread.map_err(LoadError::System)?);
@@ -172,42 +172,42 @@ impl Load {
 
     /// When the measured window opens: time zero of the timeline.
     pub(crate) fn window_opens(&self) -> Instant {
-        let origin = self.hub.origin.get().expect("it has started");
-        *origin + self.hub.board.script.workload.warmup
+        let origin = self.handle.origin.get().expect("it has started");
+        *origin + self.handle.shared.layout.workload.warmup
     }
 
     pub fn progress(&self) -> Progress {
-        let (now, window) = (self.hub.now(), self.hub.board.window());
+        let (now, window) = (self.handle.now(), self.handle.shared.window());
         let stage = match now {
             _ if self.wait(Duration::ZERO) => Stage::Sent,
             _ if now >= window.closes => Stage::Settling,
             _ if now >= window.opens => Stage::Measuring,
             _ => Stage::WarmingUp,
         };
-        let tally = self.hub.board.tally();
+        let counts = self.handle.shared.counts();
         Progress {
             stage,
-            sent: tally.sent,
-            acked: tally.acked,
-            failed: tally.failed,
-            read: tally.read,
+            sent: counts.sent,
+            acked: counts.acked,
+            failed: counts.failed,
+            read: counts.read,
         }
     }
 
     pub(crate) fn last_failure(&self) -> Option<Failure> {
-        self.hub.board.last_failure.load()
+        self.handle.shared.last_failure.load()
     }
 
     /// Waits at most `timeout` for [`Stage::Sent`], and says whether it was reached. A run that
     /// has failed counts as sent, and `finish` gives its error.
     pub fn wait(&self, timeout: Duration) -> bool {
-        let is_sending = |evidence: &mut Evidence| {
-            !evidence.is_sent() && !self.hub.is_abandoned.load(Ordering::Acquire)
+        let is_sending = |collector: &mut AuditCollector| {
+            !collector.is_sent() && !self.handle.is_abandoned.load(Ordering::Acquire)
         };
         let waited = self
-            .hub
-            .testified
-            .wait_timeout_while(self.evidence(), timeout, is_sending);
+            .handle
+            .reported
+            .wait_timeout_while(self.collector(), timeout, is_sending);
         !waited.expect("no loop panics").1.timed_out()
     }
 
@@ -218,29 +218,29 @@ impl Load {
 
     /// Closes the window this long after the start, or now if that has passed.
     pub(crate) fn stop_after(&self, time: Duration) {
-        self.hub.board.stop(nanos(time).max(self.hub.now()));
-        self.hub.directory.wake_all();
+        self.handle.shared.stop(nanos(time).max(self.handle.now()));
+        self.handle.metadata.wake_all();
     }
 
     /// Waits for [`Stage::Sent`], reads what is left and audits. Heal the cluster first. The log
     /// is read again, and the measurement marked as disturbed, if `after_faults` says so, and also
     /// if the run itself saw a leader change or a connection break.
     pub fn finish(self, after_faults: bool) -> Result<Measurement, LoadError> {
-        self.finish_showing(after_faults, |_| {})
+        self.finish_inspecting(after_faults, |_| {})
     }
 
     /// Shows the threads' meters to `look` before they are summed up.
-    pub(super) fn finish_showing(
+    pub(super) fn finish_inspecting(
         mut self,
         after_faults: bool,
         look: impl FnOnce(&[Meter]),
     ) -> Result<Measurement, LoadError> {
         while !self.wait(Duration::from_secs(60)) {}
         let steal = self.steal.share();
-        let (hub, board) = (self.hub.clone(), self.hub.board.clone());
-        let workload = &board.script.workload;
-        board.begin_drain(self.evidence().expected());
-        hub.directory.wake_all();
+        let (handle, shared) = (self.handle.clone(), self.handle.shared.clone());
+        let workload = &shared.layout.workload;
+        shared.begin_drain(self.collector().expected());
+        handle.metadata.wake_all();
         let join = |thread: JoinHandle<_>| {
             thread
                 .join()
@@ -252,39 +252,39 @@ impl Load {
             .map(join)
             .collect::<Result<Vec<_>, _>>()?;
 
-        let live = self.evidence().take_pass();
-        if !hub.directory.confirm_calm() || after_faults {
-            board.disturb();
+        let live = self.collector().take_pass();
+        if !handle.metadata.leaders_never_changed() || after_faults {
+            shared.disturb();
         }
-        let reread = if !board.was_disturbed() && live.is_complete() {
-            Pass::default()
+        let reread = if !shared.was_disturbed() && live.is_complete() {
+            ReadPass::default()
         } else {
-            let patience = match live.is_complete() || live.is_empty() {
+            let timeout = match live.is_complete() || live.is_empty() {
                 true => workload.drain_timeout,
-                false => workload.drain_timeout.min(SECOND_PATIENCE),
+                false => workload.drain_timeout.min(SECOND_PASS_TIMEOUT),
             };
-            let auditors = cast::auditors(&board, nanos(patience));
-            EventLoop::new(hub.clone(), None, auditors)
+            let auditors = clients::auditors(&shared, nanos(timeout));
+            EventLoop::new(handle.clone(), None, auditors)
                 .and_then(EventLoop::run)
                 .map_err(LoadError::System)?;
-            self.evidence().take_pass()
+            self.collector().take_pass()
         };
-        let finding = self.evidence().audit(workload.acks, &live, &reread);
+        let finding = self.collector().audit(workload.acks, &live, &reread);
         look(&meters);
-        let mut measurement = evidence::measurement(&board, meters, finding);
+        let mut measurement = results::measurement(&shared, meters, finding);
         measurement.generator.steal = steal;
         Ok(measurement)
     }
 
-    fn evidence(&self) -> MutexGuard<'_, Evidence> {
-        self.hub.evidence.lock().expect("no loop panics")
+    fn collector(&self) -> MutexGuard<'_, AuditCollector> {
+        self.handle.collector.lock().expect("no loop panics")
     }
 }
 
 impl Drop for Load {
     fn drop(&mut self) {
-        self.hub.abandon();
-        self.hub.directory.close();
+        self.handle.abandon();
+        self.handle.metadata.close();
         for thread in self.threads.drain(..) {
             // Nobody is left to want its measurement, or its error.
             let _ = thread.join();
@@ -299,28 +299,28 @@ impl fmt::Debug for Load {
 }
 
 /// Ends the whole run when one of its threads fails or panics.
-struct AbandonOnDrop(Option<Arc<Hub>>);
+struct AbandonOnDrop(Option<Arc<RunHandle>>);
 
 impl Drop for AbandonOnDrop {
     fn drop(&mut self) {
-        if let Some(hub) = &self.0 {
-            hub.abandon();
+        if let Some(handle) = &self.0 {
+            handle.abandon();
         }
     }
 }
 
-fn thread_count(script: &Script, options: &Options) -> usize {
+fn thread_count(layout: &Layout, options: &Options) -> usize {
     let processors = thread::available_parallelism().map_or(1, usize::from);
-    let wanted = match (script.workload.threads as usize, options.cpus.len()) {
+    let wanted = match (layout.workload.threads as usize, options.cpus.len()) {
         (0, 0) => (processors / PROCESSORS_PER_THREAD).clamp(1, MAX_CHOSEN_THREADS),
         (0, pinned) => pinned,
         (threads, _) => threads,
     };
-    wanted.min(script.producers() + script.consumers())
+    wanted.min(layout.producers() + layout.consumers())
 }
 
 /// Given two threads or more, producers and consumers share none.
-fn deal(
+fn assign_threads(
     mut producers: Vec<Box<dyn Actor>>,
     consumers: Vec<Box<dyn Actor>>,
     threads: usize,
@@ -333,14 +333,14 @@ fn deal(
         .div_ceil(2)
         .max(threads.saturating_sub(consumers.len()));
     let producing = fair.min(producers.len());
-    let mut hands: Vec<_> = (0..threads).map(|_| Vec::new()).collect();
+    let mut by_thread: Vec<_> = (0..threads).map(|_| Vec::new()).collect();
     for (index, producer) in producers.into_iter().enumerate() {
-        hands[index % producing].push(producer);
+        by_thread[index % producing].push(producer);
     }
     for (index, consumer) in consumers.into_iter().enumerate() {
-        hands[producing + index % (threads - producing)].push(consumer);
+        by_thread[producing + index % (threads - producing)].push(consumer);
     }
-    hands
+    by_thread
 }
 
 fn pin(cpus: &[usize]) -> io::Result<()> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use acklog_protocol::client::{Cluster, Error, NewTopic};
 use kafka_protocol::ResponseError::{TopicAlreadyExists, UnknownTopicOrPartition};
 
-use super::shell::{PATIENCE, patiently};
+use super::shell::{SETUP_TIMEOUT, with_retries};
 use crate::results::{Fsync, ReadBack};
 
 const MIN_ISR: &str = "min.insync.replicas";
@@ -127,8 +127,9 @@ impl TopicSpec {
 impl TopicFacts {
     /// Waits until the cluster knows the topic. `also` names settings to keep beside the usual.
     pub fn read(cluster: &mut Cluster, name: &str, also: &[&str]) -> Result<Self, Error> {
-        let topic = cluster.wait_for_topic(name, PATIENCE, |topic| !topic.partitions.is_empty())?;
-        let all = patiently(|| cluster.topic_settings(name))?;
+        let topic =
+            cluster.wait_for_topic(name, SETUP_TIMEOUT, |topic| !topic.partitions.is_empty())?;
+        let all = with_retries(|| cluster.topic_settings(name))?;
         let settings = all
             .into_iter()
             .filter(|(name, _)| REPORTED.iter().chain(also).any(|kept| kept == name));

@@ -11,7 +11,7 @@ use super::link::{CallError, Link};
 use super::shares;
 use super::wire::{LoadOrder, LoadRequest, Request, Tally};
 use crate::lab::Error;
-use crate::load::Share;
+use crate::load::PartialMeasurement;
 use crate::results::{Acks, Repeat};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -126,7 +126,8 @@ impl SharedLoad {
         let mut by_topic = Vec::new();
         for sharers in self.parts.chunk_by(|a, b| a.topics == b.topics) {
             let collect = |part: &Part| poll(vigil, || part.generator.ask(LoadRequest::Collect));
-            let shares: Vec<Share> = sharers.iter().map(collect).collect::<Result<_, _>>()?;
+            let shares: Vec<PartialMeasurement> =
+                sharers.iter().map(collect).collect::<Result<_, _>>()?;
             by_topic.extend(shares.into_iter().reduce(|all, one| all.merge(one, true)));
         }
         let all = by_topic

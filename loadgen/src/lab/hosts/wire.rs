@@ -91,7 +91,7 @@ pub(super) enum LoadRequest {
     Finish {
         after_faults: bool,
     },
-    /// Gives the `Share`, once there is one.
+    /// Gives the `PartialMeasurement`, once there is one.
     Collect,
     Abandon,
 }

@@ -4,18 +4,18 @@
 //! within those two. Both sides keep only ranges of sequences.
 
 mod ranges;
-mod sightings;
+mod seen;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use ranges::Ranges;
-pub(crate) use sightings::Sightings;
+pub(crate) use seen::SeenSequences;
 
 use crate::results::{Acks, Audit};
 
 /// What one producer was told about its records for one partition.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Ledger {
+pub(crate) struct SendOutcomes {
     /// Sequences below this were sent. Those in neither set below were acknowledged.
     pub sent: u64,
     pub refused: Ranges,
@@ -28,33 +28,33 @@ pub(crate) struct Ledger {
 
 /// The audit of one partition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Finding {
+pub(crate) struct PartitionAudit {
     pub audit: Audit,
     /// Records sent after the warm-up that reached the log and were not lost.
     pub arrived: u64,
 }
 
-/// Audits a partition, given one ledger for each producer.
+/// Audits a partition, given each producer's outcomes.
 ///
 /// `last` is the latest pass over the log, and decides. `earlier` is the live pass, if the log
 /// was read again. It vouches only for what retention has removed since.
 pub(crate) fn examine(
     acks: Acks,
-    ledgers: &[Ledger],
-    last: &Sightings,
-    earlier: Option<&Sightings>,
-) -> Finding {
+    producers: &[SendOutcomes],
+    last: &SeenSequences,
+    earlier: Option<&SeenSequences>,
+) -> PartitionAudit {
     let mut audit = Audit::default();
     // Promised and not in the log: read earlier and then perhaps removed, perhaps removed
     // unread, or neither.
     let (mut retired, mut skipped, mut missing) = (0, 0, 0);
     let (mut measured, mut measured_missing) = (0, 0);
 
-    for (producer, ledger) in ledgers.iter().enumerate() {
-        let sent = Ranges::of(0..ledger.sent);
-        let promised = sent.minus(&ledger.refused).minus(&ledger.unknown);
+    for (producer, outcomes) in producers.iter().enumerate() {
+        let sent = Ranges::of(0..outcomes.sent);
+        let promised = sent.minus(&outcomes.refused).minus(&outcomes.unknown);
         let seen = &last.producers[producer];
-        let gaps = seen.maybe_skipped(&ledger.shuffled);
+        let gaps = seen.maybe_skipped(&outcomes.shuffled);
         let read_earlier = match earlier {
             Some(earlier) => earlier.producers[producer].sequences.and(&gaps),
             None => Ranges::default(),
@@ -63,18 +63,18 @@ pub(crate) fn examine(
         let absent = promised.minus(&seen.sequences);
         let unexplained = absent.minus(&gaps);
 
-        audit.sent += ledger.sent;
+        audit.sent += outcomes.sent;
         audit.acked += promised.count();
-        audit.refused += ledger.refused.count();
-        audit.unknown += ledger.unknown.count();
+        audit.refused += outcomes.refused.count();
+        audit.unknown += outcomes.unknown.count();
         audit.read += read.and(&sent).count();
         audit.corrupt += read.minus(&sent).count();
-        audit.phantom += read.and(&ledger.refused).count();
+        audit.phantom += read.and(&outcomes.refused).count();
         retired += absent.and(&read_earlier).count();
         skipped += absent.and(&gaps).minus(&read_earlier).count();
         missing += unexplained.count();
 
-        let window = Ranges::of(ledger.measured_from..ledger.sent);
+        let window = Ranges::of(outcomes.measured_from..outcomes.sent);
         measured += window.count();
         measured_missing += unexplained.and(&window).count();
     }
@@ -103,12 +103,12 @@ pub(crate) fn examine(
         audit.acked = 0;
     }
     let arrived = measured.saturating_sub(measured_missing + overflow);
-    Finding { audit, arrived }
+    PartitionAudit { audit, arrived }
 }
 
 /// The audit of a partition that several subscriptions read: the worst that any of them found.
-pub(crate) fn worst(a: Finding, b: Finding) -> Finding {
-    let gone = |f: &Finding| (f.audit.lost, f.audit.unavailable, f.audit.expired);
+pub(crate) fn worst(a: PartitionAudit, b: PartitionAudit) -> PartitionAudit {
+    let gone = |f: &PartitionAudit| (f.audit.lost, f.audit.unavailable, f.audit.expired);
     let mut worst = if gone(&b) > gone(&a) { b } else { a };
     worst.audit.duplicated = a.audit.duplicated.max(b.audit.duplicated);
     worst.audit.reordered = a.audit.reordered.max(b.audit.reordered);

@@ -8,34 +8,38 @@ enum Step {
 }
 use Step::{See, Skip};
 
-fn pass(steps: &[Step]) -> Sightings {
-    let mut sightings = Sightings::new(1);
+fn pass(steps: &[Step]) -> SeenSequences {
+    let mut seen = SeenSequences::new(1);
     for step in steps {
         match step {
             See(sequences) => sequences.clone().for_each(|sequence| {
-                sightings.see(0, sequence);
-                sightings.position += 1;
+                seen.see(0, sequence);
+                seen.position += 1;
             }),
             Skip(offsets) => {
-                sightings.skip(offsets.clone());
-                sightings.position = offsets.end;
+                seen.skip(offsets.clone());
+                seen.position = offsets.end;
             }
         }
     }
-    sightings.reached_end = true;
-    sightings
+    seen.reached_end = true;
+    seen
 }
 
-fn hundred() -> Ledger {
-    Ledger {
+fn hundred() -> SendOutcomes {
+    SendOutcomes {
         sent: 100,
-        ..Ledger::default()
+        ..SendOutcomes::default()
     }
 }
 
 /// Read, lost, expired and unavailable.
-fn fates(ledger: Ledger, last: &Sightings, earlier: Option<&Sightings>) -> [u64; 4] {
-    let audit = examine(Acks::All, &[ledger], last, earlier).audit;
+fn fates(
+    outcomes: SendOutcomes,
+    last: &SeenSequences,
+    earlier: Option<&SeenSequences>,
+) -> [u64; 4] {
+    let audit = examine(Acks::All, &[outcomes], last, earlier).audit;
     [audit.read, audit.lost, audit.expired, audit.unavailable]
 }
 
@@ -48,14 +52,14 @@ fn a_duplicate_does_not_hide_a_loss() {
 
 #[test]
 fn only_acknowledged_records_can_be_lost_and_refused_ones_must_be_absent() {
-    let ledger = Ledger {
+    let outcomes = SendOutcomes {
         refused: Ranges::of(80..90),
         unknown: Ranges::of(90..100),
         ..hundred()
     };
     let audit = examine(
         Acks::All,
-        &[ledger],
+        &[outcomes],
         &pass(&[See(0..83), See(95..97)]),
         None,
     )
@@ -66,11 +70,11 @@ fn only_acknowledged_records_can_be_lost_and_refused_ones_must_be_absent() {
 
 #[test]
 fn without_acks_every_sent_record_counts_and_only_those_found_arrived() {
-    let ledger = Ledger {
+    let outcomes = SendOutcomes {
         measured_from: 20,
         ..hundred()
     };
-    let finding = examine(Acks::Zero, &[ledger], &pass(&[See(5..90)]), None);
+    let finding = examine(Acks::Zero, &[outcomes], &pass(&[See(5..90)]), None);
     assert_eq!((finding.audit.acked, finding.audit.lost), (0, 15));
     assert_eq!(finding.arrived, 70);
 }
@@ -119,13 +123,13 @@ fn the_live_pass_vouches_for_what_retention_removed_later() {
 
 #[test]
 fn retention_that_cuts_between_a_retry_and_what_overtook_it_loses_nothing() {
-    let ledger = Ledger {
+    let outcomes = SendOutcomes {
         shuffled: Ranges::of(40..60),
         ..hundred()
     };
     let live = pass(&[See(0..40), See(50..60), See(40..50), See(60..100)]);
     let last = pass(&[Skip(0..50), See(40..50), See(60..100)]);
-    let audit = examine(Acks::All, &[ledger], &last, Some(&live)).audit;
+    let audit = examine(Acks::All, &[outcomes], &last, Some(&live)).audit;
     assert_eq!((audit.read, audit.lost, audit.reordered), (100, 0, 10));
 }
 

@@ -4,8 +4,8 @@ use acklog_protocol::Offset;
 use acklog_protocol::batch::{Batch, Batches};
 
 use super::Role;
-use crate::load::actor::{Context, Slot};
-use crate::load::audit::Sightings;
+use crate::load::actor::{BrokerSlot, Context};
+use crate::load::audit::SeenSequences;
 use crate::load::meter::Samples;
 use crate::load::payload::Stamp;
 use crate::load::schedule::Nanos;
@@ -13,7 +13,7 @@ use crate::results::Acks;
 
 /// What to ask the leader next. The later a need is listed, the sooner it is seen to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Need {
+pub(super) enum NextRequest {
     Nothing,
     Records,
     /// All that is readable has been read. Is the log longer than that?
@@ -31,8 +31,8 @@ pub(super) struct Cursor {
     /// As numbered over all topics.
     pub partition: usize,
     pub position: Offset,
-    pub need: Need,
-    pub leader: Option<Slot>,
+    pub need: NextRequest,
+    pub leader: Option<BrokerSlot>,
     /// The position that the leader's fetch session holds.
     pub in_session: Option<Offset>,
     /// As the leader last gave it. `None` if it has failed since.
@@ -44,10 +44,10 @@ pub(super) struct Cursor {
     /// How much of that was still above the high watermark when the reply came.
     pub unreplicated: u64,
     pub has_caught_up: bool,
-    pub sightings: Sightings,
+    pub seen: SeenSequences,
     last_delivery: Nanos,
     /// Offsets below this held older records, so their removal excuses none of the run's.
-    excuses_from: Offset,
+    run_start: Offset,
 }
 
 impl Cursor {
@@ -55,7 +55,7 @@ impl Cursor {
         Self {
             partition,
             position,
-            need: Need::Records,
+            need: NextRequest::Records,
             leader: None,
             in_session: None,
             high_watermark: matches!(role, Role::Live { .. }).then_some(position),
@@ -63,15 +63,15 @@ impl Cursor {
             acked_end: Offset(0),
             unreplicated: 0,
             has_caught_up: false,
-            sightings: Sightings::new(producers),
+            seen: SeenSequences::new(producers),
             last_delivery: 0,
-            excuses_from: Offset(0),
+            run_start: Offset(0),
         }
     }
 
     /// Goes back to the start of the log, wherever that is now.
     pub fn rewind(&mut self) {
-        self.excuses_from = std::mem::replace(&mut self.position, Offset(0));
+        self.run_start = std::mem::replace(&mut self.position, Offset(0));
     }
 
     /// Whether it has read all that the leader lets it.
@@ -84,20 +84,20 @@ impl Cursor {
     }
 
     pub fn finish(&mut self, reached_end: bool) {
-        self.need = Need::Nothing;
-        self.sightings.reached_end = reached_end;
-        self.sightings.position = self.position.0 as u64;
+        self.need = NextRequest::Nothing;
+        self.seen.reached_end = reached_end;
+        self.seen.position = self.position.0 as u64;
     }
 
     pub fn learn_log_start(&mut self, start: Offset) {
         if start > self.position {
-            let from = self.position.max(self.excuses_from);
+            let from = self.position.max(self.run_start);
             if start > from {
-                self.sightings.skip(from.0 as u64..start.0 as u64);
+                self.seen.skip(from.0 as u64..start.0 as u64);
             }
-            (self.position, self.need) = (start, Need::Records);
+            (self.position, self.need) = (start, NextRequest::Records);
         } else {
-            self.need = Need::HighWatermark;
+            self.need = NextRequest::HighWatermark;
         }
     }
 
@@ -108,7 +108,7 @@ impl Cursor {
                 continue;
             }
             if !batch.is_control() && self.read_batch(&batch, role, context).is_none() {
-                self.sightings.corrupt += batch.record_count().max(1) as u64;
+                self.seen.corrupt += batch.record_count().max(1) as u64;
             }
             self.position = batch.end_offset();
         }
@@ -119,16 +119,16 @@ impl Cursor {
         let Context {
             now,
             window,
-            board,
+            shared,
             meter,
             payloads,
             scratch,
             ..
         } = context;
-        let (script, now) = (&board.script, *now);
-        let first_stream = script.stream(self.partition, 0);
+        let (layout, now) = (&shared.layout, *now);
+        let first_stream = layout.stream(self.partition, 0);
         let is_timed = matches!(role, Role::Live { .. });
-        let (before, mut oldest_due) = (self.sightings.distinct, now);
+        let (before, mut oldest_due) = (self.seen.distinct, now);
 
         batch.verify_crc().ok()?;
         let step = meter.step(now, window);
@@ -136,26 +136,26 @@ impl Cursor {
         for record in batch.records(scratch).ok()? {
             let record = record.ok()?;
             let value = record.value.unwrap_or_default();
-            let ours = Stamp::read(value).filter(|stamp| stamp.run == script.run);
+            let ours = Stamp::read(value).filter(|stamp| stamp.run == layout.run);
             let Some(stamp) = ours.filter(|_| record.offset >= self.position) else {
                 continue;
             };
             let producer = stamp.stream.wrapping_sub(first_stream);
-            let is_possible = producer < script.workload.producers && stamp.sequence < u64::MAX;
+            let is_possible = producer < layout.workload.producers && stamp.sequence < u64::MAX;
             if !is_possible || !payloads.is_intact(stamp, value) {
-                self.sightings.corrupt += 1;
-            } else if self.sightings.see(producer as usize, stamp.sequence) && is_timed {
+                self.seen.corrupt += 1;
+            } else if self.seen.see(producer as usize, stamp.sequence) && is_timed {
                 samples.add(stamp.due);
                 oldest_due = oldest_due.min(stamp.due);
             }
         }
         drop(samples);
 
-        let delivered = self.sightings.distinct - before;
+        let delivered = self.seen.distinct - before;
         if delivered > 0 && role == Role::COUNTED {
             step.delivered += if window.contains(now) { delivered } else { 0 };
-            meter.tally.read += delivered;
-            if script.workload.acks == Acks::Zero && script.workload.backlog_bytes == 0 {
+            meter.counts.read += delivered;
+            if layout.workload.acks == Acks::Zero && layout.workload.backlog_bytes == 0 {
                 meter.waited(oldest_due.max(self.last_delivery), now, window);
             }
             self.last_delivery = now;

@@ -10,13 +10,16 @@ mod cursor;
 use acklog_protocol::Offset;
 use kafka_protocol::ResponseError::OffsetOutOfRange;
 
-use super::actor::{Actor, Context, Network, PATROL_INTERVAL, SUSPICIOUS_DELAY, Slot, Testimony};
-use super::board::Board;
-use super::requests::{Answer, BadReply, Reply, Request, Session};
+use super::actor::{
+    Actor, AuditReport, BrokerSlot, Context, METADATA_REFRESH_DELAY, Network,
+    TIMEOUT_CHECK_INTERVAL,
+};
+use super::layout::Topic;
+use super::requests::{BadReply, PartitionReply, Reply, Request, Session};
+use super::run_state::RunState;
 use super::schedule::{MILLISECOND, NEVER, Nanos, nanos};
-use super::script::Topic;
 use crate::results::Acks;
-use cursor::{Cursor, Need};
+use cursor::{Cursor, NextRequest};
 
 /// A drain cannot ask its questions until the last fetch is back, so the wait is short.
 const FETCH_WAIT_MS: i32 = 100;
@@ -33,7 +36,7 @@ pub(super) enum Role {
     /// Reads records as they are written, and times them.
     Live { subscription: usize },
     /// Reads the log afterwards, for the audit alone.
-    Auditor { patience: Nanos },
+    Auditor { timeout: Nanos },
 }
 
 impl Role {
@@ -48,7 +51,7 @@ pub(super) struct Consumer {
     stride: usize,
     cursors: Vec<Cursor>,
     /// By slot.
-    sources: Vec<Source>,
+    sources: Vec<FetchTarget>,
     /// While draining: when it last came closer to its end.
     last_progress: Option<Nanos>,
     has_caught_up: bool,
@@ -57,7 +60,7 @@ pub(super) struct Consumer {
 
 /// A broker to read from. It has one request at a time.
 #[derive(Debug, Default)]
-struct Source {
+struct FetchTarget {
     /// Those that it leads, as indexes into `cursors`.
     cursors: Vec<usize>,
     pending: Option<Pending>,
@@ -70,20 +73,21 @@ struct Source {
 
 #[derive(Clone, Copy, Debug)]
 struct Pending {
-    need: Need,
+    need: NextRequest,
     sent: Nanos,
 }
 
 impl Consumer {
     /// Consumer `index` of the `count` that share a topic.
-    pub fn new(board: &Board, topic: &Topic, index: usize, count: usize, role: Role) -> Self {
-        let producers = board.script.workload.producers as usize;
+    pub fn new(shared: &RunState, topic: &Topic, index: usize, count: usize, role: Role) -> Self {
+        let producers = shared.layout.workload.producers as usize;
         // Only an ack shows that a shortened log put records below the offset where the run began.
         let may_lie_anywhere = matches!(role, Role::Auditor { .. })
-            && board.script.workload.acks == Acks::Zero
-            && board.was_disturbed();
+            && shared.layout.workload.acks == Acks::Zero
+            && shared.was_disturbed();
         let cursor = |partition| {
-            let mut cursor = Cursor::new(partition, board.first_offset(partition), producers, role);
+            let mut cursor =
+                Cursor::new(partition, shared.first_offset(partition), producers, role);
             if may_lie_anywhere {
                 cursor.rewind();
             }
@@ -107,10 +111,10 @@ impl Consumer {
         }
     }
 
-    fn ask(&mut self, to: Slot, network: &mut dyn Network, context: &mut Context) {
+    fn ask(&mut self, to: BrokerSlot, network: &mut dyn Network, context: &mut Context) {
         let source = &mut self.sources[to.0];
         let needs = source.cursors.iter().map(|&index| self.cursors[index].need);
-        let Some(need) = needs.max().filter(|&need| need != Need::Nothing) else {
+        let Some(need) = needs.max().filter(|&need| need != NextRequest::Nothing) else {
             return;
         };
         let Some(out) = network.output(to) else {
@@ -121,7 +125,7 @@ impl Consumer {
             need,
             sent: context.now,
         });
-        if need == Need::Records {
+        if need == NextRequest::Records {
             return self.write_fetch(to, out, context);
         }
 
@@ -132,22 +136,22 @@ impl Consumer {
             epoch: NO_SESSION,
         };
         let mut request = match need {
-            Need::Probe => Request::fetch(out, source.correlation, 0, 1, sessionless),
+            NextRequest::Probe => Request::fetch(out, source.correlation, 0, 1, sessionless),
             _ => Request::list_offsets(out, source.correlation),
         };
         request.topic(&self.topic.name, cursors.clone().count());
         for cursor in cursors {
             let partition = cursor.partition - self.topic.partitions.start;
             match need {
-                Need::Probe => request.fetch_from(partition, cursor.position + 1, 1),
-                Need::LogStart | Need::ProofOfEnd => request.log_start_of(partition),
+                NextRequest::Probe => request.fetch_from(partition, cursor.position + 1, 1),
+                NextRequest::LogStart | NextRequest::ProofOfEnd => request.log_start_of(partition),
                 _ => request.high_watermark_of(partition),
             }
         }
         request.end();
     }
 
-    fn write_fetch(&mut self, to: Slot, out: &mut Vec<u8>, context: &Context) {
+    fn write_fetch(&mut self, to: BrokerSlot, out: &mut Vec<u8>, context: &Context) {
         let source = &mut self.sources[to.0];
         let is_draining = self.last_progress.is_some();
         if is_draining {
@@ -162,10 +166,10 @@ impl Consumer {
         }
         let is_named = |cursor: &Cursor| {
             let is_remembered = is_incremental && cursor.in_session == Some(cursor.position);
-            cursor.need == Need::Records && !is_remembered
+            cursor.need == NextRequest::Records && !is_remembered
         };
 
-        let partition_bytes = context.board.script.workload.fetch_bytes as i32;
+        let partition_bytes = context.shared.layout.workload.fetch_bytes as i32;
         let wait_ms = if is_draining {
             DRAIN_WAIT_MS
         } else {
@@ -180,7 +184,7 @@ impl Consumer {
         request.topic(&self.topic.name, named.count());
         for &index in &source.cursors {
             let cursor = &mut self.cursors[index];
-            cursor.acked_end = context.board.latest_acked_end(cursor.partition);
+            cursor.acked_end = context.shared.latest_acked_end(cursor.partition);
             if is_named(cursor) {
                 let partition = cursor.partition - self.topic.partitions.start;
                 request.fetch_from(partition, cursor.position, partition_bytes);
@@ -192,9 +196,9 @@ impl Consumer {
 
     fn handle_answer(
         &mut self,
-        from: Slot,
-        need: Need,
-        answer: Answer<'_>,
+        from: BrokerSlot,
+        need: NextRequest,
+        answer: PartitionReply<'_>,
         context: &mut Context,
     ) -> Result<(), BadReply> {
         let partition = self.topic.partitions.start + answer.partition;
@@ -206,55 +210,58 @@ impl Consumer {
             return Ok(());
         }
         let is_out_of_range = answer.error == Some(OffsetOutOfRange.into());
-        let (position, distinct) = (cursor.position, cursor.sightings.distinct);
+        let (position, distinct) = (cursor.position, cursor.seen.distinct);
         let was_past_horizon = cursor.is_past_horizon();
         match need {
-            Need::Probe if is_out_of_range => cursor.need = Need::ProofOfEnd,
-            Need::Probe => cursor.need = Need::Records,
-            Need::Records if is_out_of_range => {
-                (cursor.need, cursor.high_watermark) = (Need::LogStart, None);
+            NextRequest::Probe if is_out_of_range => cursor.need = NextRequest::ProofOfEnd,
+            NextRequest::Probe => cursor.need = NextRequest::Records,
+            NextRequest::Records if is_out_of_range => {
+                (cursor.need, cursor.high_watermark) = (NextRequest::LogStart, None);
             }
             _ if answer.error.is_some() || answer.offset < Offset(0) => {
-                (cursor.need, cursor.high_watermark) = (Need::Records, None);
+                (cursor.need, cursor.high_watermark) = (NextRequest::Records, None);
                 self.sources[from.0].not_before = context.now + ERROR_BACKOFF;
-                context.wants_routes = true;
-                context.board.disturb();
+                context.needs_metadata = true;
+                context.shared.disturb();
             }
-            Need::ProofOfEnd if answer.offset <= position => cursor.finish(true),
-            Need::ProofOfEnd | Need::LogStart => cursor.learn_log_start(answer.offset),
-            Need::HighWatermark => {
-                (cursor.position, cursor.need) = (position.min(answer.offset), Need::Records);
-                context.board.disturb();
+            NextRequest::ProofOfEnd if answer.offset <= position => cursor.finish(true),
+            NextRequest::ProofOfEnd | NextRequest::LogStart => {
+                cursor.learn_log_start(answer.offset)
             }
-            Need::Records => {
+            NextRequest::HighWatermark => {
+                (cursor.position, cursor.need) =
+                    (position.min(answer.offset), NextRequest::Records);
+                context.shared.disturb();
+            }
+            NextRequest::Records => {
                 cursor.high_watermark = Some(answer.offset);
                 cursor.read(answer.records, self.role, context);
                 if self.last_progress.is_some() {
                     cursor.horizon.get_or_insert(answer.offset);
                     if cursor.is_at_high_watermark() {
-                        cursor.need = Need::Probe;
+                        cursor.need = NextRequest::Probe;
                     }
                 }
             }
-            Need::Nothing => {}
+            NextRequest::Nothing => {}
         }
-        if cursor.sightings.distinct > distinct || cursor.position > position && !was_past_horizon {
+        if cursor.seen.distinct > distinct || cursor.position > position && !was_past_horizon {
             self.last_progress = self.last_progress.and(Some(context.now));
         }
         Ok(())
     }
 
     /// Takes stock after a fetch, of the partitions that its reply left out too.
-    fn observe(&mut self, from: Slot, sent: Nanos, context: &mut Context) {
+    fn observe(&mut self, from: BrokerSlot, sent: Nanos, context: &mut Context) {
         let Context {
             now,
             window,
-            board,
+            shared,
             meter,
             ..
         } = context;
         let is_counted = self.role == Role::COUNTED;
-        let follows_release = board
+        let follows_release = shared
             .backlog()
             .is_some_and(|backlog| sent >= backlog.released_at);
         for &index in &self.sources[from.0].cursors {
@@ -277,34 +284,34 @@ impl Consumer {
         }
     }
 
-    /// Finishes the partitions that need no more reading, or all of them when patience runs out.
+    /// Finishes the partitions that need no more reading, or all of them when the drain times out.
     fn drain(&mut self, expected: &[u64], context: &Context) {
-        let (board, workload) = (&context.board, &context.board.script.workload);
-        let patience = match self.role {
+        let (shared, workload) = (&context.shared, &context.shared.layout.workload);
+        let timeout = match self.role {
             Role::Live { .. } => nanos(workload.drain_timeout),
-            Role::Auditor { patience } => patience,
+            Role::Auditor { timeout } => timeout,
         };
-        let is_late = context.now - *self.last_progress.get_or_insert(context.now) >= patience;
+        let is_late = context.now - *self.last_progress.get_or_insert(context.now) >= timeout;
         for cursor in self
             .cursors
             .iter_mut()
-            .filter(|cursor| cursor.need != Need::Nothing)
+            .filter(|cursor| cursor.need != NextRequest::Nothing)
         {
             let expected = expected[cursor.partition];
             let is_at_end = cursor.is_at_high_watermark() || cursor.is_past_horizon();
-            let is_moot = expected == 0 && cursor.leader.is_none();
-            if is_moot || is_at_end && cursor.sightings.distinct >= expected {
+            let has_nothing_to_read = expected == 0 && cursor.leader.is_none();
+            if has_nothing_to_read || is_at_end && cursor.seen.distinct >= expected {
                 cursor.finish(true);
             } else if is_late {
                 // What was acknowledged cannot still turn up beyond its offsets.
-                let is_past_acks = cursor.position >= board.highest_acked_end(cursor.partition);
+                let is_past_acks = cursor.position >= shared.highest_acked_end(cursor.partition);
                 cursor.finish(workload.acks != Acks::Zero && is_past_acks && is_at_end);
             }
         }
         self.is_done = self
             .cursors
             .iter()
-            .all(|cursor| cursor.need == Need::Nothing);
+            .all(|cursor| cursor.need == NextRequest::Nothing);
     }
 }
 
@@ -315,28 +322,36 @@ impl Actor for Consumer {
 
     fn reroute(&mut self, context: &mut Context) {
         self.sources
-            .resize_with(context.routes.brokers.len(), Source::default);
+            .resize_with(context.routes.brokers.len(), FetchTarget::default);
         for source in &mut self.sources {
             source.cursors.clear();
             source.is_session_stale = true;
         }
         for (index, cursor) in self.cursors.iter_mut().enumerate() {
             let leader = context.routes.leaders[cursor.partition];
-            if cursor.leader.is_some() && cursor.leader != leader && cursor.need != Need::Nothing {
-                (cursor.need, cursor.high_watermark) = (Need::Records, None);
+            if cursor.leader.is_some()
+                && cursor.leader != leader
+                && cursor.need != NextRequest::Nothing
+            {
+                (cursor.need, cursor.high_watermark) = (NextRequest::Records, None);
             }
             cursor.leader = leader;
-            if let Some(Slot(leader)) = leader {
+            if let Some(BrokerSlot(leader)) = leader {
                 self.sources[leader].cursors.push(index);
             }
         }
     }
 
-    fn receive(&mut self, from: Slot, frame: &[u8], context: &mut Context) -> Result<(), BadReply> {
+    fn receive(
+        &mut self,
+        from: BrokerSlot,
+        frame: &[u8],
+        context: &mut Context,
+    ) -> Result<(), BadReply> {
         let source = &mut self.sources[from.0];
         let Pending { need, sent } = source.pending.take().ok_or(BadReply)?;
         let mut reply = Reply::open(frame, source.correlation)?;
-        if !matches!(need, Need::Records | Need::Probe) {
+        if !matches!(need, NextRequest::Records | NextRequest::Probe) {
             return reply.offsets(|answer| self.handle_answer(from, need, answer, context));
         }
         let Ok(id) = reply.session()? else {
@@ -356,30 +371,30 @@ impl Actor for Consumer {
         Ok(())
     }
 
-    fn disconnected(&mut self, from: Slot, context: &mut Context) {
+    fn disconnected(&mut self, from: BrokerSlot, context: &mut Context) {
         let source = &mut self.sources[from.0];
         (source.pending, source.session.epoch) = (None, 0);
         for &index in &source.cursors {
             self.cursors[index].high_watermark = None;
-            context.board.disturb();
+            context.shared.disturb();
         }
-        context.wants_routes = true;
+        context.needs_metadata = true;
     }
 
     fn advance(&mut self, network: &mut dyn Network, context: &mut Context) -> Nanos {
         let now = context.now;
-        if let Some(expected) = context.board.expected() {
+        if let Some(expected) = context.shared.expected() {
             self.drain(expected, context);
         }
-        let mut wake = now + PATROL_INTERVAL;
+        let mut wake = now + TIMEOUT_CHECK_INTERVAL;
         if self.is_done {
             return NEVER;
-        } else if context.board.holds_consumers(now) {
+        } else if context.shared.holds_consumers(now) {
             return wake;
         }
         let wait = FETCH_WAIT_MS as Nanos * MILLISECOND;
-        let timeout = nanos(context.board.script.workload.request_timeout);
-        for slot in (0..self.sources.len()).map(Slot) {
+        let timeout = nanos(context.shared.layout.workload.request_timeout);
+        for slot in (0..self.sources.len()).map(BrokerSlot) {
             let source = &self.sources[slot.0];
             match source
                 .pending
@@ -390,8 +405,8 @@ impl Actor for Consumer {
                     self.disconnected(slot, context);
                     wake = now;
                 }
-                Some(overdue) if overdue >= SUSPICIOUS_DELAY => {
-                    context.wants_routes |= !source.cursors.is_empty();
+                Some(overdue) if overdue >= METADATA_REFRESH_DELAY => {
+                    context.needs_metadata |= !source.cursors.is_empty();
                 }
                 Some(_) => {}
                 None if now < source.not_before => wake = wake.min(source.not_before),
@@ -401,9 +416,9 @@ impl Actor for Consumer {
         wake
     }
 
-    fn take_testimony(&mut self) -> Option<Testimony> {
-        let finding = |cursor: Cursor| (cursor.partition, cursor.sightings);
-        self.is_done.then(|| Testimony::Read {
+    fn take_report(&mut self) -> Option<AuditReport> {
+        let finding = |cursor: Cursor| (cursor.partition, cursor.seen);
+        self.is_done.then(|| AuditReport::Read {
             subscription: match self.role {
                 Role::Live { subscription } => subscription,
                 Role::Auditor { .. } => 0,

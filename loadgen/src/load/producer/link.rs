@@ -7,8 +7,8 @@ use acklog_protocol::{Offset, Timestamp};
 use kafka_protocol::ResponseError::DuplicateSequenceNumber;
 
 use super::Producer;
-use super::stream::{Batch, Readiness, Record, Stream};
-use crate::load::actor::{Context, Network, SUSPICIOUS_DELAY, Slot};
+use super::stream::{Batch, PartitionQueue, Readiness, Record};
+use crate::load::actor::{BrokerSlot, Context, METADATA_REFRESH_DELAY, Network};
 use crate::load::failure::Failure;
 use crate::load::payload::Stamp;
 use crate::load::requests::{BadReply, Reply, Request};
@@ -20,7 +20,7 @@ use crate::results::{Acks, Rate};
 const MAX_REQUEST_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Default)]
-pub(super) struct Link {
+pub(super) struct BrokerLink {
     /// Whether the broker leads any of the topic's partitions.
     pub is_leader: bool,
     /// Those of its partitions that have something to send, taking turns.
@@ -48,7 +48,7 @@ enum Kind {
     Marker { ends_warmup: bool },
 }
 
-impl Link {
+impl BrokerLink {
     /// Whether the broker may not yet have handled all that it was sent.
     pub fn is_busy(&self) -> bool {
         !self.requests.is_empty() || self.unmarked_since.is_some()
@@ -73,7 +73,7 @@ impl Link {
 
 impl Producer {
     /// Whether only a reply, or room in the socket, lets more go to this broker.
-    pub(super) fn is_saturated(&self, link: &Link) -> bool {
+    pub(super) fn is_saturated(&self, link: &BrokerLink) -> bool {
         let is_window_full = self.acks != Acks::Zero && link.requests.len() >= self.in_flight;
         is_window_full || link.stuck_since.is_some()
     }
@@ -82,7 +82,7 @@ impl Producer {
     /// whether it did.
     pub(super) fn send_request(
         &mut self,
-        to: Slot,
+        to: BrokerSlot,
         network: &mut dyn Network,
         context: &mut Context,
     ) -> bool {
@@ -130,7 +130,10 @@ impl Producer {
     /// At acks=0, asks each broker to say when it has handled all that was sent.
     pub(super) fn send_markers(&mut self, network: &mut dyn Network, now: Nanos) {
         for (slot, link) in self.links.iter_mut().enumerate() {
-            match link.unmarked_since.map(|_| network.output(Slot(slot))) {
+            match link
+                .unmarked_since
+                .map(|_| network.output(BrokerSlot(slot)))
+            {
                 Some(Some(out)) => link.mark(out, false, now),
                 Some(None) => _ = link.stuck_since.get_or_insert(now),
                 None => {}
@@ -140,7 +143,7 @@ impl Producer {
 
     pub(super) fn handle_reply(
         &mut self,
-        from: Slot,
+        from: BrokerSlot,
         frame: &[u8],
         context: &mut Context,
     ) -> Result<(), BadReply> {
@@ -189,12 +192,12 @@ impl Producer {
     }
 
     /// Fails all that is in flight on a connection that is gone.
-    pub(super) fn fail_link(&mut self, to: Slot, failure: Failure, context: &mut Context) {
+    pub(super) fn fail_link(&mut self, to: BrokerSlot, failure: Failure, context: &mut Context) {
         let link = &mut self.links[to.0];
         if link.is_busy() {
-            context.board.disturb();
+            context.shared.disturb();
         }
-        context.wants_routes = true;
+        context.needs_metadata = true;
         link.requests.clear();
         (link.unmarked_since, link.stuck_since) = (None, None);
         while let Some((partition, first)) = self.links[to.0].batches.pop_front() {
@@ -203,7 +206,12 @@ impl Producer {
     }
 
     /// Gives up on a broker that has been silent too long, or that has lost its partitions.
-    pub(super) fn patrol(&mut self, to: Slot, network: &mut dyn Network, context: &mut Context) {
+    pub(super) fn check_timeouts(
+        &mut self,
+        to: BrokerSlot,
+        network: &mut dyn Network,
+        context: &mut Context,
+    ) {
         let link = &self.links[to.0];
         let since = link
             .requests
@@ -213,11 +221,12 @@ impl Producer {
         let Some(silence) = since.map(|since| context.now - since) else {
             return;
         };
-        let is_suspect = silence >= SUSPICIOUS_DELAY;
-        context.wants_routes |= is_suspect;
+        let is_suspect = silence >= METADATA_REFRESH_DELAY;
+        context.needs_metadata |= is_suspect;
         let leaders = &context.routes.leaders[self.topic.partitions.clone()];
         let has_moved = || {
-            let is_elsewhere = |leader: &Option<Slot>| leader.is_some_and(|leader| leader != to);
+            let is_elsewhere =
+                |leader: &Option<BrokerSlot>| leader.is_some_and(|leader| leader != to);
             let mut in_flight = link
                 .batches
                 .iter()
@@ -236,7 +245,7 @@ impl Producer {
     }
 
     /// Fills `chosen`, and notes what the partitions that are not ready wait for.
-    fn choose_partitions(&mut self, to: Slot, context: &Context) -> bool {
+    fn choose_partitions(&mut self, to: BrokerSlot, context: &Context) -> bool {
         self.chosen.clear();
         let listed = &mut self.links[to.0].listed;
         let mut bytes = 0;
@@ -278,21 +287,21 @@ impl Producer {
         let Context {
             now,
             window,
-            board,
+            shared,
             meter,
             payloads,
             builder,
             ..
         } = context;
-        let (script, stream, now) = (&board.script, &mut self.streams[partition], *now);
+        let (layout, stream, now) = (&shared.layout, &mut self.streams[partition], *now);
         let is_first_attempt = batch.attempts == 1;
         if is_first_attempt && self.rate == Rate::Max {
             stream.restart_clock(batch, now);
         }
 
-        let timestamp = Timestamp((script.unix_ms + now / MILLISECOND) as i64);
-        let has_keys = script.workload.keys != Keys::None;
-        let (run, id) = (script.run, self.stream_ids[partition]);
+        let timestamp = Timestamp((layout.unix_ms + now / MILLISECOND) as i64);
+        let has_keys = layout.workload.keys != Keys::None;
+        let (run, id) = (layout.run, self.stream_ids[partition]);
         for (sequence, &Record { due, key }) in (batch.first..).zip(stream.records(batch)) {
             let value = payloads.stamped(Stamp {
                 run,
@@ -309,7 +318,7 @@ impl Producer {
             epoch,
             base_sequence,
         });
-        let bytes = builder.finish(codec(script.workload.compression), producer);
+        let bytes = builder.finish(codec(layout.workload.compression), producer);
         request.batch(partition, bytes);
 
         if !is_first_attempt {
@@ -319,7 +328,7 @@ impl Producer {
         meter.sent(dues(stream, batch), bytes.len(), now, window);
         self.waiting -= batch.records as usize;
         if now < window.opens {
-            stream.ledger.measured_from = stream.ledger.sent;
+            stream.outcomes.measured_from = stream.outcomes.sent;
         } else if self.schedule.is_none() {
             meter.offered += dues(stream, batch)
                 .filter(|&due| due >= window.opens)
@@ -331,7 +340,7 @@ impl Producer {
         let Context {
             now,
             window,
-            board,
+            shared,
             meter,
             ..
         } = context;
@@ -340,7 +349,7 @@ impl Producer {
         meter.acked(dues(stream, &batch), *now, window);
         meter.waited(stream.starved_since.unwrap_or(*now), *now, window);
         if offset >= Offset(0) {
-            board.note_ack(
+            shared.note_ack(
                 self.topic.partitions.start + partition,
                 offset,
                 batch.records,
@@ -353,24 +362,27 @@ impl Producer {
         let Context {
             now,
             window,
-            board,
+            shared,
             meter,
             ..
         } = context;
         let stream = &mut self.streams[partition];
         meter.failed(failure, stream.batch(first).records.into(), *now, window);
-        board.last_failure.store(Some(failure));
+        shared.last_failure.store(Some(failure));
         stream.fail(first, failure, *now, window, &self.policy);
         if failure.may_have_appended() {
-            board.disturb();
+            shared.disturb();
         }
         // A leader that is cut off refuses writes, while the others elect a new one.
-        context.wants_routes |= failure.is_retriable();
+        context.needs_metadata |= failure.is_retriable();
         self.list(partition, &context.routes);
     }
 }
 
-fn dues<'a>(stream: &'a Stream, batch: &Batch) -> impl ExactSizeIterator<Item = Nanos> + use<'a> {
+fn dues<'a>(
+    stream: &'a PartitionQueue,
+    batch: &Batch,
+) -> impl ExactSizeIterator<Item = Nanos> + use<'a> {
     stream.records(batch).map(|record| record.due)
 }
 

@@ -7,15 +7,17 @@ mod stream;
 
 use acklog_protocol::{Offset, ProducerId};
 
-use super::actor::{Actor, Context, Network, PATROL_INTERVAL, Routes, Slot, Testimony};
+use super::actor::{
+    Actor, AuditReport, BrokerSlot, Context, Network, Routes, TIMEOUT_CHECK_INTERVAL,
+};
 use super::failure::Failure;
+use super::layout::{Layout, Topic};
 use super::requests::BadReply;
 use super::schedule::{NEVER, Nanos, Schedule, nanos};
-use super::script::{Script, Topic};
 use crate::results::{Acks, Rate};
-use link::Link;
+use link::BrokerLink;
 use partitioner::Partitioner;
-use stream::{Policy, Record, Stream};
+use stream::{PartitionQueue, Policy, Record};
 
 /// Records queued and not yet sent, over all producers, at 16 bytes each. Later ones stay in the
 /// schedule, with their due times.
@@ -34,15 +36,15 @@ pub(super) struct Producer {
     partitioner: Partitioner,
 
     /// By partition of the topic.
-    streams: Vec<Stream>,
+    streams: Vec<PartitionQueue>,
     stream_ids: Vec<u32>,
     /// By slot.
-    links: Vec<Link>,
+    links: Vec<BrokerLink>,
     /// Records in `streams` that were never sent.
     waiting: usize,
     max_waiting: usize,
     phase: Phase,
-    next_patrol: Nanos,
+    next_timeout_check: Nanos,
     /// When it meant to send next.
     next_action: Nanos,
 
@@ -64,9 +66,9 @@ enum Phase {
 
 impl Producer {
     /// The producer with this `rank` among those of all topics.
-    pub fn new(script: &Script, rank: usize, id: Option<ProducerId>) -> Self {
-        let (workload, topics, all) = (&script.workload, script.topics.len(), script.producers());
-        let (topic, index) = (&script.topics[rank % topics], rank / topics);
+    pub fn new(layout: &Layout, rank: usize, id: Option<ProducerId>) -> Self {
+        let (workload, topics, all) = (&layout.workload, layout.topics.len(), layout.producers());
+        let (topic, index) = (&layout.topics[rank % topics], rank / topics);
         let (policy, partitions) = (Policy::new(workload), topic.partitions.len());
         let mut seeds = fastrand::Rng::with_seed(workload.seed ^ ((rank as u64 + 1) << 32));
         let (arrival_seed, key_seed) = (seeds.u64(..), seeds.u64(..));
@@ -97,11 +99,11 @@ impl Producer {
                 index,
                 key_seed,
             ),
-            streams: (0..partitions).map(|_| Stream::default()).collect(),
+            streams: (0..partitions).map(|_| PartitionQueue::default()).collect(),
             stream_ids: topic
                 .partitions
                 .clone()
-                .map(|p| script.stream(p, index))
+                .map(|p| layout.stream(p, index))
                 .collect(),
             links: Vec::new(),
             waiting: 0,
@@ -110,7 +112,7 @@ impl Producer {
                 _ => share,
             },
             phase: Phase::Sending,
-            next_patrol: 0,
+            next_timeout_check: 0,
             next_action: NEVER,
             next_ready: NEVER,
             least_room: 0,
@@ -119,8 +121,8 @@ impl Producer {
         }
     }
 
-    fn slots(&self) -> impl Iterator<Item = Slot> + use<> {
-        (0..self.links.len()).map(Slot)
+    fn slots(&self) -> impl Iterator<Item = BrokerSlot> + use<> {
+        (0..self.links.len()).map(BrokerSlot)
     }
 
     /// Gives each broker a request in turn, until none can take another.
@@ -176,7 +178,8 @@ impl Producer {
     fn list(&mut self, partition: usize, routes: &Routes) {
         let stream = &mut self.streams[partition];
         if !stream.is_listed
-            && let Some(Slot(leader)) = routes.leaders[self.topic.partitions.start + partition]
+            && let Some(BrokerSlot(leader)) =
+                routes.leaders[self.topic.partitions.start + partition]
         {
             stream.is_listed = true;
             self.links[leader].listed.push_back(partition);
@@ -186,21 +189,21 @@ impl Producer {
     /// Whether every record so far has its outcome.
     fn is_quiet(&self) -> bool {
         self.waiting == 0
-            && !self.links.iter().any(Link::is_busy)
-            && self.streams.iter().all(Stream::is_idle)
+            && !self.links.iter().any(BrokerLink::is_busy)
+            && self.streams.iter().all(PartitionQueue::is_idle)
     }
 
     /// When the schedule next lets something be sent. A record that could only queue up needs no
     /// wake-up: it is admitted later, with the due time that it had.
     fn next_chance(&self, context: &Context) -> Nanos {
-        let is_open = |link: &Link| link.is_leader && !self.is_saturated(link);
+        let is_open = |link: &BrokerLink| link.is_leader && !self.is_saturated(link);
         let can_take_more = self.waiting < self.max_waiting && self.links.iter().any(is_open);
         let Some(schedule) = self.schedule.as_ref().filter(|_| can_take_more) else {
             return NEVER;
         };
         let unsendable = self.partitioner.run_ahead().filter(|&(partition, _)| {
             let leader = context.routes.leaders[self.topic.partitions.start + partition];
-            !leader.is_some_and(|Slot(leader)| is_open(&self.links[leader]))
+            !leader.is_some_and(|BrokerSlot(leader)| is_open(&self.links[leader]))
         });
         let first = schedule.due_after(unsendable.map_or(0, |(_, records)| records as u64));
         if first >= context.window.closes {
@@ -218,7 +221,9 @@ impl Producer {
                 .schedule
                 .as_ref()
                 .is_some_and(|s| s.next_due() < window.closes);
-            if now < window.grace_ends && (is_behind || !self.streams.iter().all(Stream::is_idle)) {
+            if now < window.grace_ends
+                && (is_behind || !self.streams.iter().all(PartitionQueue::is_idle))
+            {
                 return;
             }
             self.phase = Phase::Settling;
@@ -228,7 +233,7 @@ impl Producer {
             self.discard_waiting(context);
         }
         self.send_markers(network, now);
-        if self.links.iter().any(Link::is_busy) {
+        if self.links.iter().any(BrokerLink::is_busy) {
             return;
         }
         for stream in &mut self.streams {
@@ -260,23 +265,29 @@ impl Actor for Producer {
     fn reroute(&mut self, context: &mut Context) {
         let routes = &context.routes;
         let leaders = &routes.leaders[self.topic.partitions.clone()];
-        self.links.resize_with(routes.brokers.len(), Link::default);
+        self.links
+            .resize_with(routes.brokers.len(), BrokerLink::default);
         for (slot, link) in self.links.iter_mut().enumerate() {
             link.listed.clear();
-            link.is_leader = leaders.contains(&Some(Slot(slot)));
+            link.is_leader = leaders.contains(&Some(BrokerSlot(slot)));
         }
         for partition in 0..self.streams.len() {
             self.streams[partition].is_listed = false;
             self.list(partition, routes);
         }
-        self.next_patrol = 0;
+        self.next_timeout_check = 0;
     }
 
-    fn receive(&mut self, from: Slot, frame: &[u8], context: &mut Context) -> Result<(), BadReply> {
+    fn receive(
+        &mut self,
+        from: BrokerSlot,
+        frame: &[u8],
+        context: &mut Context,
+    ) -> Result<(), BadReply> {
         self.handle_reply(from, frame, context)
     }
 
-    fn disconnected(&mut self, from: Slot, context: &mut Context) {
+    fn disconnected(&mut self, from: BrokerSlot, context: &mut Context) {
         self.fail_link(from, Failure::Disconnected, context);
     }
 
@@ -286,10 +297,10 @@ impl Actor for Producer {
             context.meter.lateness.record_ns(now - self.next_action, 1);
         }
         self.next_action = NEVER;
-        if now >= self.next_patrol {
-            self.next_patrol = now + PATROL_INTERVAL;
+        if now >= self.next_timeout_check {
+            self.next_timeout_check = now + TIMEOUT_CHECK_INTERVAL;
             self.slots()
-                .for_each(|slot| self.patrol(slot, network, context));
+                .for_each(|slot| self.check_timeouts(slot, network, context));
         }
         if self.phase == Phase::Sending {
             if now >= window.closes && self.schedule.is_none() && self.waiting > 0 {
@@ -307,13 +318,13 @@ impl Actor for Producer {
         let turning_points = [window.closes, window.grace_ends]
             .into_iter()
             .filter(|&time| time > now);
-        turning_points.fold(self.next_patrol.min(self.next_action), Nanos::min)
+        turning_points.fold(self.next_timeout_check.min(self.next_action), Nanos::min)
     }
 
-    fn take_testimony(&mut self) -> Option<Testimony> {
+    fn take_report(&mut self) -> Option<AuditReport> {
         (self.phase == Phase::Done).then(|| {
-            let ledgers = self.streams.drain(..).map(|stream| stream.ledger);
-            Testimony::Sent(self.stream_ids.drain(..).zip(ledgers).collect())
+            let outcomes = self.streams.drain(..).map(|stream| stream.outcomes);
+            AuditReport::Sent(self.stream_ids.drain(..).zip(outcomes).collect())
         })
     }
 }

@@ -7,8 +7,8 @@ use std::collections::{VecDeque, vec_deque};
 
 use acklog_protocol::batch::HEADER_BYTES;
 
-use crate::load::actor::Slot;
-use crate::load::audit::Ledger;
+use crate::load::actor::BrokerSlot;
+use crate::load::audit::SendOutcomes;
 use crate::load::failure::Failure;
 use crate::load::schedule::{Nanos, Window, nanos};
 use crate::load::workload::{IDEMPOTENT_WINDOW, Keys, Workload};
@@ -95,15 +95,15 @@ pub(super) enum Readiness {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Stream {
-    pub ledger: Ledger,
+pub(super) struct PartitionQueue {
+    pub outcomes: SendOutcomes,
     /// Those in `batches`, and then those not sent yet.
     records: VecDeque<Record>,
     /// From the oldest that is not settled.
     batches: VecDeque<Batch>,
     in_flight: usize,
     /// Where the batches in flight went.
-    flying_to: Option<Slot>,
+    flying_to: Option<BrokerSlot>,
     to_retry: usize,
     /// No batch before this sequence is to be retried.
     retry_from: u64,
@@ -128,7 +128,7 @@ struct Epoch {
     is_broken: bool,
 }
 
-impl Stream {
+impl PartitionQueue {
     #[inline]
     pub fn push(&mut self, record: Record, copies: usize) {
         self.starved_since.get_or_insert(record.due);
@@ -141,7 +141,7 @@ impl Stream {
     /// Records not sent yet.
     #[inline]
     pub fn waiting(&self) -> usize {
-        self.records.len() - self.position(self.ledger.sent)
+        self.records.len() - self.position(self.outcomes.sent)
     }
 
     /// Whether every record that it was given has an outcome.
@@ -151,7 +151,7 @@ impl Stream {
 
     pub fn readiness(
         &self,
-        leader: Slot,
+        leader: BrokerSlot,
         now: Nanos,
         window: &Window,
         policy: &Policy,
@@ -182,7 +182,7 @@ impl Stream {
     }
 
     /// Puts the batch that is [`Readiness::Ready`] in flight.
-    pub fn send(&mut self, to: Slot, now: Nanos, policy: &Policy) -> Batch {
+    pub fn send(&mut self, to: BrokerSlot, now: Nanos, policy: &Policy) -> Batch {
         self.in_flight += 1;
         self.flying_to = Some(to);
         let batch = match self.next_retry() {
@@ -193,7 +193,9 @@ impl Stream {
                 batch.attempts = batch.attempts.saturating_add(1);
                 self.retry_from = batch.first;
                 if !policy.idempotence {
-                    self.ledger.shuffled.insert(batch.first..self.ledger.sent);
+                    self.outcomes
+                        .shuffled
+                        .insert(batch.first..self.outcomes.sent);
                 }
                 *batch
             }
@@ -288,7 +290,7 @@ impl Stream {
 
     /// Removes the records that were never sent.
     pub fn discard_waiting(&mut self) -> vec_deque::Drain<'_, Record> {
-        self.records.drain(self.position(self.ledger.sent)..)
+        self.records.drain(self.position(self.outcomes.sent)..)
     }
 
     fn is_held_for_order(&self, retry: Option<usize>) -> bool {
@@ -303,14 +305,14 @@ impl Stream {
 
     fn begin_batch(&mut self, now: Nanos, policy: &Policy) -> Batch {
         let batch = Batch {
-            first: self.ledger.sent,
+            first: self.outcomes.sent,
             records: self.waiting().min(policy.batch_records) as u32,
             attempts: 1,
             first_sent: now,
             state: State::InFlight,
             may_have_appended: false,
         };
-        self.ledger.sent += u64::from(batch.records);
+        self.outcomes.sent += u64::from(batch.records);
         self.batches.push_back(batch);
         batch
     }
@@ -318,8 +320,8 @@ impl Stream {
     fn give_up(&mut self, index: usize) {
         let batch = self.batches[index];
         let fate = match batch.may_have_appended {
-            true => &mut self.ledger.unknown,
-            false => &mut self.ledger.refused,
+            true => &mut self.outcomes.unknown,
+            false => &mut self.outcomes.refused,
         };
         fate.insert(batch.first..batch.first + u64::from(batch.records));
         self.settle(index);
@@ -358,7 +360,7 @@ impl Stream {
         let front = self
             .batches
             .front()
-            .map_or(self.ledger.sent, |batch| batch.first);
+            .map_or(self.outcomes.sent, |batch| batch.first);
         (sequence - front) as usize
     }
 }

@@ -13,12 +13,12 @@ use rustix::time::{
     ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec,
 };
 
-use super::Directory;
+use super::MetadataPoller;
 use super::sockets::{Socket, Sockets, owner};
-use crate::load::actor::{Actor, Context, Network, Slot, Testimony};
-use crate::load::board::Board;
-use crate::load::evidence::Evidence;
+use crate::load::actor::{Actor, AuditReport, BrokerSlot, Context, Network};
 use crate::load::meter::Meter;
+use crate::load::results::AuditCollector;
+use crate::load::run_state::RunState;
 use crate::load::schedule::{NEVER, Nanos, nanos};
 use crate::results::Rate;
 
@@ -29,21 +29,21 @@ const MAX_EVENTS: usize = 256;
 const MAX_READS_PER_TURN: usize = 16;
 /// Setting a timer and sleeping takes longer than this.
 const SHORTEST_SLEEP: Nanos = 5_000;
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a run's threads share.
-pub(in crate::load) struct Hub {
-    pub board: Arc<Board>,
-    pub directory: Arc<Directory>,
+pub(in crate::load) struct RunHandle {
+    pub shared: Arc<RunState>,
+    pub metadata: Arc<MetadataPoller>,
     /// Time zero, fixed once every loop has connected.
     pub origin: OnceLock<Instant>,
-    pub evidence: Mutex<Evidence>,
-    /// Signalled when there is more evidence, or the run is abandoned.
-    pub testified: Condvar,
+    pub collector: Mutex<AuditCollector>,
+    /// Signalled when an actor has reported, or the run is abandoned.
+    pub reported: Condvar,
     pub is_abandoned: AtomicBool,
 }
 
-impl Hub {
+impl RunHandle {
     #[inline]
     pub fn now(&self) -> Nanos {
         self.origin
@@ -54,19 +54,19 @@ impl Hub {
     /// Makes every loop return at once.
     pub fn abandon(&self) {
         self.is_abandoned.store(true, Ordering::Release);
-        self.directory.wake_all();
-        let _no_waiter_misses_it = self.evidence.lock();
-        self.testified.notify_all();
+        self.metadata.wake_all();
+        let _guard = self.collector.lock();
+        self.reported.notify_all();
     }
 
-    fn testify(&self, testimony: Testimony) {
-        self.evidence.lock().expect("no loop panics").add(testimony);
-        self.testified.notify_all();
+    fn submit(&self, report: AuditReport) {
+        self.collector.lock().expect("no loop panics").add(report);
+        self.reported.notify_all();
     }
 }
 
 pub(in crate::load) struct EventLoop {
-    hub: Arc<Hub>,
+    handle: Arc<RunHandle>,
     /// Its place among the run's threads, if its counts are part of the run's progress.
     thread: Option<usize>,
     poll: Poll,
@@ -77,12 +77,12 @@ pub(in crate::load) struct EventLoop {
     context: Context,
     routes_version: u64,
     /// `None` once an actor is done.
-    seats: Vec<Option<Seat>>,
+    actors: Vec<Option<ActorSlot>>,
     /// The thread's processor time when the window opened and when it closed.
     cpu_marks: Vec<Nanos>,
 }
 
-struct Seat {
+struct ActorSlot {
     actor: Box<dyn Actor>,
     /// By slot.
     sockets: Vec<Socket>,
@@ -92,7 +92,7 @@ struct Seat {
 
 impl EventLoop {
     pub fn new(
-        hub: Arc<Hub>,
+        handle: Arc<RunHandle>,
         thread: Option<usize>,
         actors: Vec<Box<dyn Actor>>,
     ) -> io::Result<Self> {
@@ -101,10 +101,11 @@ impl EventLoop {
         let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, flags)?;
         let registry = poll.registry();
         registry.register(&mut SourceFd(&timer.as_raw_fd()), TIMER, Interest::READABLE)?;
-        hub.directory
+        handle
+            .metadata
             .subscribe(Arc::new(Waker::new(registry, WAKER)?));
-        let seat = |actor| {
-            Some(Seat {
+        let entry = |actor| {
+            Some(ActorSlot {
                 actor,
                 sockets: Vec::new(),
                 wake: 0,
@@ -117,11 +118,11 @@ impl EventLoop {
             events: Events::with_capacity(MAX_EVENTS),
             timer,
             armed_for: 0,
-            context: Context::new(hub.board.clone(), hub.directory.routes()),
+            context: Context::new(handle.shared.clone(), handle.metadata.routes()),
             routes_version: 0,
-            seats: actors.into_iter().map(seat).collect(),
+            actors: actors.into_iter().map(entry).collect(),
             cpu_marks: Vec::with_capacity(2),
-            hub,
+            handle,
         };
         this.reroute();
         Ok(this)
@@ -130,18 +131,18 @@ impl EventLoop {
     /// Dials each actor's leaders, so that connecting is not part of the first records' latency.
     pub fn connect(&mut self) -> io::Result<()> {
         let started = Instant::now();
-        for index in 0..self.seats.len() {
-            let seat = self.seats[index].as_mut().expect("nobody is done yet");
+        for index in 0..self.actors.len() {
+            let entry = self.actors[index].as_mut().expect("nobody is done yet");
             let routes = &self.context.routes;
             let mut sockets = Sockets::new(
-                &mut seat.sockets,
+                &mut entry.sockets,
                 index,
                 self.poll.registry(),
                 routes,
-                &self.hub.directory.dialler,
+                &self.handle.metadata.dialler,
                 0,
             );
-            for leader in seat
+            for leader in entry
                 .actor
                 .partitions()
                 .into_iter()
@@ -151,15 +152,16 @@ impl EventLoop {
             }
             sockets.fatal.map_or(Ok(()), Err)?;
             // One actor at a time, since a broker's queue of connections to accept may be short.
-            let is_dialling = |seat: &Seat| {
-                seat.sockets
+            let is_dialling = |entry: &ActorSlot| {
+                entry
+                    .sockets
                     .iter()
                     .any(|s| matches!(s, Socket::Dialling { .. }))
             };
-            while self.seats[index].as_ref().is_some_and(is_dialling)
-                && started.elapsed() < CONNECT_PATIENCE
+            while self.actors[index].as_ref().is_some_and(is_dialling)
+                && started.elapsed() < CONNECT_TIMEOUT
             {
-                self.wait(Some(CONNECT_PATIENCE / 10))?;
+                self.wait(Some(CONNECT_TIMEOUT / 10))?;
             }
         }
         Ok(())
@@ -167,33 +169,33 @@ impl EventLoop {
 
     /// Runs until every actor is done, or the run is abandoned.
     pub fn run(mut self) -> io::Result<Meter> {
-        while !self.hub.is_abandoned.load(Ordering::Acquire) {
-            self.context.window = self.hub.board.window();
-            if self.hub.directory.version() != self.routes_version {
+        while !self.handle.is_abandoned.load(Ordering::Acquire) {
+            self.context.window = self.handle.shared.window();
+            if self.handle.metadata.version() != self.routes_version {
                 self.reroute();
             }
             // All replies are timed before any request is written.
-            for seat in self
-                .seats
+            for entry in self
+                .actors
                 .iter_mut()
                 .flatten()
-                .filter(|seat| seat.has_input)
+                .filter(|entry| entry.has_input)
             {
-                seat.read(&self.hub, &mut self.context);
+                entry.read(&self.handle, &mut self.context);
             }
-            self.context.now = self.hub.now();
+            self.context.now = self.handle.now();
             let mut wake = self.watch_cpu();
             let mut is_anyone_left = false;
-            for index in 0..self.seats.len() {
-                if self.seats[index]
+            for index in 0..self.actors.len() {
+                if self.actors[index]
                     .as_ref()
-                    .is_some_and(|seat| seat.wake <= self.context.now)
+                    .is_some_and(|entry| entry.wake <= self.context.now)
                 {
                     self.take_turn(index)?;
-                    self.context.now = self.hub.now();
+                    self.context.now = self.handle.now();
                 }
-                if let Some(seat) = &self.seats[index] {
-                    wake = wake.min(if seat.has_input { 0 } else { seat.wake });
+                if let Some(entry) = &self.actors[index] {
+                    wake = wake.min(if entry.has_input { 0 } else { entry.wake });
                     is_anyone_left = true;
                 }
             }
@@ -211,58 +213,59 @@ impl EventLoop {
     }
 
     fn reroute(&mut self) {
-        self.routes_version = self.hub.directory.version();
-        self.context.routes = self.hub.directory.routes();
-        for seat in self.seats.iter_mut().flatten() {
-            seat.sockets
+        self.routes_version = self.handle.metadata.version();
+        self.context.routes = self.handle.metadata.routes();
+        for entry in self.actors.iter_mut().flatten() {
+            entry
+                .sockets
                 .resize_with(self.context.routes.brokers.len(), Socket::default);
-            seat.actor.reroute(&mut self.context);
-            seat.wake = 0;
+            entry.actor.reroute(&mut self.context);
+            entry.wake = 0;
         }
     }
 
     fn take_turn(&mut self, index: usize) -> io::Result<()> {
-        let (context, seat) = (
+        let (context, entry) = (
             &mut self.context,
-            self.seats[index].as_mut().expect("it has a turn"),
+            self.actors[index].as_mut().expect("it has a turn"),
         );
         let routes = context.routes.clone();
         let mut sockets = Sockets::new(
-            &mut seat.sockets,
+            &mut entry.sockets,
             index,
             self.poll.registry(),
             &routes,
-            &self.hub.directory.dialler,
+            &self.handle.metadata.dialler,
             context.now,
         );
-        seat.wake = seat
+        entry.wake = entry
             .actor
             .advance(&mut sockets, context)
             .min(sockets.redial_at);
-        context.wants_routes |= sockets.has_failed_to_dial;
+        context.needs_metadata |= sockets.has_failed_to_dial;
         let was_full = sockets.was_full;
         sockets.fatal.map_or(Ok(()), Err)?;
 
-        for (slot, socket) in seat.sockets.iter_mut().enumerate() {
+        for (slot, socket) in entry.sockets.iter_mut().enumerate() {
             if let Socket::Open(connection) = socket
                 && !connection.output.is_empty()
             {
                 if connection.flush().is_err() {
                     // Replies that arrived before the break are still to be read.
-                    seat.has_input = true;
+                    entry.has_input = true;
                     if !connection.is_readable() {
                         socket.close(context.now);
-                        seat.actor.disconnected(Slot(slot), context);
+                        entry.actor.disconnected(BrokerSlot(slot), context);
                     }
                 } else if was_full && connection.output.is_empty() {
-                    seat.wake = 0;
+                    entry.wake = 0;
                 }
             }
         }
-        if let Some(testimony) = seat.actor.take_testimony() {
-            self.seats[index] = None;
+        if let Some(report) = entry.actor.take_report() {
+            self.actors[index] = None;
             self.report();
-            self.hub.testify(testimony);
+            self.handle.submit(report);
         }
         Ok(())
     }
@@ -270,13 +273,15 @@ impl EventLoop {
     /// Tells the other threads what this turn changed.
     fn report(&mut self) {
         if let Some(thread) = self.thread {
-            self.hub.board.publish(thread, self.context.meter.tally);
-            if self.hub.board.supervise(self.context.now) {
-                self.hub.directory.wake_all();
+            self.handle
+                .shared
+                .publish(thread, self.context.meter.counts);
+            if self.handle.shared.supervise(self.context.now) {
+                self.handle.metadata.wake_all();
             }
         }
-        if std::mem::take(&mut self.context.wants_routes) {
-            self.hub.directory.doubt();
+        if std::mem::take(&mut self.context.needs_metadata) {
+            self.handle.metadata.request_refresh();
         }
     }
 
@@ -324,15 +329,15 @@ impl EventLoop {
             match event.token() {
                 TIMER => self.armed_for = 0,
                 WAKER => self
-                    .seats
+                    .actors
                     .iter_mut()
                     .flatten()
-                    .for_each(|seat| seat.wake = 0),
+                    .for_each(|entry| entry.wake = 0),
                 token => {
-                    let (index, Slot(slot)) = owner(token);
-                    if let Some(seat) = &mut self.seats[index] {
-                        seat.sockets[slot].notice(event);
-                        (seat.has_input, seat.wake) = (true, 0);
+                    let (index, BrokerSlot(slot)) = owner(token);
+                    if let Some(entry) = &mut self.actors[index] {
+                        entry.sockets[slot].notice(event);
+                        (entry.has_input, entry.wake) = (true, 0);
                     }
                 }
             }
@@ -341,23 +346,31 @@ impl EventLoop {
     }
 }
 
-impl Seat {
-    fn read(&mut self, hub: &Hub, context: &mut Context) {
+impl ActorSlot {
+    fn read(&mut self, handle: &RunHandle, context: &mut Context) {
         // On a schedule, a long reply must not keep the producers waiting. Flat out it must, or
         // they would write faster than the consumers beside them read.
-        let is_flat_out = hub.board.script.workload.rate == Rate::Max;
+        let is_flat_out = handle.shared.layout.workload.rate == Rate::Max;
         let reads = if is_flat_out { MAX_READS_PER_TURN } else { 1 };
         (self.has_input, self.wake) = (false, 0);
         for (slot, socket) in self.sockets.iter_mut().enumerate() {
             let Socket::Open(connection) = socket else {
                 continue;
             };
-            let read = |_| read_once(connection, Slot(slot), &mut *self.actor, hub, context);
+            let read = |_| {
+                read_once(
+                    connection,
+                    BrokerSlot(slot),
+                    &mut *self.actor,
+                    handle,
+                    context,
+                )
+            };
             if (0..reads).try_for_each(read).is_some() {
                 self.has_input |= connection.is_readable();
             } else {
                 socket.close(context.now);
-                self.actor.disconnected(Slot(slot), context);
+                self.actor.disconnected(BrokerSlot(slot), context);
             }
         }
     }
@@ -366,14 +379,14 @@ impl Seat {
 /// `None` if the connection is broken, or the broker makes no sense.
 fn read_once(
     connection: &mut Connection,
-    from: Slot,
+    from: BrokerSlot,
     actor: &mut dyn Actor,
-    hub: &Hub,
+    handle: &RunHandle,
     context: &mut Context,
 ) -> Option<()> {
     if connection.is_readable() {
         let filled = connection.fill();
-        context.now = hub.now();
+        context.now = handle.now();
         filled.ok()?;
         while let Some(frame) = connection.input.frame().ok()? {
             actor.receive(from, frame, context).ok()?;

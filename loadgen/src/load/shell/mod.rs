@@ -1,11 +1,11 @@
 //! The sockets, threads and clock around the actors.
 
 mod dialler;
-mod directory;
+mod discovery;
 mod event_loop;
+mod metadata;
 mod sockets;
-mod survey;
 
-pub(super) use directory::Directory;
-pub(super) use event_loop::{EventLoop, Hub};
-pub(super) use survey::{PATIENCE, Survey, patiently, survey};
+pub(super) use discovery::{Discovery, SETUP_TIMEOUT, discover, with_retries};
+pub(super) use event_loop::{EventLoop, RunHandle};
+pub(super) use metadata::MetadataPoller;

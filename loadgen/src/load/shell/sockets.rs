@@ -8,7 +8,7 @@ use mio::{Registry, Token};
 use rustix::io::Errno;
 
 use super::dialler::Dialler;
-use crate::load::actor::{Network, Routes, Slot};
+use crate::load::actor::{BrokerSlot, Network, Routes};
 use crate::load::schedule::{MILLISECOND, NEVER, Nanos};
 
 /// No request is begun behind this many unwritten bytes. It is what one write takes at most,
@@ -63,8 +63,11 @@ impl Socket {
 }
 
 /// The actor and the slot that an event is for.
-pub(super) fn owner(Token(token): Token) -> (usize, Slot) {
-    (token >> SLOT_BITS, Slot(token & ((1 << SLOT_BITS) - 1)))
+pub(super) fn owner(Token(token): Token) -> (usize, BrokerSlot) {
+    (
+        token >> SLOT_BITS,
+        BrokerSlot(token & ((1 << SLOT_BITS) - 1)),
+    )
 }
 
 /// The network as an actor sees it for one turn.
@@ -108,7 +111,7 @@ impl<'a> Sockets<'a> {
     }
 
     #[cold]
-    fn dial(&mut self, Slot(slot): Slot) {
+    fn dial(&mut self, BrokerSlot(slot): BrokerSlot) {
         let dialled = self.dialler.connection(self.routes.brokers[slot]);
         let registered = dialled.and_then(|mut connection| {
             connection.register(self.registry, Token(self.actor << SLOT_BITS | slot))?;
@@ -138,7 +141,7 @@ impl<'a> Sockets<'a> {
 }
 
 impl Network for Sockets<'_> {
-    fn output(&mut self, to: Slot) -> Option<&mut Vec<u8>> {
+    fn output(&mut self, to: BrokerSlot) -> Option<&mut Vec<u8>> {
         match self.sockets[to.0] {
             Socket::Closed { redial_at } if self.now >= redial_at => self.dial(to),
             Socket::Dialling { since, .. } if self.now >= since + DIAL_TIMEOUT => self.dial(to),
@@ -158,7 +161,7 @@ impl Network for Sockets<'_> {
         }
     }
 
-    fn close(&mut self, to: Slot) {
+    fn close(&mut self, to: BrokerSlot) {
         self.sockets[to.0] = Socket::default();
     }
 }

@@ -16,7 +16,7 @@ use kafka_protocol::messages::list_offsets_response::{
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::*;
 
-use crate::load::actor::Slot;
+use crate::load::actor::BrokerSlot;
 
 pub(super) struct Brokers {
     pub logs: Vec<Log>,
@@ -28,7 +28,7 @@ pub(super) struct Brokers {
 
 #[derive(Default)]
 pub(super) struct Log {
-    pub leader: Option<Slot>,
+    pub leader: Option<BrokerSlot>,
     pub batches: VecDeque<Vec<u8>>,
     pub start: i64,
     /// Holds the high watermark.
@@ -71,7 +71,7 @@ impl Log {
         self.committed_up_to.unwrap_or(i64::MAX).min(self.end())
     }
 
-    fn produce(&mut self, at: Slot, bytes: &[u8]) -> Result<i64, ResponseError> {
+    fn produce(&mut self, at: BrokerSlot, bytes: &[u8]) -> Result<i64, ResponseError> {
         self.check_leader(at)?;
         self.refusal.map_or(Ok(()), Err)?;
         let new = view(bytes);
@@ -101,7 +101,7 @@ impl Log {
         Ok(self.append(bytes.to_vec()))
     }
 
-    fn fetch(&self, at: Slot, offset: i64) -> Result<Vec<u8>, ResponseError> {
+    fn fetch(&self, at: BrokerSlot, offset: i64) -> Result<Vec<u8>, ResponseError> {
         self.check_leader(at)?;
         if !(self.start..=self.end()).contains(&offset) {
             return Err(OffsetOutOfRange);
@@ -126,7 +126,7 @@ impl Log {
         Ok([&whole.concat(), part.unwrap_or_default()].concat())
     }
 
-    fn check_leader(&self, at: Slot) -> Result<(), ResponseError> {
+    fn check_leader(&self, at: BrokerSlot) -> Result<(), ResponseError> {
         (self.leader == Some(at))
             .then_some(())
             .ok_or(NotLeaderOrFollower)
@@ -136,7 +136,7 @@ impl Log {
 impl Brokers {
     pub fn new(partitions: usize) -> Self {
         let log = |index| Log {
-            leader: Some(Slot(index % 2)),
+            leader: Some(BrokerSlot(index % 2)),
             ..Log::default()
         };
         Self {
@@ -147,7 +147,7 @@ impl Brokers {
     }
 
     /// Returns the reply, with its size, unless there is none.
-    pub fn handle(&mut self, at: Slot, frame: &[u8]) -> Option<Bytes> {
+    pub fn handle(&mut self, at: BrokerSlot, frame: &[u8]) -> Option<Bytes> {
         let (header, body) = RequestHeader::parse(frame).unwrap();
         let (body, version, reply) = (
             Bytes::copy_from_slice(body.rest()),
@@ -173,7 +173,7 @@ impl Brokers {
         Some(encoded.unwrap())
     }
 
-    fn produce(&mut self, at: Slot, request: ProduceRequest) -> Option<ProduceResponse> {
+    fn produce(&mut self, at: BrokerSlot, request: ProduceRequest) -> Option<ProduceResponse> {
         // Answers need not come in the order asked.
         let answers = request.topic_data[0]
             .partition_data
@@ -191,7 +191,7 @@ impl Brokers {
         (request.acks != 0).then(|| ProduceResponse::default().with_responses(vec![topic]))
     }
 
-    fn fetch(&mut self, at: Slot, request: FetchRequest) -> FetchResponse {
+    fn fetch(&mut self, at: BrokerSlot, request: FetchRequest) -> FetchResponse {
         let named = request.topics.iter().flat_map(|topic| &topic.partitions);
         let mut offsets: BTreeMap<_, _> = named.map(|p| (p.partition, p.fetch_offset)).collect();
         let mut reply = FetchResponse::default();
@@ -227,7 +227,7 @@ impl Brokers {
         ])
     }
 
-    fn list_offsets(&self, at: Slot, request: ListOffsetsRequest) -> ListOffsetsResponse {
+    fn list_offsets(&self, at: BrokerSlot, request: ListOffsetsRequest) -> ListOffsetsResponse {
         let answers = request.topics[0].partitions.iter().map(|asked| {
             let log = &self.logs[asked.partition_index as usize];
             ListOffsetsPartitionResponse::default()

@@ -4,9 +4,9 @@ use acklog_protocol::Timestamp;
 use acklog_protocol::batch::{BatchBuilder, Codec};
 use kafka_protocol::ResponseError::{MessageTooLarge, NotEnoughReplicas};
 
-use super::world::World;
+use super::harness::Harness;
 use super::*;
-use crate::load::actor::Slot;
+use crate::load::actor::BrokerSlot;
 use crate::results::{Acks, Measurement};
 
 fn errors(result: &Measurement) -> Vec<&str> {
@@ -42,18 +42,18 @@ fn a_lost_a_doubled_a_reordered_and_a_damaged_record_are_each_counted() {
     ];
     // A live consumer has seen the log as it was, and must not vouch for it.
     for (consumers, (plant, expected)) in [0, 1].into_iter().flat_map(|n| plants.map(|p| (n, p))) {
-        let mut world = World::new(
+        let mut harness = Harness::new(
             Workload {
                 consumers,
                 ..steady()
             },
             1,
         );
-        world.run_until(510);
-        world.brokers.logs[0].rewrite(plant);
-        assert_eq!(world.finish(consumers > 0).audit, expected);
+        harness.run_until(510);
+        harness.brokers.logs[0].rewrite(plant);
+        assert_eq!(harness.finish(consumers > 0).audit, expected);
         assert!(
-            world.millisecond() < 600,
+            harness.millisecond() < 600,
             "a loss is proved, not waited out"
         );
     }
@@ -61,17 +61,17 @@ fn a_lost_a_doubled_a_reordered_and_a_damaged_record_are_each_counted() {
 
 #[test]
 fn a_truncation_under_the_reader_is_noticed_without_being_told() {
-    let mut world = World::new(
+    let mut harness = Harness::new(
         Workload {
             acks: Acks::One,
             ..steady()
         },
         1,
     );
-    world.run_until(300);
-    world.brokers.logs[0].batches.truncate(200);
+    harness.run_until(300);
+    harness.brokers.logs[0].batches.truncate(200);
     assert_eq!(
-        world.finish(false).audit,
+        harness.finish(false).audit,
         Audit {
             read: 400,
             lost: 100,
@@ -82,11 +82,11 @@ fn a_truncation_under_the_reader_is_noticed_without_being_told() {
 
 #[test]
 fn a_run_says_whether_it_was_disturbed() {
-    assert!(!World::new(steady(), 1).finish(false).disturbed);
-    let mut world = World::new(steady(), 1);
-    world.run_until(200);
-    world.disconnect(Slot(0));
-    assert!(world.finish(false).disturbed);
+    assert!(!Harness::new(steady(), 1).finish(false).disturbed);
+    let mut harness = Harness::new(steady(), 1);
+    harness.run_until(200);
+    harness.disconnect(BrokerSlot(0));
+    assert!(harness.finish(false).disturbed);
 }
 
 #[test]
@@ -97,9 +97,9 @@ fn without_acks_an_emptied_log_is_read_again_from_its_start() {
             acks: Acks::Zero,
             ..steady()
         };
-        let mut world = World::starting_at(1000, workload, 1);
-        world.run_until(200);
-        let log = &mut world.brokers.logs[0];
+        let mut harness = Harness::starting_at(1000, workload, 1);
+        harness.run_until(200);
+        let log = &mut harness.brokers.logs[0];
         let lost = (log.end() - 1000) as u64;
         log.batches.clear();
         log.start = restart_at;
@@ -110,24 +110,24 @@ fn without_acks_an_emptied_log_is_read_again_from_its_start() {
             ..clean(500)
         };
         assert!(lost > 0);
-        assert_eq!(world.finish(true).audit, expected, "from {restart_at}");
+        assert_eq!(harness.finish(true).audit, expected, "from {restart_at}");
     }
 }
 
 #[test]
 fn other_peoples_records_are_ignored() {
-    let mut world = World::new(steady(), 1);
+    let mut harness = Harness::new(steady(), 1);
     for (millisecond, value) in [
         (100, None),
         (200, Some(&b"short"[..])),
         (300, Some(&[0; 32])),
     ] {
-        world.run_until(millisecond);
+        harness.run_until(millisecond);
         let mut builder = BatchBuilder::new();
         builder.push(Timestamp(0), None, value);
-        world.brokers.logs[0].append(builder.finish(Codec::Gzip, None).to_vec());
+        harness.brokers.logs[0].append(builder.finish(Codec::Gzip, None).to_vec());
     }
-    assert_eq!(world.finish(true).audit, clean(500));
+    assert_eq!(harness.finish(true).audit, clean(500));
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn a_run_that_is_refused_from_the_start_ends_early_with_no_latency() {
         (NotEnoughReplicas, "NOT_ENOUGH_REPLICAS"),
         (MessageTooLarge, "MESSAGE_TOO_LARGE"),
     ] {
-        let mut world = World::new(
+        let mut harness = Harness::new(
             Workload {
                 duration: ms(50_000),
                 give_up_after: ms(100),
@@ -144,11 +144,11 @@ fn a_run_that_is_refused_from_the_start_ends_early_with_no_latency() {
             },
             1,
         );
-        world.brokers.logs[0].refusal = Some(refusal);
-        let result = world.finish(false);
+        harness.brokers.logs[0].refusal = Some(refusal);
+        let result = harness.finish(false);
         let sent = result.audit.sent;
         assert!(
-            (100..=101).contains(&sent) && world.millisecond() < 130,
+            (100..=101).contains(&sent) && harness.millisecond() < 130,
             "{sent}"
         );
         assert_eq!(
@@ -165,7 +165,7 @@ fn a_run_that_is_refused_from_the_start_ends_early_with_no_latency() {
 
 #[test]
 fn a_refusal_after_a_timeout_leaves_the_record_unknown() {
-    let mut world = World::new(
+    let mut harness = Harness::new(
         Workload {
             request_timeout: ms(100),
             in_flight: 1,
@@ -173,11 +173,11 @@ fn a_refusal_after_a_timeout_leaves_the_record_unknown() {
         },
         1,
     );
-    world.run_until(200);
-    world.drops_acks = true;
-    world.run_until(250);
-    (world.drops_acks, world.brokers.logs[0].refusal) = (false, Some(NotEnoughReplicas));
-    let result = world.finish(false);
+    harness.run_until(200);
+    harness.drops_acks = true;
+    harness.run_until(250);
+    (harness.drops_acks, harness.brokers.logs[0].refusal) = (false, Some(NotEnoughReplicas));
+    let result = harness.finish(false);
     let expected = Audit {
         acked: 200,
         unknown: 1,
@@ -195,7 +195,7 @@ fn a_refusal_after_a_timeout_leaves_the_record_unknown() {
 #[test]
 fn lost_acks_double_records_unless_the_producer_is_idempotent_or_does_not_retry() {
     let run = |idempotence, retries| {
-        let mut world = World::new(
+        let mut harness = Harness::new(
             Workload {
                 idempotence,
                 retries,
@@ -203,12 +203,12 @@ fn lost_acks_double_records_unless_the_producer_is_idempotent_or_does_not_retry(
             },
             1,
         );
-        world.run_until(200);
-        world.drops_acks = true;
-        world.run_until(250);
-        world.drops_acks = false;
-        world.disconnect(Slot(0));
-        let result = world.finish(false);
+        harness.run_until(200);
+        harness.drops_acks = true;
+        harness.run_until(250);
+        harness.drops_acks = false;
+        harness.disconnect(BrokerSlot(0));
+        let result = harness.finish(false);
         (result.audit, result.retries)
     };
     assert_eq!(
@@ -237,11 +237,11 @@ fn lost_acks_double_records_unless_the_producer_is_idempotent_or_does_not_retry(
 
 #[test]
 fn a_frozen_leader_is_left_as_soon_as_another_is_named() {
-    let mut world = World::new(steady(), 1);
-    world.run_until(100);
-    world.frozen[0] = true;
-    world.brokers.logs[0].leader = Some(Slot(1));
-    let result = world.finish(false);
+    let mut harness = Harness::new(steady(), 1);
+    harness.run_until(100);
+    harness.frozen[0] = true;
+    harness.brokers.logs[0].leader = Some(BrokerSlot(1));
+    let result = harness.finish(false);
     assert_eq!(
         (result.audit, errors(&result)),
         (clean(500), vec!["LEADER_MOVED"])
@@ -255,17 +255,17 @@ fn a_frozen_leader_is_left_as_soon_as_another_is_named() {
 
 #[test]
 fn records_on_an_offline_partition_are_unavailable() {
-    let mut world = World::new(
+    let mut harness = Harness::new(
         Workload {
             batch_bytes: 0,
             ..steady()
         },
         2,
     );
-    world.run_until(510);
-    world.brokers.logs[1].leader = None;
+    harness.run_until(510);
+    harness.brokers.logs[1].leader = None;
     assert_eq!(
-        world.finish(true).audit,
+        harness.finish(true).audit,
         Audit {
             read: 250,
             unavailable: 250,
@@ -276,15 +276,15 @@ fn records_on_an_offline_partition_are_unavailable() {
 
 #[test]
 fn records_above_a_held_high_watermark_are_charted_and_are_not_lost() {
-    let mut world = World::new(
+    let mut harness = Harness::new(
         Workload {
             acks: Acks::One,
             ..steady()
         },
         1,
     );
-    world.brokers.logs[0].committed_up_to = Some(400);
-    let result = world.finish(false);
+    harness.brokers.logs[0].committed_up_to = Some(400);
+    let result = harness.finish(false);
     assert_eq!(
         result.audit,
         Audit {
@@ -300,7 +300,7 @@ fn records_above_a_held_high_watermark_are_charted_and_are_not_lost() {
 #[test]
 fn records_that_retention_removed_unread_have_expired() {
     for (consumers, expired) in [(0, 300), (1, 0)] {
-        let mut world = World::new(
+        let mut harness = Harness::new(
             Workload {
                 consumers,
                 producers: 3,
@@ -308,10 +308,10 @@ fn records_that_retention_removed_unread_have_expired() {
             },
             1,
         );
-        world.run_until(400);
-        world.brokers.logs[0].retain_from(300);
+        harness.run_until(400);
+        harness.brokers.logs[0].retain_from(300);
         assert_eq!(
-            world.finish(true).audit,
+            harness.finish(true).audit,
             Audit {
                 read: 500 - expired,
                 expired,
@@ -327,13 +327,13 @@ fn records_that_retention_removed_unread_have_expired() {
 fn retention_that_overtakes_the_drain_is_not_the_end_of_the_log() {
     for acks in [Acks::Zero, Acks::One] {
         for millisecond in 520..526 {
-            let mut world = World::new(Workload { acks, ..steady() }, 1);
-            world.brokers.logs[0].committed_up_to = Some(400);
-            world.planned = Some((millisecond, |brokers| {
+            let mut harness = Harness::new(Workload { acks, ..steady() }, 1);
+            harness.brokers.logs[0].committed_up_to = Some(400);
+            harness.planned = Some((millisecond, |brokers| {
                 brokers.logs[0].committed_up_to = None;
                 brokers.logs[0].retain_from(450);
             }));
-            let audit = world.finish(false).audit;
+            let audit = harness.finish(false).audit;
             assert_eq!(
                 (audit.read, audit.expired, audit.lost, audit.unavailable),
                 (450, 50, 0, 0),
@@ -362,32 +362,32 @@ fn outcomes_stay_true_under_random_faults() {
             producers: 2,
             ..steady()
         };
-        let mut world = World::new(workload, 2);
-        world.speed = 1;
-        while world.millisecond() < 290 {
+        let mut harness = Harness::new(workload, 2);
+        harness.speed = 1;
+        while harness.millisecond() < 290 {
             let (log, slot) = (
-                &mut world.brokers.logs[random.usize(..2)],
-                Slot(random.usize(..2)),
+                &mut harness.brokers.logs[random.usize(..2)],
+                BrokerSlot(random.usize(..2)),
             );
             match random.u8(..8) {
                 0 => log.refusal = Some(NotEnoughReplicas),
                 1 => log.leader = Some(slot).filter(|_| random.u8(..4) > 0),
                 2 => {
-                    world.drops_acks = true;
-                    world.run_until(world.millisecond() + 3);
-                    world.drops_acks = false;
-                    (0..2).for_each(|slot| world.disconnect(Slot(slot)));
+                    harness.drops_acks = true;
+                    harness.run_until(harness.millisecond() + 3);
+                    harness.drops_acks = false;
+                    (0..2).for_each(|slot| harness.disconnect(BrokerSlot(slot)));
                 }
-                3 => world.disconnect(slot),
+                3 => harness.disconnect(slot),
                 4 => log.retain_from(log.end() - 30),
                 _ => log.refusal = None,
             }
-            world.run_until(world.millisecond() + random.u64(..6));
+            harness.run_until(harness.millisecond() + random.u64(..6));
         }
-        for log in &mut world.brokers.logs {
-            (log.refusal, log.leader) = (None, log.leader.or(Some(Slot(0))));
+        for log in &mut harness.brokers.logs {
+            (log.refusal, log.leader) = (None, log.leader.or(Some(BrokerSlot(0))));
         }
-        let audit = world.finish(true).audit;
+        let audit = harness.finish(true).audit;
         let story = format!("seed {seed}: {audit:?}");
         assert_eq!(audit.acked + audit.refused + audit.unknown, 300, "{story}");
         assert_eq!(

@@ -2,8 +2,8 @@
 
 mod brokers;
 mod faults;
+mod harness;
 mod pacing;
-mod world;
 
 use std::time::Duration;
 

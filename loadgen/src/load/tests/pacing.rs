@@ -1,20 +1,20 @@
 //! What is sent when, and how it is timed.
 
-use super::world::World;
+use super::harness::Harness;
 use super::*;
 use crate::load::{Arrivals, Compression, Keys};
 use crate::results::Acks;
 
 #[test]
 fn the_warm_up_is_audited_but_not_timed() {
-    let mut world = World::new(
+    let mut harness = Harness::new(
         Workload {
             warmup: ms(100),
             ..steady()
         },
         1,
     );
-    let result = world.finish(false);
+    let result = harness.finish(false);
     assert_eq!(result.audit, clean(600));
     assert_eq!((result.offered, result.acked, result.unsent), (500, 500, 0));
     assert_eq!((result.ack.count(), result.end_to_end.count()), (500, 500));
@@ -24,23 +24,23 @@ fn the_warm_up_is_audited_but_not_timed() {
     );
     assert_eq!(result.timeline.acked, [5; 100]);
     assert_eq!(result.timeline.unreplicated, [0; 100]);
-    assert!(world.millisecond() < 605, "nothing is left to wait for");
+    assert!(harness.millisecond() < 605, "nothing is left to wait for");
 }
 
 #[test]
 fn a_freeze_is_charged_to_every_record_that_fell_due_in_it() {
-    let mut world = World::new(
+    let mut harness = Harness::new(
         Workload {
             duration: ms(2000),
             ..steady()
         },
         1,
     );
-    world.run_until(500);
-    world.frozen[0] = true;
-    world.run_until(1500);
-    world.frozen[0] = false;
-    let result = world.finish(false);
+    harness.run_until(500);
+    harness.frozen[0] = true;
+    harness.run_until(1500);
+    harness.frozen[0] = false;
+    let result = harness.finish(false);
     assert_eq!((result.audit, result.ack.count()), (clean(2000), 2000));
     assert_eq!(
         (result.ack.max_us(), result.outage_ms),
@@ -71,9 +71,9 @@ fn an_overloaded_run_ends_and_counts_what_it_never_sent() {
         grace: ms(100),
         ..steady()
     };
-    let mut world = World::new(workload, 1);
-    world.speed = 1;
-    let result = world.finish(false);
+    let mut harness = Harness::new(workload, 1);
+    harness.speed = 1;
+    let result = harness.finish(false);
     assert_eq!(result.audit, clean(605));
     assert_eq!(
         (result.offered, result.unsent),
@@ -84,16 +84,16 @@ fn an_overloaded_run_ends_and_counts_what_it_never_sent() {
 
 #[test]
 fn a_stopped_run_covers_the_window_that_it_had() {
-    let mut world = World::new(
+    let mut harness = Harness::new(
         Workload {
             duration: ms(600_000),
             ..steady()
         },
         1,
     );
-    world.run_until(250);
-    world.stop();
-    let result = world.finish(false);
+    harness.run_until(250);
+    harness.stop();
+    let result = harness.finish(false);
     assert_eq!(
         (result.seconds, result.offered, result.audit),
         (0.25, 250, clean(250))
@@ -104,7 +104,7 @@ fn a_stopped_run_covers_the_window_that_it_had() {
 #[test]
 fn serial_keeps_one_record_in_flight_at_every_acks_level() {
     for acks in [Acks::Zero, Acks::One, Acks::All] {
-        let result = World::new(
+        let result = Harness::new(
             Workload {
                 rate: Rate::Serial,
                 acks,
@@ -129,7 +129,7 @@ fn flat_out_fills_every_batch_and_the_window() {
         batch_bytes: 1000,
         ..steady()
     };
-    let result = World::new(workload, 1).finish(false);
+    let result = Harness::new(workload, 1).finish(false);
     assert_eq!((result.batches, result.batch_bytes), (50 * 5, 50 * 5 * 997));
     assert_eq!((result.audit, result.unsent), (clean(50 * 5 * 24), 0));
 }
@@ -140,9 +140,9 @@ fn a_batch_goes_when_it_is_full_or_has_lingered() {
         linger: ms(9),
         ..steady()
     };
-    let result = World::new(lingering.clone(), 1).finish(false);
+    let result = Harness::new(lingering.clone(), 1).finish(false);
     assert_eq!((result.batches, result.send_delay.max_us()), (50, 9000.0));
-    let result = World::new(
+    let result = Harness::new(
         Workload {
             batch_bytes: 220,
             ..lingering
@@ -163,9 +163,9 @@ fn without_acks_throughput_is_what_the_broker_took_in() {
         warmup: ms(100),
         ..steady()
     };
-    let mut world = World::new(workload, 1);
-    world.speed = 1;
-    let result = world.finish(false);
+    let mut harness = Harness::new(workload, 1);
+    harness.speed = 1;
+    let result = harness.finish(false);
     assert!(result.audit.sent > 690, "the socket holds a hundred more");
     assert_eq!(
         (result.audit.read, result.audit.lost),
@@ -201,11 +201,11 @@ fn every_shape_of_workload_reads_back_whole() {
             consumers: 2,
             ..steady()
         };
-        let mut world = World::new(workload, 5);
-        let result = world.finish(false);
+        let mut harness = Harness::new(workload, 5);
+        let result = harness.finish(false);
         assert_eq!(result.audit, clean(result.offered), "{compression}");
         assert_eq!(result.end_to_end.count(), 2 * result.offered);
-        assert!(world.brokers.logs.iter().all(|log| log.end() > 0));
+        assert!(harness.brokers.logs.iter().all(|log| log.end() > 0));
         let has_shrunk = result.batch_bytes < 200 * result.batch_records;
         assert_eq!(has_shrunk, compression != None, "{compression}");
     }
@@ -213,18 +213,22 @@ fn every_shape_of_workload_reads_back_whole() {
 
 #[test]
 fn a_fetch_session_names_only_what_moved_and_survives_eviction() {
-    let mut world = World::new(steady(), 20);
-    world.run_until(250);
-    world.brokers.sessions.clear();
-    let result = world.finish(false);
+    let mut harness = Harness::new(steady(), 20);
+    harness.run_until(250);
+    harness.brokers.sessions.clear();
+    let result = harness.finish(false);
     assert_eq!((result.audit, result.end_to_end.count()), (clean(500), 500));
-    assert_eq!(world.brokers.widest_incremental_fetch, Some(1));
-    assert_eq!(world.brokers.sessions.len(), 2, "each broker has a new one");
+    assert_eq!(harness.brokers.widest_incremental_fetch, Some(1));
+    assert_eq!(
+        harness.brokers.sessions.len(),
+        2,
+        "each broker has a new one"
+    );
 }
 
 #[test]
 fn a_backlog_piles_up_and_its_drain_is_timed() {
-    let result = World::new(
+    let result = Harness::new(
         Workload {
             backlog_bytes: 32 * 200,
             ..steady()

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Failure, reply};
 use crate::lab::hosts::wire::{LoadOrder, LoadRequest, Tally};
-use crate::load::{Load, LoadError, Share};
+use crate::load::{Load, LoadError, PartialMeasurement};
 
 #[derive(Default)]
 pub(super) enum Generator {
@@ -22,7 +22,7 @@ pub(super) enum Generator {
         warmup: Duration,
     },
     Running(Load),
-    Finishing(JoinHandle<Result<Share, LoadError>>),
+    Finishing(JoinHandle<Result<PartialMeasurement, LoadError>>),
 }
 
 impl Generator {
@@ -70,13 +70,15 @@ impl Generator {
                 (Self::Running(load), reply(()))
             }
             (Self::Running(load), LoadRequest::Finish { after_faults }) => {
-                let thread = thread::spawn(move || load.finish_share(after_faults));
+                let thread = thread::spawn(move || load.finish_partial(after_faults));
                 (Self::Finishing(thread), reply(()))
             }
             (Self::Finishing(thread), LoadRequest::Collect) if thread.is_finished() => {
                 (Self::Idle, reply(Some(join(thread)?)))
             }
-            (stage @ Self::Finishing(_), LoadRequest::Collect) => (stage, reply(None::<Share>)),
+            (stage @ Self::Finishing(_), LoadRequest::Collect) => {
+                (stage, reply(None::<PartialMeasurement>))
+            }
             (_, request) => return Err(format!("the load is not ready for {request:?}").into()),
         };
         *self = next;

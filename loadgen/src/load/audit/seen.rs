@@ -7,8 +7,8 @@ use super::Ranges;
 /// The run's records that a reader met in one partition. A healthy run takes one range for each
 /// producer, however long it is.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Sightings {
-    pub(super) producers: Vec<Seen>,
+pub(crate) struct SeenSequences {
+    pub(super) producers: Vec<ProducerSequences>,
     /// Offsets that retention removed before the reader came to them.
     pub(super) skipped: Ranges,
     /// The offset at which the reader stopped.
@@ -22,17 +22,17 @@ pub(crate) struct Sightings {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Seen {
+pub(super) struct ProducerSequences {
     pub sequences: Ranges,
     /// Sequences between the last one seen before skipped offsets and the first one after.
     gaps: Ranges,
     is_in_gap: bool,
 }
 
-impl Sightings {
+impl SeenSequences {
     pub fn new(producers: usize) -> Self {
         Self {
-            producers: vec![Seen::default(); producers],
+            producers: vec![ProducerSequences::default(); producers],
             ..Self::default()
         }
     }
@@ -66,7 +66,7 @@ impl Sightings {
     }
 }
 
-impl Seen {
+impl ProducerSequences {
     /// The sequences that may have been at skipped offsets. Within a run of `shuffled`, the log's
     /// order need not be the sequences' order, so a gap that touches one covers all of it.
     pub fn maybe_skipped(&self, shuffled: &Ranges) -> Ranges {

@@ -7,12 +7,12 @@ use acklog_protocol::{Offset, ProducerId};
 use bytes::Bytes;
 
 use super::brokers::Brokers;
-use crate::load::actor::{Actor, Context, Network, Routes, Slot};
-use crate::load::board::Board;
-use crate::load::evidence::{Evidence, Pass, measurement};
+use crate::load::actor::{Actor, BrokerSlot, Context, Network, Routes};
+use crate::load::layout::{Layout, Topic};
+use crate::load::results::{AuditCollector, ReadPass, measurement};
+use crate::load::run_state::RunState;
 use crate::load::schedule::{MILLISECOND, Nanos, nanos};
-use crate::load::script::{Script, Topic};
-use crate::load::{Workload, cast};
+use crate::load::{Workload, clients};
 use crate::results::Measurement;
 
 const TIME_LIMIT: Nanos = 60_000 * MILLISECOND;
@@ -21,7 +21,7 @@ const SOCKET_BYTES: usize = 16 << 10;
 
 type Change = fn(&mut Brokers);
 
-pub(super) struct World {
+pub(super) struct Harness {
     pub brokers: Brokers,
     /// By slot: whether the broker reads nothing.
     pub frozen: [bool; 2],
@@ -31,11 +31,11 @@ pub(super) struct World {
     /// A change to the brokers at a given millisecond, which may come while the run is finishing.
     pub planned: Option<(u64, Change)>,
     context: Context,
-    evidence: Evidence,
-    seats: Vec<Seat>,
+    collector: AuditCollector,
+    actors: Vec<ActorSlot>,
 }
 
-struct Seat {
+struct ActorSlot {
     actor: Box<dyn Actor>,
     is_producer: bool,
     wires: Wires,
@@ -52,16 +52,16 @@ struct Wire {
 }
 
 impl Network for Wires {
-    fn output(&mut self, Slot(to): Slot) -> Option<&mut Vec<u8>> {
+    fn output(&mut self, BrokerSlot(to): BrokerSlot) -> Option<&mut Vec<u8>> {
         Some(&mut self.0[to].requests).filter(|unread| unread.len() < SOCKET_BYTES)
     }
 
-    fn close(&mut self, Slot(to): Slot) {
+    fn close(&mut self, BrokerSlot(to): BrokerSlot) {
         self.0[to] = Wire::default();
     }
 }
 
-impl World {
+impl Harness {
     pub fn new(workload: Workload, partitions: usize) -> Self {
         Self::starting_at(0, workload, partitions)
     }
@@ -75,7 +75,7 @@ impl World {
             0
         };
         let ids: Vec<_> = (0..idempotent.into()).map(ProducerId).collect();
-        let script = Script {
+        let layout = Layout {
             workload,
             run: 7,
             topics: vec![Topic {
@@ -86,24 +86,24 @@ impl World {
             unix_ms: 0,
             timeline_step: Some(std::time::Duration::from_millis(5)),
         };
-        let evidence = Evidence::new(&script);
-        let board = Arc::new(Board::new(script, 1));
-        let mut world = Self {
+        let collector = AuditCollector::new(&layout);
+        let shared = Arc::new(RunState::new(layout, 1));
+        let mut harness = Self {
             brokers: Brokers::new(partitions),
             frozen: [false; 2],
             speed: 100,
             drops_acks: false,
             planned: None,
-            context: Context::new(board.clone(), Arc::default()),
-            evidence,
-            seats: Vec::new(),
+            context: Context::new(shared.clone(), Arc::default()),
+            collector,
+            actors: Vec::new(),
         };
-        for log in &mut world.brokers.logs {
+        for log in &mut harness.brokers.logs {
             log.start = offset;
         }
-        world.seat(cast::producers(&board, &ids), true);
-        world.seat(cast::consumers(&board), false);
-        world
+        harness.add(clients::producers(&shared, &ids), true);
+        harness.add(clients::consumers(&shared), false);
+        harness
     }
 
     pub fn millisecond(&self) -> u64 {
@@ -117,62 +117,62 @@ impl World {
     }
 
     pub fn run_until_sent(&mut self) {
-        while !self.evidence.is_sent() {
+        while !self.collector.is_sent() {
             self.tick();
         }
     }
 
     pub fn stop(&self) {
-        self.context.board.stop(self.context.now);
+        self.context.shared.stop(self.context.now);
     }
 
     /// Breaks every connection to a broker.
-    pub fn disconnect(&mut self, slot: Slot) {
-        for seat in &mut self.seats {
-            seat.wires.close(slot);
-            seat.actor.disconnected(slot, &mut self.context);
-            seat.wake = 0;
+    pub fn disconnect(&mut self, slot: BrokerSlot) {
+        for entry in &mut self.actors {
+            entry.wires.close(slot);
+            entry.actor.disconnected(slot, &mut self.context);
+            entry.wake = 0;
         }
     }
 
     pub fn finish(&mut self, after_faults: bool) -> Measurement {
         self.run_until_sent();
-        let board = self.context.board.clone();
-        board.begin_drain(self.evidence.expected());
+        let shared = self.context.shared.clone();
+        shared.begin_drain(self.collector.expected());
         let live = self.read_to_the_end();
-        let mut reread = Pass::default();
+        let mut reread = ReadPass::default();
         if after_faults {
-            board.disturb();
+            shared.disturb();
         }
-        if board.was_disturbed() || !live.is_complete() {
-            self.seat(
-                cast::auditors(&board, nanos(board.script.workload.drain_timeout)),
+        if shared.was_disturbed() || !live.is_complete() {
+            self.add(
+                clients::auditors(&shared, nanos(shared.layout.workload.drain_timeout)),
                 false,
             );
             reread = self.read_to_the_end();
         }
         let finding = self
-            .evidence
-            .audit(board.script.workload.acks, &live, &reread);
-        measurement(&board, vec![self.context.meter.clone()], finding)
+            .collector
+            .audit(shared.layout.workload.acks, &live, &reread);
+        measurement(&shared, vec![self.context.meter.clone()], finding)
     }
 
-    fn read_to_the_end(&mut self) -> Pass {
-        self.seats.iter_mut().for_each(|seat| seat.wake = 0);
-        while !self.seats.is_empty() {
+    fn read_to_the_end(&mut self) -> ReadPass {
+        self.actors.iter_mut().for_each(|entry| entry.wake = 0);
+        while !self.actors.is_empty() {
             self.tick();
         }
-        self.evidence.take_pass()
+        self.collector.take_pass()
     }
 
-    fn seat(&mut self, actors: Vec<Box<dyn Actor>>, is_producer: bool) {
-        let seat = |actor| Seat {
+    fn add(&mut self, actors: Vec<Box<dyn Actor>>, is_producer: bool) {
+        let entry = |actor| ActorSlot {
             actor,
             is_producer,
             wires: Wires::default(),
             wake: 0,
         };
-        self.seats.extend(actors.into_iter().map(seat));
+        self.actors.extend(actors.into_iter().map(entry));
         self.reroute();
     }
 
@@ -181,9 +181,9 @@ impl World {
             brokers: vec![([127, 0, 0, 1], 0).into(); 2],
             leaders: self.brokers.logs.iter().map(|log| log.leader).collect(),
         });
-        for seat in &mut self.seats {
-            seat.actor.reroute(&mut self.context);
-            seat.wake = 0;
+        for entry in &mut self.actors {
+            entry.actor.reroute(&mut self.context);
+            entry.wake = 0;
         }
     }
 
@@ -198,24 +198,25 @@ impl World {
         let leaders = self.brokers.logs.iter().map(|log| &log.leader);
         let is_stale = !leaders.eq(&self.context.routes.leaders);
         let has_no_leader = self.context.routes.leaders.contains(&None);
-        if (std::mem::take(&mut self.context.wants_routes) || has_no_leader) && is_stale {
+        if (std::mem::take(&mut self.context.needs_metadata) || has_no_leader) && is_stale {
             self.reroute();
         }
         let context = &mut self.context;
-        context.window = context.board.window();
-        for seat in &mut self.seats {
-            for (slot, wire) in seat.wires.0.iter_mut().enumerate() {
+        context.window = context.shared.window();
+        for entry in &mut self.actors {
+            for (slot, wire) in entry.wires.0.iter_mut().enumerate() {
                 for reply in wire.replies.drain(..) {
-                    seat.actor
-                        .receive(Slot(slot), &reply[4..], context)
+                    entry
+                        .actor
+                        .receive(BrokerSlot(slot), &reply[4..], context)
                         .unwrap();
-                    seat.wake = 0;
+                    entry.wake = 0;
                 }
             }
-            if seat.wake <= context.now {
-                seat.wake = seat.actor.advance(&mut seat.wires, context);
+            if entry.wake <= context.now {
+                entry.wake = entry.actor.advance(&mut entry.wires, context);
             }
-            for (slot, wire) in seat.wires.0.iter_mut().enumerate() {
+            for (slot, wire) in entry.wires.0.iter_mut().enumerate() {
                 let mut turns = if self.frozen[slot] {
                     0..0
                 } else {
@@ -223,25 +224,25 @@ impl World {
                 };
                 while let Some((size, _)) = wire.requests.first_chunk().zip(turns.next()) {
                     let end = 4 + u32::from_be_bytes(*size) as usize;
-                    let reply = self.brokers.handle(Slot(slot), &wire.requests[4..end]);
+                    let reply = self
+                        .brokers
+                        .handle(BrokerSlot(slot), &wire.requests[4..end]);
                     wire.replies
-                        .extend(reply.filter(|_| !(self.drops_acks && seat.is_producer)));
+                        .extend(reply.filter(|_| !(self.drops_acks && entry.is_producer)));
                     if wire.requests.len() >= SOCKET_BYTES {
-                        seat.wake = 0;
+                        entry.wake = 0;
                     }
                     wire.requests.drain(..end);
                 }
             }
         }
-        self.seats.retain_mut(|seat| {
-            let testimony = seat.actor.take_testimony();
-            testimony
-                .map(|testimony| self.evidence.add(testimony))
-                .is_none()
+        self.actors.retain_mut(|entry| {
+            let report = entry.actor.take_report();
+            report.map(|report| self.collector.add(report)).is_none()
         });
-        context.board.publish(0, context.meter.tally);
-        if context.board.supervise(context.now) {
-            self.seats.iter_mut().for_each(|seat| seat.wake = 0);
+        context.shared.publish(0, context.meter.counts);
+        if context.shared.supervise(context.now) {
+            self.actors.iter_mut().for_each(|entry| entry.wake = 0);
         }
         context.now += MILLISECOND;
     }

@@ -2,32 +2,32 @@
 
 use std::time::Duration;
 
-use super::actor::Testimony;
-use super::audit::{self, Finding, Ledger, Sightings};
-use super::board::Board;
+use super::actor::AuditReport;
+use super::audit::{self, PartitionAudit, SeenSequences, SendOutcomes};
+use super::layout::Layout;
 use super::meter::{Meter, Step};
+use super::run_state::RunState;
 use super::schedule::{MILLISECOND, Nanos, Window};
-use super::script::Script;
 use crate::results::{Acks, Drain, Generator, Latencies, Measurement, Slice, Timeline};
 
 const MAX_SLICES: usize = 60;
 const MIN_SLICE: Nanos = 1000 * MILLISECOND;
 
-/// The ledgers of all producers, and the findings of the readers of one pass.
+/// The outcomes of all producers, and the findings of the readers of one pass.
 #[derive(Debug)]
-pub(super) struct Evidence {
+pub(super) struct AuditCollector {
     /// By stream.
-    ledgers: Vec<Ledger>,
+    streams: Vec<SendOutcomes>,
     producers_per_topic: usize,
     producers_left: usize,
-    pass: Pass,
+    pass: ReadPass,
 }
 
 /// By subscription, then by partition.
 #[derive(Debug, Default)]
-pub(super) struct Pass(Vec<Vec<Sightings>>);
+pub(super) struct ReadPass(Vec<Vec<SeenSequences>>);
 
-impl Pass {
+impl ReadPass {
     /// Whether there were readers, and each got to the end of every partition.
     pub fn is_complete(&self) -> bool {
         !self.is_empty() && self.0.iter().flatten().all(|found| found.reached_end)
@@ -38,35 +38,35 @@ impl Pass {
     }
 }
 
-impl Evidence {
-    pub fn new(script: &Script) -> Self {
-        let producers_per_topic = script.workload.producers as usize;
+impl AuditCollector {
+    pub fn new(layout: &Layout) -> Self {
+        let producers_per_topic = layout.workload.producers as usize;
         Self {
-            ledgers: vec![Ledger::default(); script.partitions() * producers_per_topic],
+            streams: vec![SendOutcomes::default(); layout.partitions() * producers_per_topic],
             producers_per_topic,
-            producers_left: script.producers(),
-            pass: Pass::default(),
+            producers_left: layout.producers(),
+            pass: ReadPass::default(),
         }
     }
 
-    pub fn add(&mut self, testimony: Testimony) {
-        match testimony {
-            Testimony::Sent(ledgers) => {
+    pub fn add(&mut self, report: AuditReport) {
+        match report {
+            AuditReport::Sent(streams) => {
                 self.producers_left -= 1;
-                for (stream, ledger) in ledgers {
-                    self.ledgers[stream as usize] = ledger;
+                for (stream, outcomes) in streams {
+                    self.streams[stream as usize] = outcomes;
                 }
             }
-            Testimony::Read {
+            AuditReport::Read {
                 subscription,
                 partitions,
             } => {
-                let all = self.ledgers.len() / self.producers_per_topic;
+                let all = self.streams.len() / self.producers_per_topic;
                 while self.pass.0.len() <= subscription {
-                    self.pass.0.push(vec![Sightings::default(); all]);
+                    self.pass.0.push(vec![SeenSequences::default(); all]);
                 }
-                for (partition, sightings) in partitions {
-                    self.pass.0[subscription][partition] = sightings;
+                for (partition, seen) in partitions {
+                    self.pass.0[subscription][partition] = seen;
                 }
             }
         }
@@ -79,24 +79,24 @@ impl Evidence {
 
     /// By partition: how many records may be in the log.
     pub fn expected(&self) -> Vec<u64> {
-        let possible = |ledger: &Ledger| ledger.sent - ledger.refused.count();
-        let by_partition = self.ledgers.chunks(self.producers_per_topic);
+        let possible = |outcomes: &SendOutcomes| outcomes.sent - outcomes.refused.count();
+        let by_partition = self.streams.chunks(self.producers_per_topic);
         by_partition
-            .map(|ledgers| ledgers.iter().map(possible).sum())
+            .map(|streams| streams.iter().map(possible).sum())
             .collect()
     }
 
     /// Takes what the readers found, and makes room for another pass.
-    pub fn take_pass(&mut self) -> Pass {
+    pub fn take_pass(&mut self) -> ReadPass {
         std::mem::take(&mut self.pass)
     }
 
     /// `reread` is empty unless the log was read again.
-    pub fn audit(&self, acks: Acks, live: &Pass, reread: &Pass) -> Finding {
-        let mut total = Finding::default();
-        for (partition, ledgers) in self.ledgers.chunks(self.producers_per_topic).enumerate() {
+    pub fn audit(&self, acks: Acks, live: &ReadPass, reread: &ReadPass) -> PartitionAudit {
+        let mut total = PartitionAudit::default();
+        for (partition, streams) in self.streams.chunks(self.producers_per_topic).enumerate() {
             let live = live.0.iter().map(|subscription| &subscription[partition]);
-            let examine = |last, earlier| audit::examine(acks, ledgers, last, earlier);
+            let examine = |last, earlier| audit::examine(acks, streams, last, earlier);
             let finding = match reread.0.first().map(|pass| &pass[partition]) {
                 Some(last) => examine(last, live.max_by_key(|found| found.distinct)),
                 None => live
@@ -112,8 +112,12 @@ impl Evidence {
 }
 
 /// Joins the meters of all threads, and the audit.
-pub(super) fn measurement(board: &Board, meters: Vec<Meter>, finding: Finding) -> Measurement {
-    let (workload, window) = (&board.script.workload, board.window());
+pub(super) fn measurement(
+    shared: &RunState,
+    meters: Vec<Meter>,
+    finding: PartitionAudit,
+) -> Measurement {
+    let (workload, window) = (&shared.layout.workload, shared.window());
     let busiest = meters.iter().map(|meter| meter.cpu).max().unwrap_or(0);
     let mut meter = meters
         .into_iter()
@@ -131,7 +135,7 @@ pub(super) fn measurement(board: &Board, meters: Vec<Meter>, finding: Finding) -
         total
     };
     Measurement {
-        started_unix_ms: board.script.unix_ms + window.opens / MILLISECOND,
+        started_unix_ms: shared.layout.unix_ms + window.opens / MILLISECOND,
         seconds: seconds(window.length()),
         offered: meter.offered,
         unsent: meter.unsent,
@@ -154,12 +158,12 @@ pub(super) fn measurement(board: &Board, meters: Vec<Meter>, finding: Finding) -
         batch_records: meter.batch_records,
         batch_bytes: meter.batch_bytes,
         outage_ms: meter.outage as f64 / MILLISECOND as f64,
-        disturbed: board.was_disturbed(),
-        drain: board.backlog().map(|backlog| Drain {
+        disturbed: shared.was_disturbed(),
+        drain: shared.backlog().map(|backlog| Drain {
             bytes: backlog.bytes,
             seconds: seconds(meter.caught_up_at.saturating_sub(backlog.released_at)),
         }),
-        timeline: timeline(&meter, &board.script),
+        timeline: timeline(&meter, &shared.layout),
         generator: Generator {
             cpu_seconds: seconds(meter.cpu),
             busiest_thread: (busiest as f64 / window.length().max(1) as f64).min(1.0),
@@ -214,7 +218,7 @@ fn slices(meter: &Meter, window: &Window) -> Vec<Slice> {
     meter.steps.chunks(steps).zip(0..).map(slice).collect()
 }
 
-fn timeline(meter: &Meter, script: &Script) -> Timeline {
+fn timeline(meter: &Meter, layout: &Layout) -> Timeline {
     let column = |is_known: bool, value: &dyn Fn(&Step) -> u64| {
         let steps = meter.steps.iter().filter(|_| is_known);
         steps
@@ -222,8 +226,8 @@ fn timeline(meter: &Meter, script: &Script) -> Timeline {
             .collect()
     };
     let (has_acks, is_read) = (
-        script.workload.acks != Acks::Zero,
-        script.workload.has_consumers(),
+        layout.workload.acks != Acks::Zero,
+        layout.workload.has_consumers(),
     );
     let quantile = |step: &Step, quantile| {
         let latencies = if has_acks {

@@ -8,19 +8,19 @@ use crossbeam::atomic::AtomicCell;
 use crossbeam::utils::CachePadded;
 
 use super::failure::Failure;
-use super::meter::Tally;
+use super::layout::Layout;
+use super::meter::RecordCounts;
 use super::schedule::{Nanos, Window, nanos};
-use super::script::Script;
 use crate::results::Acks;
 
 #[derive(Debug)]
-pub(super) struct Board {
-    pub script: Script,
+pub(super) struct RunState {
+    pub layout: Layout,
     opens: Nanos,
     closes: AtomicU64,
     grace: Nanos,
     /// By thread.
-    tallies: Vec<CachePadded<[AtomicU64; 5]>>,
+    thread_counts: Vec<CachePadded<[AtomicU64; 5]>>,
     acked: Vec<AckedOffsets>,
     pub last_failure: AtomicCell<Option<Failure>>,
     /// Whether something happened after which a log may have lost its tail.
@@ -45,10 +45,10 @@ pub(super) struct Backlog {
     pub bytes: u64,
 }
 
-impl Board {
-    pub fn new(script: Script, threads: usize) -> Self {
-        let workload = &script.workload;
-        let acked = script.start_offsets.iter().map(|start| AckedOffsets {
+impl RunState {
+    pub fn new(layout: Layout, threads: usize) -> Self {
+        let workload = &layout.workload;
+        let acked = layout.start_offsets.iter().map(|start| AckedOffsets {
             lowest: start.0.into(),
             highest_end: 0.into(),
             latest_end: 0.into(),
@@ -57,13 +57,13 @@ impl Board {
             opens: nanos(workload.warmup),
             closes: nanos(workload.warmup + workload.duration).into(),
             grace: nanos(workload.grace),
-            tallies: (0..threads).map(|_| CachePadded::default()).collect(),
+            thread_counts: (0..threads).map(|_| CachePadded::default()).collect(),
             acked: acked.collect(),
             last_failure: AtomicCell::new(None),
             disturbed: false.into(),
             backlog: OnceLock::new(),
             expected: OnceLock::new(),
-            script,
+            layout,
         }
     }
 
@@ -81,23 +81,28 @@ impl Board {
         self.closes.fetch_min(now, Relaxed);
     }
 
-    pub fn publish(&self, thread: usize, tally: Tally) {
+    pub fn publish(&self, thread: usize, counts: RecordCounts) {
         let values = [
-            tally.sent,
-            tally.acked,
-            tally.failed,
-            tally.refused,
-            tally.read,
+            counts.sent,
+            counts.acked,
+            counts.failed,
+            counts.refused,
+            counts.read,
         ];
-        for (cell, value) in self.tallies[thread].iter().zip(values) {
+        for (cell, value) in self.thread_counts[thread].iter().zip(values) {
             cell.store(value, Relaxed);
         }
     }
 
-    pub fn tally(&self) -> Tally {
-        let sum = |index: usize| self.tallies.iter().map(|t| t[index].load(Relaxed)).sum();
+    pub fn counts(&self) -> RecordCounts {
+        let sum = |index: usize| {
+            self.thread_counts
+                .iter()
+                .map(|t| t[index].load(Relaxed))
+                .sum()
+        };
         let [sent, acked, failed, refused, read] = std::array::from_fn(sum);
-        Tally {
+        RecordCounts {
             sent,
             acked,
             failed,
@@ -108,11 +113,11 @@ impl Board {
 
     /// Takes the decisions that depend on all threads' counts, and says whether it took one.
     pub fn supervise(&self, now: Nanos) -> bool {
-        let (workload, window) = (&self.script.workload, self.window());
-        let patience = nanos(workload.give_up_after);
-        if patience > 0 && (patience..window.closes).contains(&now) {
-            let tally = self.tally();
-            if tally.acked == 0 && tally.refused > 0 {
+        let (workload, window) = (&self.layout.workload, self.window());
+        let timeout = nanos(workload.give_up_after);
+        if timeout > 0 && (timeout..window.closes).contains(&now) {
+            let counts = self.counts();
+            if counts.acked == 0 && counts.refused > 0 {
                 self.stop(now);
                 return true;
             }
@@ -120,13 +125,13 @@ impl Board {
         if !self.holds_consumers(now) {
             return false;
         }
-        let tally = self.tally();
+        let counts = self.counts();
         let written = if workload.acks == Acks::Zero {
-            tally.sent
+            counts.sent
         } else {
-            tally.acked
+            counts.acked
         };
-        let bytes = written.saturating_sub(tally.read) * u64::from(workload.record_bytes);
+        let bytes = written.saturating_sub(counts.read) * u64::from(workload.record_bytes);
         let backlog = Backlog {
             released_at: now,
             bytes,
@@ -137,7 +142,7 @@ impl Board {
 
     /// Whether the consumers must wait for a backlog to pile up.
     pub fn holds_consumers(&self, now: Nanos) -> bool {
-        self.script.workload.backlog_bytes > 0
+        self.layout.workload.backlog_bytes > 0
             && now >= self.opens
             && self.backlog.get().is_none()
             && self.expected.get().is_none()

@@ -16,19 +16,19 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use mio::Waker;
 
-use super::Survey;
+use super::Discovery;
 use super::dialler::Dialler;
-use crate::load::actor::{Routes, Slot};
-use crate::load::script::Topic;
+use crate::load::actor::{BrokerSlot, Routes};
+use crate::load::layout::Topic;
 
-const SCOUTS: usize = 3;
+const POLLER_THREADS: usize = 3;
 /// At most this is added to an outage by not knowing that it is over.
 const ASK_INTERVAL: Duration = Duration::from_millis(10);
 const ASK_TIMEOUT: Duration = Duration::from_secs(2);
 /// A restarted broker may come back at a new address, any number of times.
 const MAX_BROKERS: usize = 4096;
 
-pub(in crate::load) struct Directory {
+pub(in crate::load) struct MetadataPoller {
     pub(super) dialler: Dialler,
     topics: Vec<Topic>,
     state: Mutex<State>,
@@ -51,14 +51,17 @@ struct State {
     is_closed: bool,
 }
 
-impl Directory {
+impl MetadataPoller {
     /// Starts the threads that ask. They run until [`close`](Self::close).
-    pub fn open(survey: &Survey) -> io::Result<Arc<Self>> {
-        let partitions = survey.described.iter().flat_map(|topic| &topic.partitions);
+    pub fn open(discovery: &Discovery) -> io::Result<Arc<Self>> {
+        let partitions = discovery
+            .described
+            .iter()
+            .flat_map(|topic| &topic.partitions);
         let mut routes = Routes::default();
         let mut slots = Vec::new();
-        let dialler = Dialler::new(survey.security.clone());
-        for broker in &survey.brokers {
+        let dialler = Dialler::new(discovery.security.clone());
+        for broker in &discovery.brokers {
             let address = dialler.resolve(&broker.address);
             slots.extend(
                 address
@@ -70,9 +73,9 @@ impl Directory {
             .clone()
             .map(|partition| find(&slots, partition.leader?))
             .collect();
-        let directory = Arc::new(Self {
+        let metadata = Arc::new(Self {
             dialler,
-            topics: survey.topics.clone(),
+            topics: discovery.topics.clone(),
             is_wanted: routes.leaders.contains(&None).into(),
             state: Mutex::new(State {
                 epochs: partitions.map(|partition| partition.leader_epoch).collect(),
@@ -91,14 +94,14 @@ impl Directory {
             changed: Condvar::new(),
             version: 0.into(),
         });
-        for _ in 0..SCOUTS {
-            let shared = directory.clone();
+        for _ in 0..POLLER_THREADS {
+            let shared = metadata.clone();
             let thread = std::thread::Builder::new().name("load-routes".into());
             thread
-                .spawn(move || shared.scout())
-                .inspect_err(|_| directory.close())?;
+                .spawn(move || shared.poller())
+                .inspect_err(|_| metadata.close())?;
         }
-        Ok(directory)
+        Ok(metadata)
     }
 
     /// Rises whenever the routes change.
@@ -120,22 +123,22 @@ impl Directory {
     }
 
     /// Has a broker asked soon.
-    pub fn doubt(&self) {
+    pub fn request_refresh(&self) {
         if !self.is_wanted.swap(true, Ordering::AcqRel) {
-            let _no_scout_misses_it = self.lock();
+            let _guard = self.lock();
             self.changed.notify_all();
         }
     }
 
     /// Asks once more, and says whether every partition has had one leader epoch all along.
-    pub fn confirm_calm(&self) -> bool {
+    pub fn leaders_never_changed(&self) -> bool {
         let asked = Instant::now();
-        self.doubt();
+        self.request_refresh();
         let is_stale = |state: &mut State| state.fresh_as_of < asked;
         let waited = self
             .changed
             .wait_timeout_while(self.lock(), ASK_TIMEOUT, is_stale);
-        let (state, timeout) = waited.expect("no scout panics");
+        let (state, timeout) = waited.expect("no panic holds the lock");
         !state.has_epoch_changed && !timeout.timed_out()
     }
 
@@ -145,10 +148,10 @@ impl Directory {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("no scout panics")
+        self.state.lock().expect("no panic holds the lock")
     }
 
-    fn scout(&self) {
+    fn poller(&self) {
         while let Some((address, mut client)) = self.next_to_ask() {
             let asked = Instant::now();
             let reply = self.ask(address, &mut client);
@@ -188,12 +191,12 @@ impl Directory {
         while !state.is_closed {
             let pause = state.next_ask.saturating_duration_since(Instant::now());
             if !self.is_wanted.load(Ordering::Acquire) || state.idle.is_empty() {
-                state = self.changed.wait(state).expect("no scout panics");
+                state = self.changed.wait(state).expect("no panic holds the lock");
             } else if !pause.is_zero() {
                 state = self
                     .changed
                     .wait_timeout(state, pause)
-                    .expect("no scout panics")
+                    .expect("no panic holds the lock")
                     .0;
             } else {
                 self.is_wanted.store(false, Ordering::Release);
@@ -265,13 +268,13 @@ impl State {
 
     fn wake_all(&self) {
         for waker in &self.wakers {
-            // A loop that misses this finds out at its next patrol.
+            // A loop that misses this finds out at its next timeout check.
             let _ = waker.wake();
         }
     }
 }
 
-fn slot_of(routes: &mut Routes, address: SocketAddr) -> Option<Slot> {
+fn slot_of(routes: &mut Routes, address: SocketAddr) -> Option<BrokerSlot> {
     if !routes.brokers.contains(&address) && routes.brokers.len() < MAX_BROKERS {
         routes.brokers.push(address);
     }
@@ -279,10 +282,10 @@ fn slot_of(routes: &mut Routes, address: SocketAddr) -> Option<Slot> {
         .brokers
         .iter()
         .position(|&known| known == address)
-        .map(Slot)
+        .map(BrokerSlot)
 }
 
-fn find(slots: &[(i32, Slot)], broker: i32) -> Option<Slot> {
+fn find(slots: &[(i32, BrokerSlot)], broker: i32) -> Option<BrokerSlot> {
     slots
         .iter()
         .find(|(id, _)| *id == broker)
@@ -332,12 +335,12 @@ mod tests {
             );
             (state.routes.leaders[0], state.has_epoch_changed)
         };
-        assert_eq!(hear(0, 1, 4), (Some(Slot(0)), false));
+        assert_eq!(hear(0, 1, 4), (Some(BrokerSlot(0)), false));
         for unknown_partition in [-1, 1] {
-            assert_eq!(hear(unknown_partition, 2, 9), (Some(Slot(0)), false));
+            assert_eq!(hear(unknown_partition, 2, 9), (Some(BrokerSlot(0)), false));
         }
-        assert_eq!(hear(0, 2, 5), (Some(Slot(1)), true));
-        assert_eq!(hear(0, 1, 4), (Some(Slot(1)), true));
+        assert_eq!(hear(0, 2, 5), (Some(BrokerSlot(1)), true));
+        assert_eq!(hear(0, 1, 4), (Some(BrokerSlot(1)), true));
         assert_eq!(hear(0, -1, 6), (None, true));
     }
 }

@@ -9,25 +9,28 @@ use crate::results::{Acks, Drain, Generator, Latencies, Measurement, Slice};
 
 /// A measurement with the histogram of each step, since percentiles cannot be added.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Share {
+pub(crate) struct PartialMeasurement {
     measurement: Measurement,
     steps: Vec<Slice>,
 }
 
 impl Load {
     /// As [`Self::finish`], for a run that began together with others.
-    pub(crate) fn finish_share(self, after_faults: bool) -> Result<Share, LoadError> {
+    pub(crate) fn finish_partial(
+        self,
+        after_faults: bool,
+    ) -> Result<PartialMeasurement, LoadError> {
         let mut steps = Vec::new();
-        let measurement = self.finish_showing(after_faults, |meters| {
+        let measurement = self.finish_inspecting(after_faults, |meters| {
             steps.extend(meters.iter().flat_map(steps_of));
         })?;
         let step_ms = measurement.timeline.step_ms.into();
         let steps = regroup(&steps, step_ms, measurement.timeline.p99_us.len());
-        Ok(Share { measurement, steps })
+        Ok(PartialMeasurement { measurement, steps })
     }
 }
 
-impl Share {
+impl PartialMeasurement {
     /// Adds a share whose window opened at the same moment. Generators that write to the
     /// `same_topic` each see all of its unreplicated records, which must not count twice.
     pub fn merge(mut self, mut other: Self, same_topic: bool) -> Self {
@@ -149,7 +152,7 @@ mod tests {
     use crate::results::{Audit, Timeline};
 
     /// `records` acks of `latency_us` in each step, and one lost record.
-    fn share(step_ms: u32, count: usize, records: u32, latency_us: u32) -> Share {
+    fn share(step_ms: u32, count: usize, records: u32, latency_us: u32) -> PartialMeasurement {
         let mut steps = regroup(&[], step_ms.into(), count);
         for step in &mut steps {
             step.ack
@@ -175,7 +178,7 @@ mod tests {
             },
             ..Measurement::default()
         };
-        Share { measurement, steps }
+        PartialMeasurement { measurement, steps }
     }
 
     #[test]

@@ -7,14 +7,14 @@ use acklog_protocol::Offset;
 
 use super::{InvalidWorkload, Workload};
 
-/// Each pair of a producer and a partition has a queue and a ledger, of about 300 bytes.
+/// Each pair of a producer and a partition has a queue and its outcomes, of about 300 bytes.
 const MAX_STREAMS: usize = 2_000_000;
 /// Each holds a connection to every broker.
 const MAX_CLIENTS: usize = 50_000;
 
 /// The workload, laid over the topics. Partitions are numbered through all topics.
 #[derive(Debug)]
-pub(super) struct Script {
+pub(super) struct Layout {
     pub workload: Workload,
     pub run: u32,
     pub topics: Vec<Topic>,
@@ -31,7 +31,7 @@ pub(super) struct Topic {
     pub partitions: Range<usize>,
 }
 
-impl Script {
+impl Layout {
     /// Numbers the pairs of a partition and one of its topic's producers.
     #[inline]
     pub fn stream(&self, partition: usize, producer: usize) -> u32 {

@@ -8,15 +8,15 @@ use acklog_protocol::security::Connector;
 use acklog_protocol::{Offset, ProducerId};
 use kafka_protocol::messages::InitProducerIdRequest;
 
+use crate::load::layout::Topic;
 use crate::load::requests::{CLIENT_ID, FETCH, LIST_OFFSETS, PRODUCE};
-use crate::load::script::Topic;
 use crate::load::{InvalidWorkload, LoadError, Options, Workload};
 
 /// Kafka takes some seconds to open a thousand new partitions.
-pub(in crate::load) const PATIENCE: Duration = Duration::from_secs(30);
+pub(in crate::load) const SETUP_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
-pub(in crate::load) struct Survey {
+pub(in crate::load) struct Discovery {
     pub brokers: Vec<client::Broker>,
     pub security: Connector,
     pub topics: Vec<Topic>,
@@ -28,7 +28,10 @@ pub(in crate::load) struct Survey {
 }
 
 /// Waits until every partition has a leader that answers.
-pub(in crate::load) fn survey(options: &Options, workload: &Workload) -> Result<Survey, LoadError> {
+pub(in crate::load) fn discover(
+    options: &Options,
+    workload: &Workload,
+) -> Result<Discovery, LoadError> {
     let mut names = options.topics.clone();
     names.sort();
     names.dedup();
@@ -37,12 +40,12 @@ pub(in crate::load) fn survey(options: &Options, workload: &Workload) -> Result<
     }
     let mut client_options = client::Options::from(options.security.clone());
     client_options.client_id = CLIENT_ID.into();
-    client_options.retry_for = PATIENCE;
+    client_options.retry_for = SETUP_TIMEOUT;
     let mut cluster = Cluster::connect_with(&options.bootstrap.join(","), client_options)?;
 
     let (mut topics, mut described, mut start_offsets) = (Vec::new(), Vec::new(), Vec::new());
     for name in &options.topics {
-        let topic = cluster.wait_for_topic(name, PATIENCE, |topic| {
+        let topic = cluster.wait_for_topic(name, SETUP_TIMEOUT, |topic| {
             !topic.partitions.is_empty() && topic.partitions.iter().all(|p| p.leader.is_some())
         })?;
         let first = start_offsets.len();
@@ -50,9 +53,9 @@ pub(in crate::load) fn survey(options: &Options, workload: &Workload) -> Result<
             .stamp
             .map_or(Position::Latest, |_| Position::Earliest);
         for index in 0..topic.partitions.len() as i32 {
-            start_offsets.push(patiently(|| cluster.offset(name, index, start))?);
+            start_offsets.push(with_retries(|| cluster.offset(name, index, start))?);
         }
-        patiently(|| cluster.on_leader(name, 0, |leader| check_versions(leader)))?;
+        with_retries(|| cluster.on_leader(name, 0, |leader| check_versions(leader)))?;
         topics.push(Topic {
             name: name.clone(),
             partitions: first..start_offsets.len(),
@@ -65,8 +68,8 @@ pub(in crate::load) fn survey(options: &Options, workload: &Workload) -> Result<
     } else {
         0
     };
-    let producer_ids = (0..idempotent).map(|_| patiently(|| new_producer_id(&mut cluster)));
-    Ok(Survey {
+    let producer_ids = (0..idempotent).map(|_| with_retries(|| new_producer_id(&mut cluster)));
+    Ok(Discovery {
         producer_ids: producer_ids.collect::<Result<_, _>>()?,
         brokers: cluster.brokers()?,
         security: options.security.clone(),
@@ -102,14 +105,14 @@ fn new_producer_id(cluster: &mut Cluster) -> Result<ProducerId, Error> {
 }
 
 /// Repeats a request while a broker is not ready for it, as when it has yet to learn of a topic.
-pub(in crate::load) fn patiently<T>(
+pub(in crate::load) fn with_retries<T>(
     mut request: impl FnMut() -> Result<T, Error>,
 ) -> Result<T, Error> {
     let started = Instant::now();
     loop {
         let outcome = request();
         let kind = outcome.as_ref().err().and_then(Error::kind);
-        if !kind.is_some_and(|kind| kind.is_retriable()) || started.elapsed() >= PATIENCE {
+        if !kind.is_some_and(|kind| kind.is_retriable()) || started.elapsed() >= SETUP_TIMEOUT {
             return outcome;
         }
         sleep(RETRY_PAUSE);
