@@ -1,3 +1,4 @@
+use acklog_engine::LogConfig;
 use std::time::Duration;
 
 use super::*;
