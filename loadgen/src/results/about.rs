@@ -7,7 +7,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Percentiles, privacy};
+use super::floors::Floors;
+use super::machine::Machine;
+use super::privacy;
 
 /// The circumstances of a run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -165,68 +167,10 @@ pub struct Host {
     pub floors: Floors,
 }
 
-/// A fact that the machine does not reveal is `None`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Machine {
-    pub cpu: Option<String>,
-    /// Those that this process may use.
-    pub cores: u32,
-    pub governor: Option<String>,
-    pub idle_states: Option<String>,
-    pub memory_bytes: Option<u64>,
-    pub kernel: Option<String>,
-    pub virtualisation: Option<String>,
-    pub cgroup_cpu: Option<String>,
-    pub cgroup_memory: Option<String>,
-    pub clock_source: Option<String>,
-    /// The kernel's `vm.dirty_*` settings.
-    pub dirty_pages: Option<String>,
-    /// Under the brokers' data, if they ran here.
-    pub disk: Option<Disk>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Disk {
-    pub device: Option<String>,
-    pub write_cache: Option<String>,
-    pub filesystem: Option<String>,
-    pub mount_options: Option<String>,
-    pub total_bytes: u64,
-    pub free_bytes: u64,
-}
-
-/// The least that the machine's disk and network stack take, with no broker involved.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Floors {
-    /// Writing 4 KiB over blocks that were written before, and `fdatasync`.
-    pub fsync_us: Option<Floor>,
-    /// 1 KiB to another thread over loopback TCP, and a short reply.
-    pub round_trip_us: Option<Floor>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Floor {
-    pub count: u64,
-    pub p50: f64,
-    pub p99: f64,
-}
-
-impl From<Percentiles> for Floor {
-    fn from(
-        Percentiles {
-            count, p50, p99, ..
-        }: Percentiles,
-    ) -> Self {
-        Self { count, p50, p99 }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::results::Disk;
 
     #[test]
     fn another_build_or_machine_is_a_departure_and_a_fuller_disk_is_not() {

@@ -6,8 +6,10 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+
+use super::latencies::{Latencies, Percentiles};
 use super::machine::nearest_existing;
-use super::{Floor, Floors, Latencies};
 
 /// Each floor stops at this many samples, or after [`TIME_LIMIT`] on a slow machine.
 const SAMPLES: u64 = 2000;
@@ -15,6 +17,33 @@ const TIME_LIMIT: Duration = Duration::from_millis(400);
 const SYNCED_BYTES: usize = 4096;
 const REQUEST_BYTES: usize = 1024;
 const REPLY_BYTES: usize = 8;
+
+/// The least that the machine's disk and network stack take, with no broker involved.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Floors {
+    /// Writing 4 KiB over blocks that were written before, and `fdatasync`.
+    pub fsync_us: Option<Floor>,
+    /// 1 KiB to another thread over loopback TCP, and a short reply.
+    pub round_trip_us: Option<Floor>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Floor {
+    pub count: u64,
+    pub p50: f64,
+    pub p99: f64,
+}
+
+impl From<Percentiles> for Floor {
+    fn from(
+        Percentiles {
+            count, p50, p99, ..
+        }: Percentiles,
+    ) -> Self {
+        Self { count, p50, p99 }
+    }
+}
 
 impl Floors {
     /// Takes under a second. The sync is measured on `data_dir`'s disk, in a file without a name.

@@ -10,9 +10,20 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{About, Cell, FORMAT_VERSION, Repeat, Run, Setup, scrub};
+use super::about::About;
+use super::cell::{Cell, Run};
+use super::privacy::scrub;
+use super::repeat::Repeat;
+use super::setup::Setup;
+
+/// Version 2 adds rounds, zones, client profiles and composed faults. Every field that it adds has
+/// a default that holds for version 1, so one reader serves both.
+const FORMAT_VERSION: u32 = 2;
 
 const RAW_FILE: &str = "raw.jsonl";
+/// The raw data of a published run, which is read but never added to.
+const COMPRESSED_FILE: &str = "raw.jsonl.zst";
+const COMPRESSION_LEVEL: i32 = 19;
 
 /// The whole file is read into memory. This is room for about 50,000 repeats.
 const MAX_RAW_BYTES: u64 = 256 << 20;
@@ -27,9 +38,11 @@ pub enum FolderError {
     Occupied(PathBuf),
     #[error("{} holds no run: there is no {RAW_FILE} in it", .0.display())]
     NoRun(PathBuf),
+    #[error("{} holds a published run, which cannot be resumed: run its plan into another folder", .0.display())]
+    Published(PathBuf),
     #[error("another process is writing the run in {}: wait for it to end", .0.display())]
     Busy(PathBuf),
-    #[error("{} has format version {found}, and this acklog reads version {FORMAT_VERSION}: use a newer acklog", path.display())]
+    #[error("{} has format version {found}, and this acklog reads up to version {FORMAT_VERSION}: use a newer acklog", path.display())]
     Version { path: PathBuf, found: u32 },
     #[error("{} is larger than the limit of {} MiB", .0.display(), MAX_RAW_BYTES >> 20)]
     TooLarge(PathBuf),
@@ -81,7 +94,7 @@ pub struct RunFolder {
 impl RunFolder {
     /// Whether `dir` holds a run's raw data or published figures.
     pub fn holds_run(dir: &Path) -> bool {
-        [RAW_FILE, "results.json"]
+        [RAW_FILE, COMPRESSED_FILE, "results.json"]
             .iter()
             .any(|name| dir.join(name).exists())
     }
@@ -112,6 +125,10 @@ impl RunFolder {
             run: Run::default(),
         };
         folder.append(&header)?;
+        let compressed = dir.join(COMPRESSED_FILE);
+        if compressed.exists() {
+            fs::remove_file(&compressed).map_err(io_error(&compressed))?;
+        }
         File::open(dir)
             .and_then(|dir| dir.sync_all())
             .map_err(io_error(dir))?;
@@ -121,7 +138,10 @@ impl RunFolder {
 
     /// Opens an interrupted run to go on with it. [`run`](Self::run) tells what is done.
     pub(crate) fn resume(dir: &Path) -> Result<Self, FolderError> {
-        let (path, file) = open(dir, true)?;
+        if is_published(dir) {
+            return Err(FolderError::Published(dir.into()));
+        }
+        let (path, file) = open(dir, RAW_FILE, true)?;
         let file = lock(file, dir)?;
         let (run, length) = parse(&file, &path)?;
         Ok(Self {
@@ -134,8 +154,53 @@ impl RunFolder {
 
     /// Reads a run, finished or not, and changes nothing.
     pub fn read(dir: &Path) -> Result<Run, FolderError> {
-        let (path, file) = open(dir, false)?;
-        Ok(parse(&file, &path)?.0)
+        if is_published(dir) {
+            let (path, file) = open(dir, COMPRESSED_FILE, false)?;
+            let text = zstd::Decoder::new(file).map_err(io_error(&path))?;
+            return Ok(parse(text, &path)?.0);
+        }
+        let (path, file) = open(dir, RAW_FILE, false)?;
+        Ok(parse(file, &path)?.0)
+    }
+
+    /// Writes `run` compressed into `dir`, which must exist and hold no run but a published one.
+    ///
+    /// Slices are left out where no figure depends on them, so the interval logs of such a cell
+    /// have one interval for each repeat.
+    pub fn publish(dir: &Path, run: &Run) -> Result<(), FolderError> {
+        if dir.join(RAW_FILE).exists() {
+            return Err(FolderError::Occupied(dir.into()));
+        }
+        let mut text = line(&Header {
+            version: FORMAT_VERSION,
+            about: run.about.clone(),
+            cells: run.cells.iter().map(|cell| cell.setup.clone()).collect(),
+        });
+        for (index, cell) in run.cells.iter().enumerate() {
+            let repeats = cell.repeats.iter().cloned().map(|mut repeat| {
+                if cell.repeats.len() > 1 || !cell.setup.fault.is_steady() {
+                    repeat.load.slices.clear();
+                }
+                Change::Repeat(Box::new(repeat))
+            });
+            let failures = cell.failures.iter().cloned().map(Change::Failed);
+            let skip = cell.skipped.clone().map(Change::Skipped);
+            for change in repeats.chain(failures).chain(skip) {
+                text += &line(&Entry {
+                    cell: index,
+                    change,
+                });
+            }
+        }
+        let path = dir.join(COMPRESSED_FILE);
+        let compress = || {
+            let mut encoder = zstd::Encoder::new(Vec::new(), COMPRESSION_LEVEL)?;
+            encoder.include_checksum(true)?;
+            encoder.set_pledged_src_size(Some(text.len() as u64))?;
+            encoder.write_all(text.as_bytes())?;
+            fs::write(&path, encoder.finish()?)
+        };
+        compress().map_err(io_error(&path))
     }
 
     pub fn run(&self) -> &Run {
@@ -188,9 +253,7 @@ impl RunFolder {
     }
 
     fn append(&mut self, value: &impl Serialize) -> Result<(), FolderError> {
-        let mut json = serde_json::to_value(value).expect("results have only string keys");
-        compact(&mut json);
-        let line = format!("{json}\n");
+        let line = line(value);
         // Cuts off what a crash or a failed write left of a line.
         self.file
             .set_len(self.length)
@@ -200,6 +263,12 @@ impl RunFolder {
         self.length += line.len() as u64;
         Ok(())
     }
+}
+
+fn line(value: &impl Serialize) -> String {
+    let mut json = serde_json::to_value(value).expect("results have only string keys");
+    compact(&mut json);
+    format!("{json}\n")
 }
 
 /// Drops null fields, which read back as their defaults. JSON writes a NaN as null too, and
@@ -237,8 +306,12 @@ fn apply(run: &mut Run, entry: Entry) {
     }
 }
 
-fn open(dir: &Path, append: bool) -> Result<(PathBuf, File), FolderError> {
-    let path = dir.join(RAW_FILE);
+fn is_published(dir: &Path) -> bool {
+    !dir.join(RAW_FILE).exists() && dir.join(COMPRESSED_FILE).exists()
+}
+
+fn open(dir: &Path, name: &str, append: bool) -> Result<(PathBuf, File), FolderError> {
+    let path = dir.join(name);
     match File::options().read(true).append(append).open(&path) {
         Ok(file) => Ok((path, file)),
         Err(cause) => Err(match cause.kind() {
@@ -259,7 +332,7 @@ fn lock(file: File, dir: &Path) -> Result<File, FolderError> {
 }
 
 /// Returns the run, and the length of the whole lines that it came from.
-fn parse(file: &File, path: &Path) -> Result<(Run, u64), FolderError> {
+fn parse(file: impl Read, path: &Path) -> Result<(Run, u64), FolderError> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
@@ -285,7 +358,7 @@ fn parse(file: &File, path: &Path) -> Result<(Run, u64), FolderError> {
         .next()
         .ok_or_else(|| damaged(1, &"it is unfinished"))?;
     let Versioned { version } = serde_json::from_slice(first).map_err(|e| damaged(1, &e))?;
-    if version != FORMAT_VERSION {
+    if !(1..=FORMAT_VERSION).contains(&version) {
         return Err(FolderError::Version {
             path: path.into(),
             found: version,
@@ -428,7 +501,7 @@ mod tests {
             RunFolder::read(dir.path()).unwrap_err().to_string()
         };
         let header = "{\"version\":1,\"about\":{},\"cells\":[{}]}\n";
-        assert!(error("{\"version\":2}\n").contains("has format version 2"));
+        assert!(error("{\"version\":3}\n").contains("has format version 3"));
         assert!(error(&format!("{header}nonsense\n")).starts_with("line 2 of"));
         assert!(error(&format!("{header}{{\"cell\":1,\"failed\":\"\"}}\n")).contains("cell 1"));
     }

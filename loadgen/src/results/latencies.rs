@@ -97,6 +97,11 @@ impl Latencies {
         self.histogram.value_at_quantile(quantile).min(self.max_ns) as f64 / 1e3
     }
 
+    /// The samples up to the end of the bucket that holds `us`.
+    pub(super) fn count_up_to_us(&self, us: f64) -> u64 {
+        self.histogram.count_between(0, (us * 1e3).round() as u64)
+    }
+
     pub fn max_us(&self) -> f64 {
         self.max_ns as f64 / 1e3
     }

@@ -3,13 +3,45 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{Disk, Machine};
+use serde::{Deserialize, Serialize};
 
 /// Mount options with a value that say how the filesystem behaves. Other values can be paths,
 /// addresses or user names.
 const HARMLESS_VALUED_OPTIONS: [&str; 9] = [
     "data", "commit", "barrier", "errors", "compress", "discard", "size", "logbufs", "logbsize",
 ];
+
+/// A fact that the machine does not reveal is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Machine {
+    pub cpu: Option<String>,
+    /// Those that this process may use.
+    pub cores: u32,
+    pub governor: Option<String>,
+    pub idle_states: Option<String>,
+    pub memory_bytes: Option<u64>,
+    pub kernel: Option<String>,
+    pub virtualisation: Option<String>,
+    pub cgroup_cpu: Option<String>,
+    pub cgroup_memory: Option<String>,
+    pub clock_source: Option<String>,
+    /// The kernel's `vm.dirty_*` settings.
+    pub dirty_pages: Option<String>,
+    /// Under the brokers' data, if they ran here.
+    pub disk: Option<Disk>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Disk {
+    pub device: Option<String>,
+    pub write_cache: Option<String>,
+    pub filesystem: Option<String>,
+    pub mount_options: Option<String>,
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+}
 
 impl Machine {
     /// `data_dir` is where brokers keep their logs, if they run here. It need not exist yet.

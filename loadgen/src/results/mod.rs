@@ -4,12 +4,16 @@
 //! [`Repeat`]s. Only raw data is stored; a [`Summary`] is always computed from it.
 
 mod about;
+mod cell;
+mod difference;
+mod estimate;
 mod facets;
 mod fault;
 mod floors;
 mod folder;
 mod interval;
 mod latencies;
+mod limits;
 mod machine;
 mod measurement;
 mod parse;
@@ -17,19 +21,28 @@ mod privacy;
 mod promise;
 mod repeat;
 mod setup;
+mod statistics;
 mod summary;
+#[cfg(test)]
+mod tests;
 pub(crate) mod units;
 mod verdict;
 
 pub(crate) use about::build;
-pub use about::{About, Disk, Floor, Floors, Host, Machine};
+pub use about::{About, Host};
+pub use cell::{Cell, Run};
+pub use difference::{Difference, FALSE_CLAIM_RISK, Metric};
+pub use estimate::{Estimate, Uncertainty};
 pub(crate) use facets::Facet;
 pub use fault::Fault;
+pub use floors::{Floor, Floors};
 pub use folder::{FolderError, RunFolder};
 pub use interval::Interval;
 pub(crate) use interval::median;
 pub use latencies::{Latencies, Percentiles};
+pub use limits::{Breaches, Limits};
 pub(crate) use machine::StealMeter;
+pub use machine::{Disk, Machine};
 pub use measurement::{Audit, Drain, Generator, Measurement, Slice, Timeline};
 pub use parse::ParseSettingError;
 pub(crate) use privacy::{is_secret, scrub};
@@ -40,35 +53,3 @@ pub use repeat::{
 pub use setup::{Acks, Fsync, Rate, Setup, Workload};
 pub use summary::{Footprint, Intervals, Summary};
 pub use verdict::Verdict;
-
-/// The version of the raw data and of `results.json`. Adding a field does not change it.
-pub(crate) const FORMAT_VERSION: u32 = 1;
-
-/// Everything that one run of the lab or of the load generator has measured so far.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Run {
-    pub about: About,
-    /// In the plan's order, whatever order they ran in.
-    pub cells: Vec<Cell>,
-}
-
-/// One combination of settings, and every measurement of it.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Cell {
-    pub setup: Setup,
-    pub repeats: Vec<Repeat>,
-    /// Why the cell cannot run here, such as a power cut without root.
-    pub skipped: Option<String>,
-    /// What went wrong in each attempt that gave no measurement.
-    pub failures: Vec<String>,
-}
-
-impl Cell {
-    /// A cell that has not run yet.
-    pub fn new(setup: Setup) -> Self {
-        Self {
-            setup,
-            ..Self::default()
-        }
-    }
-}

@@ -4,8 +4,10 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::cell::Cell;
 use super::fault::Protection;
-use super::{Acks, Audit, Cell, Fault, Fsync, Measurement, Setup};
+use super::measurement::Audit;
+use super::setup::{Acks, Fsync, Setup};
 
 /// How a cell's count of lost records stands to what its settings guarantee.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -20,6 +22,9 @@ pub enum Loss {
     Allowed,
     /// Records were lost that the settings guarantee to keep.
     GuaranteeBroken,
+    /// Records were lost at acks=all while a connection broke, a leader changed or a request
+    /// failed, with no fault planned. Only some faults would allow that.
+    Unexplained,
     /// None is known to be lost, but some could not be read back.
     Unverified,
     /// Nothing was acknowledged, so nothing could be lost.
@@ -38,6 +43,7 @@ impl Loss {
         };
         match (audit.lost > 0, binds && setup.guarantees_no_loss()) {
             (true, true) => Self::GuaranteeBroken,
+            (true, false) if !binds && setup.acks == Acks::All => Self::Unexplained,
             (true, false) => Self::Allowed,
             _ if at_stake == 0 => Self::NothingAcked,
             _ if audit.unread() > 0 => Self::Unverified,
@@ -54,27 +60,19 @@ impl fmt::Display for Loss {
             Self::NotObserved => "not observed, not guaranteed",
             Self::Allowed => "as the settings allow",
             Self::GuaranteeBroken => "guarantee broken",
+            Self::Unexplained => "unexplained",
             Self::Unverified => "not all read back",
             Self::NothingAcked => "nothing acknowledged",
         })
     }
 }
 
-impl Cell {
-    /// Whether something happened to a cluster that was meant to stay healthy. It may have been
-    /// anything, so no setting guarantees to survive it.
-    pub(crate) fn met_unknown_fault(&self) -> bool {
-        self.explained().count() < self.repeats.len()
-    }
-
-    /// The measurements in which the cluster met no fault but the cell's own.
-    pub(crate) fn explained(&self) -> impl Iterator<Item = &Measurement> {
-        let loads = self.repeats.iter().map(|repeat| &repeat.load);
-        loads.filter(|load| self.setup.fault != Fault::None || !load.disturbed)
-    }
-}
-
 impl Setup {
+    /// Whether somebody else started the cluster.
+    pub(crate) fn is_external(&self) -> bool {
+        self.target == "external"
+    }
+
     /// The fewest replicas that hold a record when its ack is sent.
     pub(crate) fn promised_copies(&self) -> u16 {
         match self.acks {
@@ -86,6 +84,10 @@ impl Setup {
 
     /// How many copies an ack stands for, and where they are.
     pub(crate) fn promise(&self) -> String {
+        // Other brokers take Kafka's settings and give them other meanings, or none.
+        if self.is_external() && self.acks != Acks::Zero {
+            return "unknown".into();
+        }
         let copies = match (self.acks, self.promised_copies()) {
             (Acks::Zero, _) => return "nothing: there is no ack".into(),
             (Acks::One, _) => "1 copy".into(),
@@ -121,6 +123,7 @@ impl Setup {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::results::{Fault, Measurement};
 
     /// Each repeat is its audit, and whether it was disturbed.
     fn loss(setup: &Setup, repeats: &[(Audit, bool)]) -> Loss {
@@ -158,6 +161,7 @@ mod tests {
             loss(&setup, &[(lost, false), (kept, true)]),
             Loss::GuaranteeBroken
         );
+        assert_eq!(loss(&Setup::default(), &[(lost, true)]), Loss::Unexplained);
         setup.fault = Fault::KillFollower;
         assert_eq!(loss(&setup, &[(kept, true)]), Loss::NoneGuaranteed);
     }

@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::verdict::judge;
-use super::{
-    Acks, Audit, Cell, Generator, Interval, Latencies, Loss, Measurement, Percentiles, Repeat,
-    Setup, StageSplit, Verdict,
-};
+use super::cell::{Cell, per};
+use super::estimate::Uncertainty;
+use super::interval::Interval;
+use super::latencies::Percentiles;
+use super::measurement::{Audit, Generator, Measurement};
+use super::promise::Loss;
+use super::repeat::{Repeat, StageSplit};
+use super::setup::{Acks, Setup};
+use super::verdict::{Verdict, judge};
 
 /// Counts are sums over the repeats, rates are totals over total time, and percentiles come from
 /// the merged histograms.
@@ -41,6 +45,7 @@ pub struct Summary {
     /// Only at acks=1, since acks=all waits for replication.
     pub peak_unreplicated: Option<u32>,
     pub drain_megabytes_per_second: Option<f64>,
+    pub uncertainty: Uncertainty,
     pub intervals: Intervals,
     pub brokers: Option<Footprint>,
     pub stages: Option<StageSplit>,
@@ -64,6 +69,8 @@ pub struct Intervals {
     pub p999_us: Option<Interval>,
     pub outage_ms: Option<Interval>,
     pub lost: Option<Interval>,
+    /// The time that the producers take to write as many records as were lost.
+    pub lost_ms: Option<Interval>,
     /// Records a second. Zero for a search in which no rate held.
     pub rate_found: Option<Interval>,
 }
@@ -82,34 +89,11 @@ pub struct Footprint {
     pub retention_ran: Option<bool>,
 }
 
-impl Measurement {
-    /// The records that count as throughput.
-    pub(crate) fn completed(&self, acks: Acks) -> u64 {
-        if acks == Acks::Zero {
-            self.delivered
-        } else {
-            self.acked
-        }
-    }
-
-    pub fn records_per_second(&self, acks: Acks) -> f64 {
-        per(self.completed(acks) as f64, self.seconds).unwrap_or(0.0)
-    }
-
-    /// The latency by which a cell is judged: of acks, or at acks=0 of deliveries.
-    pub(crate) fn latency(&self, acks: Acks) -> &Latencies {
-        if acks == Acks::Zero {
-            &self.end_to_end
-        } else {
-            &self.ack
-        }
-    }
-}
-
 impl Cell {
     pub fn summary(&self) -> Summary {
         let setup = self.effective_setup();
-        let (verdict, verdict_reason) = judge(self);
+        let uncertainty = Uncertainty::of(self);
+        let (verdict, verdict_reason) = judge(self, &uncertainty);
         let seconds: f64 = self.loads().map(|load| load.seconds).sum();
         let total = |figure: fn(&Measurement) -> u64| self.loads().map(figure).sum::<u64>() as f64;
         let rate = |records: f64| per(records, seconds).unwrap_or(0.0);
@@ -162,6 +146,7 @@ impl Cell {
                 drains().map(|drain| drain.bytes as f64 / 1e6).sum(),
                 drains().map(|drain| drain.seconds).sum(),
             ),
+            uncertainty,
             intervals: self.intervals(),
             brokers: self.footprint(),
             stages: self.stages(),
@@ -179,17 +164,6 @@ impl Cell {
             notes: self.notes(&setup),
             setup,
         }
-    }
-
-    /// One of the latencies, with the samples of all repeats.
-    pub(crate) fn merged(&self, which: fn(&Measurement) -> &Latencies) -> Latencies {
-        let mut merged = Latencies::default();
-        self.loads().for_each(|load| merged.merge(which(load)));
-        merged
-    }
-
-    fn loads(&self) -> impl Iterator<Item = &Measurement> {
-        self.repeats.iter().map(|repeat| &repeat.load)
     }
 
     fn effective_setup(&self) -> Setup {
@@ -228,6 +202,12 @@ impl Cell {
             outage_ms: Interval::of(self.loads().map(|load| load.outage_ms))
                 .filter(|_| shows_outage),
             lost: Interval::of(self.loads().map(|load| load.audit.lost as f64)),
+            lost_ms: Interval::of(self.loads().filter_map(|load| {
+                per(
+                    load.audit.lost as f64 * load.seconds * 1e3,
+                    load.offered as f64,
+                )
+            })),
             rate_found: Interval::of(searches.map(|search| search.found().unwrap_or(0) as f64)),
         }
     }
@@ -295,7 +275,7 @@ impl Cell {
         if self.met_unknown_fault() {
             notes.push(
                 "A leader changed, a connection broke or a request failed, with no fault planned. \
-                 The cause is unknown, so no setting guarantees against loss."
+                 The cause is unknown."
                     .into(),
             );
         }
@@ -312,10 +292,6 @@ impl Cell {
         notes.dedup();
         notes
     }
-}
-
-fn per(amount: f64, base: f64) -> Option<f64> {
-    (base > 0.0).then(|| amount / base)
 }
 
 #[cfg(test)]

@@ -4,8 +4,13 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::cell::{Cell, per};
+use super::estimate::{Estimate, Uncertainty};
+use super::interval::{Interval, median};
+use super::measurement::Generator;
+use super::repeat::Repeat;
+use super::setup::{Acks, Rate, Setup};
 use super::units::{count, micros, percent, ratio, round_micros};
-use super::{Acks, Cell, Fault, Generator, Interval, Rate, Repeat, Setup, median};
 
 /// A fixed rate counts as held from this share on. A short window ends with some records in flight.
 const HELD_SHARE: f64 = 0.95;
@@ -15,8 +20,11 @@ const SATURATED_THREAD: f64 = 0.9;
 /// Lateness below this is the scheduler's usual jitter, even where it is most of the latency.
 const LATE_US: f64 = 1_000.0;
 const NOISY_STEAL: f64 = 0.05;
-/// Between the ends of the interval across repeats.
-const NOISY_LATENCY_SPREAD: f64 = 2.0;
+/// Readers are far behind from this lag on, or from half the window if that is shorter.
+const READER_LAG_US: f64 = 1e6;
+/// Between the ends of a figure's interval.
+const NOISY_P50_SPREAD: f64 = 2.0;
+const NOISY_P99_SPREAD: f64 = 3.0;
 const NOISY_THROUGHPUT_SPREAD: f64 = 1.5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -43,13 +51,13 @@ impl Verdict {
     /// The thresholds in words, for a report's method.
     pub(crate) fn rules() -> String {
         format!(
-            "Overloaded: under {} of the offered rate was taken (flat out at acks=1: of the \
-             acknowledged rate was read), or the median latency rose \
-             throughout, past {}. Generator-bound: a generator thread was busy {} of the time, or \
-             its own lateness was over {} and half of p99. Noisy: steal time passed {}, or repeats \
-             differ more than {NOISY_LATENCY_SPREAD}× in median latency (flat out, \
-             {NOISY_THROUGHPUT_SPREAD}× in throughput). Refused: no write was accepted. Any other \
-             measured cell is valid.",
+            "Overloaded: under {} of the offered rate was taken, the median latency rose \
+             throughout, past {}, or readers fell far behind. Generator-bound: a generator thread \
+             was busy {} of the time, or its own lateness was over {} and half of p99. Noisy: \
+             steal time passed {}, or the interval of p99 spans over {NOISY_P99_SPREAD}×, that of \
+             p50 over {NOISY_P50_SPREAD}× or, flat out, that of throughput over \
+             {NOISY_THROUGHPUT_SPREAD}×. Refused: no write was accepted. Any other measured cell \
+             is valid.",
             percent(HELD_SHARE),
             round_micros(QUEUE_US),
             percent(SATURATED_THREAD),
@@ -75,7 +83,7 @@ impl fmt::Display for Verdict {
 }
 
 /// The verdict, and its reason unless the cell is valid.
-pub(super) fn judge(cell: &Cell) -> (Verdict, Option<String>) {
+pub(super) fn judge(cell: &Cell, uncertainty: &Uncertainty) -> (Verdict, Option<String>) {
     if cell.repeats.is_empty() {
         return match (&cell.skipped, cell.failures.last()) {
             (Some(reason), _) => (Verdict::Skipped, Some(reason.clone())),
@@ -84,16 +92,18 @@ pub(super) fn judge(cell: &Cell) -> (Verdict, Option<String>) {
         };
     }
     type Check = fn(&Setup, &[Repeat]) -> Option<String>;
-    let checks: [(Verdict, Check); 5] = [
+    let checks: [(Verdict, Check); 6] = [
         (Verdict::Refused, refused),
         (Verdict::GeneratorBound, saturated),
         (Verdict::Overloaded, overloaded),
+        (Verdict::Overloaded, readers_behind),
         (Verdict::GeneratorBound, late),
-        (Verdict::Noisy, noisy),
+        (Verdict::Noisy, stolen),
     ];
     checks
         .into_iter()
         .find_map(|(verdict, check)| Some((verdict, Some(check(&cell.setup, &cell.repeats)?))))
+        .or_else(|| Some((Verdict::Noisy, Some(scattered(&cell.setup, uncertainty)?))))
         .unwrap_or((Verdict::Valid, None))
 }
 
@@ -134,8 +144,8 @@ fn overloaded(setup: &Setup, repeats: &[Repeat]) -> Option<String> {
         return Some("no rate that was tried held the p99 target".into());
     }
     // At acks=0 only deliveries show progress, and a held high watermark or a backlog stops them.
-    let blind = setup.acks == Acks::Zero
-        && (setup.fault != Fault::None || setup.workload.backlog_bytes > 0);
+    let blind =
+        setup.acks == Acks::Zero && (!setup.fault.is_none() || setup.workload.backlog_bytes > 0);
     if blind || !setup.fault.is_steady() {
         return None;
     }
@@ -164,7 +174,8 @@ fn overloaded(setup: &Setup, repeats: &[Repeat]) -> Option<String> {
 /// At acks=1 nothing makes the leader wait for its followers, so flat out it may acknowledge at a
 /// rate that they, and so the readers, cannot hold.
 fn outran_readers(setup: &Setup, repeats: &[Repeat]) -> Option<String> {
-    let applies = (setup.acks, setup.rate, setup.fault) == (Acks::One, Rate::Max, Fault::None)
+    let applies = (setup.acks, setup.rate) == (Acks::One, Rate::Max)
+        && setup.fault.is_none()
         && setup.workload.backlog_bytes == 0;
     let loads = repeats.iter().map(|repeat| &repeat.load);
     let share = median(loads.map(|load| load.delivered as f64 / load.acked.max(1) as f64));
@@ -175,6 +186,21 @@ fn outran_readers(setup: &Setup, repeats: &[Repeat]) -> Option<String> {
             percent(share)
         )
     })
+}
+
+/// Writes that the readers cannot follow only pile up, at any acks level and any rate.
+fn readers_behind(setup: &Setup, repeats: &[Repeat]) -> Option<String> {
+    let workload = &setup.workload;
+    if !setup.fault.is_none() || workload.consumers == 0 || workload.backlog_bytes > 0 {
+        return None;
+    }
+    let loads = || repeats.iter().map(|repeat| &repeat.load);
+    // Lingering and the way to the followers and back are no backlog.
+    let due_us = (workload.linger_us + 2 * setup.broker_delay_us + setup.zone_rtt_us) as f64;
+    let lag_us = median(loads().map(|l| l.end_to_end.quantile_us(0.5) - l.ack.quantile_us(0.5)));
+    let half_window_us = median(loads().map(|load| load.seconds)) * 1e6 / 2.0;
+    (lag_us - due_us > half_window_us.clamp(QUEUE_US, READER_LAG_US))
+        .then(|| format!("readers were {} behind at the median", micros(lag_us)))
 }
 
 fn queue_grew(repeat: &Repeat) -> bool {
@@ -202,46 +228,37 @@ fn late(setup: &Setup, repeats: &[Repeat]) -> Option<String> {
     })
 }
 
-fn noisy(setup: &Setup, repeats: &[Repeat]) -> Option<String> {
-    let steal = repeats
-        .iter()
-        .map(|repeat| repeat.load.generator.steal)
-        .fold(0.0, f64::max);
-    if steal > NOISY_STEAL {
-        return Some(format!(
-            "the hypervisor took {} of the processor time",
-            percent(steal)
-        ));
-    }
-    let (name, limit, values): (_, _, Vec<f64>) = match setup.rate {
-        _ if !setup.fault.is_steady() => return None,
-        Rate::Max | Rate::Search { .. } => {
-            let rates = repeats
-                .iter()
-                .map(|repeat| repeat.load.records_per_second(setup.acks));
-            ("throughput", NOISY_THROUGHPUT_SPREAD, rates.collect())
-        }
-        Rate::Fixed(_) | Rate::Serial => {
-            let medians = repeats
-                .iter()
-                .map(|r| r.load.latency(setup.acks).quantile_us(0.5));
-            ("median latency", NOISY_LATENCY_SPREAD, medians.collect())
-        }
+/// Over all repeats, since the kernel counts in ticks that are too coarse for a short one.
+fn stolen(_: &Setup, repeats: &[Repeat]) -> Option<String> {
+    let loads = || repeats.iter().map(|repeat| &repeat.load);
+    let seconds = loads().map(|l| l.generator.steal * l.seconds).sum();
+    let steal = per(seconds, loads().map(|load| load.seconds).sum())?;
+    let share = percent(steal);
+    (steal > NOISY_STEAL).then(|| format!("the hypervisor took {share} of the processor time"))
+}
+
+fn scattered(setup: &Setup, figures: &Uncertainty) -> Option<String> {
+    let check = |name, estimate: Option<Estimate>, limit: f64| match estimate? {
+        Estimate { low, high, .. } if high <= limit * low => None,
+        Estimate { low: 0.0, .. } => Some("one repeat completed no write".into()),
+        Estimate { low, high, .. } => Some(format!("{name} is uncertain by {}", ratio(high / low))),
     };
-    match Interval::of(values)? {
-        Interval { low, high, .. } if high <= limit * low => None,
-        Interval { low: 0.0, .. } => Some("one repeat completed no write".into()),
-        Interval { low, high, .. } => Some(format!(
-            "{name} varies {} between repeats",
-            ratio(high / low)
-        )),
+    match setup.rate {
+        _ if !setup.fault.is_steady() => None,
+        Rate::Max | Rate::Search { .. } => check(
+            "throughput",
+            figures.records_per_second,
+            NOISY_THROUGHPUT_SPREAD,
+        ),
+        Rate::Fixed(_) | Rate::Serial => check("p50", figures.p50_us, NOISY_P50_SPREAD)
+            .or_else(|| check("p99", figures.p99_us, NOISY_P99_SPREAD)),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::results::{Latencies, Measurement};
+    use crate::results::{Fault, Latencies, Measurement};
 
     /// Three healthy repeats at 1,000 records a second, after `change`.
     fn verdict(change: impl Fn(&mut Setup, usize, &mut Measurement)) -> Verdict {
@@ -260,7 +277,7 @@ mod tests {
             change(&mut cell.setup, index, &mut load);
             cell.repeats.push(load.into());
         }
-        judge(&cell).0
+        cell.summary().verdict
     }
 
     #[test]
@@ -308,6 +325,29 @@ mod tests {
             verdict(|_, _, load| load.generator.steal = 0.2),
             Verdict::Noisy
         );
+    }
+
+    #[test]
+    fn repeats_that_agree_in_p50_and_not_in_p99_are_noise() {
+        let tails = [400_000, 3_900_000, 16_700_000];
+        let stalled = verdict(|_, index, load| load.ack.record_ns(tails[index], 30));
+        assert_eq!(stalled, Verdict::Noisy);
+    }
+
+    #[test]
+    fn readers_that_are_seconds_behind_spoil_any_cell_without_a_backlog() {
+        for (acks, rate) in [(Acks::Zero, Rate::Max), (Acks::All, Rate::Fixed(1000))] {
+            let lagging = |lag_ns, backlog_bytes| {
+                verdict(|setup, _, load| {
+                    (setup.acks, setup.rate, load.delivered) = (acks, rate, 1000);
+                    setup.workload.backlog_bytes = backlog_bytes;
+                    load.end_to_end.record_ns(lag_ns, 1000);
+                })
+            };
+            assert_eq!(lagging(7_000_000_000, 0), Verdict::Overloaded);
+            assert_eq!(lagging(7_000_000_000, 1 << 20), Verdict::Valid);
+            assert_eq!(lagging(20_000_000, 0), Verdict::Valid);
+        }
     }
 
     #[test]

@@ -6,7 +6,10 @@ use serde_json::Value;
 use super::hlog;
 use crate::report::document::printable;
 use crate::report::study::Study;
-use crate::results::{About, Event, FORMAT_VERSION, SearchStep, Summary};
+use crate::results::{About, Event, SearchStep, Summary};
+
+/// Adding a field does not change it.
+const VERSION: u32 = 1;
 
 #[derive(Serialize)]
 struct Results<'a> {
@@ -43,7 +46,7 @@ pub(in crate::report) fn json(study: &Study) -> String {
         format!("    {}", serde_json::to_string(&record).expect(INFALLIBLE))
     });
     let head = Results {
-        version: FORMAT_VERSION,
+        version: VERSION,
         about: study.about,
     };
     let head = serde_json::to_string_pretty(&head).expect(INFALLIBLE);
