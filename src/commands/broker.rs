@@ -12,11 +12,14 @@ use tracing::Level;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A Kafka server.properties. Without one, a single node on 127.0.0.1:9092
-    #[arg(long, value_name = "FILE")]
+    /// A Kafka server.properties. KAFKA_* variables override it. With neither, a single node on
+    /// 127.0.0.1:9092
+    file: Option<PathBuf>,
+    /// The same as FILE
+    #[arg(long, value_name = "FILE", conflicts_with = "file")]
     config: Option<PathBuf>,
-    /// A setting that overrides the file. May be repeated
-    #[arg(long, value_name = "KEY=VALUE")]
+    /// A setting that overrides the file and the variables. May be repeated
+    #[arg(long, alias = "override", value_name = "KEY=VALUE")]
     set: Vec<String>,
     /// How much to log on standard error: error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info", env = "ACKLOG_LOG")]
@@ -31,7 +34,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .with_target(false)
         .with_writer(std::io::stderr)
         .init();
-    let settings = Settings::load(args.config.as_deref(), &args.set)?;
+    let (environment, file) = (std::env::vars_os().collect(), args.file.or(args.config));
+    let settings = Settings::load_in(&environment, file.as_deref(), &args.set)?;
     for warning in &settings.warnings {
         tracing::warn!("{warning}");
     }

@@ -28,6 +28,7 @@ pub(super) fn is_inapplicable(name: &str) -> bool {
 const FAMILIES: &[&str] = &[
     "alter.log.dirs.",
     "client.quota.",
+    "config.providers.",
     "confluent.",
     "controller.quorum.append.",
     "controller.quorum.auto.",
@@ -67,7 +68,6 @@ pub(super) const NAMES: &[&str] = &[
     "background.threads",
     "broker.id.generation.enable",
     "cluster.id",
-    "config.providers",
     "connection.failed.authentication.delay.ms",
     "connections.max.reauth.ms",
     "controlled.shutdown.max.retries",

@@ -1,16 +1,25 @@
 //! Sorting what the user wrote into checked values, warnings and refusals.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
 use acklog_protocol::security;
 use acklog_replication::config::{ConfigMap, TOPIC_SETTINGS, TopicSetting, excerpt, suggest};
 
-use super::{NodeSetting, SettingsError, foreign};
+use super::environment::{self, Environment};
+use super::error::SettingsError;
+use super::foreign;
+use super::providers::Providers;
+use super::table::NodeSetting;
 
-/// Older names that Kafka still accepts, each with the name that replaced it.
-const ALIASES: [(&str, &str); 2] = [("broker.id", "node.id"), ("log.dir", "log.dirs")];
+/// Where settings come from. Each replaces those before it.
+pub(super) struct Sources<'a> {
+    pub(super) file: ConfigMap,
+    pub(super) environment: &'a Environment,
+    pub(super) command_line: ConfigMap,
+}
 
 /// The settings that the user gave, checked and in their stored spelling.
 #[derive(Debug, Default)]
@@ -20,25 +29,33 @@ pub(super) struct Given {
     /// The `ssl.*` and `sasl.*` settings, secrets included.
     pub(super) security: security::Config,
     pub(super) warnings: Vec<String>,
+    /// What the user wrote for the data directory, before it was resolved or overruled.
+    pub(super) other_dirs: Vec<PathBuf>,
 }
 
 impl Given {
-    /// Pairs from the command line replace those from the file.
-    pub(super) fn sort(file: ConfigMap, command_line: ConfigMap) -> Result<Self, SettingsError> {
-        let typed_now: BTreeSet<String> = command_line.keys().cloned().collect();
-        let mut pairs = without_aliases(file)?;
-        pairs.append(&mut without_aliases(command_line)?);
+    pub(super) fn sort(sources: Sources<'_>) -> Result<Self, SettingsError> {
+        let typed_now: BTreeSet<String> = sources.command_line.keys().cloned().collect();
+        let mut pairs = with_node_id(sources.file)?;
+        pairs.append(&mut with_node_id(environment::settings(
+            sources.environment,
+        )?)?);
+        pairs.append(&mut with_node_id(sources.command_line)?);
+        let providers = Providers::declared_in(&mut pairs, sources.environment);
 
         let mut given = Self::default();
+        given.choose_data_dir(&mut pairs);
         let (mut inapplicable, mut unknown) = (Vec::new(), Vec::new());
         for (name, value) in pairs {
             let value = value.trim();
+            // A setting that is ignored may use a provider that only Kafka has.
+            let resolved = || providers.resolve(&name, value);
             if let Some(setting) = NodeSetting::named(&name) {
-                given.accept(setting, value)?;
+                given.accept(setting, &resolved()?)?;
             } else if without_listener(&name).is_some_and(NodeSetting::is_security) {
-                given.security.set(&name, value);
+                given.security.set(&name, &resolved()?);
             } else if let Some((setting, synonym)) = TopicSetting::with_synonym(&name) {
-                let value = setting.check_synonym(synonym, value)?;
+                let value = setting.check_synonym(synonym, &resolved()?)?;
                 if setting.doc.is_none() {
                     inapplicable.push(name.clone());
                 }
@@ -52,7 +69,7 @@ impl Given {
                     name: excerpt(&name),
                     suggestion,
                 };
-                // A file may serve Kafka and its plugins too; a command line is ours alone.
+                // A file may serve Kafka and its plugins too, and so may the environment. A command line is ours alone.
                 if typed_now.contains(&name) {
                     return Err(typo);
                 }
@@ -68,6 +85,21 @@ impl Given {
         given.warn_once("settings that do not apply to acklog", &inapplicable);
         given.warn_once("unknown settings", &unknown);
         Ok(given)
+    }
+
+    /// As in Kafka, `log.dirs` from any source beats `log.dir` from any.
+    fn choose_data_dir(&mut self, pairs: &mut ConfigMap) {
+        pairs.retain(|name, value| name != "log.dirs" || !value.trim().is_empty());
+        let written = ["log.dir", "log.dirs"].map(|name| pairs.get(name));
+        self.other_dirs = (written.iter().flatten())
+            .map(|dir| dir.trim().into())
+            .collect();
+        if matches!(&self.other_dirs[..], [dir, dirs] if dir != dirs) {
+            (self.warnings).push("ignoring log.dir, since log.dirs is set".to_owned());
+        }
+        if let Some(dir) = pairs.remove("log.dir") {
+            pairs.entry("log.dirs".to_owned()).or_insert(dir);
+        }
     }
 
     fn accept(&mut self, setting: &NodeSetting, value: &str) -> Result<(), SettingsError> {
@@ -123,7 +155,8 @@ impl Given {
     }
 }
 
-fn without_aliases(mut pairs: ConfigMap) -> Result<ConfigMap, SettingsError> {
+/// `broker.id` is the older name of `node.id`.
+fn with_node_id(mut pairs: ConfigMap) -> Result<ConfigMap, SettingsError> {
     if let (Some(old), Some(new)) = (pairs.get("broker.id"), pairs.get("node.id"))
         && old.trim() != new.trim()
     {
@@ -133,10 +166,8 @@ fn without_aliases(mut pairs: ConfigMap) -> Result<ConfigMap, SettingsError> {
             excerpt(new)
         )));
     }
-    for (old, new) in ALIASES {
-        if let Some(value) = pairs.remove(old) {
-            pairs.entry(new.to_owned()).or_insert(value);
-        }
+    if let Some(id) = pairs.remove("broker.id") {
+        pairs.entry("node.id".to_owned()).or_insert(id);
     }
     Ok(pairs)
 }

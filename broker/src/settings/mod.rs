@@ -1,9 +1,12 @@
-//! A node's settings, read from a Kafka `server.properties` and the command line.
+//! A node's settings, read from a Kafka `server.properties`, the environment and the command line.
 
 mod address;
+mod environment;
+mod error;
 mod foreign;
 mod given;
 mod network;
+mod providers;
 #[cfg(test)]
 mod reference;
 mod security;
@@ -16,42 +19,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use acklog_protocol::properties;
-use acklog_replication::config::{ConfigError, ConfigMap, TopicConfig};
+use acklog_replication::config::{ConfigMap, TopicConfig};
 use acklog_replication::metadata::{BrokerId, Registration, VoterId};
 
 pub use address::Address;
-use given::Given;
+pub use environment::Environment;
+pub use error::SettingsError;
+use given::{Given, Sources};
 pub(crate) use network::{Listener, Network};
 pub(crate) use table::NodeSetting;
-
-/// Why a node will not start with these settings.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum SettingsError {
-    #[error(transparent)]
-    File(#[from] properties::ReadError),
-    #[error("--set takes KEY=VALUE, not {0:?}")]
-    NotAPair(String),
-    #[error("unknown setting {name:?}; did you mean {suggestion}?")]
-    Typo {
-        name: String,
-        suggestion: &'static str,
-    },
-    #[error("invalid value {value:?} for {name}: expected {expected}")]
-    Invalid {
-        name: &'static str,
-        value: String,
-        expected: String,
-    },
-    #[error(transparent)]
-    TopicDefault(#[from] ConfigError),
-    #[error(transparent)]
-    Security(#[from] acklog_protocol::security::ConfigError),
-    #[error("cannot honour {name}: {because}. Remove it to start")]
-    Unsafe { name: String, because: &'static str },
-    #[error("{0}")]
-    Conflict(String),
-}
 
 /// Everything that a node is told at start. `docs/settings.md` describes each setting.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -118,6 +94,15 @@ impl Settings {
     /// Reads a properties file, if there is one, and lays `KEY=VALUE` pairs over it. With neither,
     /// the result is a single node on 127.0.0.1:9092.
     pub fn load(file: Option<&Path>, pairs: &[impl AsRef<str>]) -> Result<Self, SettingsError> {
+        Self::load_in(&Environment::new(), file, pairs)
+    }
+
+    /// Like [`load`](Self::load), with the `KAFKA_*` variables above the file and below the pairs.
+    pub fn load_in(
+        environment: &Environment,
+        file: Option<&Path>,
+        pairs: &[impl AsRef<str>],
+    ) -> Result<Self, SettingsError> {
         let in_file = file.map(properties::read).transpose()?.unwrap_or_default();
         let in_file = in_file.into_iter().map(|entry| (entry.key, entry.value));
         let on_command_line = pairs.iter().map(|pair| {
@@ -127,8 +112,11 @@ impl Settings {
                 None => Err(SettingsError::NotAPair(given::leading_name(pair))),
             }
         });
-        let on_command_line = on_command_line.collect::<Result<_, _>>()?;
-        Self::read(Given::sort(in_file.collect(), on_command_line)?)
+        Self::read(Given::sort(Sources {
+            file: in_file.collect(),
+            environment,
+            command_line: on_command_line.collect::<Result<_, _>>()?,
+        })?)
     }
 
     pub fn is_broker(&self) -> bool {
@@ -159,6 +147,7 @@ impl Settings {
     fn read(mut given: Given) -> Result<Self, SettingsError> {
         let node_id = BrokerId(given.get("node.id"));
         let mut network = Network::read(&given, VoterId(node_id.0))?;
+        given.warnings.append(&mut network.warnings);
         let warnings = security::secure(&mut network, &given)?;
         given.warnings.extend(warnings);
         let heartbeat_interval = heartbeat_interval(&mut given);
@@ -244,7 +233,21 @@ fn data_dir(given: &Given) -> Result<PathBuf, SettingsError> {
         let expected = "one directory; to use several disks, run a broker on each";
         return Err(network::invalid("log.dirs", &dirs, expected));
     }
-    Ok(dirs.into())
+    let dir = PathBuf::from(&dirs);
+    if (dirs.starts_with(['~', '$']) || dirs.contains("/$")) && !dir.exists() {
+        let expected = "a path, which no shell expands; for a variable write ${env:NAME}";
+        return Err(network::invalid("log.dirs", &dirs, expected));
+    }
+    // Starting empty beside the node's own data would look like the loss of its disk.
+    let has_data = |dir: &Path| dir.join("identity").exists();
+    match given.other_dirs.iter().find(|other| has_data(other)) {
+        Some(other) if !has_data(&dir) => Err(SettingsError::Conflict(format!(
+            "the data directory is {dirs}, but this node's data is in {}; \
+             move it there, or correct log.dirs",
+            other.display()
+        ))),
+        _ => Ok(dir),
+    }
 }
 
 /// Kafka's files set 2 s, which suits its 9 s session but would get a broker fenced under ours.

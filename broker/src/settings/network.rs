@@ -6,8 +6,9 @@ use acklog_protocol::security::{Acceptor, Connector};
 use acklog_replication::config::excerpt;
 use acklog_replication::metadata::VoterId;
 
+use super::address::Address;
+use super::error::SettingsError;
 use super::given::Given;
-use super::{Address, SettingsError};
 
 const DEFAULT_LISTENER: &str = "PLAINTEXT";
 const DEFAULT_PORT: u16 = 9092;
@@ -36,6 +37,7 @@ pub(crate) struct Network {
     pub voters: BTreeMap<VoterId, Address>,
     pub(crate) to_voters: Connector,
     pub(crate) to_leaders: Connector,
+    pub(super) warnings: Vec<String>,
 }
 
 impl Network {
@@ -90,18 +92,27 @@ impl Network {
             }
             listeners.clear();
         }
-        if for_quorum.len() > usize::from(has_role("controller")) {
+        if let Some(listener) = for_quorum.first().filter(|_| !has_role("controller")) {
             return Err(conflict(format!(
-                "a controller has one controller listener and a broker none; \
-                 remove {} from listeners, or check process.roles",
-                for_quorum[for_quorum.len() - 1].name
+                "a broker has no controller listener; remove {} from listeners, or check process.roles",
+                listener.name
             )));
         }
+        for_quorum.sort_by_key(|it| controller_names.iter().position(|name| *name == it.name));
+        let mut for_quorum = for_quorum.into_iter();
+        let controller_listener = for_quorum.next();
+        let unbound = |it: Listener| {
+            format!(
+                "not binding {}: a controller uses only its first controller listener",
+                it.name
+            )
+        };
 
         let mut network = Self {
             inter_broker_listener: inter_broker_name(given, &listeners)?,
             listeners,
-            controller_listener: for_quorum.pop(),
+            controller_listener,
+            warnings: for_quorum.map(unbound).collect(),
             voters: voters(given)?,
             to_voters: Connector::default(),
             to_leaders: Connector::default(),

@@ -112,6 +112,107 @@ fn a_typo_warns_in_a_file_and_stops_a_command_line() {
     assert!(error.to_string().ends_with("did you mean node.id?"));
 }
 
+fn in_environment(
+    variables: &[(&str, &str)],
+    text: &str,
+    pairs: &[&str],
+) -> Result<Settings, SettingsError> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(file.path(), text).unwrap();
+    let environment = variables.iter().map(|&(k, v)| (k.into(), v.into()));
+    Settings::load_in(&environment.collect(), Some(file.path()), pairs)
+}
+
+#[test]
+fn variables_lie_above_the_file_and_below_the_command_line() {
+    let variables = [
+        ("KAFKA_NODE_ID", "7"),
+        ("KAFKA_NUM_PARTITIONS", "2"),
+        ("KAFKA_LISTENERS", "MY_APP-1://127.0.0.1:1"),
+        ("KAFKA_LISTENER_SECURITY_PROTOCOL_MAP", "MY_APP-1:PLAINTEXT"),
+        ("KAFKA_LISTENER_NAME_MY__APP___1_SSL_PROVIDER", "x"),
+    ];
+    let file = "broker.id=1\nnum.partitions=1\nbroker.rack=a";
+    let settings = in_environment(&variables, file, &["num.partitions=3"]).unwrap();
+    assert_eq!(
+        (settings.node_id, settings.default_partitions),
+        (BrokerId(7), 3)
+    );
+    assert_eq!(settings.rack.as_deref(), Some("a"));
+    assert!(settings.warnings[0].ends_with("listener.name.my_app-1.ssl.provider"));
+}
+
+#[test]
+fn variables_that_are_no_settings_do_nothing() {
+    let variables = [
+        ("KAFKA_HOME", "/opt/kafka"),
+        ("KAFKA_HEAP_OPTS", "-Xmx${HEAP}"),
+        ("KAFKA_LOG4J_ROOT_LOGLEVEL", "WARN"),
+        ("KAFKA_PORT", "tcp://10.0.0.1:9092"),
+        ("KAFKA_PORT_9092_TCP_ADDR", "10.0.0.1"),
+        ("KAFKA_SERVICE_HOST", "10.0.0.1"),
+        ("KAFKA_ZOOKEEPER_SERVICE_PORT_CLIENT", "2181"),
+        ("KAFKA_UI_PORT", "tcp://10.0.0.2:80"),
+        ("NODE_ID", "9"),
+    ];
+    assert_eq!(in_environment(&variables, "", &[]).unwrap(), set(&[]));
+}
+
+#[test]
+fn log_dirs_from_any_source_beats_log_dir() {
+    let settings = in_environment(&[("KAFKA_LOG_DIR", "/b")], "log.dirs=/a", &["log.dir=/c"]);
+    let settings = settings.unwrap();
+    assert_eq!(settings.data_dir, Path::new("/a"));
+    assert_eq!(
+        settings.warnings,
+        ["ignoring log.dir, since log.dirs is set"]
+    );
+
+    let used = tempfile::tempdir().unwrap();
+    acklog_engine::DataDir::open(std::sync::Arc::new(acklog_engine::OsDisk), used.path(), 1)
+        .unwrap();
+    let pair = format!("log.dir={}", used.path().display());
+    let error = from_file("log.dirs=/a", &[&pair]).unwrap_err();
+    assert!(
+        error.to_string().contains("this node's data is in"),
+        "{error}"
+    );
+}
+
+#[test]
+fn config_providers_are_resolved_in_every_kind_of_setting() {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("values"), "isr = 2\r\n").unwrap();
+    std::fs::write(dir.path().join("rack"), "${not:again}\n").unwrap();
+    let dir = dir.path().display();
+    let text = format!(
+        "config.providers=secrets\n\
+         config.providers.secrets.class=org.apache.kafka.common.config.provider.DirectoryConfigProvider\n\
+         log.dirs=${{env:DATA}}/node-${{env:ID}}\n\
+         min.insync.replicas=${{file:{dir}/values:isr}}\n\
+         broker.rack=${{secrets:{dir}:rack}}\n\
+         listeners=SASL_PLAINTEXT://127.0.0.1:1\n\
+         listener.name.sasl_plaintext.plain.sasl.jaas.config=${{env:JAAS}}\n"
+    );
+    let jaas = r#"x.PlainLoginModule required username="a" password="b" user_a="b";"#;
+    let variables = [("DATA", "/data"), ("ID", "4"), ("JAAS", jaas)];
+    let settings = in_environment(&variables, &text, &[]).unwrap();
+    assert_eq!(settings.data_dir, Path::new("/data/node-4"));
+    assert_eq!(settings.topic_defaults["min.insync.replicas"], "2");
+    assert_eq!(settings.rack.as_deref(), Some("${not:again}"));
+    assert_eq!(set(&["num.io.threads=${vault:a:b}"]).warnings.len(), 1);
+}
+
+#[test]
+fn a_controller_uses_its_first_listener() {
+    let settings = set(&[
+        "listeners=PLAINTEXT://127.0.0.1:1,NEW://127.0.0.1:2,OLD://127.0.0.1:3",
+        "controller.listener.names=OLD,NEW",
+    ]);
+    assert_eq!(voters(&settings), [(1, "127.0.0.1:3".to_owned())]);
+    assert!(settings.warnings[0].starts_with("not binding NEW"));
+}
+
 #[test]
 fn secrets_are_not_kept() {
     let settings = set(&["ssl.key.password=hunter2", "my.plugin.password=hunter2"]);
@@ -150,6 +251,14 @@ fn what_cannot_work_or_be_honoured_is_refused_with_its_cause() {
         ("zookeeper.connect=localhost:2181", "ZooKeeper"),
         ("log.cleanup.policy=compact", "does not compact"),
         ("log.dirs=/a,/b", "one directory"),
+        ("log.dirs=${env:DATA}", "DATA is unset or empty"),
+        ("log.dirs=${env:DATA:-/tmp}", "no path or default"),
+        ("log.dirs=${DATA}", "Write ${env:NAME}"),
+        ("log.dirs=$DATA/log", "no shell expands"),
+        ("log.dirs=~/log", "no shell expands"),
+        ("broker.rack=${file:/no/such/file:rack}", "cannot read /no/such/file"),
+        ("sasl.jaas.config=${vault:a:b}", "unknown config provider"),
+        ("broker.rack=${env:A} config.providers.env.class=x.Vault", "x.Vault"),
         ("min.insync.replicas=two", "\"two\" for min.insync.replicas"),
         ("node.id=1 broker.id=2", "differ"),
         ("listeners=127.0.0.1:1", "NAME://host:port"),

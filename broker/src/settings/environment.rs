@@ -1,0 +1,56 @@
+//! Settings from `KAFKA_*` variables, spelt as the apache/kafka image spells them.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use acklog_replication::config::ConfigMap;
+
+use super::error::SettingsError;
+
+/// A process's environment variables.
+pub type Environment = BTreeMap<OsString, OsString>;
+
+/// What Kafka's scripts and images read themselves, without the `KAFKA_`.
+const SCRIPT_VARIABLES: &[&str] = &[
+    "CLUSTER_ID",
+    "DEBUG",
+    "HOME",
+    "JMX_HOSTNAME",
+    "JMX_PORT",
+    "LOG4J_LOGGERS",
+    "LOG4J_ROOT_LOGLEVEL",
+    "OPTS",
+    "TOOLS_LOG4J_LOGLEVEL",
+    "VERSION",
+];
+
+pub(super) fn settings(environment: &Environment) -> Result<ConfigMap, SettingsError> {
+    let mut settings = ConfigMap::new();
+    for (variable, value) in environment {
+        let variable = variable.to_string_lossy();
+        let Some(name) = variable.strip_prefix("KAFKA_") else {
+            continue;
+        };
+        if !is_setting(name, &value.to_string_lossy()) {
+            continue;
+        }
+        let value = (value.to_str()).ok_or_else(|| SettingsError::NotText(variable.to_string()))?;
+        let dotted = name.to_ascii_lowercase().replace('_', ".");
+        let name = dotted.replace("...", "-").replace("..", "_");
+        settings.insert(name, value.to_owned());
+    }
+    Ok(settings)
+}
+
+fn is_setting(name: &str, value: &str) -> bool {
+    let is_for_scripts = SCRIPT_VARIABLES.contains(&name) || name.ends_with("_OPTS");
+    // Kubernetes and Docker links describe each service whose name starts with "kafka".
+    let words: Vec<&str> = name.split('_').collect();
+    let is_link = |pair: &[&str]| match pair {
+        ["SERVICE", "HOST" | "PORT"] => true,
+        ["PORT", number] => number.parse::<u16>().is_ok(),
+        _ => false,
+    };
+    let is_service_port = words.last() == Some(&"PORT") && value.contains("://");
+    !(is_for_scripts || is_service_port || words.windows(2).any(is_link))
+}
