@@ -108,7 +108,7 @@ impl Probe {
             Ok(reply) => self.renderer.render(reply),
             Err(error) => self.lose_connection(error),
         };
-        self.note(format!("{:?} v{version} {shown}", R::API_KEY));
+        self.note(format!("{:?} v{version} {shown}", R::api_key()));
         outcome.unwrap_or_default()
     }
 

@@ -14,7 +14,7 @@ macro_rules! requests {
         }
 
         fn check_body(header: &RequestHeader, body: Bytes) -> bool {
-            $(if header.api_key == <$request>::API_KEY {
+            $(if header.api_key == <$request>::api_key() {
                 return decodes::<$request>(body, header.version);
             })*
             false

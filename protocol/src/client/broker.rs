@@ -85,14 +85,14 @@ impl Client {
 
     /// The highest version of `R` that both ends know, among those `wanted`.
     pub(crate) fn version_within<R: Api>(&self, wanted: RangeInclusive<i16>) -> Result<i16, Error> {
-        let common = self.advertised(R::API_KEY).and_then(|theirs| {
+        let common = self.advertised(R::api_key()).and_then(|theirs| {
             let lowest = R::VERSIONS.min.max(*theirs.start()).max(*wanted.start());
             let highest = R::VERSIONS.max.min(*theirs.end()).min(*wanted.end());
             (lowest <= highest).then_some(highest)
         });
         common.ok_or_else(|| Error::Unsupported {
             address: self.address.clone(),
-            api_key: R::API_KEY,
+            api_key: R::api_key(),
         })
     }
 
@@ -144,7 +144,7 @@ impl Client {
             Ok((_, response)) => Ok(response),
             Err(cause) => Err(Error::Decode {
                 address: self.address.clone(),
-                api_key: R::API_KEY,
+                api_key: R::api_key(),
                 cause,
             }),
         }

@@ -1,51 +1,57 @@
 //! The safe way into `kafka-protocol`'s messages.
 //!
 //! Its decoders trust their input: they allocate whatever length an array claims, so ten bytes
-//! can abort the process, and they ignore the declared size of a tagged field that they know.
-//! Each decoder here first walks the bytes against the message's layout, allocating nothing, and
-//! hands over only those whose every length is real. Never call `Decodable::decode` directly.
+//! can abort the process. The decoders here bound that, for every message that the crate knows.
+//! Never call `Decodable::decode` directly.
 //!
 //! Bytes after the end of a message are ignored, as Kafka ignores them: some clients send a few.
 
-mod schema;
-mod walk;
+mod bounded;
 
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::{ApiKey, ConsumerProtocolAssignment, ConsumerProtocolSubscription};
 use kafka_protocol::protocol::{Decodable, Encodable, Message, Request};
 
-use crate::wire::{self, Reader, RequestHeader, ResponseHeader, WireError};
-use sealed::Layout;
+use crate::wire::{self, Reader, RequestHeader, ResponseHeader};
 
-/// The most strings, structs and tagged fields in one request's arrays. Each takes a byte or two
-/// on the wire and up to a few hundred once decoded, so the frame's size alone is no bound.
+/// The most topics and partitions in a request that is parsed in place.
 pub const REQUEST_ITEMS_MAX: usize = 100_000;
 
-/// The same for a reply, which may describe every partition or setting of a large cluster.
-pub(crate) const RESPONSE_ITEMS_MAX: usize = 1_000_000;
+/// The most numbers, lengths and strings in a request that is decoded. Each takes a byte or two on
+/// the wire and up to a hundred once decoded, so the frame's size alone is no bound.
+const REQUEST_FIELDS_MAX: usize = 5 * REQUEST_ITEMS_MAX;
 
-/// A request type whose layout, and whose reply's layout, the guard knows.
-pub trait Api: Request<Response: Layout> + Layout {
-    const API_KEY: ApiKey;
+/// The same for a reply, which may describe every partition or setting of a large cluster.
+const RESPONSE_FIELDS_MAX: usize = 10_000_000;
+
+/// Any request type of `kafka-protocol`.
+pub trait Api: Request {
+    fn api_key() -> ApiKey {
+        ApiKey::try_from(Self::KEY).expect("every request type has a known key")
+    }
 }
+
+impl<R: Request> Api for R {}
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum DecodeError {
     #[error("version {0} of this message is not supported")]
     Version(i16),
-    #[error("in `{field}`, {cause}")]
-    Malformed {
-        field: &'static str,
-        cause: WireError,
-    },
-    #[error("tagged field `{field}` is not as long as it says")]
-    TagSize { field: &'static str },
-    #[error("at `{field}`, the message has more than {limit} items")]
-    TooManyItems { field: &'static str, limit: usize },
-    /// The lengths are sound, but a value is not: a null name, say.
-    #[error("{0}")]
-    Value(String),
+    #[error("at byte {position}: {reason}")]
+    Malformed { position: usize, reason: String },
+    #[error("the message has more than {0} fields")]
+    TooManyFields(usize),
+}
+
+impl From<wire::WireError> for DecodeError {
+    fn from(cause: wire::WireError) -> Self {
+        let reason = cause.to_string();
+        Self::Malformed {
+            position: 0,
+            reason,
+        }
+    }
 }
 
 /// Most often, a field is set that the chosen version does not have.
@@ -62,8 +68,8 @@ pub fn decode_request<R: Api>(body: Bytes, version: i16) -> Result<R, DecodeErro
     decode(
         body,
         version,
-        wire::is_flexible(R::API_KEY, version),
-        REQUEST_ITEMS_MAX,
+        wire::is_flexible(R::api_key(), version),
+        REQUEST_FIELDS_MAX,
     )
 }
 
@@ -72,17 +78,12 @@ pub fn decode_response<R: Api>(
     frame: Bytes,
     version: i16,
 ) -> Result<(i32, R::Response), DecodeError> {
-    let (header, body) = ResponseHeader::parse(&frame, R::API_KEY, version).map_err(|cause| {
-        DecodeError::Malformed {
-            field: "header",
-            cause,
-        }
-    })?;
+    let (header, body) = ResponseHeader::parse(&frame, R::api_key(), version)?;
     let response = decode(
         frame.slice(body.position()..),
         version,
         body.is_flexible(),
-        RESPONSE_ITEMS_MAX,
+        RESPONSE_FIELDS_MAX,
     )?;
     Ok((header.correlation_id, response))
 }
@@ -96,7 +97,7 @@ pub fn encode_request<R: Api>(
 ) -> Result<Bytes, EncodeError> {
     let mut frame = BytesMut::new();
     let header = RequestHeader {
-        api_key: R::API_KEY,
+        api_key: R::api_key(),
         version,
         correlation_id,
         client_id,
@@ -126,33 +127,26 @@ pub fn decode_assignment(bytes: Bytes) -> Result<ConsumerProtocolAssignment, Dec
 }
 
 /// These messages start with their version, and later versions only append fields.
-fn decode_embedded<T: Layout + Message + Decodable>(bytes: Bytes) -> Result<T, DecodeError> {
-    let version = Reader::new(&bytes, false)
-        .i16()
-        .map_err(|cause| DecodeError::Malformed {
-            field: "version",
-            cause,
-        })?;
+fn decode_embedded<T: Message + Decodable>(bytes: Bytes) -> Result<T, DecodeError> {
+    let version = Reader::new(&bytes, false).i16()?;
     decode(
         bytes.slice(2..),
         version.min(T::VERSIONS.max),
         false,
-        REQUEST_ITEMS_MAX,
+        REQUEST_FIELDS_MAX,
     )
 }
 
-fn decode<T: Layout + Message + Decodable>(
-    mut body: Bytes,
+fn decode<T: Message + Decodable>(
+    body: Bytes,
     version: i16,
     flexible: bool,
-    items_max: usize,
+    fields_max: usize,
 ) -> Result<T, DecodeError> {
     if !(T::VERSIONS.min..=T::VERSIONS.max).contains(&version) {
         return Err(DecodeError::Version(version));
     }
-    let len = walk::measure(T::FIELDS, Reader::new(&body, flexible), version, items_max)?;
-    body.truncate(len);
-    T::decode(&mut body, version).map_err(|error| DecodeError::Value(error.to_string()))
+    bounded::decode(body, version, flexible, fields_max)
 }
 
 fn finish(
@@ -171,12 +165,6 @@ fn finish(
         })?;
     wire::Writer::new(&mut frame, false).end_frame(start, 0);
     Ok(frame.freeze())
-}
-
-mod sealed {
-    pub trait Layout {
-        const FIELDS: &[super::schema::Field];
-    }
 }
 
 #[cfg(test)]

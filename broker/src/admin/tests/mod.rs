@@ -131,7 +131,7 @@ pub(crate) fn read_reply<R: Api>(frame: Bytes, version: i16) -> R::Response {
 /// Every version of an API that is served.
 pub(crate) fn versions<R: Api>() -> std::ops::RangeInclusive<i16> {
     let mut apis = apis::APIS.iter();
-    let &(_, min, max, _) = apis.find(|(key, ..)| *key == R::API_KEY).unwrap();
+    let &(_, min, max, _) = apis.find(|(key, ..)| *key == R::api_key()).unwrap();
     min..=max
 }
 
