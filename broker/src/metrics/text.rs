@@ -126,6 +126,8 @@ impl Text<'_> {
         self.gauge("acklog_controller_active", "1 on the leader", is_active)?;
         let help = "0 while this voter copies the metadata after losing its disk";
         self.gauge("acklog_controller_voting", help, stats.is_voting.into())?;
+        let level = stats.feature_level.0.into();
+        self.gauge("acklog_feature_level", "What every node supports", level)?;
         let elections = [
             ("isr", counters.isr_elections),
             ("elr", counters.elr_elections),

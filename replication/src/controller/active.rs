@@ -12,7 +12,9 @@ use super::decisions::{Draft, Outcome, Recoveries, Transition};
 use super::sessions::{Caller, Sessions};
 use super::wire::{self, Heartbeat, Register, Request, ToBroker, WireError};
 use super::{Counters, Effect, Link, Probe, VoterConfig};
-use crate::metadata::{Broker, BrokerEpoch, BrokerId, BrokerState, Image, Record, Revision};
+use crate::metadata::{
+    Broker, BrokerEpoch, BrokerId, BrokerState, FeatureLevel, Image, Record, Revision,
+};
 
 /// Brokers batch their requests and bound those they forward, so only a faulty one reaches this.
 const MAX_QUEUED_REQUESTS: usize = 100_000;
@@ -103,7 +105,8 @@ impl Active {
         {
             self.subscribers.insert(link, Subscriber::default());
             if heartbeat.revision < image.revision() {
-                let frame = wire::encode(&ToBroker::Image(Arc::clone(image)));
+                let frame =
+                    wire::encode(&ToBroker::Image(Arc::clone(image)), image.feature_level());
                 effects.push_back(Effect::Send(Link::Accepted(link), frame));
             }
         }
@@ -128,9 +131,14 @@ impl Active {
         Ok(())
     }
 
-    pub fn publish(&self, commits: Vec<(Revision, Vec<Record>)>, effects: &mut VecDeque<Effect>) {
+    pub fn publish(
+        &self,
+        commits: Vec<(Revision, Vec<Record>)>,
+        level: FeatureLevel,
+        effects: &mut VecDeque<Effect>,
+    ) {
         for (revision, records) in commits {
-            let frame = wire::encode(&ToBroker::Commit { revision, records });
+            let frame = wire::encode(&ToBroker::Commit { revision, records }, level);
             for &link in self.subscribers.keys() {
                 effects.push_back(Effect::Send(Link::Accepted(link), frame.clone()));
             }
@@ -215,11 +223,19 @@ impl Active {
     }
 
     /// Call when the records of the last round, if it had any, have been applied and published.
-    pub fn finish_round(&mut self, counters: &mut Counters, effects: &mut VecDeque<Effect>) {
+    pub fn finish_round(
+        &mut self,
+        level: FeatureLevel,
+        counters: &mut Counters,
+        effects: &mut VecDeque<Effect>,
+    ) {
         mem::take(&mut self.outcome).report(counters);
         for (link, reply) in self.replies.drain(..) {
             if self.subscribers.contains_key(&link) {
-                effects.push_back(Effect::Send(Link::Accepted(link), wire::encode(&reply)));
+                effects.push_back(Effect::Send(
+                    Link::Accepted(link),
+                    wire::encode(&reply, level),
+                ));
             }
         }
     }
@@ -276,6 +292,7 @@ impl Active {
             // The sender has yet to see a newer registration, and will ask again if it must.
             if old.map(|old| old.epoch) != register.replaces
                 || old.is_some_and(|old| old.incarnation == sender.incarnation)
+                || sender.supports < draft.image().feature_level()
             {
                 continue;
             }

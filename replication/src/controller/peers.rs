@@ -7,7 +7,7 @@ use super::consensus::RaftId;
 use super::dialler::{Dialler, Due};
 use super::wire::Introduction;
 use super::{Effect, Link};
-use crate::metadata::{ClusterId, VoterId};
+use crate::metadata::{ClusterId, FeatureLevel, VoterId};
 
 /// Voters introduce themselves every second, so a link that is silent for this long is dead.
 const MAX_SILENCE: Duration = Duration::from_secs(4);
@@ -88,6 +88,19 @@ impl Peers {
             is_blank.then_some(introduction.raft_id)
         };
         self.0.values().map(blank_id).collect()
+    }
+
+    /// The other voters that are not known to support `level`.
+    pub fn below(&self, level: FeatureLevel) -> Vec<i32> {
+        let supports = |peer: &Peer| peer.introduction.as_ref().map(|them| them.supports);
+        let below = (self.0.iter()).filter(|(_, peer)| supports(peer) < Some(level));
+        below.map(|(id, _)| id.0).collect()
+    }
+
+    /// The highest level that this voter and all that have answered it support.
+    pub fn common_level(&self) -> FeatureLevel {
+        let introductions = self.0.values().flat_map(|peer| &peer.introduction);
+        introductions.fold(FeatureLevel::LATEST, |level, them| level.min(them.supports))
     }
 
     pub fn absent(&self) -> Vec<i32> {

@@ -2,11 +2,11 @@
 //!
 //! Every voter keeps this, so a new controller knows at once who has been silent and for how long.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::wire::Heartbeat;
-use crate::metadata::{BrokerId, ClusterId, Incarnation, VoterId};
+use crate::metadata::{BrokerId, ClusterId, FeatureLevel, Image, Incarnation, VoterId};
 
 /// Brokers and voters speak at least every second or third of a session, and redial when ignored.
 const MIN_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -83,6 +83,15 @@ impl Sessions {
     pub fn attached(&self, id: BrokerId, incarnation: Incarnation) -> Option<&Heartbeat> {
         let mut heartbeats = self.brokers().map(|(_, heartbeat)| heartbeat);
         heartbeats.find(|beat| beat.broker == id && beat.incarnation == incarnation)
+    }
+
+    /// The brokers, registered or only connected, that are not known to support `level`.
+    pub fn below(&self, level: FeatureLevel, image: &Image) -> BTreeSet<i32> {
+        let registered = image.brokers().iter();
+        let absent = registered.filter(|(id, b)| self.attached(**id, b.incarnation).is_none());
+        let older = self.brokers().filter(|(_, beat)| beat.supports < level);
+        let older = older.map(|(_, beat)| beat.broker.0);
+        absent.map(|(id, _)| id.0).chain(older).collect()
     }
 
     pub fn has_heard(&self, id: BrokerId, incarnation: Incarnation, now: Instant) -> bool {

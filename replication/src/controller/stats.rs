@@ -1,6 +1,6 @@
 //! What a voter tells its process about itself.
 
-use crate::metadata::{ClusterId, Revision};
+use crate::metadata::{ClusterId, FeatureLevel, Revision};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -10,6 +10,7 @@ pub struct VoterStats {
     pub is_active: bool,
     pub term: u64,
     pub revision: Revision,
+    pub feature_level: FeatureLevel,
     /// Below the configured number while a voter that lost its disk is being replaced.
     pub voting_members: usize,
     /// Whether this voter is one of them, as far as it knows.

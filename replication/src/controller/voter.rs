@@ -16,7 +16,9 @@ use super::peers::Peers;
 use super::sessions::{Caller, Sessions};
 use super::wire::{self, Heartbeat, Introduction, Status, ToBroker, ToVoter, WireError};
 use super::{Counters, DEFAULT_SESSION_TIMEOUT, VoterError, VoterStats};
-use crate::metadata::{BrokerEpoch, BrokerId, ClusterId, Endpoint, Image, VoterId};
+use crate::metadata::{
+    BrokerEpoch, BrokerId, ClusterId, Endpoint, FeatureLevel, Image, Record, VoterId,
+};
 
 const TICKS_PER_INTRODUCTION: u64 = 10;
 /// How often a voter repeats that it cannot work, and why.
@@ -80,6 +82,8 @@ pub struct Voter {
     outvoted_by: Option<ClusterId>,
     peers: Peers,
     sessions: Sessions,
+    /// Set at each complaint interval, since a node that is refused redials several times a second.
+    may_log_refusal: bool,
     counters: Counters,
     effects: VecDeque<Effect>,
     random: fastrand::Rng,
@@ -138,6 +142,7 @@ impl Voter {
             outvoted_by: None,
             peers: Peers::new(others, now),
             sessions: Sessions::new(config.session_timeout, now),
+            may_log_refusal: true,
             counters: Counters::default(),
             effects: VecDeque::new(),
             random,
@@ -162,6 +167,7 @@ impl Voter {
             is_active: self.active.is_some(),
             term: consensus.map_or(0, Consensus::term),
             revision: self.image().map(Image::revision).unwrap_or_default(),
+            feature_level: self.feature_level(),
             voting_members: members().count(),
             is_voting: members().any(|id| id == self.raft_id),
             counters: self.counters,
@@ -197,7 +203,7 @@ impl Voter {
         frame: &[u8],
         now: Instant,
     ) -> Result<(), WireError> {
-        let message = wire::decode(frame)?;
+        let message = ToVoter::decode(frame)?;
         let (number, caller) = match link {
             Link::Dialled(voter) => return self.handle_answer(voter, message, now),
             Link::Accepted(number) => match self.sessions.caller(number) {
@@ -206,6 +212,16 @@ impl Voter {
             },
         };
         match (message, caller) {
+            (ToVoter::Heartbeat(them), _) if them.supports < self.feature_level() => {
+                self.refuse(link, format!("broker {}", them.broker), them.supports);
+            }
+            (ToVoter::Introduce(them), _) if them.supports < self.feature_level() => {
+                self.refuse(
+                    link,
+                    format!("voter {}", them.raft_id.voter()),
+                    them.supports,
+                );
+            }
             (ToVoter::Introduce(them), Caller::Unknown | Caller::Voter(..)) => {
                 let voter = them.raft_id.voter();
                 self.consider(&them)?;
@@ -258,7 +274,7 @@ impl Voter {
                 self.send_raft(message);
             }
             if let Some(active) = &self.active {
-                active.publish(progress.commits, &mut self.effects);
+                active.publish(progress.commits, self.feature_level(), &mut self.effects);
             }
             self.follow_role(now);
             if !self.propose(now) {
@@ -306,8 +322,12 @@ impl Voter {
                 Some(consensus) if consensus.leader().is_none() => {
                     tracing::warn!("the voters have no leader; out of reach are {absent:?}");
                 }
+                Some(consensus) if self.active.is_some() => {
+                    self.explain_level(consensus.image());
+                }
                 Some(_) => {}
             }
+            self.may_log_refusal = true;
         }
     }
 
@@ -325,6 +345,7 @@ impl Voter {
             self.offered = Some(Founding {
                 cluster_id: ClusterId(id.into_uuid()),
                 founders,
+                level: self.peers.common_level(),
             });
         }
         if let Some(founding) = self.offered.take()
@@ -365,18 +386,28 @@ impl Voter {
         let (Some(consensus), Some(active)) = (&mut self.consensus, &mut self.active) else {
             return false;
         };
+        let level = consensus.image().feature_level();
         active.probe(consensus.image(), &self.sessions, now, &mut self.effects);
         if !consensus.is_settled() {
             return false;
         }
-        active.finish_round(&mut self.counters, &mut self.effects);
+        active.finish_round(level, &mut self.counters, &mut self.effects);
         let present = self.peers.members_of(consensus.founding().cluster_id);
         if consensus.replace_wiped_voters(&present) {
             return true;
         }
+        let latest = FeatureLevel::LATEST;
+        if level < latest
+            && self.peers.below(latest).is_empty()
+            && self.sessions.below(latest, consensus.image()).is_empty()
+        {
+            tracing::info!("every node supports feature level {latest}; raising it from {level}");
+            consensus.propose(&[Record::SetFeatureLevel(latest)]);
+            return true;
+        }
         let records = active.decide(consensus.image(), &self.sessions, now, &mut self.random);
         if records.is_empty() {
-            active.finish_round(&mut self.counters, &mut self.effects);
+            active.finish_round(level, &mut self.counters, &mut self.effects);
             return false;
         }
         consensus.propose(&records);
@@ -388,13 +419,40 @@ impl Voter {
         if let (Some(consensus), Some(active)) = (&self.consensus, &mut self.active) {
             active.greet(link, heartbeat, consensus.image(), &mut self.effects);
         }
-        let status = wire::encode(&ToBroker::Status(Status {
+        self.send_status(Link::Accepted(link));
+    }
+
+    fn send_status(&mut self, link: Link) {
+        let status = ToBroker::Status(Status {
             cluster_id: self.cluster_id(),
             active_in: self.active.as_ref().map(Active::term),
             session_timeout: self.config.session_timeout,
-        }));
-        self.effects
-            .push_back(Effect::Send(Link::Accepted(link), status));
+        });
+        self.send(link, &status);
+    }
+
+    /// Answers in a version that the node cannot read, so that it logs the cause too and hangs up.
+    fn refuse(&mut self, link: Link, node: String, supports: FeatureLevel) {
+        if std::mem::take(&mut self.may_log_refusal) {
+            tracing::error!(
+                "{node} is refused: its release supports feature level {supports}, and the \
+                 cluster is at level {}. Upgrade it",
+                self.feature_level()
+            );
+        }
+        self.send_status(link);
+    }
+
+    fn explain_level(&self, image: &Image) {
+        let (level, latest) = (image.feature_level(), FeatureLevel::LATEST);
+        if level < latest {
+            tracing::info!(
+                "the cluster stays at feature level {level} until voters {:?} and brokers {:?} \
+                 run a release with level {latest}; unregister any broker that is gone for good",
+                self.peers.below(latest),
+                Vec::from_iter(self.sessions.below(latest, image)),
+            );
+        }
     }
 
     fn handle_answer(
@@ -486,21 +544,29 @@ impl Voter {
     }
 
     fn introduce(&mut self, link: Link) {
-        let frame = wire::encode(&ToVoter::Introduce(Introduction {
+        let introduction = ToVoter::Introduce(Introduction {
             raft_id: self.raft_id,
             voters: self.config.voters.clone(),
             founding: self.consensus.as_ref().map(Consensus::founding).cloned(),
-        }));
-        self.effects.push_back(Effect::Send(link, frame));
+            supports: FeatureLevel::LATEST,
+        });
+        self.send(link, &introduction);
     }
 
     fn send_raft(&mut self, message: RaftMessage) {
         let voter = message.to.voter();
         if self.peers.is_up(voter) {
-            let frame = wire::encode(&ToVoter::Raft(message));
-            self.effects
-                .push_back(Effect::Send(Link::Dialled(voter), frame));
+            self.send(Link::Dialled(voter), &ToVoter::Raft(message));
         }
+    }
+
+    fn send(&mut self, link: Link, message: &impl serde::Serialize) {
+        let frame = wire::encode(message, self.feature_level());
+        self.effects.push_back(Effect::Send(link, frame));
+    }
+
+    fn feature_level(&self) -> FeatureLevel {
+        self.image().map(Image::feature_level).unwrap_or_default()
     }
 
     fn cluster_id(&self) -> Option<ClusterId> {

@@ -1,6 +1,8 @@
 //! Messages between brokers and voters, and among voters.
 //!
-//! A frame is one version byte and then a `postcard` value. Enums only ever grow at their end.
+//! A frame is a version byte, a `postcard` value, and a byte with the highest feature level that
+//! the sender supports. The version is the cluster's feature level as far as the sender knows it.
+//! The first release neither sends the last byte nor looks at it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,19 +14,24 @@ use serde::{Deserialize, Serialize};
 
 use super::consensus::{Founding, RaftId, RaftMessage};
 use crate::metadata::{
-    AdminReply, AdminRequest, AlterIsr, BrokerEpoch, BrokerId, ClusterId, Endpoint, Image,
-    Incarnation, LogReport, Record, Registration, Resign, Revision, VoterId,
+    AdminReply, AdminRequest, AlterIsr, BrokerEpoch, BrokerId, ClusterId, Endpoint, FeatureLevel,
+    Image, Incarnation, LogReport, Record, Registration, Resign, Revision, VoterId,
 };
 
 /// Holds the image of a cluster with the most partitions allowed, even at one per topic.
 pub const MAX_FRAME_BYTES: usize = 256 << 20;
-const VERSION: u8 = 1;
 
 /// A frame that the link's owner should answer by closing the link.
 #[derive(Debug, thiserror::Error)]
 pub enum WireError {
-    #[error("the peer does not speak version {VERSION} of acklog's controller protocol")]
-    Version,
+    #[error("the peer does not speak acklog's controller protocol")]
+    OtherProtocol,
+    #[error(
+        "the cluster is at feature level {0}, and this release supports levels up to {latest}: \
+         upgrade this node",
+        latest = FeatureLevel::LATEST
+    )]
+    TooNew(FeatureLevel),
     #[error("malformed controller message: {0}")]
     Malformed(#[from] postcard::Error),
     #[error("unexpected controller message: {0}")]
@@ -49,6 +56,9 @@ pub(crate) struct Introduction {
     /// The sender's `controller.quorum.voters`.
     pub voters: Vec<VoterId>,
     pub founding: Option<Founding>,
+    /// From the frame's last byte.
+    #[serde(skip)]
+    pub supports: FeatureLevel,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -60,6 +70,9 @@ pub(crate) struct Heartbeat {
     /// The broker has seen its own registration.
     pub is_registered: bool,
     pub wants_to_stop: bool,
+    /// From the frame's last byte.
+    #[serde(skip)]
+    pub supports: FeatureLevel,
 }
 
 /// For the active controller. Each is safe to send again.
@@ -120,14 +133,33 @@ impl Introduction {
     }
 }
 
-pub(crate) fn encode(message: &impl Serialize) -> Bytes {
-    let frame = postcard::to_extend(message, vec![VERSION]);
-    frame.expect("a vector has room").into()
+pub(crate) fn encode(message: &impl Serialize, level: FeatureLevel) -> Bytes {
+    let mut frame = level.encode(message, vec![level.0]);
+    frame.push(FeatureLevel::LATEST.0);
+    frame.into()
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(frame: &[u8]) -> Result<T, WireError> {
-    match frame.split_first() {
-        Some((&VERSION, body)) => Ok(postcard::from_bytes(body)?),
-        _ => Err(WireError::Version),
+/// Returns the message, and the highest level that its sender supports.
+pub(crate) fn decode<T: DeserializeOwned>(frame: &[u8]) -> Result<(T, FeatureLevel), WireError> {
+    let (level, body) = match frame.split_first() {
+        None | Some((0, _)) => return Err(WireError::OtherProtocol),
+        Some((&version, body)) => (FeatureLevel(version), body),
+    };
+    if !level.is_supported() {
+        return Err(WireError::TooNew(level));
+    }
+    let (message, rest) = level.decode(body)?;
+    Ok((message, rest.first().copied().map_or(level, FeatureLevel)))
+}
+
+impl ToVoter {
+    pub fn decode(frame: &[u8]) -> Result<Self, WireError> {
+        let (mut message, level) = decode(frame)?;
+        if let Self::Introduce(Introduction { supports, .. })
+        | Self::Heartbeat(Heartbeat { supports, .. }) = &mut message
+        {
+            *supports = level;
+        }
+        Ok(message)
     }
 }

@@ -23,7 +23,8 @@ use crate::controller::wire::{self, Heartbeat, Register, Request, Status, ToBrok
 pub use crate::controller::wire::{MAX_FRAME_BYTES, WireError};
 use crate::metadata::{
     AdminReply, AdminRequest, AlterIsr, Broker, BrokerEpoch, BrokerId, BrokerState, Changes,
-    ClusterId, Endpoint, Image, Incarnation, LogReport, PartitionId, Registration, Resign, VoterId,
+    ClusterId, Endpoint, FeatureLevel, Image, Incarnation, LogReport, PartitionId, Registration,
+    Resign, VoterId,
 };
 
 /// A process that died in silence frees its id after one session. One that holds it for this many
@@ -243,7 +244,7 @@ impl Membership {
         frame: &[u8],
         now: Instant,
     ) -> Result<(), WireError> {
-        let message = wire::decode(frame)?;
+        let (message, _) = wire::decode(frame)?;
         if self.phase == Phase::Failed {
             return Ok(());
         }
@@ -414,8 +415,7 @@ impl Membership {
             }));
         }
         for request in requests {
-            let frame = wire::encode(&ToVoter::Request(request));
-            self.effects.push_back(Effect::Send(controller, frame));
+            self.send(controller, &ToVoter::Request(request));
         }
     }
 
@@ -423,14 +423,20 @@ impl Membership {
         if self.is_silent {
             return;
         }
-        let frame = wire::encode(&ToVoter::Heartbeat(Heartbeat {
+        let heartbeat = Heartbeat {
             broker: self.config.id,
             incarnation: self.incarnation,
             cluster_id: self.startup.cluster_id,
             revision: self.image.revision(),
             is_registered: self.epoch.is_some(),
             wants_to_stop: self.phase != Phase::Running,
-        }));
+            supports: FeatureLevel::LATEST,
+        };
+        self.send(voter, &ToVoter::Heartbeat(heartbeat));
+    }
+
+    fn send(&mut self, voter: VoterId, message: &ToVoter) {
+        let frame = wire::encode(message, self.image.feature_level());
         self.effects.push_back(Effect::Send(voter, frame));
     }
 

@@ -8,9 +8,12 @@ use acklog_engine::{LeaderEpoch, ProducerId};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AdminReply, BrokerEpoch, BrokerId, ClusterId, Incarnation, PartitionEpoch, PartitionId,
-    Revision, TopicId,
+    AdminReply, BrokerEpoch, BrokerId, ClusterId, FeatureLevel, Incarnation, PartitionEpoch,
+    PartitionId, Refusal, RefusalKind, Revision, TopicId, since_v2,
 };
+
+/// The length of the cluster id, with which an image of level 1 begins. No level has this number.
+const FIRST_BYTE_AT_LEVEL_1: u8 = 16;
 
 /// Settings by name. Topics use topic-level names, and cluster defaults broker-level names.
 pub type Config = BTreeMap<String, String>;
@@ -31,6 +34,8 @@ pub struct Image {
     pub(super) next_producer_id: i64,
     /// Replies to the latest admin requests, so that one sent twice is carried out once.
     pub(super) answers: VecDeque<(u64, Arc<AdminReply>)>,
+    #[serde(with = "since_v2")]
+    pub(super) feature_level: FeatureLevel,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -130,13 +135,53 @@ pub struct Durability {
 }
 
 impl Image {
-    /// The image of a cluster that has just formed.
+    /// The image of a cluster that this release has just formed.
     pub fn new(cluster_id: ClusterId) -> Self {
+        Self::at_level(cluster_id, FeatureLevel::LATEST)
+    }
+
+    /// The image of a cluster that has just formed, with voters that support `feature_level`.
+    pub fn at_level(cluster_id: ClusterId, feature_level: FeatureLevel) -> Self {
         Self {
             cluster_id,
             revision: Revision(1),
+            feature_level,
             ..Self::default()
         }
+    }
+
+    /// The image at its own level, after a byte that names any level but the first.
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        match self.feature_level {
+            FeatureLevel::V1 => FeatureLevel::V1.encode(self, Vec::new()),
+            level => level.encode(self, vec![level.0]),
+        }
+    }
+
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (level, body) = match bytes.split_first()? {
+            (&FIRST_BYTE_AT_LEVEL_1, _) => (FeatureLevel::V1, bytes),
+            (&level, body) => (FeatureLevel(level), body),
+        };
+        let decoded = level.is_supported().then(|| level.decode(body))?;
+        Some(decoded.ok()?.0)
+    }
+
+    /// Nothing that a later level introduced may be sent to a peer or written to replicated state.
+    pub fn feature_level(&self) -> FeatureLevel {
+        self.feature_level
+    }
+
+    /// Refuses `feature`, named as a user knows it, while the cluster is below `level`.
+    pub fn require_level(&self, level: FeatureLevel, feature: &str) -> Result<(), Refusal> {
+        if self.feature_level >= level {
+            return Ok(());
+        }
+        Err(RefusalKind::InvalidRequest.because(format!(
+            "{feature} needs feature level {level}, and the cluster is at level {}. The level \
+             rises once every voter and registered broker is running this release.",
+            self.feature_level
+        )))
     }
 
     pub fn cluster_id(&self) -> ClusterId {

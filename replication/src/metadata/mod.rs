@@ -2,11 +2,12 @@
 //!
 //! The controller commits batches of [`Record`]s. Every voter and broker applies them in order to
 //! its own [`Image`]. These types are stored and sent with `postcard`, which numbers variants by
-//! position: append to an enum, and never reorder one.
+//! position: append to an enum, and never reorder one. [`FeatureLevel`] says how to add a field.
 
 mod admin;
 mod ids;
 mod image;
+mod level;
 mod record;
 mod replica;
 
@@ -23,6 +24,8 @@ pub use image::{
     Broker, BrokerState, Config, Durability, Endpoint, Image, Partition, Reassignment,
     Registration, Topic,
 };
+pub use level::FeatureLevel;
+pub(crate) use level::since_v2;
 pub(crate) use record::PRODUCER_IDS_PER_BLOCK;
 pub use record::{Changes, Record};
 pub use replica::{AlterIsr, LogReport, LogState, Resign, ResignReason};

@@ -7,8 +7,8 @@ use acklog_engine::ProducerId;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AdminReply, Broker, BrokerId, BrokerState, Config, Image, Incarnation, Partition, PartitionId,
-    Registration, Topic, TopicId,
+    AdminReply, Broker, BrokerId, BrokerState, Config, FeatureLevel, Image, Incarnation, Partition,
+    PartitionId, Registration, Topic, TopicId,
 };
 
 /// A broker asks for the next block when half of one is used.
@@ -61,6 +61,8 @@ pub enum Record {
         config: Config,
     },
     UnregisterBroker(BrokerId),
+    /// Alone in its batch. Every later batch is encoded at the new level.
+    SetFeatureLevel(FeatureLevel),
 }
 
 /// What differs between two images. Look the present values up in the later one.
@@ -174,6 +176,7 @@ impl Image {
                 self.broker_configs.remove(&id);
                 self.note_sync_policies();
             }
+            Record::SetFeatureLevel(level) => self.feature_level = level,
         }
     }
 
@@ -254,6 +257,10 @@ impl Changes {
                 self.configs.insert(*topic);
             }
             Record::SetClusterConfig(_) => self.configs.extend(after.topics.keys()),
+            Record::SetFeatureLevel(_) => {
+                self.brokers.extend(after.brokers.keys());
+                self.configs.extend(after.topics.keys());
+            }
             Record::GrantProducerIds(_) | Record::Answer { .. } => {}
         }
     }

@@ -1,6 +1,6 @@
 //! A voter's one file: a base frame and then appended frames, each synced before it counts.
 //!
-//! Layout, big-endian: the magic `ACKLRAFT` and a `u32` version; two marks, each a CRC-32C and a
+//! Layout, big-endian: the magic `ACKLRAFT` and a `u32` feature level; two marks, each a CRC-32C and a
 //! `u64` length that is known to be synced; then frames, each a CRC-32C of the rest, a `u32`
 //! length and a body; then zeros. A bad frame below the higher mark is damage, and one above it is
 //! a torn write. The marks are written in turn, so that a power cut spoils at most one.
@@ -15,12 +15,12 @@ use acklog_engine::disk::{DiskFile, is_full};
 use crc_fast::CrcAlgorithm::Crc32Iscsi;
 
 use super::VoterError;
+use crate::metadata::FeatureLevel;
 
 const FILE_NAME: &str = "metadata.raft";
 const REPLACEMENT_NAME: &str = "metadata.raft.tmp";
 const LOCK_NAME: &str = ".lock";
 const MAGIC: &[u8; 8] = b"ACKLRAFT";
-const VERSION: u32 = 1;
 const MARKS_AT: [usize; 2] = [12, 24];
 const FRAMES_AT: usize = 36;
 /// Space held ahead, so that the controller can still move leaders off a disk that has filled.
@@ -31,6 +31,8 @@ pub(super) struct Journal {
     dir: PathBuf,
     /// `None` until the first `replace`.
     file: Option<Arc<dyn DiskFile>>,
+    /// How the frames' bodies are encoded.
+    level: FeatureLevel,
     base_bytes: u64,
     end: u64,
     reserved_to: u64,
@@ -66,6 +68,7 @@ impl Journal {
             disk,
             dir: dir.into(),
             file: None,
+            level: FeatureLevel::V1,
             base_bytes: 0,
             end: 0,
             reserved_to: 0,
@@ -95,6 +98,10 @@ impl Journal {
         self.dir.join(FILE_NAME)
     }
 
+    pub fn level(&self) -> FeatureLevel {
+        self.level
+    }
+
     /// Durable on return.
     pub fn append(&mut self, body: &[u8]) -> Result<(), WriteError> {
         let file = self.file.clone().expect("a base frame comes first");
@@ -112,10 +119,10 @@ impl Journal {
     }
 
     /// Atomically makes `body` the only frame.
-    pub fn replace(&mut self, body: &[u8]) -> Result<(), WriteError> {
+    pub fn replace(&mut self, body: &[u8], level: FeatureLevel) -> Result<(), WriteError> {
         let frame = frame(body);
         let end = (FRAMES_AT + frame.len()) as u64;
-        let version = VERSION.to_be_bytes();
+        let version = u32::from(level.0).to_be_bytes();
         let bytes = [&MAGIC[..], &version, &mark(end), &mark(end), &frame].concat();
         let replacement = self.dir.join(REPLACEMENT_NAME);
         let file = self.disk.create(&replacement)?;
@@ -123,7 +130,7 @@ impl Journal {
         file.sync()?;
         self.disk.rename(&replacement, &self.path())?;
         self.disk.sync_dir(&self.dir).map_err(WriteError::Failed)?;
-        self.file = Some(file);
+        (self.file, self.level) = (Some(file), level);
         (self.base_bytes, self.end, self.reserved_to) = (end, end, end);
         Ok(())
     }
@@ -152,8 +159,9 @@ impl Journal {
             return Err(damaged(0));
         }
         let found = u32::from_be_bytes(*bytes[MAGIC.len()..].first_chunk().expect("a header"));
-        if found != VERSION {
-            return Err(VoterError::Version { path, found });
+        match u8::try_from(found).map(FeatureLevel) {
+            Ok(level) if level.is_supported() => self.level = level,
+            _ => return Err(VoterError::Version { path, found }),
         }
         let marks = MARKS_AT.map(|at| read_mark(&bytes[at..]));
         let synced = marks[0].max(marks[1]).ok_or_else(|| damaged(MARKS_AT[0]))?;

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use raft::eraftpb::{self, ConfState, EntryType, MessageType};
 use serde::{Deserialize, Serialize};
 
-use crate::metadata::{ClusterId, VoterId};
+use crate::metadata::{ClusterId, FeatureLevel, VoterId, since_v2};
 
 /// Names one disk of one voter. A voter that loses its disk draws a new id, so nobody counts on
 /// votes and entries that it has forgotten.
@@ -16,6 +16,9 @@ pub(crate) struct RaftId(pub u64);
 pub(crate) struct Founding {
     pub cluster_id: ClusterId,
     pub founders: Vec<RaftId>,
+    /// The highest level that all the founders supported.
+    #[serde(with = "since_v2")]
+    pub level: FeatureLevel,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -129,8 +129,9 @@ impl Consensus {
         self.unsaved.is_none() && self.node.store().applied == self.node.raft.raft_log.last_index()
     }
 
+    /// Call only when settled: an entry is encoded at the level of the image that it applies to.
     pub fn propose(&mut self, records: &[Record]) {
-        let payload = postcard::to_stdvec(records).expect("a vector has room");
+        let payload = self.image().feature_level().encode(&records, Vec::new());
         let outcome = self.node.propose(payload, Vec::new());
         outcome.expect("an active controller may propose");
     }
@@ -292,7 +293,8 @@ impl Consensus {
             let members = self.node.apply_conf_change(&change);
             self.node.mut_store().members = members.expect("a leader never removes itself");
         } else if !entry.payload.is_empty() {
-            let records: Vec<Record> = postcard::from_bytes(&entry.payload).map_err(unreadable)?;
+            let decoded = self.image().feature_level().decode(&entry.payload);
+            let (records, _): (Vec<Record>, _) = decoded.map_err(unreadable)?;
             let image = Arc::make_mut(&mut self.node.mut_store().image);
             image.apply(&records, &mut Changes::default());
             progress.commits.push((image.revision(), records));

@@ -13,7 +13,7 @@ use super::VoterError;
 use super::journal::{Journal, WriteError};
 use super::messages::{Entry, Founding, RaftId, Snapshot};
 use crate::controller::VoterConfig;
-use crate::metadata::Image;
+use crate::metadata::{FeatureLevel, Image};
 
 #[derive(Serialize, Deserialize)]
 enum Frame {
@@ -71,13 +71,13 @@ pub(crate) fn open(
     let (mut journal, frames) = Journal::open(disk, dir, config.compact_after_bytes)?;
     let path = journal.path();
     let unreadable = || VoterError::Unreadable { path: path.clone() };
-    let mut frames = frames
-        .iter()
-        .map(|frame| postcard::from_bytes(frame).map_err(|_| unreadable()));
+    let level = journal.level();
+    let decode = |frame: &Vec<u8>| level.decode(frame).map(|(frame, _)| frame);
+    let mut frames = (frames.iter()).map(|frame| decode(frame).map_err(|_| unreadable()));
     let (raft_id, opened) = match frames.next().transpose()? {
         None => {
             let raft_id = RaftId::draw(config.id, random);
-            let outcome = journal.replace(&encode(&Frame::Blank(raft_id)));
+            let outcome = journal.replace(&Frame::Blank(raft_id).encode(level), level);
             outcome.map_err(|error| fatal(error, &journal))?;
             (raft_id, Opened::Blank(Blank { raft_id, journal }))
         }
@@ -93,7 +93,8 @@ pub(crate) fn open(
                 return Err(VoterError::OtherVoters { formed, configured });
             }
             let mut store = Store::new(raft_id, founding, journal);
-            store.restore(&snapshot, decode_image(&snapshot).ok_or_else(unreadable)?);
+            let image = Image::from_bytes(&snapshot.image).ok_or_else(unreadable)?;
+            store.restore(&snapshot, image);
             store.absorb(update);
             for frame in frames {
                 match frame? {
@@ -124,7 +125,9 @@ impl Blank {
             index: 1,
             voters: founding.founders.iter().map(|id| id.0).collect(),
             learners: Vec::new(),
-            image: encode(&Image::new(founding.cluster_id)).into(),
+            image: Image::at_level(founding.cluster_id, founding.level)
+                .to_bytes()
+                .into(),
         };
         let update = Update {
             term: 1,
@@ -155,7 +158,7 @@ impl Store {
 
     pub(super) fn append(&mut self, update: Update) -> Result<(), WriteError> {
         let frame = Frame::Update(update);
-        self.journal.append(&encode(&frame))?;
+        self.journal.append(&frame.encode(self.journal.level()))?;
         if let Frame::Update(update) = frame {
             self.absorb(update);
         }
@@ -164,7 +167,7 @@ impl Store {
 
     /// Replaces everything with a snapshot and what follows it.
     pub(super) fn install(&mut self, snapshot: Snapshot, update: Update) -> Result<(), WriteError> {
-        let image = decode_image(&snapshot).ok_or_else(|| {
+        let image = Image::from_bytes(&snapshot.image).ok_or_else(|| {
             WriteError::Failed(std::io::Error::other("the leader's snapshot is unreadable"))
         })?;
         let frame = Frame::Base {
@@ -173,7 +176,8 @@ impl Store {
             snapshot,
             update,
         };
-        self.journal.replace(&encode(&frame))?;
+        let level = image.feature_level();
+        self.journal.replace(&frame.encode(level), level)?;
         if let Frame::Base {
             snapshot, update, ..
         } = frame
@@ -184,9 +188,11 @@ impl Store {
         Ok(())
     }
 
-    /// Folds the applied entries into a snapshot, if they have outgrown their limit.
+    /// Folds the applied entries into a snapshot, if they have outgrown their limit. It also
+    /// does so after a new feature level, so that an older release refuses the file by its header.
     pub(super) fn compact(&mut self) -> Result<(), VoterError> {
-        if !self.journal.wants_compaction() || self.applied == self.base.0 {
+        let is_outdated = self.journal.level() < self.image.feature_level();
+        if !(is_outdated || self.journal.wants_compaction()) || self.applied == self.base.0 {
             return Ok(());
         }
         let update = Update {
@@ -246,7 +252,7 @@ impl Store {
             index: self.applied,
             voters: sorted(&self.members.voters),
             learners: sorted(&self.members.learners),
-            image: Bytes::from(encode(&self.image)),
+            image: Bytes::from(self.image.to_bytes()),
         }
     }
 
@@ -304,12 +310,10 @@ impl raft::Storage for Store {
     }
 }
 
-fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("a vector has room")
-}
-
-fn decode_image(snapshot: &Snapshot) -> Option<Image> {
-    postcard::from_bytes(&snapshot.image).ok()
+impl Frame {
+    fn encode(&self, level: FeatureLevel) -> Vec<u8> {
+        level.encode(self, Vec::new())
+    }
 }
 
 fn fatal(error: WriteError, journal: &Journal) -> VoterError {

@@ -1,5 +1,6 @@
 //! Voters and brokers together. Every duration here is simulated time.
 
+mod levels;
 mod net;
 mod storage;
 
@@ -19,10 +20,14 @@ impl Net {
     /// With brokers 1, 2 and 3, each on the port of its id.
     fn running(voters: i32, seed: u64) -> Self {
         let mut net = Self::new(voters, seed);
-        (1..=voters).for_each(|id| net.start_voter(id));
-        (1..=3).for_each(|id| net.start_broker(id, id.into(), Startup::default()));
-        net.run_until(|net| (1..=3).all(|port| net.broker(port).is_active()));
+        net.start_all();
         net
+    }
+
+    fn start_all(&mut self) {
+        (1..=self.disks.len() as i32).for_each(|id| self.start_voter(id));
+        (1..=3).for_each(|id| self.start_broker(id, id.into(), Startup::default()));
+        self.run_until(|net| (1..=3).all(|port| net.broker(port).is_active()));
     }
 
     fn broker(&self, port: u16) -> &Membership {

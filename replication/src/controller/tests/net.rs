@@ -41,6 +41,8 @@ pub struct Net {
     pub failures: Vec<VoterError>,
     /// These neither run nor read, but their sockets stay open.
     pub frozen: BTreeSet<Node>,
+    /// These speak as the first release does, and hang up on a frame of a later version.
+    pub outdated: BTreeSet<Node>,
     /// Who dialled whom.
     links: BTreeMap<u64, (Node, i32)>,
     inboxes: BTreeMap<Node, VecDeque<(Link, Delivery)>>,
@@ -59,6 +61,7 @@ impl Net {
             brokers: BTreeMap::new(),
             failures: Vec::new(),
             frozen: BTreeSet::new(),
+            outdated: BTreeSet::new(),
             links: BTreeMap::new(),
             inboxes: BTreeMap::new(),
             next_link: 0,
@@ -253,7 +256,7 @@ impl Net {
     }
 
     /// Delivers to the other end of a link, if it is open.
-    fn pass(&mut self, from: Node, link: Link, delivery: Delivery) {
+    fn pass(&mut self, from: Node, link: Link, mut delivery: Delivery) {
         let found = self.links.iter().find_map(|(&number, &(dialler, voter))| {
             let dialling_end = (dialler, Link::Dialled(VoterId(voter)));
             let accepting_end = (Node::Voter(voter), Link::Accepted(number));
@@ -264,8 +267,15 @@ impl Net {
             }
         });
         if let Some((number, (to, link))) = found {
-            if matches!(delivery, Delivery::Closed) {
-                self.links.remove(&number);
+            match &mut delivery {
+                Delivery::Frame(frame) if self.outdated.contains(&from) => {
+                    frame.truncate(frame.len() - 1);
+                }
+                Delivery::Frame(frame) if self.outdated.contains(&to) && frame[0] != 1 => {
+                    return self.cut_links(to);
+                }
+                Delivery::Frame(_) => {}
+                Delivery::Closed => drop(self.links.remove(&number)),
             }
             self.post(to, link, delivery);
         }
