@@ -2,7 +2,7 @@
 
 mod admin;
 mod api;
-mod groups;
+mod core;
 mod metrics;
 mod server;
 pub mod settings;

@@ -15,7 +15,7 @@ use acklog_replication::replica::LoopId;
 use kafka_protocol::ResponseError;
 use uuid::Uuid;
 
-use crate::groups::AppendId;
+use crate::core::coordinator::AppendId;
 
 pub(crate) type ReplicaManager = acklog_replication::replica::ReplicaManager<Ticket>;
 
@@ -38,8 +38,7 @@ pub(crate) enum Ticket {
     Produce(ClientId, pipeline::Place),
     /// A partition of a DeleteRecords request, by its topic's place there and its own.
     Deletion(ClientId, usize, usize),
-    /// With the offset that the batch was given.
-    GroupAppend(AppendId, Offset),
+    Coordinator(AppendId),
     Nobody,
 }
 

@@ -4,7 +4,6 @@ mod broker;
 mod buffers;
 mod clients;
 mod commons;
-mod coordination;
 mod event_loop;
 mod forwarded;
 mod home;

@@ -18,7 +18,6 @@ use kafka_protocol::messages::ApiKey;
 
 use super::clients::{Client, LogDirs, Parked, Waits};
 use super::commons::Commons;
-use super::coordination::Coordination;
 use super::forwarded::{Asker, Forwarded};
 use super::home::Advice;
 use crate::admin::{self, Close, DiskUsage, Outcome, Route, encode};
@@ -26,6 +25,7 @@ use crate::api::fetch::{self, Fetch, FetchError};
 use crate::api::offsets::{self, Deletion, EpochEnds, Lookup, Step};
 use crate::api::produce::{Origin, ProduceError, Producing, TIME_SLICE, Wait};
 use crate::api::{ClientId, ReplicaManager};
+use crate::core::coordinator::{self, Coordinators};
 use crate::metrics::Meters;
 use crate::settings::Settings;
 
@@ -87,7 +87,7 @@ pub(super) enum Surplus {
 pub(super) struct Service {
     pub(super) settings: Settings,
     pub(super) node: ReplicaManager,
-    pub(super) groups: Coordination,
+    pub(super) groups: Coordinators,
     pub(super) meters: Meters,
     pub(super) commons: Arc<Commons>,
     /// How many this loop has sent or followed.
@@ -108,7 +108,7 @@ impl Service {
     pub(super) fn new(
         settings: Settings,
         node: ReplicaManager,
-        groups: Coordination,
+        groups: Coordinators,
         commons: Arc<Commons>,
     ) -> Self {
         Self {
@@ -299,9 +299,13 @@ impl Service {
             }
             Route::Admin => self.start_admin(client.id, client.listener, reply_to, copy(), now)?,
             Route::Groups => {
-                self.be_on(LoopId::FIRST)?;
-                let (image, from) = (self.node.image(), (client.id, client.address.ip()));
-                self.groups.handle(from, header, copy(), image, now)?;
+                let request = coordinator::Request {
+                    token: client.id,
+                    header,
+                    body: copy(),
+                    peer: client.address.ip(),
+                };
+                self.groups.handle(request, &mut self.node, now)?;
                 Started::Parked(Parked::Elsewhere)
             }
         };

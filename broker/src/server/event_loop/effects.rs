@@ -8,9 +8,10 @@ use acklog_replication::metadata::Endpoint;
 use acklog_replication::replica::{CompletedWrite, Effect, wire};
 use bytes::Bytes;
 
-use super::{Errand, EventLoop, Phase};
+use super::{Errand, EventLoop, Message, Phase};
 use crate::api::notes::Note;
 use crate::api::{ClientId, Ticket};
+use crate::core::coordinator;
 use crate::server::ServerError;
 use crate::server::clients::Parked;
 use crate::server::peers::Peer;
@@ -20,8 +21,13 @@ impl EventLoop {
     pub(super) fn carry_out_effects(&mut self) -> Result<(), ServerError> {
         loop {
             let Service { node, groups, .. } = &mut self.service;
-            if let Some((client, frame)) = groups.poll_reply(node, self.now) {
-                self.deliver(client, frame);
+            if let Some(effect) = groups.poll_effect(node, self.now) {
+                match effect {
+                    coordinator::Effect::Reply { token, frame } => self.deliver(token, frame),
+                    coordinator::Effect::ToLoop(to, message) => {
+                        self.post.send(to, Message::Coordinator(message))
+                    }
+                }
             } else if let Some(effect) = node.poll_effect() {
                 self.carry_out(effect)?;
             } else {
@@ -132,10 +138,7 @@ impl EventLoop {
                     waits.wake(client);
                 }
             }
-            Ticket::GroupAppend(id, offset) => {
-                let offset = settled.outcome.ok().map(|()| offset);
-                self.service.groups.settle(id, offset, self.now);
-            }
+            Ticket::Coordinator(id) => self.service.groups.settle(id, settled.outcome),
             Ticket::Nobody => {}
         }
     }

@@ -10,6 +10,7 @@ use crossbeam::channel::Sender;
 
 use super::EventLoop;
 use crate::api::notes::Note;
+use crate::core::coordinator;
 use crate::metrics::{Depth, Page};
 use crate::server::ServerError;
 use crate::server::clients::{Client, Parked};
@@ -23,6 +24,7 @@ pub(in crate::server) enum Message {
     /// To the first loop.
     Relay(Relay),
     Note(Note),
+    Coordinator(coordinator::Message),
     /// A connection that moves here.
     Client(Box<Client>),
     /// Passes through every loop, so one that is stuck fails the health check.
@@ -52,6 +54,10 @@ impl EventLoop {
                 Message::Bulletin(_) => unreachable!("they were taken first"),
                 Message::Relay(relay) => self.service.node.membership().handle_relay(relay),
                 Message::Note(note) => self.read_note(note),
+                Message::Coordinator(message) => {
+                    let service = &mut self.service;
+                    service.groups.receive(message, &mut service.node, self.now);
+                }
                 Message::Client(client) => self.welcome(*client),
                 Message::Scrape(depth, page, answer) => self.scrape(depth, *page, answer),
             }

@@ -23,7 +23,6 @@ use mio::{Events, Interest, Poll, Token};
 
 use super::clients::Clients;
 use super::commons::{Commons, Halt};
-use super::coordination::Coordination;
 use super::peers::{Peer, Peers};
 use super::post::Post;
 use super::requests::Service;
@@ -31,6 +30,7 @@ use super::{Command, ServerError};
 use crate::api::fetch::{Subscriptions, Watches};
 use crate::api::produce::Guests;
 use crate::api::{ClientId, ReplicaManager};
+use crate::core::coordinator::Coordinators;
 use crate::metrics::Page;
 use crate::settings::Settings;
 use messages::{Message, RETRY_INTERVAL};
@@ -135,7 +135,7 @@ impl EventLoop {
             );
         }
         let (now, (seed, _)) = (Now::read(), uuid::Uuid::new_v4().as_u64_pair());
-        let groups = Coordination::new(&settings.groups, seed);
+        let groups = Coordinators::new(&settings, seed);
         Ok(Self {
             peers: Peers::new(id, &settings.network, registry, Token(FIRST_LINK))?,
             poll,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use acklog_engine::Timestamp;
 use acklog_replication::metadata::{Image, PartitionId};
 
-use super::group::Group;
+use super::classic::Group;
 use super::record::{Committed, Record};
 use super::store::StoredGroup;
 

@@ -2,32 +2,75 @@
 //!
 //! The first loop owns those, so only its coordinator ever has groups.
 
+mod group;
+
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use acklog_engine::{LeaderEpoch, Now, Offset};
-use acklog_protocol::wire::RequestHeader;
-use acklog_replication::metadata::{Image, PartitionId};
+use acklog_protocol::wire::{RequestHeader, ResponseHeader};
+use acklog_replication::metadata::PartitionId;
 use acklog_replication::replica::{Acks, LeaderPartition, LoopId, PartitionError, Write};
 use bytes::Bytes;
 
 use crate::admin::{Close, offsets_topic};
 use crate::api::{ClientId, ReplicaManager, Ticket};
-use crate::groups::{self, AppendId, Coordinator, Effect, ReplyToken};
-use crate::settings::GroupSettings;
+use crate::settings::Settings;
+use group::Coordinator;
+
+/// Names a request to the event loop that has its connection.
+pub(crate) type ReplyToken = ClientId;
+
+pub(crate) struct Request<'a> {
+    pub(crate) token: ReplyToken,
+    pub(crate) header: RequestHeader<'a>,
+    pub(crate) body: Bytes,
+    pub(crate) peer: IpAddr,
+}
+
+pub(crate) enum Effect {
+    /// Send this whole frame, or close the connection.
+    Reply {
+        token: ReplyToken,
+        frame: Result<Bytes, Close>,
+    },
+    /// Pass this to [`Coordinators::receive`] on that loop.
+    ToLoop(LoopId, Message),
+}
+
+pub(crate) enum Message {
+    Request {
+        token: ReplyToken,
+        header: ResponseHeader,
+        client_id: String,
+        body: Bytes,
+        peer: IpAddr,
+    },
+    Reply {
+        token: ReplyToken,
+        frame: Result<Bytes, Close>,
+    },
+}
+
+/// Names an append until it is settled, with the offset that its batch was given.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct AppendId(group::AppendId, Offset);
 
 /// Loaded for one partition in one turn of the loop, so that clients are served meanwhile.
 const LOAD_BYTES_PER_TURN: usize = 256 << 10;
 
-pub(super) struct Coordination {
+pub(crate) struct Coordinators {
     coordinator: Coordinator,
     commit_timeout: Duration,
     shards: BTreeMap<i32, Shard>,
     /// Something has happened to the offsets topic, or a load is under way.
     is_stale: bool,
     requests: u64,
+    callers: BTreeMap<u64, ReplyToken>,
+    settled: VecDeque<(group::AppendId, Option<Offset>)>,
+    effects: VecDeque<Effect>,
 }
 
 /// A partition of the offsets topic that this broker leads.
@@ -37,58 +80,112 @@ struct Shard {
     /// The next offset to load, until all is loaded.
     loading: Option<Offset>,
     /// Appends that wait for the disk. The coordinator bounds how many it has out.
-    queued: VecDeque<(AppendId, Vec<u8>, Instant)>,
+    queued: VecDeque<(group::AppendId, Vec<u8>, Instant)>,
 }
 
-impl Coordination {
-    pub(super) fn new(settings: &GroupSettings, seed: u64) -> Self {
+impl Coordinators {
+    pub(crate) fn new(settings: &Settings, seed: u64) -> Self {
+        let settings = &settings.groups;
         Self {
             coordinator: Coordinator::new(settings.clone(), seed),
             commit_timeout: settings.commit_timeout,
             shards: BTreeMap::new(),
             is_stale: false,
             requests: 0,
+            callers: BTreeMap::new(),
+            settled: VecDeque::new(),
+            effects: VecDeque::new(),
         }
     }
 
-    pub(super) fn handle(
+    /// Unless this fails, one [`Effect::Reply`] follows on this loop: for a join, perhaps minutes
+    /// later.
+    pub(crate) fn handle(
         &mut self,
-        (client, peer): (ClientId, IpAddr),
-        header: RequestHeader<'_>,
-        body: Bytes,
-        image: &Image,
+        request: Request<'_>,
+        node: &mut ReplicaManager,
         now: Now,
     ) -> Result<(), Close> {
+        if node.event_loop() != LoopId::FIRST {
+            let message = Message::Request {
+                token: request.token,
+                header: request.header.response(),
+                client_id: request.header.client_id.to_owned(),
+                body: request.body,
+                peer: request.peer,
+            };
+            self.effects
+                .push_back(Effect::ToLoop(LoopId::FIRST, message));
+            return Ok(());
+        }
         self.requests += 1;
-        let token = ReplyToken {
-            connection: u64::from(client.slot) << 32 | u64::from(client.serial),
+        let token = group::ReplyToken {
+            connection: 0,
             request: self.requests,
         };
-        let request = groups::Request {
+        let Request {
+            header, body, peer, ..
+        } = request;
+        let taken = group::Request {
             token,
             header,
             body,
             peer,
         };
-        self.coordinator.handle(request, image, now)
+        self.coordinator.handle(taken, node.image(), now)?;
+        self.callers.insert(self.requests, request.token);
+        Ok(())
+    }
+
+    /// Takes what the coordinators of another loop have sent.
+    pub(crate) fn receive(&mut self, message: Message, node: &mut ReplicaManager, now: Now) {
+        match message {
+            Message::Request {
+                token,
+                header,
+                client_id,
+                body,
+                peer,
+            } => {
+                let header = RequestHeader {
+                    api_key: header.api_key,
+                    version: header.version,
+                    correlation_id: header.correlation_id,
+                    client_id: &client_id,
+                };
+                if let Err(close) = self.handle(
+                    Request {
+                        token,
+                        header,
+                        body,
+                        peer,
+                    },
+                    node,
+                    now,
+                ) {
+                    self.effects.push_back(reply(token, Err(close), node));
+                }
+            }
+            Message::Reply { token, frame } => self.effects.push_back(reply(token, frame, node)),
+        }
     }
 
     /// A partition's role, high watermark or disk has moved on.
-    pub(super) fn notice(&mut self, partition: PartitionId) {
+    pub(crate) fn notice(&mut self, partition: PartitionId) {
         let shard = self.shards.get(&partition.index);
         self.is_stale |= shard.is_some_and(|shard| shard.id == partition);
     }
 
     /// The metadata has changed, or a log has been opened.
-    pub(super) fn notice_all(&mut self) {
+    pub(crate) fn notice_all(&mut self) {
         self.is_stale = true;
     }
 
-    pub(super) fn settle(&mut self, id: AppendId, first_offset: Option<Offset>, now: Now) {
-        self.coordinator.settle(id, first_offset, now);
+    pub(crate) fn settle(&mut self, id: AppendId, outcome: Result<(), PartitionError>) {
+        self.settled.push_back((id.0, outcome.ok().map(|()| id.1)));
     }
 
-    pub(super) fn next_deadline(&self, now: Instant) -> Option<Instant> {
+    pub(crate) fn next_deadline(&self, now: Instant) -> Option<Instant> {
         let fronts = self
             .shards
             .values()
@@ -99,7 +196,7 @@ impl Coordination {
     }
 
     /// Does the work that is due, once in each turn of the loop.
-    pub(super) fn advance(&mut self, node: &mut ReplicaManager, now: Now) {
+    pub(crate) fn advance(&mut self, node: &mut ReplicaManager, now: Now) {
         let is_due = |deadline: Instant| deadline <= now.instant;
         if !self.next_deadline(now.instant).is_some_and(is_due) {
             return;
@@ -116,26 +213,21 @@ impl Coordination {
     }
 
     /// Carries out the coordinator's effects, up to its next reply.
-    pub(super) fn poll_reply(
-        &mut self,
-        node: &mut ReplicaManager,
-        now: Now,
-    ) -> Option<(ClientId, Result<Bytes, Close>)> {
+    pub(crate) fn poll_effect(&mut self, node: &mut ReplicaManager, now: Now) -> Option<Effect> {
+        if let Some(effect) = self.effects.pop_front() {
+            return Some(effect);
+        }
+        while let Some((id, first_offset)) = self.settled.pop_front() {
+            self.coordinator.settle(id, first_offset, now);
+        }
         let deadline = now.instant + self.commit_timeout;
         loop {
             match self.coordinator.poll_effect()? {
-                Effect::Reply { token, frame } => {
-                    let (slot, serial) = ((token.connection >> 32) as u32, token.connection as u32);
-                    return Some((
-                        ClientId {
-                            event_loop: LoopId::FIRST,
-                            slot,
-                            serial,
-                        },
-                        frame,
-                    ));
+                group::Effect::Reply { token, frame } => {
+                    let token = self.callers.remove(&token.request)?;
+                    return Some(reply(token, frame, node));
                 }
-                Effect::Append {
+                group::Effect::Append {
                     id,
                     partition,
                     batch,
@@ -146,7 +238,7 @@ impl Coordination {
                     }
                     None => self.coordinator.settle(id, None, now),
                 },
-                Effect::DeleteBefore { partition, offset } => {
+                group::Effect::DeleteBefore { partition, offset } => {
                     if let Some(shard) = self.shards.get(&partition) {
                         // If this fails, the deletion after the next snapshot makes up for it.
                         let _ = node.on_leader(shard.id, Some(shard.epoch), |leader| {
@@ -223,7 +315,7 @@ impl Shard {
                 let write = Write {
                     acks: Acks::All,
                     deadline,
-                    ticket: Ticket::GroupAppend(id, leader.end_offset()),
+                    ticket: Ticket::Coordinator(AppendId(id, leader.end_offset())),
                 };
                 leader.produce(batch, write)
             };
@@ -234,5 +326,12 @@ impl Shard {
             }
             self.queued.pop_front();
         }
+    }
+}
+
+fn reply(token: ReplyToken, frame: Result<Bytes, Close>, node: &ReplicaManager) -> Effect {
+    match token.event_loop == node.event_loop() {
+        true => Effect::Reply { token, frame },
+        false => Effect::ToLoop(token.event_loop, Message::Reply { token, frame }),
     }
 }

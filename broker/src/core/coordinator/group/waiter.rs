@@ -8,8 +8,8 @@ use kafka_protocol::messages::{
     DeleteGroupsResponse, GroupId, OffsetCommitResponse, OffsetDeleteResponse,
 };
 
+use super::classic::Save;
 use super::effect::{Caller, Outbox, error_code};
-use super::group::Save;
 
 #[derive(Debug)]
 pub(super) enum Waiter {

@@ -4,9 +4,9 @@
 //! settled assignments are records in that partition, so the next leader carries on from them.
 
 mod api;
+mod classic;
 mod effect;
 mod expiry;
-mod group;
 mod journal;
 mod record;
 mod shard;

@@ -8,9 +8,9 @@ use acklog_engine::{Now, Offset};
 use acklog_replication::metadata::Image;
 use kafka_protocol::ResponseError;
 
+use super::classic::Group;
 use super::effect::{AppendId, Outbox};
 use super::expiry::expired;
-use super::group::Group;
 use super::journal::{Journal, WriteError};
 use super::record::{ENTRY_BYTES, Record};
 use super::store::StoredGroup;

@@ -24,11 +24,11 @@ use kafka_protocol::messages::{
 
 use super::Api;
 use crate::admin::{Close, distinct, limit_partitions, text};
-use crate::groups::effect::{Caller, error_code};
-use crate::groups::group::Identity;
-use crate::groups::record::{Committed, Record};
-use crate::groups::shard::Shard;
-use crate::groups::waiter::Waiter;
+use crate::core::coordinator::group::classic::Identity;
+use crate::core::coordinator::group::effect::{Caller, error_code};
+use crate::core::coordinator::group::record::{Committed, Record};
+use crate::core::coordinator::group::shard::Shard;
+use crate::core::coordinator::group::waiter::Waiter;
 
 /// From here on a commit to a missing group gets GROUP_ID_NOT_FOUND.
 const COMMIT_NOT_FOUND_VERSION: i16 = 9;

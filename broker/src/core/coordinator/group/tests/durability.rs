@@ -3,7 +3,7 @@ use acklog_engine::batch::{BatchBuilder, Codec};
 use acklog_replication::metadata::{PartitionId, TopicId};
 
 use super::*;
-use crate::groups::record::{Committed, Record};
+use crate::core::coordinator::group::record::{Committed, Record};
 
 const LOADING: i16 = 14;
 const NOT_AVAILABLE: i16 = 15;

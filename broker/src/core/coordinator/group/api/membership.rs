@@ -14,9 +14,9 @@ use kafka_protocol::messages::{
 
 use super::Api;
 use crate::admin::Close;
-use crate::groups::effect::{Caller, error_code};
-use crate::groups::group::{Identity, Join, refuse_join, refuse_sync};
-use crate::groups::record::Profile;
+use crate::core::coordinator::group::classic::{Identity, Join, refuse_join, refuse_sync};
+use crate::core::coordinator::group::effect::{Caller, error_code};
+use crate::core::coordinator::group::record::Profile;
 
 /// Clients offer two or three. Choosing one costs the square of this for each member.
 const MAX_PROTOCOLS: usize = 32;

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 
 use super::{refuse_join, refuse_sync};
-use crate::groups::effect::{Caller, Outbox};
-use crate::groups::record::Profile;
+use crate::core::coordinator::group::effect::{Caller, Outbox};
+use crate::core::coordinator::group::record::Profile;
 
 #[derive(Debug)]
 pub(super) struct Member {

@@ -13,10 +13,10 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::Api;
 use crate::admin::{distinct, text};
-use crate::groups::effect::Caller;
-use crate::groups::group::Group;
-use crate::groups::record::Record;
-use crate::groups::waiter::{Deletion, Waiter};
+use crate::core::coordinator::group::classic::Group;
+use crate::core::coordinator::group::effect::Caller;
+use crate::core::coordinator::group::record::Record;
+use crate::core::coordinator::group::waiter::{Deletion, Waiter};
 
 const GROUP_TYPE: &str = "classic";
 /// Kafka's bits for all that can be done to a group. There are no ACLs, so all is allowed.

@@ -10,16 +10,16 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::{Group, Identity, Phase, Save, refuse_join};
 use crate::admin::text;
-use crate::groups::effect::{Caller, Outbox};
+use crate::core::coordinator::group::effect::{Caller, Outbox};
 
-pub(in crate::groups) fn refuse_sync(caller: Caller, error: ResponseError, out: &mut Outbox) {
+pub(crate) fn refuse_sync(caller: Caller, error: ResponseError, out: &mut Outbox) {
     let response = SyncGroupResponse::default().with_error_code(error.code());
     out.reply(caller, &response);
 }
 
 impl Save {
     /// Answers whoever waits for a roster whose group is gone.
-    pub(in crate::groups) fn refuse(self, error: ResponseError, out: &mut Outbox) {
+    pub(crate) fn refuse(self, error: ResponseError, out: &mut Outbox) {
         if let Self::Returned(caller, _) = self {
             refuse_join(caller, "", error, out);
         }
@@ -27,7 +27,7 @@ impl Save {
 }
 
 impl Group {
-    pub(in crate::groups) fn sync(
+    pub(crate) fn sync(
         &mut self,
         caller: Caller,
         request: &SyncGroupRequest,
@@ -53,7 +53,7 @@ impl Group {
     }
 
     /// Takes the outcome of writing the roster.
-    pub(in crate::groups) fn saved(
+    pub(crate) fn saved(
         &mut self,
         save: Save,
         outcome: Result<(), ResponseError>,

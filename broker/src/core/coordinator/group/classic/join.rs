@@ -9,8 +9,8 @@ use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 
 use super::{Group, Identity, Member, Phase, Save, refuse_sync};
 use crate::admin::text;
-use crate::groups::effect::{Caller, Outbox};
-use crate::groups::record::Profile;
+use crate::core::coordinator::group::effect::{Caller, Outbox};
+use crate::core::coordinator::group::record::Profile;
 use crate::settings::GroupSettings;
 
 /// From here on a newcomer is first given an id and asked to come back with it, so that retries
@@ -26,20 +26,15 @@ const SHORTEST_EXTENSION: Duration = Duration::from_secs(1);
 
 /// A JoinGroup request.
 #[derive(Debug)]
-pub(in crate::groups) struct Join {
+pub(crate) struct Join {
     /// The id that the member sent, or a fresh one if it sent none.
-    pub(in crate::groups) member_id: String,
-    pub(in crate::groups) id_is_fresh: bool,
-    pub(in crate::groups) protocol_type: String,
-    pub(in crate::groups) profile: Profile,
+    pub(crate) member_id: String,
+    pub(crate) id_is_fresh: bool,
+    pub(crate) protocol_type: String,
+    pub(crate) profile: Profile,
 }
 
-pub(in crate::groups) fn refuse_join(
-    caller: Caller,
-    member_id: &str,
-    error: ResponseError,
-    out: &mut Outbox,
-) {
+pub(crate) fn refuse_join(caller: Caller, member_id: &str, error: ResponseError, out: &mut Outbox) {
     let response = JoinGroupResponse::default()
         .with_error_code(error.code())
         .with_protocol_name((caller.version() < NULL_PROTOCOL_VERSION).then(Default::default))
@@ -48,7 +43,7 @@ pub(in crate::groups) fn refuse_join(
 }
 
 impl Group {
-    pub(in crate::groups) fn join(
+    pub(crate) fn join(
         &mut self,
         caller: Caller,
         join: Join,
@@ -85,7 +80,7 @@ impl Group {
     }
 
     /// The size of what this join would replace.
-    pub(in crate::groups) fn bytes_held_by(&self, join: &Join) -> usize {
+    pub(crate) fn bytes_held_by(&self, join: &Join) -> usize {
         let instance = join.profile.instance_id.as_deref();
         let id = instance.and_then(|instance| self.holder_of(instance));
         let member = self.members.get(id.unwrap_or(&join.member_id));
