@@ -4,13 +4,14 @@
 //! to the brokers, `consensus` keeps the replicated log, and on the one voter that leads, `active`
 //! turns requests and silences into records through the pure functions in `decisions`.
 
-use std::time::Duration;
-
 mod active;
+mod config;
 mod consensus;
 mod decisions;
 pub(crate) mod dialler;
+mod effect;
 mod peers;
+mod quorum;
 mod sessions;
 mod stats;
 #[cfg(test)]
@@ -18,13 +19,12 @@ mod tests;
 mod voter;
 pub(crate) mod wire;
 
-pub use consensus::VoterError;
-pub use stats::{Counters, VoterStats};
-pub use voter::{Effect, Link, Probe, Voter, VoterConfig};
-pub use wire::{MAX_FRAME_BYTES, WireError};
-
-/// The default of `broker.session.timeout.ms`.
-pub(crate) const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(3);
-/// The default of `broker.heartbeat.interval.ms`.
 #[cfg(test)]
-pub(crate) const DEFAULT_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
+pub(crate) use config::DEFAULT_HEARTBEAT_INTERVAL;
+pub(crate) use config::DEFAULT_SESSION_TIMEOUT;
+pub use config::VoterConfig;
+pub use consensus::VoterError;
+pub use effect::{Effect, Link, Probe};
+pub use stats::{Counters, VoterStats};
+pub use voter::Voter;
+pub use wire::{MAX_FRAME_BYTES, WireError};

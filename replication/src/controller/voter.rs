@@ -6,19 +6,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use acklog_engine::Disk;
-use bytes::Bytes;
 
 use super::active::Active;
-use super::consensus::{
-    self, Blank, Consensus, Founding, Opened, Progress, RaftId, RaftMessage, TICK,
-};
+use super::consensus::{self, Blank, Consensus, Founding, Opened, Progress, RaftId, TICK};
 use super::peers::Peers;
 use super::sessions::{Caller, Sessions};
-use super::wire::{self, Heartbeat, Introduction, Status, ToBroker, ToVoter, WireError};
-use super::{Counters, DEFAULT_SESSION_TIMEOUT, VoterError, VoterStats};
-use crate::metadata::{
-    BrokerEpoch, BrokerId, ClusterId, Endpoint, FeatureLevel, Image, Record, VoterId,
-};
+use super::wire::{self, Heartbeat, Status, ToBroker, ToVoter, WireError};
+use super::{Counters, Effect, Link, Probe, VoterConfig, VoterError, VoterStats};
+use crate::metadata::{ClusterId, FeatureLevel, Image, Record, VoterId};
 
 const TICKS_PER_INTRODUCTION: u64 = 10;
 /// How often a voter repeats that it cannot work, and why.
@@ -26,89 +21,28 @@ const TICKS_PER_COMPLAINT: u64 = 100;
 /// A tick that is this late shows that the voter itself was stalled.
 const MIN_STALL: Duration = Duration::from_millis(100);
 
-#[derive(Clone, Debug)]
-pub struct VoterConfig {
-    pub id: VoterId,
-    /// All of them, this one too.
-    pub voters: Vec<VoterId>,
-    /// `broker.session.timeout.ms`.
-    pub session_timeout: Duration,
-    /// `leader.imbalance.check.interval.seconds`, or `None` without `auto.leader.rebalance.enable`.
-    pub rebalance_interval: Option<Duration>,
-    /// How much the log may grow, at least, before it is folded into a snapshot.
-    pub compact_after_bytes: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Link {
-    Dialled(VoterId),
-    /// The shell numbers these, and never uses a number twice.
-    Accepted(u64),
-}
-
-/// Asks whether anything still listens where a broker did.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Probe {
-    pub broker: BrokerId,
-    pub epoch: BrokerEpoch,
-    pub address: Endpoint,
-}
-
-#[derive(Debug)]
-pub enum Effect {
-    /// Answer with `handle_connected` or `handle_closed`.
-    Dial(VoterId),
-    /// Close the link or the attempt, without calling `handle_closed`.
-    Close(Link),
-    /// Drop it if the link has closed.
-    Send(Link, Bytes),
-    /// Connect and close. Call `handle_probe_refused` if the connection is refused, and nothing
-    /// on any other outcome.
-    Probe(Probe),
-}
-
 /// Call the `handle_*` methods as things happen. Then, and by `next_deadline`, call
 /// [`advance`](Self::advance) and take effects from [`poll_effect`](Self::poll_effect).
 pub struct Voter {
-    config: VoterConfig,
-    raft_id: RaftId,
+    pub(super) config: VoterConfig,
+    pub(super) raft_id: RaftId,
     /// Becomes `consensus` when the voter meets its cluster.
-    blank: Option<Blank>,
-    consensus: Option<Consensus>,
-    active: Option<Active>,
+    pub(super) blank: Option<Blank>,
+    pub(super) consensus: Option<Consensus>,
+    pub(super) active: Option<Active>,
     /// Heard from another voter, and not yet on disk.
-    offered: Option<Founding>,
+    pub(super) offered: Option<Founding>,
     /// The cluster of a majority of the voters, if it is not ours.
-    outvoted_by: Option<ClusterId>,
-    peers: Peers,
-    sessions: Sessions,
+    pub(super) outvoted_by: Option<ClusterId>,
+    pub(super) peers: Peers,
+    pub(super) sessions: Sessions,
     /// Set at each complaint interval, since a node that is refused redials several times a second.
-    may_log_refusal: bool,
-    counters: Counters,
-    effects: VecDeque<Effect>,
-    random: fastrand::Rng,
-    next_tick: Instant,
-    ticks: u64,
-}
-
-impl VoterConfig {
-    /// With the default settings.
-    pub fn new(id: VoterId, voters: Vec<VoterId>) -> Self {
-        Self {
-            id,
-            voters,
-            session_timeout: DEFAULT_SESSION_TIMEOUT,
-            rebalance_interval: Some(Duration::from_secs(300)),
-            compact_after_bytes: 4 << 20,
-        }
-    }
-
-    pub(super) fn sorted_voters(&self) -> Vec<VoterId> {
-        let mut voters = self.voters.clone();
-        voters.sort_unstable();
-        voters.dedup();
-        voters
-    }
+    pub(super) may_log_refusal: bool,
+    pub(super) counters: Counters,
+    pub(super) effects: VecDeque<Effect>,
+    pub(super) random: fastrand::Rng,
+    pub(super) next_tick: Instant,
+    pub(super) ticks: u64,
 }
 
 impl Voter {
@@ -331,35 +265,6 @@ impl Voter {
         }
     }
 
-    /// Joins the cluster that another voter has, or founds one if all are present and blank.
-    fn form(&mut self, now: Instant) -> Result<(), VoterError> {
-        if self.blank.is_none() {
-            return Ok(());
-        }
-        if self.offered.is_none()
-            && self.config.voters[0] == self.config.id
-            && let Some(mut founders) = self.peers.all_blank()
-        {
-            founders.push(self.raft_id);
-            let id = uuid::Builder::from_random_bytes(self.random.u128(..).to_be_bytes());
-            self.offered = Some(Founding {
-                cluster_id: ClusterId(id.into_uuid()),
-                founders,
-                level: self.peers.common_level(),
-            });
-        }
-        if let Some(founding) = self.offered.take()
-            && let Some(blank) = self.blank.take()
-        {
-            tracing::info!("this voter has joined cluster {}", founding.cluster_id);
-            let store = blank.form(founding)?;
-            self.consensus = Some(Consensus::new(store, self.random.u64(..)));
-            self.introduce_to_all();
-            self.hurry_election(now);
-        }
-        Ok(())
-    }
-
     fn follow_role(&mut self, now: Instant) {
         let Some(consensus) = &self.consensus else {
             return;
@@ -455,70 +360,6 @@ impl Voter {
         }
     }
 
-    fn handle_answer(
-        &mut self,
-        voter: VoterId,
-        message: ToVoter,
-        now: Instant,
-    ) -> Result<(), WireError> {
-        let ToVoter::Introduce(them) = message else {
-            return Err(WireError::Unexpected("only introductions are answered"));
-        };
-        if them.raft_id.voter() != voter {
-            return Err(WireError::OtherVoters);
-        }
-        self.consider(&them)?;
-        let theirs = them.cluster_id();
-        if !self.peers.answered(voter, them, now) {
-            return Ok(());
-        }
-        self.hurry_election(now);
-        if let (Some(ours), Some(theirs)) = (self.cluster_id(), theirs)
-            && ours != theirs
-        {
-            tracing::error!("voter {voter} belongs to cluster {theirs}, not to {ours}");
-            if self.peers.members_of(theirs).len() * 2 > self.config.voters.len() {
-                self.outvoted_by = Some(theirs);
-            }
-        }
-        Ok(())
-    }
-
-    fn consider(&mut self, them: &Introduction) -> Result<(), WireError> {
-        if them.voters != self.config.voters || !self.peers.contains(them.raft_id.voter()) {
-            return Err(WireError::OtherVoters);
-        }
-        if self.blank.is_some() && self.offered.is_none() {
-            self.offered = them.founding.clone();
-        }
-        Ok(())
-    }
-
-    /// A refused dial proves a death, so nobody need wait for a lease or a timeout.
-    fn handle_dead_voter(&mut self, dead: VoterId, now: Instant) {
-        let Some(consensus) = &mut self.consensus else {
-            return;
-        };
-        let members = || consensus.voting_members();
-        let living = members().filter(|id| !self.peers.is_dead(id.voter()));
-        let lacks_majority = living.count() * 2 <= members().count();
-        if consensus.leader() == Some(dead) {
-            tracing::info!("voter {dead}, which led the voters, has died");
-            consensus.forget_leader();
-            self.hurry_election(now);
-        } else if consensus.leader() == Some(self.config.id) && lacks_majority {
-            consensus.forget_leader();
-        }
-    }
-
-    fn hurry_election(&mut self, now: Instant) {
-        let ahead = self.peers.up().filter(|&id| id < self.config.id).count();
-        let has_company = self.peers.up().count() >= self.config.voters.len() / 2;
-        if has_company && let Some(consensus) = &mut self.consensus {
-            consensus.hurry(ahead as u32, now);
-        }
-    }
-
     fn note_caller(&mut self, link: u64, caller: Caller, now: Instant) {
         if let Some(stale) = self.sessions.heard(link, caller, now) {
             self.close(stale);
@@ -537,30 +378,7 @@ impl Voter {
         }
     }
 
-    fn introduce_to_all(&mut self) {
-        for voter in self.peers.up().collect::<Vec<_>>() {
-            self.introduce(Link::Dialled(voter));
-        }
-    }
-
-    fn introduce(&mut self, link: Link) {
-        let introduction = ToVoter::Introduce(Introduction {
-            raft_id: self.raft_id,
-            voters: self.config.voters.clone(),
-            founding: self.consensus.as_ref().map(Consensus::founding).cloned(),
-            supports: FeatureLevel::LATEST,
-        });
-        self.send(link, &introduction);
-    }
-
-    fn send_raft(&mut self, message: RaftMessage) {
-        let voter = message.to.voter();
-        if self.peers.is_up(voter) {
-            self.send(Link::Dialled(voter), &ToVoter::Raft(message));
-        }
-    }
-
-    fn send(&mut self, link: Link, message: &impl serde::Serialize) {
+    pub(super) fn send(&mut self, link: Link, message: &impl serde::Serialize) {
         let frame = wire::encode(message, self.feature_level());
         self.effects.push_back(Effect::Send(link, frame));
     }
@@ -569,7 +387,7 @@ impl Voter {
         self.image().map(Image::feature_level).unwrap_or_default()
     }
 
-    fn cluster_id(&self) -> Option<ClusterId> {
+    pub(super) fn cluster_id(&self) -> Option<ClusterId> {
         Some(self.consensus.as_ref()?.founding().cluster_id)
     }
 }

@@ -1,22 +1,17 @@
 //! The cluster's metadata at one revision.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::fmt;
 use std::sync::Arc;
 
-use acklog_engine::{LeaderEpoch, ProducerId};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AdminReply, BrokerEpoch, BrokerId, ClusterId, FeatureLevel, Incarnation, PartitionEpoch,
-    PartitionId, Refusal, RefusalKind, Revision, TopicId, since_v2,
+    AdminReply, Broker, BrokerEpoch, BrokerId, BrokerState, ClusterId, Config, Durability,
+    FeatureLevel, Partition, PartitionId, Refusal, RefusalKind, Revision, Topic, TopicId, since_v2,
 };
 
 /// The length of the cluster id, with which an image of level 1 begins. No level has this number.
 const FIRST_BYTE_AT_LEVEL_1: u8 = 16;
-
-/// Settings by name. Topics use topic-level names, and cluster defaults broker-level names.
-pub type Config = BTreeMap<String, String>;
 
 /// Changed only by [`Image::apply`]. A clone shares its topics until they change.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,102 +31,6 @@ pub struct Image {
     pub(super) answers: VecDeque<(u64, Arc<AdminReply>)>,
     #[serde(with = "since_v2")]
     pub(super) feature_level: FeatureLevel,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Broker {
-    pub epoch: BrokerEpoch,
-    pub incarnation: Incarnation,
-    pub state: BrokerState,
-    pub registration: Registration,
-    /// The start of the latest block of producer ids granted to this incarnation.
-    pub(crate) producer_ids: ProducerId,
-}
-
-/// What a broker says about itself when it starts.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Registration {
-    /// Advertised addresses by listener name.
-    pub listeners: BTreeMap<String, Endpoint>,
-    /// Where followers dial and the controller probes.
-    pub inter_broker: Endpoint,
-    pub rack: Option<String>,
-    /// The values in the broker's own settings.
-    pub defaults: Durability,
-    /// How many event loops share its partitions. Zero stands for one.
-    pub loops: u16,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Endpoint {
-    /// A name or an IP address, without brackets.
-    pub host: String,
-    pub port: u16,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum BrokerState {
-    /// Just registered, silent or dead.
-    Fenced,
-    /// The only state in which a broker leads or is in an ISR.
-    Active,
-    /// Has handed everything over, and serves until the other brokers know.
-    ShuttingDown,
-    /// Has finished a controlled shutdown.
-    Stopped,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Topic {
-    pub id: TopicId,
-    pub name: String,
-    /// The topic's own overrides.
-    pub config: Config,
-    pub partitions: Vec<Partition>,
-    /// Every record ever committed was synced first, so a crash costs an intact log none of them.
-    pub has_always_synced: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Partition {
-    /// In order of preference. During a move, its target and then those that will leave.
-    pub replicas: Vec<BrokerId>,
-    pub isr: Vec<BrokerId>,
-    /// Eligible leader replicas: outside the ISR, but holding all that is committed.
-    pub elr: Vec<BrokerId>,
-    pub leader: Option<BrokerId>,
-    /// Set only while there is no leader. Kafka's tools show it as `LastKnownElr`.
-    pub last_known_leader: Option<BrokerId>,
-    /// Rises when the leader changes, to none too, when a replica reports a fault, and when one
-    /// is added or removed.
-    pub leader_epoch: LeaderEpoch,
-    pub partition_epoch: PartitionEpoch,
-    /// Damaged or offline: never elected until they rejoin the ISR or restart undamaged.
-    pub faulty: Vec<BrokerId>,
-    /// Were added, or came back without their log, and have not been in the ISR since.
-    pub wiped: Vec<BrokerId>,
-    /// Would be in the ELR but for a crash.
-    pub crashed: Vec<BrokerId>,
-    pub reassignment: Option<Box<Reassignment>>,
-}
-
-/// A move that is under way. Both lists are in order of preference.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Reassignment {
-    /// What cancelling goes back to.
-    pub original: Vec<BrokerId>,
-    pub target: Vec<BrokerId>,
-}
-
-/// The settings that the controller and the replicas must agree on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Durability {
-    /// `min.insync.replicas` as set, which may exceed the replication factor.
-    pub min_isr: usize,
-    /// `unclean.leader.election.enable`.
-    pub unclean: bool,
-    /// `flush.messages=1` or `flush.ms=0`.
-    pub sync_before_ack: bool,
 }
 
 impl Image {
@@ -287,86 +186,5 @@ impl Image {
     pub(crate) fn answer_to(&self, request: u64) -> Option<&AdminReply> {
         let (_, reply) = self.answers.iter().find(|(id, _)| *id == request)?;
         Some(reply)
-    }
-}
-
-impl BrokerState {
-    pub fn is_live(self) -> bool {
-        matches!(self, Self::Active | Self::ShuttingDown)
-    }
-}
-
-impl Topic {
-    pub fn partition(&self, index: i32) -> Option<&Partition> {
-        self.partitions.get(usize::try_from(index).ok()?)
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
-        let topic = self.id;
-        let ids = (0..).map(move |index| PartitionId { topic, index });
-        ids.zip(&self.partitions)
-    }
-
-    /// That of the first partition. Moves can give the others another.
-    pub fn replication_factor(&self) -> usize {
-        let first = self.partitions.first();
-        first.map_or(0, Partition::replication_factor)
-    }
-}
-
-impl Partition {
-    /// A new partition, led by the first of `isr`.
-    pub fn new(replicas: Vec<BrokerId>, isr: Vec<BrokerId>) -> Self {
-        Self {
-            replicas,
-            leader: isr.first().copied(),
-            isr,
-            elr: Vec::new(),
-            last_known_leader: None,
-            leader_epoch: LeaderEpoch(0),
-            partition_epoch: PartitionEpoch(0),
-            faulty: Vec::new(),
-            wiped: Vec::new(),
-            crashed: Vec::new(),
-            reassignment: None,
-        }
-    }
-
-    /// A move changes it only by finishing, so replicas that are still copying raise no minimum.
-    pub fn replication_factor(&self) -> usize {
-        let moving = self.reassignment.as_ref();
-        moving.map_or(self.replicas.len(), |moving| moving.original.len())
-    }
-
-    /// No replica is known to hold all that was committed, so their logs must be compared.
-    pub(crate) fn has_no_safe_replica(&self) -> bool {
-        self.isr.is_empty() && self.elr.is_empty()
-    }
-}
-
-impl Durability {
-    /// The ISR size under which the high watermark stands still and the ELR fills.
-    pub(crate) fn effective_min_isr(&self, replication_factor: usize) -> usize {
-        self.min_isr.min(replication_factor).max(1)
-    }
-}
-
-impl Default for Durability {
-    fn default() -> Self {
-        Self {
-            min_isr: 1,
-            unclean: false,
-            sync_before_ack: false,
-        }
-    }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.host.contains(':') {
-            write!(f, "[{}]:{}", self.host, self.port)
-        } else {
-            write!(f, "{}:{}", self.host, self.port)
-        }
     }
 }

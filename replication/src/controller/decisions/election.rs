@@ -3,7 +3,9 @@
 
 use std::fmt;
 
-use super::{Draft, Severity, reassignment};
+use super::draft::{Draft, Severity};
+use super::lookup::Ids;
+use super::moves;
 use crate::metadata::{BrokerId, Durability, Image, Partition, PartitionId, Record};
 use crate::planted::{self, Bug};
 
@@ -147,7 +149,7 @@ fn next_state(
             next.isr = isr.to_vec();
             next.faulty.retain(|id| !isr.contains(id));
         }
-        Intent::Reassign(target) => reassignment::begin(&mut next, target),
+        Intent::Reassign(target) => moves::begin(&mut next, target),
         Intent::LeaveIsr(id) => remove(&mut next.isr, id),
         Intent::Fault(id) | Intent::Restart(id, Restart::Damaged) => insert(&mut next.faulty, id),
         Intent::Restart(id, restart) => {
@@ -192,7 +194,7 @@ fn next_state(
     }
     next.last_known_leader.take_if(|_| next.leader.is_some());
     let chosen = next.leader;
-    reassignment::finish_if_ready(&mut next, durability);
+    moves::finish_if_ready(&mut next, durability);
     let handover = (next.leader != chosen).then_some(Election::Isr);
     if next.isr.len() >= durability.effective_min_isr(next.replication_factor()) {
         next.elr.clear();
@@ -264,17 +266,4 @@ fn insert(set: &mut Vec<BrokerId>, id: BrokerId) {
 
 fn remove(set: &mut Vec<BrokerId>, id: BrokerId) {
     set.retain(|&member| member != id);
-}
-
-/// Shows as `1,2,3` or `none`.
-pub(super) struct Ids<'a>(pub &'a [BrokerId]);
-
-impl fmt::Display for Ids<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some((first, rest)) = self.0.split_first() else {
-            return f.write_str("none");
-        };
-        write!(f, "{first}")?;
-        rest.iter().try_for_each(|id| write!(f, ",{id}"))
-    }
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use acklog_engine::LeaderEpoch;
 
-use super::election::{Ids, Intent, Restart};
-use super::topics::registered;
-use super::{Draft, Severity};
+use super::draft::{Draft, Severity};
+use super::election::{Intent, Restart};
+use super::lookup::{Ids, registered};
 use crate::controller::wire::Register;
 use crate::metadata::{
     AlterIsr, BrokerId, BrokerState, Done, Incarnation, LogReport, LogState, Partition, Record,

@@ -1,16 +1,16 @@
 //! Admin requests: topics, partitions, settings and elections.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::election::{Ids, Intent};
+use super::draft::{Draft, Severity};
+use super::election::Intent;
+use super::lookup::{Ids, bad_replicas, check_replicas, partition_named, registered, topic_named};
 use super::placement::Placer;
-use super::{Draft, Severity};
 use crate::metadata::RefusalKind::*;
 use crate::metadata::{
-    AdminReply, AdminRequest, Broker, BrokerId, ConfigChange, ConfigScope, Done, ElectionType,
-    Image, MAX_PARTITIONS_PER_CLUSTER, MAX_PARTITIONS_PER_REQUEST, MorePartitions, NewTopic,
-    Partition, PartitionId, Placement, Record, Refusal, Topic, TopicId, TopicRef, TopicSummary,
-    check_topic_name,
+    AdminReply, AdminRequest, BrokerId, ConfigChange, ConfigScope, Done, ElectionType, Image,
+    MAX_PARTITIONS_PER_CLUSTER, MAX_PARTITIONS_PER_REQUEST, MorePartitions, NewTopic, Partition,
+    PartitionId, Placement, Record, Refusal, TopicId, TopicRef, TopicSummary, check_topic_name,
 };
 
 /// Makes the partitions of one request, within the limits.
@@ -377,50 +377,6 @@ fn each_once<'a, T, K: Ord + 'a>(
         _ => Err(InvalidRequest.because("The request names this more than once.")),
     };
     items.iter().map(result).collect()
-}
-
-fn topic_named<'a>(image: &'a Image, name: &str) -> Result<&'a Topic, Refusal> {
-    let unknown = || UnknownTopicOrPartition.because(format!("Topic '{name}' does not exist."));
-    image.topic_named(name).ok_or_else(unknown)
-}
-
-pub(super) fn partition_named<'a>(
-    image: &'a Image,
-    name: &str,
-    index: i32,
-) -> Result<(PartitionId, &'a Topic, &'a Partition), Refusal> {
-    let topic = topic_named(image, name)?;
-    let partition = topic.partition(index).ok_or_else(|| {
-        UnknownTopicOrPartition.because(format!("Topic '{name}' has no partition {index}."))
-    })?;
-    let id = PartitionId {
-        topic: topic.id,
-        index,
-    };
-    Ok((id, topic, partition))
-}
-
-pub(super) fn registered(image: &Image, id: BrokerId) -> Result<&Broker, Refusal> {
-    let unknown = || BrokerIdNotRegistered.because(format!("Broker {id} is not registered."));
-    image.broker(id).ok_or_else(unknown)
-}
-
-pub(super) fn check_replicas(image: &Image, list: &[BrokerId]) -> Result<(), Refusal> {
-    if list.is_empty() {
-        Err(bad_replicas("is empty"))
-    } else if let Some(id) = list.iter().find(|&&id| image.broker(id).is_none()) {
-        Err(bad_replicas(&format!(
-            "names broker {id}, which is not registered"
-        )))
-    } else if list.iter().collect::<BTreeSet<_>>().len() < list.len() {
-        Err(bad_replicas("names a broker twice"))
-    } else {
-        Ok(())
-    }
-}
-
-fn bad_replicas(problem: &str) -> Refusal {
-    InvalidReplicaAssignment.because(format!("A partition's list of replicas {problem}."))
 }
 
 fn new_partition(image: &Image, replicas: Vec<BrokerId>) -> Partition {

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use acklog_engine::{LeaderEpoch, Offset};
 
-use super::election::Ids;
+use super::lookup::Ids;
 use super::{Draft, Recoveries, Transition};
 use crate::controller::Counters;
 use crate::controller::wire::Register;

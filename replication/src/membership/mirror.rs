@@ -6,9 +6,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::lifecycle::Part;
 use super::{Membership, MembershipConfig, Startup};
 use crate::controller::wire::Request;
-use crate::metadata::{BrokerEpoch, Changes, Image, Revision};
+use crate::metadata::{BrokerEpoch, Changes, Image};
 
 /// What the first loop has learned. Every mirror must get every one, in order.
 #[derive(Clone, Debug)]
@@ -22,17 +23,6 @@ pub struct Bulletin {
 /// A mirror's requests to the controller.
 #[derive(Debug)]
 pub struct Relay(Vec<Request>);
-
-#[derive(Clone, Copy)]
-pub(super) enum Part {
-    /// With what the latest bulletin said.
-    Original {
-        told: Option<(Revision, bool)>,
-    },
-    Mirror {
-        has_quorum: bool,
-    },
-}
 
 impl Membership {
     pub(crate) fn mirror(&self, now: Instant) -> Self {

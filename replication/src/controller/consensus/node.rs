@@ -1,0 +1,312 @@
+//! Drives the `raft` crate: ticks, proposals, saving and applying.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use raft::eraftpb::{ConfChange, ConfChangeType, MessageType};
+use raft::{INVALID_ID, RawNode, Ready, SnapshotStatus, StateRole};
+use serde::{Deserialize, Serialize};
+
+use super::error::VoterError;
+use super::journal::WriteError;
+use super::messages::{Entry, Founding, RaftId, RaftMessage, Snapshot};
+use super::store::{Store, Update};
+use crate::metadata::{Changes, Image, Record, Revision, VoterId};
+
+pub(crate) const TICK: Duration = Duration::from_millis(100);
+const HEARTBEAT_TICKS: usize = 2;
+/// Long enough for a slow fsync, and short enough to elect well within a broker's session.
+const ELECTION_TICKS: Range<usize> = 10..20;
+const MAX_APPEND_BYTES: u64 = 1 << 20;
+const MAX_APPENDS_IN_FLIGHT: usize = 16;
+/// How long a voter that knows there is no leader campaigns ahead of the election timeout.
+const HURRY: Duration = Duration::from_secs(2);
+/// Between the first campaigns of voters that hurry, so that they do not split the vote.
+const HURRY_STAGGER: Duration = Duration::from_millis(120);
+/// A pre-vote goes unanswered until the other voter has noticed the leader's death too.
+const PRE_VOTE_RETRY: Duration = Duration::from_millis(20);
+/// Time for a real vote, with its two fsyncs, before a hurried voter tries again.
+const VOTE_PATIENCE: Duration = Duration::from_millis(400);
+
+pub(crate) struct Consensus {
+    node: RawNode<Store>,
+    random: fastrand::Rng,
+    election_ticks: usize,
+    hurry: Option<Hurry>,
+    /// Work that did not fit on the disk. Raft is frozen until it does.
+    unsaved: Option<Ready>,
+}
+
+struct Hurry {
+    campaign_at: Instant,
+    until: Instant,
+    stagger: Duration,
+    term: u64,
+}
+
+/// What one turn of Raft produced.
+#[derive(Default)]
+pub(crate) struct Progress {
+    /// All that these depend on is on disk.
+    pub messages: Vec<RaftMessage>,
+    pub commits: Vec<(Revision, Vec<Record>)>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+enum MemberChange {
+    Remove(RaftId),
+    AddLearner(RaftId),
+    Promote(RaftId),
+}
+
+impl Consensus {
+    pub fn new(store: Store, seed: u64) -> Self {
+        let config = raft::Config {
+            id: store.raft_id.0,
+            applied: store.applied,
+            heartbeat_tick: HEARTBEAT_TICKS,
+            election_tick: ELECTION_TICKS.start,
+            min_election_tick: ELECTION_TICKS.start,
+            max_election_tick: ELECTION_TICKS.end,
+            max_size_per_msg: MAX_APPEND_BYTES,
+            max_inflight_msgs: MAX_APPENDS_IN_FLIGHT,
+            check_quorum: true,
+            pre_vote: true,
+            ..raft::Config::default()
+        };
+        let silence = slog::Logger::root(slog::Discard, slog::o!());
+        Self {
+            node: RawNode::new(&config, store, &silence).expect("a valid Raft configuration"),
+            random: fastrand::Rng::with_seed(seed),
+            election_ticks: ELECTION_TICKS.start,
+            hurry: None,
+            unsaved: None,
+        }
+    }
+
+    pub fn image(&self) -> &Arc<Image> {
+        &self.node.store().image
+    }
+
+    pub fn raft_id(&self) -> RaftId {
+        self.node.store().raft_id
+    }
+
+    pub fn founding(&self) -> &Founding {
+        &self.node.store().founding
+    }
+
+    pub fn term(&self) -> u64 {
+        self.node.raft.term
+    }
+
+    pub fn leader(&self) -> Option<VoterId> {
+        let leader = self.node.raft.leader_id;
+        (leader != INVALID_ID).then(|| RaftId(leader).voter())
+    }
+
+    pub fn voting_members(&self) -> impl Iterator<Item = RaftId> {
+        self.node.store().members.voters.iter().copied().map(RaftId)
+    }
+
+    /// The term, if this voter leads and has applied all that its predecessors committed.
+    pub fn active_in(&self) -> Option<u64> {
+        let leads = self.node.raft.state == StateRole::Leader;
+        (leads && self.node.store().applied_term() == self.term()).then(|| self.term())
+    }
+
+    /// Whether the image reflects every proposal, so that the next decision may be taken.
+    pub fn is_settled(&self) -> bool {
+        self.unsaved.is_none() && self.node.store().applied == self.node.raft.raft_log.last_index()
+    }
+
+    /// Call only when settled: an entry is encoded at the level of the image that it applies to.
+    pub fn propose(&mut self, records: &[Record]) {
+        let payload = self.image().feature_level().encode(&records, Vec::new());
+        let outcome = self.node.propose(payload, Vec::new());
+        outcome.expect("an active controller may propose");
+    }
+
+    /// Takes one step toward a membership of exactly the voters' present ids, if one is due.
+    pub fn replace_wiped_voters(&mut self, present: &BTreeMap<VoterId, RaftId>) -> bool {
+        let Some(change) = present.values().find_map(|&id| self.step_to_admit(id)) else {
+            return false;
+        };
+        let payload = postcard::to_stdvec(&change).expect("a vector has room");
+        let outcome = self
+            .node
+            .propose_conf_change(payload, ConfChange::default());
+        outcome.expect("an active controller may propose");
+        true
+    }
+
+    pub fn step(&mut self, message: RaftMessage) {
+        if self.unsaved.is_none() && message.to.0 == self.node.raft.id {
+            // The only errors are for messages from former members.
+            let _ = self.node.step(message.into_raft());
+        }
+    }
+
+    pub fn tick(&mut self) {
+        if self.unsaved.is_some() {
+            return;
+        }
+        // Raft draws its timeout from the thread's generator, which no seed would replay.
+        if self.node.raft.election_elapsed == 0 {
+            self.election_ticks = self.random.usize(ELECTION_TICKS);
+        }
+        let raft = &mut self.node.raft;
+        raft.set_randomized_election_timeout(self.election_ticks);
+        self.node.tick();
+    }
+
+    /// Gives up the lease of the leader, be it this voter or another.
+    pub fn forget_leader(&mut self) {
+        if self.unsaved.is_none() {
+            self.node.raft.become_follower(self.term(), INVALID_ID);
+        }
+    }
+
+    /// Campaigns soon, after `rank` other voters have had their turn. A pre-vote harms nobody.
+    pub fn hurry(&mut self, rank: u32, now: Instant) {
+        let (stagger, until) = (HURRY_STAGGER * rank, now + HURRY);
+        let hurry = self.hurry.get_or_insert(Hurry {
+            campaign_at: now + stagger,
+            until,
+            stagger,
+            term: self.node.raft.term,
+        });
+        hurry.until = until;
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.hurry.as_ref().map(|hurry| hurry.campaign_at)
+    }
+
+    /// Saves, sends and applies what Raft has ready. Blocks on the disk.
+    pub fn advance(&mut self, now: Instant, progress: &mut Progress) -> Result<(), VoterError> {
+        self.campaign_in_a_hurry(now);
+        while self.unsaved.is_some() || self.node.has_ready() {
+            let was_full = self.unsaved.is_some();
+            let mut ready = self.unsaved.take().unwrap_or_else(|| self.node.ready());
+            match self.save(&ready) {
+                Ok(()) if was_full => tracing::info!("the controller's disk has room again"),
+                Ok(()) => {}
+                Err(WriteError::Full(error)) => {
+                    if !was_full {
+                        tracing::error!("this voter waits for room on its disk: {error}");
+                    }
+                    self.unsaved = Some(ready);
+                    return Ok(());
+                }
+                Err(error) => return Err(self.node.store().fatal(error)),
+            }
+            let messages = [ready.take_messages(), ready.take_persisted_messages()];
+            let (committed, number) = (ready.take_committed_entries(), ready.number());
+            self.node.advance_append_async(ready);
+            self.node.on_persist_ready(number);
+            for entry in &committed {
+                self.apply(Entry::from_raft(entry), progress)?;
+            }
+            self.node.advance_apply();
+            for message in messages.into_iter().flatten() {
+                if message.msg_type == MessageType::MsgSnapshot {
+                    // If it is lost, the follower rejects the next append and gets another.
+                    let sent = SnapshotStatus::Finish;
+                    self.node.report_snapshot(message.to, sent);
+                }
+                progress.messages.extend(RaftMessage::from_raft(message));
+            }
+            if !committed.is_empty() {
+                self.node.mut_store().compact()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn campaign_in_a_hurry(&mut self, now: Instant) {
+        let raft = &self.node.raft;
+        let can_campaign = self.leader().is_none() && raft.promotable() && self.unsaved.is_none();
+        self.hurry
+            .take_if(|hurry| !can_campaign || now >= hurry.until);
+        let Some(hurry) = &mut self.hurry else {
+            return;
+        };
+        if hurry.term != raft.term {
+            hurry.term = raft.term;
+            hurry.campaign_at = now + VOTE_PATIENCE + hurry.stagger;
+        } else if now >= hurry.campaign_at {
+            hurry.campaign_at = now + PRE_VOTE_RETRY;
+            self.node.campaign().expect("a voter may campaign");
+        }
+    }
+
+    fn save(&mut self, ready: &Ready) -> Result<(), WriteError> {
+        // A restart must not undo a change of members, so that commit index is saved too.
+        let mut committed = ready.committed_entries().iter().map(Entry::from_raft);
+        if !ready.must_sync() && !committed.any(|entry| entry.changes_members) {
+            return Ok(());
+        }
+        let state = self.node.raft.hard_state();
+        let update = Update {
+            term: state.term,
+            vote: state.vote,
+            commit: state.commit,
+            entries: ready.entries().iter().map(Entry::from_raft).collect(),
+        };
+        let store = self.node.mut_store();
+        if ready.snapshot().is_empty() {
+            store.append(update)
+        } else {
+            store.install(Snapshot::from_raft(ready.snapshot()), update)
+        }
+    }
+
+    fn apply(&mut self, entry: Entry, progress: &mut Progress) -> Result<(), VoterError> {
+        let unreadable = |_| self.node.store().unreadable();
+        if entry.changes_members {
+            let change = postcard::from_bytes(&entry.payload).map_err(unreadable)?;
+            let (change_type, id, what) = match change {
+                MemberChange::Remove(id) => (ConfChangeType::RemoveNode, id, "has lost its disk"),
+                MemberChange::AddLearner(id) => (
+                    ConfChangeType::AddLearnerNode,
+                    id,
+                    "is copying the metadata",
+                ),
+                MemberChange::Promote(id) => (ConfChangeType::AddNode, id, "votes again"),
+            };
+            tracing::info!("voter {} {what}", id.voter());
+            let change = ConfChange {
+                change_type,
+                node_id: id.0,
+                ..ConfChange::default()
+            };
+            let members = self.node.apply_conf_change(&change);
+            self.node.mut_store().members = members.expect("a leader never removes itself");
+        } else if !entry.payload.is_empty() {
+            let decoded = self.image().feature_level().decode(&entry.payload);
+            let (records, _): (Vec<Record>, _) = decoded.map_err(unreadable)?;
+            let image = Arc::make_mut(&mut self.node.mut_store().image);
+            image.apply(&records, &mut Changes::default());
+            progress.commits.push((image.revision(), records));
+        }
+        self.node.mut_store().applied = entry.index;
+        Ok(())
+    }
+
+    fn step_to_admit(&self, id: RaftId) -> Option<MemberChange> {
+        let (raft, members) = (&self.node.raft, &self.node.store().members);
+        let all = members.voters.iter().chain(&members.learners);
+        match all.map(|&id| RaftId(id)).find(|m| m.voter() == id.voter()) {
+            Some(former) if former != id => Some(MemberChange::Remove(former)),
+            None => Some(MemberChange::AddLearner(id)),
+            Some(_) => {
+                let has_caught_up = raft.prs().get(id.0)?.matched >= raft.raft_log.committed;
+                let is_due = has_caught_up && members.learners.contains(&id.0);
+                is_due.then_some(MemberChange::Promote(id))
+            }
+        }
+    }
+}

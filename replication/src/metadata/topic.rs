@@ -1,0 +1,96 @@
+//! A topic, and the state of each of its partitions.
+
+use acklog_engine::LeaderEpoch;
+use serde::{Deserialize, Serialize};
+
+use super::{BrokerId, Config, PartitionEpoch, PartitionId, TopicId};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: String,
+    /// The topic's own overrides.
+    pub config: Config,
+    pub partitions: Vec<Partition>,
+    /// Every record ever committed was synced first, so a crash costs an intact log none of them.
+    pub has_always_synced: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Partition {
+    /// In order of preference. During a move, its target and then those that will leave.
+    pub replicas: Vec<BrokerId>,
+    pub isr: Vec<BrokerId>,
+    /// Eligible leader replicas: outside the ISR, but holding all that is committed.
+    pub elr: Vec<BrokerId>,
+    pub leader: Option<BrokerId>,
+    /// Set only while there is no leader. Kafka's tools show it as `LastKnownElr`.
+    pub last_known_leader: Option<BrokerId>,
+    /// Rises when the leader changes, to none too, when a replica reports a fault, and when one
+    /// is added or removed.
+    pub leader_epoch: LeaderEpoch,
+    pub partition_epoch: PartitionEpoch,
+    /// Damaged or offline: never elected until they rejoin the ISR or restart undamaged.
+    pub faulty: Vec<BrokerId>,
+    /// Were added, or came back without their log, and have not been in the ISR since.
+    pub wiped: Vec<BrokerId>,
+    /// Would be in the ELR but for a crash.
+    pub crashed: Vec<BrokerId>,
+    pub reassignment: Option<Box<Reassignment>>,
+}
+
+/// A move that is under way. Both lists are in order of preference.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reassignment {
+    /// What cancelling goes back to.
+    pub original: Vec<BrokerId>,
+    pub target: Vec<BrokerId>,
+}
+
+impl Topic {
+    pub fn partition(&self, index: i32) -> Option<&Partition> {
+        self.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
+        let topic = self.id;
+        let ids = (0..).map(move |index| PartitionId { topic, index });
+        ids.zip(&self.partitions)
+    }
+
+    /// That of the first partition. Moves can give the others another.
+    pub fn replication_factor(&self) -> usize {
+        let first = self.partitions.first();
+        first.map_or(0, Partition::replication_factor)
+    }
+}
+
+impl Partition {
+    /// A new partition, led by the first of `isr`.
+    pub fn new(replicas: Vec<BrokerId>, isr: Vec<BrokerId>) -> Self {
+        Self {
+            replicas,
+            leader: isr.first().copied(),
+            isr,
+            elr: Vec::new(),
+            last_known_leader: None,
+            leader_epoch: LeaderEpoch(0),
+            partition_epoch: PartitionEpoch(0),
+            faulty: Vec::new(),
+            wiped: Vec::new(),
+            crashed: Vec::new(),
+            reassignment: None,
+        }
+    }
+
+    /// A move changes it only by finishing, so replicas that are still copying raise no minimum.
+    pub fn replication_factor(&self) -> usize {
+        let moving = self.reassignment.as_ref();
+        moving.map_or(self.replicas.len(), |moving| moving.original.len())
+    }
+
+    /// No replica is known to hold all that was committed, so their logs must be compared.
+    pub(crate) fn has_no_safe_replica(&self) -> bool {
+        self.isr.is_empty() && self.elr.is_empty()
+    }
+}
