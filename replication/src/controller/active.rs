@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::decisions::{Draft, Outcome, Recoveries, Transition};
-use super::sessions::{Caller, Sessions};
+use super::sessions::{PeerRole, Sessions};
 use super::wire::{self, Heartbeat, Register, Request, ToBroker, WireError};
 use super::{Counters, Effect, Link, Probe, VoterConfig};
 use crate::metadata::{
@@ -26,7 +26,7 @@ const MAX_PROBE_INTERVAL: Duration = Duration::from_millis(250);
 /// Time for brokers to redial a new controller that was cut off from only a few of them.
 const MIN_GRACE: Duration = Duration::from_secs(1);
 
-pub(super) struct Active {
+pub(super) struct ActiveController {
     term: u64,
     /// The links of the brokers that are sent each commit.
     subscribers: BTreeMap<u64, Subscriber>,
@@ -57,7 +57,7 @@ struct Suspect {
     is_dead: bool,
 }
 
-impl Active {
+impl ActiveController {
     pub fn new(
         term: u64,
         config: &VoterConfig,
@@ -90,7 +90,7 @@ impl Active {
         self.term
     }
 
-    pub fn greet(
+    pub fn handle_heartbeat(
         &mut self,
         link: u64,
         heartbeat: &Heartbeat,
@@ -206,7 +206,7 @@ impl Active {
         while draft.weight() < MAX_ROUND_WEIGHT
             && let Some((link, request)) = self.queue.pop_front()
         {
-            if let Some(Caller::Broker(sender)) = sessions.caller(link) {
+            if let Some(PeerRole::Broker(sender)) = sessions.caller(link) {
                 self.carry_out(link, &sender, request, &mut draft, random);
             }
         }
@@ -281,7 +281,7 @@ impl Active {
 
     fn register_waiting(&mut self, draft: &mut Draft, sessions: &Sessions, now: Instant) {
         for (&link, subscriber) in &mut self.subscribers {
-            let Some(Caller::Broker(sender)) = sessions.caller(link) else {
+            let Some(PeerRole::Broker(sender)) = sessions.caller(link) else {
                 continue;
             };
             let Some(register) = subscriber.registration.take() else {

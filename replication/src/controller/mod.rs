@@ -2,16 +2,16 @@
 //!
 //! A [`Voter`] joins four parts. `peers` and `sessions` track its links to the other voters and
 //! to the brokers, `consensus` keeps the replicated log, and on the one voter that leads, `active`
-//! turns requests and silences into records through the pure functions in `decisions`.
+//! turns requests and missed heartbeats into records through the pure functions in `decisions`.
 
 mod active;
 mod config;
 mod consensus;
 mod decisions;
-pub(crate) mod dialler;
 mod effect;
 mod peers;
 mod quorum;
+pub(crate) mod redial;
 mod sessions;
 mod stats;
 #[cfg(test)]

@@ -4,28 +4,28 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::consensus::RaftId;
-use super::dialler::{Dialler, Due};
-use super::wire::Introduction;
+use super::redial::{RedialAction, RedialTimer};
+use super::wire::VoterHello;
 use super::{Effect, Link};
 use crate::metadata::{ClusterId, FeatureLevel, VoterId};
 
-/// Voters introduce themselves every second, so a link that is silent for this long is dead.
+/// Voters send a hello every second, so a link that is silent for this long is dead.
 const MAX_SILENCE: Duration = Duration::from_secs(4);
 
 pub(super) struct Peers(BTreeMap<VoterId, Peer>);
 
 struct Peer {
-    link: Dialler,
+    link: RedialTimer,
     /// The latest answer on the present link, so never that of an earlier process.
-    introduction: Option<Introduction>,
+    hello: Option<VoterHello>,
     is_dead: bool,
 }
 
 impl Peers {
     pub fn new(others: impl Iterator<Item = VoterId>, now: Instant) -> Self {
         let peer = || Peer {
-            link: Dialler::new(now),
-            introduction: None,
+            link: RedialTimer::new(now),
+            hello: None,
             is_dead: false,
         };
         Self(others.map(|id| (id, peer())).collect())
@@ -58,7 +58,7 @@ impl Peers {
     pub fn closed(&mut self, id: VoterId, was_refused: bool, now: Instant) {
         if let Some(peer) = self.0.get_mut(&id) {
             peer.link.closed(now);
-            peer.introduction = None;
+            peer.hello = None;
             peer.is_dead = was_refused;
         }
     }
@@ -66,52 +66,52 @@ impl Peers {
     /// The voter has dialled us.
     pub fn saw(&mut self, id: VoterId, now: Instant) {
         if let Some(peer) = self.0.get_mut(&id) {
-            peer.link.hurry(now);
+            peer.link.dial_soon(now);
             peer.is_dead = false;
         }
     }
 
-    /// Returns whether this is news.
-    pub fn answered(&mut self, id: VoterId, introduction: Introduction, now: Instant) -> bool {
+    /// Returns whether it differs from the last one.
+    pub fn answered(&mut self, id: VoterId, hello: VoterHello, now: Instant) -> bool {
         self.0.get_mut(&id).is_some_and(|peer| {
             peer.link.heard(now);
-            let before = peer.introduction.replace(introduction);
-            before != peer.introduction
+            let before = peer.hello.replace(hello);
+            before != peer.hello
         })
     }
 
     /// Every other voter's id, if all are present and none has a cluster.
     pub fn all_blank(&self) -> Option<Vec<RaftId>> {
         let blank_id = |peer: &Peer| {
-            let introduction = peer.introduction.as_ref()?;
-            let is_blank = introduction.founding.is_none();
-            is_blank.then_some(introduction.raft_id)
+            let hello = peer.hello.as_ref()?;
+            let is_blank = hello.bootstrap.is_none();
+            is_blank.then_some(hello.raft_id)
         };
         self.0.values().map(blank_id).collect()
     }
 
     /// The other voters that are not known to support `level`.
     pub fn below(&self, level: FeatureLevel) -> Vec<i32> {
-        let supports = |peer: &Peer| peer.introduction.as_ref().map(|them| them.supports);
+        let supports = |peer: &Peer| peer.hello.as_ref().map(|them| them.supports);
         let below = (self.0.iter()).filter(|(_, peer)| supports(peer) < Some(level));
         below.map(|(id, _)| id.0).collect()
     }
 
     /// The highest level that this voter and all that have answered it support.
     pub fn common_level(&self) -> FeatureLevel {
-        let introductions = self.0.values().flat_map(|peer| &peer.introduction);
-        introductions.fold(FeatureLevel::LATEST, |level, them| level.min(them.supports))
+        let hellos = self.0.values().flat_map(|peer| &peer.hello);
+        hellos.fold(FeatureLevel::LATEST, |level, them| level.min(them.supports))
     }
 
     pub fn absent(&self) -> Vec<i32> {
-        let absent = self.0.iter().filter(|(_, p)| p.introduction.is_none());
+        let absent = self.0.iter().filter(|(_, p)| p.hello.is_none());
         absent.map(|(id, _)| id.0).collect()
     }
 
     pub fn members_of(&self, cluster: ClusterId) -> BTreeMap<VoterId, RaftId> {
         let member = |(&id, peer): (&VoterId, &Peer)| {
-            let introduction = peer.introduction.as_ref()?;
-            (introduction.cluster_id()? == cluster).then_some((id, introduction.raft_id))
+            let hello = peer.hello.as_ref()?;
+            (hello.cluster_id()? == cluster).then_some((id, hello.raft_id))
         };
         self.0.iter().filter_map(member).collect()
     }
@@ -119,9 +119,9 @@ impl Peers {
     pub fn handle_timeout(&mut self, now: Instant, effects: &mut VecDeque<Effect>) {
         for (&id, peer) in &mut self.0 {
             match peer.link.poll(now, MAX_SILENCE) {
-                Some(Due::Dial) => effects.push_back(Effect::Dial(id)),
-                Some(Due::Close) => {
-                    peer.introduction = None;
+                Some(RedialAction::Dial) => effects.push_back(Effect::Dial(id)),
+                Some(RedialAction::Close) => {
+                    peer.hello = None;
                     effects.push_back(Effect::Close(Link::Dialled(id)));
                 }
                 None => {}

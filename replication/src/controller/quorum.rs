@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use super::consensus::{Consensus, Founding, RaftMessage};
-use super::wire::{Introduction, ToVoter, WireError};
+use super::consensus::{Bootstrap, Consensus, RaftMessage};
+use super::wire::{ToVoter, VoterHello, WireError};
 use super::{Link, Voter, VoterError};
 use crate::metadata::{ClusterId, FeatureLevel, VoterId};
 
@@ -15,46 +15,46 @@ impl Voter {
         }
         if self.offered.is_none()
             && self.config.voters[0] == self.config.id
-            && let Some(mut founders) = self.peers.all_blank()
+            && let Some(mut initial_voters) = self.peers.all_blank()
         {
-            founders.push(self.raft_id);
+            initial_voters.push(self.raft_id);
             let id = uuid::Builder::from_random_bytes(self.random.u128(..).to_be_bytes());
-            self.offered = Some(Founding {
+            self.offered = Some(Bootstrap {
                 cluster_id: ClusterId(id.into_uuid()),
-                founders,
+                initial_voters,
                 level: self.peers.common_level(),
             });
         }
-        if let Some(founding) = self.offered.take()
+        if let Some(bootstrap) = self.offered.take()
             && let Some(blank) = self.blank.take()
         {
-            tracing::info!("this voter has joined cluster {}", founding.cluster_id);
-            let store = blank.form(founding)?;
+            tracing::info!("this voter has joined cluster {}", bootstrap.cluster_id);
+            let store = blank.form(bootstrap)?;
             self.consensus = Some(Consensus::new(store, self.random.u64(..)));
-            self.introduce_to_all();
-            self.hurry_election(now);
+            self.send_hello_to_all();
+            self.start_early_election(now);
         }
         Ok(())
     }
 
-    pub(super) fn handle_answer(
+    pub(super) fn handle_hello_reply(
         &mut self,
         voter: VoterId,
         message: ToVoter,
         now: Instant,
     ) -> Result<(), WireError> {
-        let ToVoter::Introduce(them) = message else {
-            return Err(WireError::Unexpected("only introductions are answered"));
+        let ToVoter::Hello(them) = message else {
+            return Err(WireError::Unexpected("only hellos are answered"));
         };
         if them.raft_id.voter() != voter {
             return Err(WireError::OtherVoters);
         }
-        self.consider(&them)?;
+        self.check_hello(&them)?;
         let theirs = them.cluster_id();
         if !self.peers.answered(voter, them, now) {
             return Ok(());
         }
-        self.hurry_election(now);
+        self.start_early_election(now);
         if let (Some(ours), Some(theirs)) = (self.cluster_id(), theirs)
             && ours != theirs
         {
@@ -66,12 +66,12 @@ impl Voter {
         Ok(())
     }
 
-    pub(super) fn consider(&mut self, them: &Introduction) -> Result<(), WireError> {
+    pub(super) fn check_hello(&mut self, them: &VoterHello) -> Result<(), WireError> {
         if them.voters != self.config.voters || !self.peers.contains(them.raft_id.voter()) {
             return Err(WireError::OtherVoters);
         }
         if self.blank.is_some() && self.offered.is_none() {
-            self.offered = them.founding.clone();
+            self.offered = them.bootstrap.clone();
         }
         Ok(())
     }
@@ -87,34 +87,34 @@ impl Voter {
         if consensus.leader() == Some(dead) {
             tracing::info!("voter {dead}, which led the voters, has died");
             consensus.forget_leader();
-            self.hurry_election(now);
+            self.start_early_election(now);
         } else if consensus.leader() == Some(self.config.id) && lacks_majority {
             consensus.forget_leader();
         }
     }
 
-    pub(super) fn hurry_election(&mut self, now: Instant) {
+    pub(super) fn start_early_election(&mut self, now: Instant) {
         let ahead = self.peers.up().filter(|&id| id < self.config.id).count();
         let has_company = self.peers.up().count() >= self.config.voters.len() / 2;
         if has_company && let Some(consensus) = &mut self.consensus {
-            consensus.hurry(ahead as u32, now);
+            consensus.elect_early(ahead as u32, now);
         }
     }
 
-    pub(super) fn introduce_to_all(&mut self) {
+    pub(super) fn send_hello_to_all(&mut self) {
         for voter in self.peers.up().collect::<Vec<_>>() {
-            self.introduce(Link::Dialled(voter));
+            self.send_hello(Link::Dialled(voter));
         }
     }
 
-    pub(super) fn introduce(&mut self, link: Link) {
-        let introduction = ToVoter::Introduce(Introduction {
+    pub(super) fn send_hello(&mut self, link: Link) {
+        let hello = ToVoter::Hello(VoterHello {
             raft_id: self.raft_id,
             voters: self.config.voters.clone(),
-            founding: self.consensus.as_ref().map(Consensus::founding).cloned(),
+            bootstrap: self.consensus.as_ref().map(Consensus::bootstrap).cloned(),
             supports: FeatureLevel::LATEST,
         });
-        self.send(link, &introduction);
+        self.send(link, &hello);
     }
 
     pub(super) fn send_raft(&mut self, message: RaftMessage) {

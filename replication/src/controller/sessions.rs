@@ -14,18 +14,18 @@ const MIN_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) struct Sessions {
     links: BTreeMap<u64, Accepted>,
     heard_at: BTreeMap<(BrokerId, Incarnation), Instant>,
-    /// Nobody can be blamed for silence before this.
+    /// This voter could not hear anybody before this time, so earlier silence does not count.
     listening_since: Instant,
     timeout: Duration,
 }
 
 struct Accepted {
-    caller: Caller,
+    caller: PeerRole,
     heard_at: Instant,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Caller {
+pub(super) enum PeerRole {
     Unknown,
     Voter(VoterId, Option<ClusterId>),
     /// With its latest heartbeat.
@@ -44,7 +44,7 @@ impl Sessions {
 
     pub fn accept(&mut self, link: u64, now: Instant) {
         let accepted = Accepted {
-            caller: Caller::Unknown,
+            caller: PeerRole::Unknown,
             heard_at: now,
         };
         self.links.insert(link, accepted);
@@ -54,15 +54,15 @@ impl Sessions {
         self.links.remove(&link);
     }
 
-    pub fn caller(&self, link: u64) -> Option<Caller> {
+    pub fn caller(&self, link: u64) -> Option<PeerRole> {
         Some(self.links.get(&link)?.caller)
     }
 
     /// Notes who spoke on a link. Returns any other link of the same caller, which is now stale.
-    pub fn heard(&mut self, link: u64, caller: Caller, now: Instant) -> Option<u64> {
+    pub fn heard(&mut self, link: u64, caller: PeerRole, now: Instant) -> Option<u64> {
         let heard_at = now;
         self.links.insert(link, Accepted { caller, heard_at });
-        if let Caller::Broker(heartbeat) = caller {
+        if let PeerRole::Broker(heartbeat) = caller {
             let process = (heartbeat.broker, heartbeat.incarnation);
             self.heard_at.insert(process, now);
         }
@@ -74,7 +74,7 @@ impl Sessions {
     pub fn brokers(&self) -> impl Iterator<Item = (u64, &Heartbeat)> {
         let links = self.links.iter();
         links.filter_map(|(&link, accepted)| match &accepted.caller {
-            Caller::Broker(heartbeat) => Some((link, heartbeat)),
+            PeerRole::Broker(heartbeat) => Some((link, heartbeat)),
             _ => None,
         })
     }
@@ -104,7 +104,7 @@ impl Sessions {
     }
 
     /// Discounts a time in which this voter was not running, and so could not hear.
-    pub fn forgive(&mut self, stall: Duration, now: Instant) {
+    pub fn discount_stall(&mut self, stall: Duration, now: Instant) {
         let links = self.links.values_mut().map(|link| &mut link.heard_at);
         let times = links.chain(self.heard_at.values_mut());
         for time in times.chain([&mut self.listening_since]) {
@@ -121,7 +121,7 @@ impl Sessions {
     }
 }
 
-impl Caller {
+impl PeerRole {
     fn is_same_as(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Voter(a, _), Self::Voter(b, _)) => a == b,

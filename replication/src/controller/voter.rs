@@ -7,17 +7,17 @@ use std::time::{Duration, Instant};
 
 use acklog_engine::Disk;
 
-use super::active::Active;
-use super::consensus::{self, Blank, Consensus, Founding, Opened, Progress, RaftId, TICK};
+use super::active::ActiveController;
+use super::consensus::{self, Blank, Bootstrap, Consensus, Opened, Progress, RaftId, TICK};
 use super::peers::Peers;
-use super::sessions::{Caller, Sessions};
+use super::sessions::{PeerRole, Sessions};
 use super::wire::{self, Heartbeat, Status, ToBroker, ToVoter, WireError};
 use super::{Counters, Effect, Link, Probe, VoterConfig, VoterError, VoterStats};
 use crate::metadata::{ClusterId, FeatureLevel, Image, Record, VoterId};
 
-const TICKS_PER_INTRODUCTION: u64 = 10;
+const TICKS_PER_HELLO: u64 = 10;
 /// How often a voter repeats that it cannot work, and why.
-const TICKS_PER_COMPLAINT: u64 = 100;
+const TICKS_PER_WARNING: u64 = 100;
 /// A tick that is this late shows that the voter itself was stalled.
 const MIN_STALL: Duration = Duration::from_millis(100);
 
@@ -29,14 +29,14 @@ pub struct Voter {
     /// Becomes `consensus` when the voter meets its cluster.
     pub(super) blank: Option<Blank>,
     pub(super) consensus: Option<Consensus>,
-    pub(super) active: Option<Active>,
+    pub(super) active: Option<ActiveController>,
     /// Heard from another voter, and not yet on disk.
-    pub(super) offered: Option<Founding>,
+    pub(super) offered: Option<Bootstrap>,
     /// The cluster of a majority of the voters, if it is not ours.
     pub(super) outvoted_by: Option<ClusterId>,
     pub(super) peers: Peers,
     pub(super) sessions: Sessions,
-    /// Set at each complaint interval, since a node that is refused redials several times a second.
+    /// Set at each warning interval, since a node that is refused redials several times a second.
     pub(super) may_log_refusal: bool,
     pub(super) counters: Counters,
     pub(super) effects: VecDeque<Effect>,
@@ -84,7 +84,7 @@ impl Voter {
             ticks: 0,
             config,
         };
-        voter.hurry_election(now);
+        voter.start_early_election(now);
         Ok(voter)
     }
 
@@ -114,7 +114,7 @@ impl Voter {
 
     pub fn handle_connected(&mut self, voter: VoterId, now: Instant) {
         self.peers.connected(voter, now);
-        self.introduce(Link::Dialled(voter));
+        self.send_hello(Link::Dialled(voter));
     }
 
     /// `was_refused` means that a dial found nobody listening.
@@ -139,7 +139,7 @@ impl Voter {
     ) -> Result<(), WireError> {
         let message = ToVoter::decode(frame)?;
         let (number, caller) = match link {
-            Link::Dialled(voter) => return self.handle_answer(voter, message, now),
+            Link::Dialled(voter) => return self.handle_hello_reply(voter, message, now),
             Link::Accepted(number) => match self.sessions.caller(number) {
                 Some(caller) => (number, caller),
                 None => return Ok(()),
@@ -149,21 +149,21 @@ impl Voter {
             (ToVoter::Heartbeat(them), _) if them.supports < self.feature_level() => {
                 self.refuse(link, format!("broker {}", them.broker), them.supports);
             }
-            (ToVoter::Introduce(them), _) if them.supports < self.feature_level() => {
+            (ToVoter::Hello(them), _) if them.supports < self.feature_level() => {
                 self.refuse(
                     link,
                     format!("voter {}", them.raft_id.voter()),
                     them.supports,
                 );
             }
-            (ToVoter::Introduce(them), Caller::Unknown | Caller::Voter(..)) => {
+            (ToVoter::Hello(them), PeerRole::Unknown | PeerRole::Voter(..)) => {
                 let voter = them.raft_id.voter();
-                self.consider(&them)?;
+                self.check_hello(&them)?;
                 self.peers.saw(voter, now);
-                self.note_caller(number, Caller::Voter(voter, them.cluster_id()), now);
-                self.introduce(link);
+                self.note_caller(number, PeerRole::Voter(voter, them.cluster_id()), now);
+                self.send_hello(link);
             }
-            (ToVoter::Raft(message), Caller::Voter(voter, cluster_id)) => {
+            (ToVoter::Raft(message), PeerRole::Voter(voter, cluster_id)) => {
                 if cluster_id == self.cluster_id()
                     && message.from.voter() == voter
                     && let Some(consensus) = &mut self.consensus
@@ -171,11 +171,11 @@ impl Voter {
                     consensus.step(message);
                 }
             }
-            (ToVoter::Heartbeat(heartbeat), Caller::Unknown | Caller::Broker(_)) => {
-                self.note_caller(number, Caller::Broker(heartbeat), now);
-                self.greet(number, &heartbeat);
+            (ToVoter::Heartbeat(heartbeat), PeerRole::Unknown | PeerRole::Broker(_)) => {
+                self.note_caller(number, PeerRole::Broker(heartbeat), now);
+                self.handle_heartbeat(number, &heartbeat);
             }
-            (ToVoter::Request(request), Caller::Broker(_)) => {
+            (ToVoter::Request(request), PeerRole::Broker(_)) => {
                 if let Some(active) = &mut self.active {
                     active.enqueue(number, request)?;
                 }
@@ -222,7 +222,9 @@ impl Voter {
         let others = [
             self.peers.next_dial(),
             self.consensus.as_ref().and_then(Consensus::next_deadline),
-            self.active.as_ref().and_then(Active::next_deadline),
+            self.active
+                .as_ref()
+                .and_then(ActiveController::next_deadline),
         ];
         let others = others.into_iter().flatten();
         others.fold(self.next_tick, Instant::min)
@@ -236,20 +238,20 @@ impl Voter {
     fn tick(&mut self, now: Instant) {
         let stall = now - self.next_tick;
         if stall >= MIN_STALL {
-            self.sessions.forgive(stall, now);
+            self.sessions.discount_stall(stall, now);
         }
         self.next_tick = now + TICK;
         self.ticks += 1;
         if let Some(consensus) = &mut self.consensus {
             consensus.tick();
         }
-        if self.ticks.is_multiple_of(TICKS_PER_INTRODUCTION) {
-            self.introduce_to_all();
+        if self.ticks.is_multiple_of(TICKS_PER_HELLO) {
+            self.send_hello_to_all();
             for link in self.sessions.expire(now) {
                 self.close(link);
             }
         }
-        if self.ticks.is_multiple_of(TICKS_PER_COMPLAINT) {
+        if self.ticks.is_multiple_of(TICKS_PER_WARNING) {
             let absent = self.peers.absent();
             match &self.consensus {
                 None => tracing::warn!("a new cluster needs every voter; waiting for {absent:?}"),
@@ -270,7 +272,7 @@ impl Voter {
             return;
         };
         let term = consensus.active_in();
-        if term == self.active.as_ref().map(Active::term) {
+        if term == self.active.as_ref().map(ActiveController::term) {
             return;
         }
         match term {
@@ -278,11 +280,12 @@ impl Voter {
             None => tracing::info!("this voter is no longer the active controller"),
         }
         let image = consensus.image();
-        self.active = term.map(|term| Active::new(term, &self.config, image, &self.sessions, now));
+        self.active =
+            term.map(|term| ActiveController::new(term, &self.config, image, &self.sessions, now));
         let brokers = self.sessions.brokers();
         let brokers: Vec<_> = brokers.map(|(link, beat)| (link, *beat)).collect();
         for (link, heartbeat) in brokers {
-            self.greet(link, &heartbeat);
+            self.handle_heartbeat(link, &heartbeat);
         }
     }
 
@@ -297,7 +300,7 @@ impl Voter {
             return false;
         }
         active.finish_round(level, &mut self.counters, &mut self.effects);
-        let present = self.peers.members_of(consensus.founding().cluster_id);
+        let present = self.peers.members_of(consensus.bootstrap().cluster_id);
         if consensus.replace_wiped_voters(&present) {
             return true;
         }
@@ -320,9 +323,9 @@ impl Voter {
     }
 
     /// Answers a heartbeat. The active controller first starts the broker's stream of metadata.
-    fn greet(&mut self, link: u64, heartbeat: &Heartbeat) {
+    fn handle_heartbeat(&mut self, link: u64, heartbeat: &Heartbeat) {
         if let (Some(consensus), Some(active)) = (&self.consensus, &mut self.active) {
-            active.greet(link, heartbeat, consensus.image(), &mut self.effects);
+            active.handle_heartbeat(link, heartbeat, consensus.image(), &mut self.effects);
         }
         self.send_status(Link::Accepted(link));
     }
@@ -330,7 +333,7 @@ impl Voter {
     fn send_status(&mut self, link: Link) {
         let status = ToBroker::Status(Status {
             cluster_id: self.cluster_id(),
-            active_in: self.active.as_ref().map(Active::term),
+            active_in: self.active.as_ref().map(ActiveController::term),
             session_timeout: self.config.session_timeout,
         });
         self.send(link, &status);
@@ -360,7 +363,7 @@ impl Voter {
         }
     }
 
-    fn note_caller(&mut self, link: u64, caller: Caller, now: Instant) {
+    fn note_caller(&mut self, link: u64, caller: PeerRole, now: Instant) {
         if let Some(stale) = self.sessions.heard(link, caller, now) {
             self.close(stale);
         }
@@ -388,6 +391,6 @@ impl Voter {
     }
 
     pub(super) fn cluster_id(&self) -> Option<ClusterId> {
-        Some(self.consensus.as_ref()?.founding().cluster_id)
+        Some(self.consensus.as_ref()?.bootstrap().cluster_id)
     }
 }

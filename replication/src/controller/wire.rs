@@ -12,7 +12,7 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::consensus::{Founding, RaftId, RaftMessage};
+use super::consensus::{Bootstrap, RaftId, RaftMessage};
 use crate::metadata::{
     AdminReply, AdminRequest, AlterIsr, BrokerEpoch, BrokerId, ClusterId, Endpoint, FeatureLevel,
     Image, Incarnation, LogReport, Record, Registration, Resign, Revision, VoterId,
@@ -43,7 +43,7 @@ pub enum WireError {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ToVoter {
     /// Opens a voter's link, keeps it alive, and is the answer to itself.
-    Introduce(Introduction),
+    Hello(VoterHello),
     Raft(RaftMessage),
     /// Opens a broker's link, and goes to every voter, so that each knows who is alive.
     Heartbeat(Heartbeat),
@@ -51,11 +51,11 @@ pub(crate) enum ToVoter {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Introduction {
+pub(crate) struct VoterHello {
     pub raft_id: RaftId,
     /// The sender's `controller.quorum.voters`.
     pub voters: Vec<VoterId>,
-    pub founding: Option<Founding>,
+    pub bootstrap: Option<Bootstrap>,
     /// From the frame's last byte.
     #[serde(skip)]
     pub supports: FeatureLevel,
@@ -127,9 +127,9 @@ pub(crate) struct Status {
     pub session_timeout: Duration,
 }
 
-impl Introduction {
+impl VoterHello {
     pub fn cluster_id(&self) -> Option<ClusterId> {
-        Some(self.founding.as_ref()?.cluster_id)
+        Some(self.bootstrap.as_ref()?.cluster_id)
     }
 }
 
@@ -155,7 +155,7 @@ pub(crate) fn decode<T: DeserializeOwned>(frame: &[u8]) -> Result<(T, FeatureLev
 impl ToVoter {
     pub fn decode(frame: &[u8]) -> Result<Self, WireError> {
         let (mut message, level) = decode(frame)?;
-        if let Self::Introduce(Introduction { supports, .. })
+        if let Self::Hello(VoterHello { supports, .. })
         | Self::Heartbeat(Heartbeat { supports, .. }) = &mut message
         {
             *supports = level;

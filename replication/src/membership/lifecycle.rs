@@ -44,12 +44,12 @@ pub struct Membership {
     /// Effects on links, and `Registered`. They precede `Changed`, and the outbox's follow it.
     pub(super) effects: VecDeque<Effect>,
     pub(super) next_heartbeat: Instant,
-    /// The controller is to hear our revision and wishes without waiting for the interval.
-    pub(super) owes_heartbeat: bool,
-    pub(super) owes_registration: bool,
+    /// The next heartbeat has news for the controller, so it goes before the interval is over.
+    pub(super) is_heartbeat_due: bool,
+    pub(super) is_registration_due: bool,
     pub(super) id_in_use_since: Option<Instant>,
     pub(super) phase: Phase,
-    pub(super) part: Part,
+    pub(super) role: LoopRole,
     pub(super) is_silent: bool,
 }
 
@@ -62,10 +62,10 @@ pub(super) enum Phase {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Part {
+pub(super) enum LoopRole {
     /// With what the latest bulletin said.
-    Original {
-        told: Option<(Revision, bool)>,
+    Primary {
+        published: Option<(Revision, bool)>,
     },
     Mirror {
         has_quorum: bool,
@@ -86,11 +86,11 @@ impl Membership {
             producer_ids: ProducerIds::default(),
             effects: VecDeque::new(),
             next_heartbeat: now,
-            owes_heartbeat: false,
-            owes_registration: false,
+            is_heartbeat_due: false,
+            is_registration_due: false,
             id_in_use_since: None,
             phase: Phase::Running,
-            part: Part::Original { told: None },
+            role: LoopRole::Primary { published: None },
             is_silent: false,
             config,
             startup,
@@ -110,7 +110,9 @@ impl Membership {
     /// What a clean stop writes in its marker. With `None` it writes no marker.
     pub(crate) fn marker_epoch(&self) -> Option<BrokerEpoch> {
         let epoch = self.epoch.or(self.startup.clean_epoch);
-        epoch.filter(|_| self.phase != Phase::Failed && matches!(self.part, Part::Original { .. }))
+        epoch.filter(|_| {
+            self.phase != Phase::Failed && matches!(self.role, LoopRole::Primary { .. })
+        })
     }
 
     /// Whether this process is registered and unfenced.
@@ -120,9 +122,9 @@ impl Membership {
 
     /// Whether an active controller has been heard within the session timeout.
     pub(crate) fn has_quorum(&self, now: Instant) -> bool {
-        match self.part {
-            Part::Original { .. } => self.quorum.has_controller(now),
-            Part::Mirror { has_quorum } => has_quorum,
+        match self.role {
+            LoopRole::Primary { .. } => self.quorum.has_controller(now),
+            LoopRole::Mirror { has_quorum } => has_quorum,
         }
     }
 
@@ -160,7 +162,7 @@ impl Membership {
     pub fn begin_shutdown(&mut self, now: Instant) {
         if self.phase == Phase::Running {
             self.phase = Phase::Stopping { since: now };
-            self.owes_heartbeat = true;
+            self.is_heartbeat_due = true;
             self.check_stop(now);
         }
     }
@@ -280,8 +282,8 @@ impl Membership {
             tracing::warn!("node.id {id} is held by a broker at {holder}; waiting for it to end");
             now
         });
-        let patience = self.quorum.session_timeout() * SESSIONS_TO_WAIT_FOR_ID;
-        if self.epoch.is_none() && now >= since + patience {
+        let timeout = self.quorum.session_timeout() * SESSIONS_TO_WAIT_FOR_ID;
+        if self.epoch.is_none() && now >= since + timeout {
             self.fail(Fatal::IdInUse { id, holder });
         }
     }
@@ -298,8 +300,8 @@ impl Membership {
     /// A new controller knows nothing of what its predecessor was asked.
     fn follow_controller(&mut self, before: Option<(u64, VoterId)>) {
         if self.quorum.controller() != before {
-            self.owes_heartbeat = true;
-            self.owes_registration = true;
+            self.is_heartbeat_due = true;
+            self.is_registration_due = true;
             self.id_in_use_since = None;
             self.outbox.repeat_all();
             self.producer_ids.ask_again();
@@ -307,7 +309,7 @@ impl Membership {
     }
 
     fn follow_image(&mut self, now: Instant) {
-        self.owes_heartbeat = true;
+        self.is_heartbeat_due = true;
         let id = self.config.id;
         match (self.own_entry(), self.epoch) {
             (Some(entry), known) => {
@@ -328,7 +330,7 @@ impl Membership {
                 let replaced = by.map(|by| Fatal::Replaced { id, by });
                 return self.fail(replaced.unwrap_or(Fatal::Unregistered { id }));
             }
-            (None, None) => self.owes_registration |= self.changes.brokers.remove(&id),
+            (None, None) => self.is_registration_due |= self.changes.brokers.remove(&id),
         }
         self.outbox.settle(&self.image);
         self.check_stop(now);
@@ -338,7 +340,7 @@ impl Membership {
         let Some((_, controller)) = self.quorum.controller().filter(|_| !self.is_silent) else {
             return;
         };
-        if mem::take(&mut self.owes_heartbeat) {
+        if mem::take(&mut self.is_heartbeat_due) {
             self.send_heartbeat(controller);
         }
         let mut requests = Vec::new();
@@ -346,7 +348,7 @@ impl Membership {
             self.outbox.take_requests(&mut requests);
             let after = self.producer_ids.take_request();
             requests.extend(after.map(|after| Request::ProducerIds { after }));
-        } else if mem::take(&mut self.owes_registration) && self.phase == Phase::Running {
+        } else if mem::take(&mut self.is_registration_due) && self.phase == Phase::Running {
             requests.push(Request::Register(Register {
                 replaces: self.image.broker(self.config.id).map(|old| old.epoch),
                 clean_epoch: self.startup.clean_epoch,
@@ -397,12 +399,12 @@ impl Membership {
 
     fn stop_deadline(&self, since: Instant) -> Instant {
         let latest = since + self.quorum.session_timeout() * SESSIONS_TO_WAIT_FOR_STOP;
-        let patience = match self.quorum.reaches_majority() {
+        let timeout = match self.quorum.reaches_majority() {
             true => STOP_WITHOUT_CONTROLLER,
             false => STOP_WITHOUT_VOTERS,
         };
         match self.quorum.leaderless_since() {
-            Some(lost) => latest.min(lost.max(since) + patience),
+            Some(lost) => latest.min(lost.max(since) + timeout),
             None => latest,
         }
     }

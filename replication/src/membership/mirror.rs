@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::lifecycle::Part;
+use super::lifecycle::LoopRole;
 use super::{Membership, MembershipConfig, Startup};
 use crate::controller::wire::Request;
 use crate::metadata::{BrokerEpoch, Changes, Image};
@@ -32,7 +32,7 @@ impl Membership {
         };
         Self {
             incarnation: self.incarnation,
-            part: Part::Mirror { has_quorum: false },
+            role: LoopRole::Mirror { has_quorum: false },
             ..Self::new(config, Startup::default(), 0, now)
         }
     }
@@ -41,11 +41,11 @@ impl Membership {
     /// none once all effects have been taken.
     pub fn bulletin(&mut self, changes: Changes, now: Instant) -> Option<Bulletin> {
         let (epoch, has_quorum) = (self.epoch?, self.has_quorum(now));
-        let Part::Original { told } = &mut self.part else {
+        let LoopRole::Primary { published } = &mut self.role else {
             return None;
         };
         let news = (self.image.revision(), has_quorum);
-        (told.replace(news) != Some(news) || !changes.is_empty()).then(|| Bulletin {
+        (published.replace(news) != Some(news) || !changes.is_empty()).then(|| Bulletin {
             epoch,
             image: self.image.clone(),
             changes: Arc::new(changes),
@@ -57,7 +57,7 @@ impl Membership {
     pub fn handle_bulletin(&mut self, bulletin: Bulletin) {
         assert!(self.changes.is_empty(), "the last bulletin was followed");
         let has_quorum = bulletin.has_quorum;
-        self.part = Part::Mirror { has_quorum };
+        self.role = LoopRole::Mirror { has_quorum };
         (self.epoch, self.image) = (Some(bulletin.epoch), bulletin.image);
         self.changes = Arc::unwrap_or_clone(bulletin.changes);
         self.outbox.settle(&self.image);
@@ -91,10 +91,10 @@ impl Membership {
         }
     }
 
-    /// While another loop is stuck the broker says nothing, and so is fenced as it would be if
-    /// this loop were stuck. Heartbeats would keep partitions with a leader that serves nobody.
+    /// Stops the heartbeats while another loop is stuck, so that the broker is fenced. Otherwise
+    /// that loop's partitions would keep a leader that serves nobody.
     pub fn set_silent(&mut self, is_silent: bool) {
-        self.owes_heartbeat |= self.is_silent && !is_silent;
+        self.is_heartbeat_due |= self.is_silent && !is_silent;
         self.is_silent = is_silent;
     }
 }

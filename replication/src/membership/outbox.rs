@@ -18,16 +18,16 @@ const MAX_FORWARDED_REQUESTS: usize = 4_096;
 
 pub(super) struct Outbox {
     broker: BrokerId,
-    proposals: Kept<PartitionId, AlterIsr>,
-    resignations: Kept<PartitionId, Resign>,
-    logs: Kept<PartitionId, (LeaderEpoch, Option<LogReport>)>,
-    forwarded: Kept<Ticket, (AdminRequest, Instant)>,
+    proposals: Pending<PartitionId, AlterIsr>,
+    resignations: Pending<PartitionId, Resign>,
+    logs: Pending<PartitionId, (LeaderEpoch, Option<LogReport>)>,
+    forwarded: Pending<Ticket, (AdminRequest, Instant)>,
     /// Starts at random, since the controller tells requests apart by this alone.
     next_ticket: u64,
     effects: VecDeque<Effect>,
 }
 
-struct Kept<K, V> {
+struct Pending<K, V> {
     items: BTreeMap<K, V>,
     unsent: BTreeSet<K>,
 }
@@ -36,10 +36,10 @@ impl Outbox {
     pub fn new(broker: BrokerId, first_ticket: u64) -> Self {
         Self {
             broker,
-            proposals: Kept::new(),
-            resignations: Kept::new(),
-            logs: Kept::new(),
-            forwarded: Kept::new(),
+            proposals: Pending::new(),
+            resignations: Pending::new(),
+            logs: Pending::new(),
+            forwarded: Pending::new(),
             next_ticket: first_ticket,
             effects: VecDeque::new(),
         }
@@ -178,7 +178,7 @@ impl Outbox {
     }
 }
 
-impl<K: Copy + Ord, V> Kept<K, V> {
+impl<K: Copy + Ord, V> Pending<K, V> {
     fn new() -> Self {
         Self {
             items: BTreeMap::new(),

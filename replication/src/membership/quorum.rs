@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Effect;
 use crate::controller::DEFAULT_SESSION_TIMEOUT;
-use crate::controller::dialler::{Dialler, Due};
+use crate::controller::redial::{RedialAction, RedialTimer};
 use crate::controller::wire::Status;
 use crate::metadata::VoterId;
 
@@ -18,14 +18,14 @@ pub(super) struct Quorum {
 }
 
 struct Voter {
-    link: Dialler,
+    link: RedialTimer,
     active_in: Option<u64>,
 }
 
 impl Quorum {
     pub fn new(voters: &[VoterId], now: Instant) -> Self {
         let voter = || Voter {
-            link: Dialler::new(now),
+            link: RedialTimer::new(now),
             active_in: None,
         };
         Self {
@@ -102,8 +102,8 @@ impl Quorum {
     pub fn handle_timeout(&mut self, now: Instant, effects: &mut VecDeque<Effect>) {
         for (&id, voter) in &mut self.voters {
             match voter.link.poll(now, self.session_timeout) {
-                Some(Due::Dial) => effects.push_back(Effect::Dial(id)),
-                Some(Due::Close) => {
+                Some(RedialAction::Dial) => effects.push_back(Effect::Dial(id)),
+                Some(RedialAction::Close) => {
                     voter.active_in = None;
                     effects.push_back(Effect::Close(id));
                 }

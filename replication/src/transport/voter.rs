@@ -27,14 +27,14 @@ const FIRST_LINK: Token = Token(2);
 /// Each broker needs one link and each voter two.
 const MAX_LINKS: usize = 4_096;
 /// Accepted links that have not authenticated. The oldest makes way for a new one, so that
-/// strangers can neither keep nodes out by waiting nor take the descriptors that logs need.
-const MAX_STRANGERS: usize = 64;
+/// outsiders can neither keep nodes out by waiting nor take the descriptors that logs need.
+const MAX_UNAUTHENTICATED: usize = 64;
 /// An image, and the commits that follow it while the broker reads it.
 const MAX_UNSENT_BYTES: usize = 2 * MAX_FRAME_BYTES;
 /// A refusal takes one round trip. A probe that takes longer has met silence.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A misconfigured peer redials several times a second.
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A running voter. Dropping the handle stops it.
 pub struct VoterHandle {
@@ -75,13 +75,13 @@ struct Shell {
     probes: BTreeMap<BrokerId, (LinkId, Instant)>,
     next_accepted: u64,
     /// Oldest first. Some may have authenticated or closed since.
-    strangers: VecDeque<Link>,
+    unauthenticated: VecDeque<Link>,
     /// One lookup at a time for each target, and the dial that waits for it, if still wanted.
     resolving: BTreeMap<Target, Option<Peer>>,
     lookups: (Sender<Lookup>, Receiver<Lookup>),
     /// Moves on after each failed dial, so that every address of a name gets its turn.
     address_turn: BTreeMap<VoterId, usize>,
-    next_complaint: Instant,
+    next_warning: Instant,
     shared: Arc<Shared>,
 }
 
@@ -105,8 +105,8 @@ impl VoterHandle {
             Shell::new(voter, addresses, listener, security).map_err(VoterError::Network)?;
         let shared = Arc::clone(&shell.shared);
         let run = move || {
-            let mut alarm = Alarm(Some(on_failure));
-            shell.run().inspect(|()| alarm.0 = None)
+            let mut guard = FailureGuard(Some(on_failure));
+            shell.run().inspect(|()| guard.0 = None)
         };
         let thread = thread::Builder::new().name("voter".into()).spawn(run);
         let thread = Some(thread.map_err(VoterError::Network)?);
@@ -137,13 +137,13 @@ impl Drop for VoterHandle {
     }
 }
 
-/// Rings on an error and on a panic alike.
-struct Alarm<F: FnOnce()>(Option<F>);
+/// Calls its function when dropped, so after an error and after a panic alike.
+struct FailureGuard<F: FnOnce()>(Option<F>);
 
-impl<F: FnOnce()> Drop for Alarm<F> {
+impl<F: FnOnce()> Drop for FailureGuard<F> {
     fn drop(&mut self) {
-        if let Some(ring) = self.0.take() {
-            ring();
+        if let Some(on_failure) = self.0.take() {
+            on_failure();
         }
     }
 }
@@ -176,11 +176,11 @@ impl Shell {
             open: BTreeMap::new(),
             probes: BTreeMap::new(),
             next_accepted: 0,
-            strangers: VecDeque::new(),
+            unauthenticated: VecDeque::new(),
             resolving: BTreeMap::new(),
             lookups: unbounded(),
             address_turn: BTreeMap::new(),
-            next_complaint: Instant::now(),
+            next_warning: Instant::now(),
         })
     }
 
@@ -188,11 +188,11 @@ impl Shell {
         let mut events = Events::with_capacity(64);
         let mut may_accept = false;
         while !self.shared.should_stop.load(Ordering::Relaxed) {
-            let patience = match self.links.has_work() {
+            let timeout = match self.links.has_work() {
                 true => Duration::ZERO,
                 false => (self.voter.next_deadline()).saturating_duration_since(Instant::now()),
             };
-            match self.poll.poll(&mut events, Some(patience)) {
+            match self.poll.poll(&mut events, Some(timeout)) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 other => other.map_err(VoterError::Network)?,
             }
@@ -235,28 +235,29 @@ impl Shell {
                 self.open.insert(link, id);
                 self.voter.handle_accepted(self.next_accepted, now);
                 self.next_accepted += 1;
-                self.strangers.push_back(link);
-                self.limit_strangers(now);
+                self.unauthenticated.push_back(link);
+                self.limit_unauthenticated(now);
             }
         }
     }
 
-    fn limit_strangers(&mut self, now: Instant) {
+    fn limit_unauthenticated(&mut self, now: Instant) {
         let (open, links) = (&self.open, &self.links);
-        (self.strangers).retain(|it| open.get(it).is_some_and(|&id| links.is_shaking_hands(id)));
-        if self.strangers.len() > MAX_STRANGERS
-            && let Some(oldest) = self.strangers.pop_front()
+        (self.unauthenticated)
+            .retain(|it| open.get(it).is_some_and(|&id| links.is_shaking_hands(id)));
+        if self.unauthenticated.len() > MAX_UNAUTHENTICATED
+            && let Some(oldest) = self.unauthenticated.pop_front()
         {
             self.perform(Effect::Close(oldest), now);
             self.voter.handle_closed(oldest, false, now);
-            let why = format_args!("over {MAX_STRANGERS} have not authenticated");
-            self.complain(format_args!("closed a controller link: {why}"), now);
+            let why = format_args!("over {MAX_UNAUTHENTICATED} have not authenticated");
+            self.warn(format_args!("closed a controller link: {why}"), now);
         }
     }
 
     fn receive(&mut self, now: Instant) {
         let (voter, mut closed) = (&mut self.voter, Vec::new());
-        let mut complaint = None;
+        let mut warning = None;
         self.links.receive(|_, peer, arrival| {
             match (&*peer, arrival) {
                 (_, Arrival::Closed(error)) => closed.push((peer.clone(), error)),
@@ -267,7 +268,7 @@ impl Shell {
                 (Peer::Link(_), Arrival::Connected) => {}
                 (&Peer::Link(link), Arrival::Frame(frame)) => {
                     let outcome = voter.handle_frame(link, frame, now);
-                    let outcome = outcome.inspect_err(|error| complaint = Some(error.to_string()));
+                    let outcome = outcome.inspect_err(|error| warning = Some(error.to_string()));
                     return outcome.map_err(io::Error::other);
                 }
             }
@@ -275,12 +276,12 @@ impl Shell {
         });
         for (peer, error) in closed {
             if error.get_ref().is_some_and(|it| it.is::<SecurityError>()) {
-                complaint = Some(error.to_string());
+                warning = Some(error.to_string());
             }
             self.report_closed(peer, &error, now);
         }
-        if let Some(complaint) = complaint {
-            self.complain(format_args!("closed a controller link: {complaint}"), now);
+        if let Some(warning) = warning {
+            self.warn(format_args!("closed a controller link: {warning}"), now);
         }
     }
 
@@ -348,7 +349,7 @@ impl Shell {
             _ => 0,
         };
         if let Err(error) = &addresses {
-            self.complain(format_args!("cannot look up {error}"), now);
+            self.warn(format_args!("cannot look up {error}"), now);
         }
         let dialled = addresses.and_then(|mut addresses| {
             // `localhost` also names ::1, which would refuse a probe of a live IPv4 listener.
@@ -399,10 +400,10 @@ impl Shell {
         }
     }
 
-    fn complain(&mut self, complaint: std::fmt::Arguments, now: Instant) {
-        if now >= self.next_complaint {
-            self.next_complaint = now + COMPLAINT_INTERVAL;
-            tracing::warn!("{complaint}");
+    fn warn(&mut self, warning: std::fmt::Arguments, now: Instant) {
+        if now >= self.next_warning {
+            self.next_warning = now + WARNING_INTERVAL;
+            tracing::warn!("{warning}");
         }
     }
 }

@@ -11,11 +11,11 @@ use crate::metadata::{ClusterId, FeatureLevel, VoterId, since_v2};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct RaftId(pub u64);
 
-/// How a cluster began. Every voter starts its log from this.
+/// The cluster id and the first voters. Every voter starts its log from this.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Founding {
+pub(crate) struct Bootstrap {
     pub cluster_id: ClusterId,
-    pub founders: Vec<RaftId>,
+    pub initial_voters: Vec<RaftId>,
     /// The highest level that all the founders supported.
     #[serde(with = "since_v2")]
     pub level: FeatureLevel,
@@ -190,10 +190,10 @@ impl Snapshot {
     }
 }
 
-impl Founding {
+impl Bootstrap {
     /// In order.
     pub fn voters(&self) -> Vec<VoterId> {
-        let mut voters: Vec<_> = self.founders.iter().map(|id| id.voter()).collect();
+        let mut voters: Vec<_> = self.initial_voters.iter().map(|id| id.voter()).collect();
         voters.sort_unstable();
         voters
     }

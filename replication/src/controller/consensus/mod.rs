@@ -7,6 +7,6 @@ mod node;
 mod store;
 
 pub use self::error::VoterError;
-pub(crate) use self::messages::{Founding, RaftId, RaftMessage};
+pub(crate) use self::messages::{Bootstrap, RaftId, RaftMessage};
 pub(super) use self::node::{Consensus, Progress, TICK};
 pub(super) use self::store::{Blank, Opened, open};

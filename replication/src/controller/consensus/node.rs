@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::VoterError;
 use super::journal::WriteError;
-use super::messages::{Entry, Founding, RaftId, RaftMessage, Snapshot};
+use super::messages::{Bootstrap, Entry, RaftId, RaftMessage, Snapshot};
 use super::store::{Store, Update};
 use crate::metadata::{Changes, Image, Record, Revision, VoterId};
 
@@ -22,24 +22,24 @@ const ELECTION_TICKS: Range<usize> = 10..20;
 const MAX_APPEND_BYTES: u64 = 1 << 20;
 const MAX_APPENDS_IN_FLIGHT: usize = 16;
 /// How long a voter that knows there is no leader campaigns ahead of the election timeout.
-const HURRY: Duration = Duration::from_secs(2);
-/// Between the first campaigns of voters that hurry, so that they do not split the vote.
-const HURRY_STAGGER: Duration = Duration::from_millis(120);
+const EARLY_ELECTION_WINDOW: Duration = Duration::from_secs(2);
+/// Between the first campaigns of voters that elect early, so that they do not split the vote.
+const EARLY_ELECTION_STAGGER: Duration = Duration::from_millis(120);
 /// A pre-vote goes unanswered until the other voter has noticed the leader's death too.
 const PRE_VOTE_RETRY: Duration = Duration::from_millis(20);
-/// Time for a real vote, with its two fsyncs, before a hurried voter tries again.
-const VOTE_PATIENCE: Duration = Duration::from_millis(400);
+/// Time for a real vote, with its two fsyncs, before an early campaign is repeated.
+const VOTE_TIMEOUT: Duration = Duration::from_millis(400);
 
 pub(crate) struct Consensus {
     node: RawNode<Store>,
     random: fastrand::Rng,
     election_ticks: usize,
-    hurry: Option<Hurry>,
+    early_election: Option<EarlyElection>,
     /// Work that did not fit on the disk. Raft is frozen until it does.
     unsaved: Option<Ready>,
 }
 
-struct Hurry {
+struct EarlyElection {
     campaign_at: Instant,
     until: Instant,
     stagger: Duration,
@@ -81,7 +81,7 @@ impl Consensus {
             node: RawNode::new(&config, store, &silence).expect("a valid Raft configuration"),
             random: fastrand::Rng::with_seed(seed),
             election_ticks: ELECTION_TICKS.start,
-            hurry: None,
+            early_election: None,
             unsaved: None,
         }
     }
@@ -94,8 +94,8 @@ impl Consensus {
         self.node.store().raft_id
     }
 
-    pub fn founding(&self) -> &Founding {
-        &self.node.store().founding
+    pub fn bootstrap(&self) -> &Bootstrap {
+        &self.node.store().bootstrap
     }
 
     pub fn term(&self) -> u64 {
@@ -169,25 +169,25 @@ impl Consensus {
         }
     }
 
-    /// Campaigns soon, after `rank` other voters have had their turn. A pre-vote harms nobody.
-    pub fn hurry(&mut self, rank: u32, now: Instant) {
-        let (stagger, until) = (HURRY_STAGGER * rank, now + HURRY);
-        let hurry = self.hurry.get_or_insert(Hurry {
+    /// Campaigns soon, after `rank` other voters have had their turn.
+    pub fn elect_early(&mut self, rank: u32, now: Instant) {
+        let (stagger, until) = (EARLY_ELECTION_STAGGER * rank, now + EARLY_ELECTION_WINDOW);
+        let early = self.early_election.get_or_insert(EarlyElection {
             campaign_at: now + stagger,
             until,
             stagger,
             term: self.node.raft.term,
         });
-        hurry.until = until;
+        early.until = until;
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.hurry.as_ref().map(|hurry| hurry.campaign_at)
+        self.early_election.as_ref().map(|early| early.campaign_at)
     }
 
     /// Saves, sends and applies what Raft has ready. Blocks on the disk.
     pub fn advance(&mut self, now: Instant, progress: &mut Progress) -> Result<(), VoterError> {
-        self.campaign_in_a_hurry(now);
+        self.campaign_early(now);
         while self.unsaved.is_some() || self.node.has_ready() {
             let was_full = self.unsaved.is_some();
             let mut ready = self.unsaved.take().unwrap_or_else(|| self.node.ready());
@@ -226,19 +226,19 @@ impl Consensus {
         Ok(())
     }
 
-    fn campaign_in_a_hurry(&mut self, now: Instant) {
+    fn campaign_early(&mut self, now: Instant) {
         let raft = &self.node.raft;
         let can_campaign = self.leader().is_none() && raft.promotable() && self.unsaved.is_none();
-        self.hurry
-            .take_if(|hurry| !can_campaign || now >= hurry.until);
-        let Some(hurry) = &mut self.hurry else {
+        self.early_election
+            .take_if(|early| !can_campaign || now >= early.until);
+        let Some(early) = &mut self.early_election else {
             return;
         };
-        if hurry.term != raft.term {
-            hurry.term = raft.term;
-            hurry.campaign_at = now + VOTE_PATIENCE + hurry.stagger;
-        } else if now >= hurry.campaign_at {
-            hurry.campaign_at = now + PRE_VOTE_RETRY;
+        if early.term != raft.term {
+            early.term = raft.term;
+            early.campaign_at = now + VOTE_TIMEOUT + early.stagger;
+        } else if now >= early.campaign_at {
+            early.campaign_at = now + PRE_VOTE_RETRY;
             self.node.campaign().expect("a voter may campaign");
         }
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::VoterError;
 use super::journal::{Journal, WriteError};
-use super::messages::{Entry, Founding, RaftId, Snapshot};
+use super::messages::{Bootstrap, Entry, RaftId, Snapshot};
 use crate::controller::VoterConfig;
 use crate::metadata::{FeatureLevel, Image};
 
@@ -21,7 +21,7 @@ enum Frame {
     Blank(RaftId),
     Base {
         raft_id: RaftId,
-        founding: Founding,
+        bootstrap: Bootstrap,
         snapshot: Snapshot,
         update: Update,
     },
@@ -50,7 +50,7 @@ pub(crate) struct Blank {
 
 pub(crate) struct Store {
     pub(super) raft_id: RaftId,
-    pub(super) founding: Founding,
+    pub(super) bootstrap: Bootstrap,
     /// `image` and `members` are the state after the entry at `applied`.
     pub(super) image: Arc<Image>,
     pub(super) members: ConfState,
@@ -84,15 +84,15 @@ pub(crate) fn open(
         Some(Frame::Blank(raft_id)) => (raft_id, Opened::Blank(Blank { raft_id, journal })),
         Some(Frame::Base {
             raft_id,
-            founding,
+            bootstrap,
             snapshot,
             update,
         }) => {
-            let (formed, configured) = (founding.voters(), config.sorted_voters());
+            let (formed, configured) = (bootstrap.voters(), config.sorted_voters());
             if formed != configured {
                 return Err(VoterError::OtherVoters { formed, configured });
             }
-            let mut store = Store::new(raft_id, founding, journal);
+            let mut store = Store::new(raft_id, bootstrap, journal);
             let image = Image::from_bytes(&snapshot.image).ok_or_else(unreadable)?;
             store.restore(&snapshot, image);
             store.absorb(update);
@@ -119,13 +119,13 @@ pub(crate) fn open(
 
 impl Blank {
     /// Writes the start of the log, which is the same on every voter, founder or not.
-    pub fn form(self, founding: Founding) -> Result<Store, VoterError> {
+    pub fn form(self, bootstrap: Bootstrap) -> Result<Store, VoterError> {
         let snapshot = Snapshot {
             term: 1,
             index: 1,
-            voters: founding.founders.iter().map(|id| id.0).collect(),
+            voters: bootstrap.initial_voters.iter().map(|id| id.0).collect(),
             learners: Vec::new(),
-            image: Image::at_level(founding.cluster_id, founding.level)
+            image: Image::at_level(bootstrap.cluster_id, bootstrap.level)
                 .to_bytes()
                 .into(),
         };
@@ -134,7 +134,7 @@ impl Blank {
             commit: 1,
             ..Update::default()
         };
-        let mut store = Store::new(self.raft_id, founding, self.journal);
+        let mut store = Store::new(self.raft_id, bootstrap, self.journal);
         let outcome = store.install(snapshot, update);
         outcome.map_err(|error| store.fatal(error))?;
         Ok(store)
@@ -142,10 +142,10 @@ impl Blank {
 }
 
 impl Store {
-    fn new(raft_id: RaftId, founding: Founding, journal: Journal) -> Self {
+    fn new(raft_id: RaftId, bootstrap: Bootstrap, journal: Journal) -> Self {
         Self {
             raft_id,
-            founding,
+            bootstrap,
             image: Arc::default(),
             members: ConfState::default(),
             applied: 0,
@@ -172,7 +172,7 @@ impl Store {
         })?;
         let frame = Frame::Base {
             raft_id: self.raft_id,
-            founding: self.founding.clone(),
+            bootstrap: self.bootstrap.clone(),
             snapshot,
             update,
         };

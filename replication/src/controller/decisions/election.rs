@@ -48,7 +48,7 @@ enum Election {
 }
 
 impl Draft<'_> {
-    /// Drafts the least change that honours `intent`, if any is needed. `why` is for the log.
+    /// Drafts the least change that carries out `intent`, if any is needed. `why` is for the log.
     pub(super) fn change(&mut self, id: PartitionId, intent: Intent, why: &dyn fmt::Display) {
         let image = &*self.image;
         let (Some(topic), Some(before)) = (image.topic(id.topic), image.partition(id)) else {

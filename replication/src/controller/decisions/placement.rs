@@ -14,7 +14,7 @@ struct Load {
     in_topic: Share,
     in_cluster: Share,
     /// For each broker, how many of this one's partitions it would take over.
-    heirs: Vec<usize>,
+    successors: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -31,14 +31,14 @@ impl Placer {
             rack: broker.registration.rack.clone(),
             in_topic: Share::default(),
             in_cluster: Share::default(),
-            heirs: vec![0; image.brokers().len()],
+            successors: vec![0; image.brokers().len()],
         };
         let mut placer = Self {
             brokers: image.brokers().iter().map(load).collect(),
         };
         for (_, partition) in image.partitions() {
             placer.count(&partition.replicas, |load| &mut load.in_cluster);
-            placer.count_heir(&partition.replicas);
+            placer.count_successor(&partition.replicas);
         }
         placer
     }
@@ -93,7 +93,7 @@ impl Placer {
                     neighbours.count(),
                     load.in_topic.replicas,
                     load.in_cluster.replicas,
-                    self.brokers[leader].heirs[index],
+                    self.brokers[leader].successors[index],
                     (index + count - leader) % count,
                 )
             });
@@ -102,9 +102,14 @@ impl Placer {
             chosen.push(follower);
         }
         // The second replica inherits the leadership, so a failure spreads over all the others.
-        chosen[1..].sort_by_key(|&i| (!self.brokers[i].is_active, self.brokers[leader].heirs[i]));
+        chosen[1..].sort_by_key(|&i| {
+            (
+                !self.brokers[i].is_active,
+                self.brokers[leader].successors[i],
+            )
+        });
         let replicas: Vec<BrokerId> = chosen.iter().map(|&i| self.brokers[i].id).collect();
-        self.count_heir(&replicas);
+        self.count_successor(&replicas);
         replicas
     }
 
@@ -123,11 +128,12 @@ impl Placer {
         }
     }
 
-    fn count_heir(&mut self, replicas: &[BrokerId]) {
-        if let [leader, heir, ..] = *replicas
-            && let (Some(leader), Some(heir)) = (self.index_of(leader), self.index_of(heir))
+    fn count_successor(&mut self, replicas: &[BrokerId]) {
+        if let [leader, successor, ..] = *replicas
+            && let (Some(leader), Some(successor)) =
+                (self.index_of(leader), self.index_of(successor))
         {
-            self.brokers[leader].heirs[heir] += 1;
+            self.brokers[leader].successors[successor] += 1;
         }
     }
 

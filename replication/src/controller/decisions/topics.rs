@@ -14,7 +14,7 @@ use crate::metadata::{
 };
 
 /// Makes the partitions of one request, within the limits.
-struct Builder {
+struct PartitionBuilder {
     placer: Placer,
     in_request: usize,
     in_cluster: usize,
@@ -44,7 +44,7 @@ impl Draft<'_> {
                 topics,
                 validate_only,
             } => {
-                let mut builder = Builder::new(&self.image);
+                let mut builder = PartitionBuilder::new(&self.image);
                 let add = |more| self.add_partitions(more, validate_only, &mut builder);
                 each_once(&topics, |more| &more.topic, add)
             }
@@ -84,7 +84,7 @@ impl Draft<'_> {
         validate_only: bool,
         random: &mut fastrand::Rng,
     ) -> AdminReply {
-        let mut builder = Builder::new(&self.image);
+        let mut builder = PartitionBuilder::new(&self.image);
         // Metric names treat '.' and '_' alike, so Kafka lets no two topics differ only in those.
         let folded = |name: &str| name.replace('.', "_");
         let existing = self.image.topics();
@@ -160,7 +160,7 @@ impl Draft<'_> {
         &mut self,
         more: &MorePartitions,
         validate_only: bool,
-        builder: &mut Builder,
+        builder: &mut PartitionBuilder,
     ) -> Result<Done, Refusal> {
         let topic = topic_named(&self.image, &more.topic)?;
         let (name, present, total) = (&more.topic, topic.partitions.len(), more.total);
@@ -266,7 +266,7 @@ impl Draft<'_> {
     }
 }
 
-impl Builder {
+impl PartitionBuilder {
     fn new(image: &Image) -> Self {
         Self {
             placer: Placer::new(image),

@@ -13,7 +13,7 @@ use crate::membership::{self, Membership, MembershipConfig, Startup};
 use crate::metadata::{BrokerId, Endpoint, Registration, VoterId};
 
 pub const DIR: &str = "/controller";
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A voter by its id, or a broker by its port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -147,7 +147,7 @@ impl Net {
             let next = voters.map(|(_, v)| v.next_deadline()).chain(brokers).min();
             let next = next.unwrap_or(self.now + Duration::from_secs(1));
             assert!(next > self.now, "a deadline has passed unhandled");
-            assert!(next < start + PATIENCE, "the condition never held");
+            assert!(next < start + TIMEOUT, "the condition never held");
             self.now = next;
         }
     }

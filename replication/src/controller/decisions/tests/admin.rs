@@ -31,10 +31,10 @@ fn imbalance(image: &Image, pick: impl Fn(&Partition) -> &[BrokerId]) -> usize {
 
 #[test]
 fn a_bad_topic_is_refused_in_kafkas_order_and_changes_nothing() {
-    let mut bench = Bench::new(3);
-    bench.create(new_topic("a.b", even(1, 1), &[])).unwrap();
-    bench.transit(&[3], Transition::Died);
-    let before = bench.image.clone();
+    let mut fixture = Fixture::new(3);
+    fixture.create(new_topic("a.b", even(1, 1), &[])).unwrap();
+    fixture.transit(&[3], Transition::Died);
+    let before = fixture.image.clone();
     let manual = |ids| Placement::Manual(lists(ids));
     let long = "x".repeat(250);
     let cases = [
@@ -58,25 +58,25 @@ fn a_bad_topic_is_refused_in_kafkas_order_and_changes_nothing() {
     ];
     for (name, placement, expected) in cases {
         let topic = new_topic(name, placement, &[]);
-        assert_eq!(bench.create(topic.clone()), Err(expected), "{topic:?}");
+        assert_eq!(fixture.create(topic.clone()), Err(expected), "{topic:?}");
     }
     let topics = ["twice", "once", "twice"].map(|name| new_topic(name, even(1, 3), &[]));
-    let reply = bench.administer(AdminRequest::CreateTopics {
+    let reply = fixture.administer(AdminRequest::CreateTopics {
         topics: topics.to_vec(),
         validate_only: true,
     });
     let kinds: Vec<_> = reply.into_iter().map(|r| r.err().map(|e| e.kind)).collect();
     assert_eq!(kinds, [Some(InvalidRequest), None, Some(InvalidRequest)]);
-    assert_eq!(bench.image, before);
+    assert_eq!(fixture.image, before);
 }
 
 #[test]
 fn a_full_cluster_refuses_one_more_partition_and_says_why() {
-    let mut bench = Bench::new(3);
+    let mut fixture = Fixture::new(3);
     let replicas = lists(&[&[1, 2, 3]]).remove(0);
     let partitions =
         vec![Partition::new(replicas.clone(), replicas); MAX_PARTITIONS_PER_CLUSTER - 1];
-    bench.commit(|draft| {
+    fixture.commit(|draft| {
         draft.push(Record::CreateTopic {
             id: TopicId::default(),
             name: "large".to_owned(),
@@ -84,7 +84,7 @@ fn a_full_cluster_refuses_one_more_partition_and_says_why() {
             partitions,
         });
     });
-    let reply = bench.administer(AdminRequest::CreateTopics {
+    let reply = fixture.administer(AdminRequest::CreateTopics {
         topics: ["last", "excess"]
             .map(|name| new_topic(name, even(1, 3), &[]))
             .to_vec(),
@@ -97,12 +97,12 @@ fn a_full_cluster_refuses_one_more_partition_and_says_why() {
 
 #[test]
 fn a_fenced_broker_gets_replicas_only_when_it_is_needed() {
-    let mut bench = Bench::new(3);
-    bench.transit(&[1], Transition::Died);
-    bench.create(new_topic("two", even(6, 2), &[])).unwrap();
-    assert!(bench.image.partitions().all(|(_, p)| p.isr == p.replicas));
-    bench.create(new_topic("t", even(1, 3), &[])).unwrap();
-    assert_eq!(bench.state(), "2 | 2,3 | - | -");
+    let mut fixture = Fixture::new(3);
+    fixture.transit(&[1], Transition::Died);
+    fixture.create(new_topic("two", even(6, 2), &[])).unwrap();
+    assert!(fixture.image.partitions().all(|(_, p)| p.isr == p.replicas));
+    fixture.create(new_topic("t", even(1, 3), &[])).unwrap();
+    assert_eq!(fixture.state(), "2 | 2,3 | - | -");
 }
 
 #[test]
@@ -110,18 +110,18 @@ fn replicas_and_leaders_are_spread_evenly() {
     for brokers in 1..=7 {
         for factor in 1..=brokers.min(4) {
             for (topics, partitions) in [(1, 3), (1, 12), (1, 50), (20, 1), (5, 4)] {
-                let mut bench = Bench::new(brokers);
+                let mut fixture = Fixture::new(brokers);
                 for index in 0..topics {
                     let placement = even(partitions, factor as i16);
                     let topic = new_topic(&format!("t{index}"), placement, &[]);
-                    bench.create(topic).unwrap();
+                    fixture.create(topic).unwrap();
                 }
                 let case = (brokers, factor, topics, partitions);
                 assert!(
-                    imbalance(&bench.image, |p| &p.replicas[..1]) <= 1,
+                    imbalance(&fixture.image, |p| &p.replicas[..1]) <= 1,
                     "{case:?}"
                 );
-                assert!(imbalance(&bench.image, |p| &p.replicas) <= 2, "{case:?}");
+                assert!(imbalance(&fixture.image, |p| &p.replicas) <= 2, "{case:?}");
             }
         }
     }
@@ -129,10 +129,10 @@ fn replicas_and_leaders_are_spread_evenly() {
 
 #[test]
 fn a_dead_brokers_partitions_go_to_all_the_others() {
-    let mut bench = Bench::new(3);
-    bench.create(new_topic("t", even(12, 3), &[])).unwrap();
-    bench.transit(&[1], Transition::Died);
-    let partitions = bench.image.partitions();
+    let mut fixture = Fixture::new(3);
+    fixture.create(new_topic("t", even(12, 3), &[])).unwrap();
+    fixture.transit(&[1], Transition::Died);
+    let partitions = fixture.image.partitions();
     let led_by_2 = partitions.filter(|(_, p)| p.leader == Some(BrokerId(2)));
     assert_eq!(led_by_2.count(), 6);
 }
@@ -140,18 +140,18 @@ fn a_dead_brokers_partitions_go_to_all_the_others() {
 #[test]
 fn no_rack_holds_two_replicas_while_another_holds_none() {
     let racks = ["a", "a", "a", "b", "b", "c"];
-    let mut bench = Bench::with_racks(&racks.map(Some));
-    bench.create(new_topic("t", even(24, 3), &[])).unwrap();
-    for (_, partition) in bench.image.partitions() {
+    let mut fixture = Fixture::with_racks(&racks.map(Some));
+    fixture.create(new_topic("t", even(24, 3), &[])).unwrap();
+    for (_, partition) in fixture.image.partitions() {
         let used = partition.replicas.iter().map(|id| racks[id.0 as usize - 1]);
         assert_eq!(used.collect::<BTreeSet<_>>().len(), 3);
     }
-    assert_eq!(imbalance(&bench.image, |p| &p.replicas[..1]), 0);
+    assert_eq!(imbalance(&fixture.image, |p| &p.replicas[..1]), 0);
 }
 
 #[test]
 fn a_topic_grows_but_never_shrinks() {
-    let mut bench = Bench::with_topic(2, &[]);
+    let mut fixture = Fixture::with_topic(2, &[]);
     let cases = [
         ("u", 2, None, Err(UnknownTopicOrPartition)),
         ("t", -1, None, Err(InvalidPartitions)),
@@ -172,13 +172,13 @@ fn a_topic_grows_but_never_shrinks() {
             total,
             assignments,
         }];
-        let result = bench.ask(AdminRequest::CreatePartitions {
+        let result = fixture.ask(AdminRequest::CreatePartitions {
             topics,
             validate_only: false,
         });
         assert_eq!(result.map(drop), expected);
     }
-    let leaders: Vec<_> = bench
+    let leaders: Vec<_> = fixture
         .image
         .partitions()
         .map(|(_, p)| p.replicas[0].0)
@@ -188,23 +188,23 @@ fn a_topic_grows_but_never_shrinks() {
 
 #[test]
 fn a_repeated_deletion_spares_the_topic_that_took_the_name() {
-    let mut bench = Bench::with_topic(1, &[]);
-    let old = bench.id().topic;
+    let mut fixture = Fixture::with_topic(1, &[]);
+    let old = fixture.id().topic;
     let delete = |draft: &mut Draft| {
         let topics = vec![TopicRef::Name("t".into())];
         let request = AdminRequest::DeleteTopics { topics };
         draft.administer(7, request, &mut fastrand::Rng::with_seed(0))
     };
-    let first = bench.commit(delete);
-    bench.create(new_topic("t", even(1, 1), &[])).unwrap();
-    assert_eq!(bench.commit(delete), first);
-    assert!(bench.image.was_deleted(old));
-    assert!(!bench.image.was_deleted(bench.id().topic));
+    let first = fixture.commit(delete);
+    fixture.create(new_topic("t", even(1, 1), &[])).unwrap();
+    assert_eq!(fixture.commit(delete), first);
+    assert!(fixture.image.was_deleted(old));
+    assert!(!fixture.image.was_deleted(fixture.id().topic));
 }
 
 #[test]
 fn durability_comes_from_the_topic_then_the_cluster_then_the_safest_broker() {
-    let mut bench = Bench::with_topic(2, &[]);
+    let mut fixture = Fixture::with_topic(2, &[]);
     for (id, min_isr, is_set) in [(1, 2, false), (2, 1, true)] {
         let defaults = Durability {
             min_isr,
@@ -215,26 +215,26 @@ fn durability_comes_from_the_topic_then_the_cluster_then_the_safest_broker() {
             defaults,
             ..Registration::default()
         };
-        bench.register(id, registration, true, Vec::new());
+        fixture.register(id, registration, true, Vec::new());
     }
-    let resolved = |bench: &Bench| {
-        let d = bench
+    let resolved = |fixture: &Fixture| {
+        let d = fixture
             .image
-            .durability(bench.image.topic_named("t").unwrap());
+            .durability(fixture.image.topic_named("t").unwrap());
         (d.min_isr, d.unclean, d.sync_before_ack)
     };
-    assert_eq!(resolved(&bench), (2, false, true));
-    bench.configure(ConfigScope::Cluster, "min.insync.replicas", Some("3"));
-    bench.configure(
+    assert_eq!(resolved(&fixture), (2, false, true));
+    fixture.configure(ConfigScope::Cluster, "min.insync.replicas", Some("3"));
+    fixture.configure(
         ConfigScope::Cluster,
         "log.flush.interval.messages",
         Some("9"),
     );
-    assert_eq!(resolved(&bench), (3, false, false));
+    assert_eq!(resolved(&fixture), (3, false, false));
     let topic = || ConfigScope::Topic("t".into());
-    bench.configure(topic(), "min.insync.replicas", Some("1"));
-    bench.configure(topic(), "flush.ms", Some("0"));
-    assert_eq!(resolved(&bench), (1, false, true));
-    bench.configure(topic(), "min.insync.replicas", None);
-    assert_eq!(resolved(&bench), (3, false, true));
+    fixture.configure(topic(), "min.insync.replicas", Some("1"));
+    fixture.configure(topic(), "flush.ms", Some("0"));
+    assert_eq!(resolved(&fixture), (1, false, true));
+    fixture.configure(topic(), "min.insync.replicas", None);
+    assert_eq!(resolved(&fixture), (3, false, true));
 }

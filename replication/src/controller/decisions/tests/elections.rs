@@ -26,7 +26,7 @@ enum Event {
     Rebalance,
 }
 
-impl Bench {
+impl Fixture {
     #[track_caller]
     fn run(&mut self, steps: &[(Event, &str)]) -> &mut Self {
         for (number, &(event, expected)) in steps.iter().enumerate() {
@@ -95,38 +95,38 @@ impl Bench {
 }
 
 /// The start of KIP-966's example.
-fn offline(config: &[(&str, &str)]) -> Bench {
-    let mut bench = Bench::with_topic(3, config);
-    bench.run(&[
+fn offline(config: &[(&str, &str)]) -> Fixture {
+    let mut fixture = Fixture::with_topic(3, config);
+    fixture.run(&[
         (Fence(&[3]), "1 | 1,2 | - | -"),
         (Fence(&[2]), "1 | 1 | 2 | -"),
         (Fence(&[1]), "- | - | 1,2 | 1"),
     ]);
-    bench
+    fixture
 }
 
 /// Brokers 1 and 2 are back from a crash, and neither is known to be complete.
-fn after_two_crashes() -> Bench {
-    let mut bench = offline(&[MIN_2]);
-    bench.run(&[
+fn after_two_crashes() -> Fixture {
+    let mut fixture = offline(&[MIN_2]);
+    fixture.run(&[
         (Crash(1, Intact), "- | - | 2 | 1"),
         (Crash(2, Suspect), "- | - | - | 1"),
     ]);
-    bench
+    fixture
 }
 
 #[test]
 fn a_crashed_leader_waits_for_the_replica_that_stopped_cleanly() {
-    let mut bench = offline(&[MIN_2]);
-    bench.run(&[
+    let mut fixture = offline(&[MIN_2]);
+    fixture.run(&[
         (Unfence(3), "- | - | 1,2 | 1"),
         (Crash(1, Intact), "- | - | 2 | 1"),
         (Wait, "- | - | 2 | 1"),
         (CleanRestart(2), "2 | 2 | - | -"),
         (Isr(&[2, 1]), "2 | 2,1 | - | -"),
     ]);
-    assert_eq!(bench.counters.elr_elections, 1);
-    assert_eq!(bench.counters.lossy_elections(), 0);
+    assert_eq!(fixture.counters.elr_elections, 1);
+    assert_eq!(fixture.counters.lossy_elections(), 0);
 }
 
 #[test]
@@ -140,14 +140,14 @@ fn without_a_safe_replica_the_last_leader_wins_unless_another_holds_its_log_and_
         (&[], &[(0, 1)], "2 | 2 | - | -"),
     ];
     for (last_leader, other, expected) in cases {
-        let mut bench = after_two_crashes();
-        bench.run(&[
+        let mut fixture = after_two_crashes();
+        fixture.run(&[
             (Report(2, other), "- | - | - | 1"),
             (Wait, "- | - | - | 1"),
             (Report(1, last_leader), "- | - | - | 1"),
             (Wait, expected),
         ]);
-        assert_eq!(bench.counters.last_known_elections, 1);
+        assert_eq!(fixture.counters.last_known_elections, 1);
     }
 }
 
@@ -187,7 +187,7 @@ fn a_wiped_replica_never_wins_by_waiting() {
 
 #[test]
 fn a_partition_whose_folders_were_never_made_comes_back() {
-    Bench::with_topic(2, &[MIN_2]).run(&[
+    Fixture::with_topic(2, &[MIN_2]).run(&[
         (Fence(&[1, 2]), "- | - | 1,2 | 1"),
         (Wipe(1), "- | - | 2 | 1"),
         (Wipe(2), "- | - | - | 1"),
@@ -198,15 +198,15 @@ fn a_partition_whose_folders_were_never_made_comes_back() {
 
 #[test]
 fn a_lone_replica_comes_back_unless_it_is_damaged() {
-    let mut bench = Bench::with_topic(1, &[MIN_2]);
-    bench.run(&[
+    let mut fixture = Fixture::with_topic(1, &[MIN_2]);
+    fixture.run(&[
         (CleanRestart(1), "1 | 1 | - | -"),
         (Crash(1, Suspect), "1 | 1 | - | -"),
         (Crash(1, Damaged), "- | - | - | 1"),
         (Wipe(1), "1 | 1 | - | -"),
     ]);
-    assert_eq!(bench.partition().leader_epoch, LeaderEpoch(6));
-    assert_eq!(bench.counters.lossy_elections(), 2);
+    assert_eq!(fixture.partition().leader_epoch, LeaderEpoch(6));
+    assert_eq!(fixture.counters.lossy_elections(), 2);
 }
 
 #[test]
@@ -224,7 +224,7 @@ fn a_crash_costs_no_eligibility_where_every_record_was_synced() {
 
 #[test]
 fn replicas_that_are_fenced_together_all_stay_eligible() {
-    Bench::with_topic(3, &[MIN_2]).run(&[
+    Fixture::with_topic(3, &[MIN_2]).run(&[
         (Fence(&[1, 2, 3]), "- | - | 1,2,3 | 1"),
         (Unfence(3), "3 | 3 | 1,2 | -"),
         (Unfence(1), "3 | 3 | 1,2 | -"),
@@ -250,8 +250,8 @@ fn an_unclean_election_needs_the_setting_or_an_operator() {
         Elect(unclean, Ok(())),
         Set("unclean.leader.election.enable", "true"),
     ] {
-        let mut bench = offline(&[MIN_2]);
-        bench.run(&[
+        let mut fixture = offline(&[MIN_2]);
+        fixture.run(&[
             (Elect(unclean, nobody), "- | - | 1,2 | 1"),
             (Unfence(3), "- | - | 1,2 | 1"),
             (trigger, "3 | 3 | - | -"),
@@ -260,7 +260,7 @@ fn an_unclean_election_needs_the_setting_or_an_operator() {
                 "3 | 3 | - | -",
             ),
         ]);
-        assert_eq!(bench.counters.unclean_elections, 1);
+        assert_eq!(fixture.counters.unclean_elections, 1);
     }
 }
 
@@ -269,7 +269,7 @@ fn leadership_returns_to_the_preferred_replica_once_it_is_in_sync() {
     let preferred = ElectionType::Preferred;
     let not_yet = Err(RefusalKind::PreferredLeaderNotAvailable);
     for trigger in [Elect(preferred, Ok(())), Rebalance] {
-        Bench::with_topic(3, &[MIN_2]).run(&[
+        Fixture::with_topic(3, &[MIN_2]).run(&[
             (Leave(1), "2 | 2,3 | - | -"),
             (CleanRestart(1), "2 | 2,3 | - | -"),
             (Elect(preferred, not_yet), "2 | 2,3 | - | -"),
@@ -286,7 +286,7 @@ fn leadership_returns_to_the_preferred_replica_once_it_is_in_sync() {
 
 #[test]
 fn a_stalled_leader_hands_over_only_to_another_isr_member() {
-    Bench::with_topic(3, &[MIN_2]).run(&[
+    Fixture::with_topic(3, &[MIN_2]).run(&[
         (GiveUp(2, ResignReason::Stalled), "1 | 1,2,3 | - | -"),
         (GiveUp(1, ResignReason::Stalled), "2 | 2,3 | - | -"),
         (GiveUp(2, ResignReason::Stalled), "3 | 3 | 2 | -"),
@@ -297,7 +297,7 @@ fn a_stalled_leader_hands_over_only_to_another_isr_member() {
 #[test]
 fn a_damaged_replica_is_not_elected_until_it_has_rejoined() {
     let unclean = ("unclean.leader.election.enable", "true");
-    Bench::with_topic(2, &[MIN_2, unclean]).run(&[
+    Fixture::with_topic(2, &[MIN_2, unclean]).run(&[
         (GiveUp(1, ResignReason::Damaged), "2 | 2 | - | -"),
         (Fence(&[2]), "- | - | 2 | 2"),
         (Unfence(2), "2 | 2 | - | -"),
@@ -309,7 +309,7 @@ fn a_damaged_replica_is_not_elected_until_it_has_rejoined() {
 
 #[test]
 fn the_only_copy_of_committed_records_is_not_abandoned_when_its_disk_fails() {
-    Bench::with_topic(2, &[]).run(&[
+    Fixture::with_topic(2, &[]).run(&[
         (Isr(&[1]), "1 | 1 | - | -"),
         (GiveUp(1, ResignReason::Offline), "- | - | - | 1"),
         (Report(1, &[(0, 10)]), "- | - | - | 1"),
@@ -324,23 +324,23 @@ fn the_only_copy_of_committed_records_is_not_abandoned_when_its_disk_fails() {
 #[test]
 fn a_proposal_made_before_a_restart_or_a_fault_admits_nobody() {
     for event in [Wipe(3), GiveUp(3, ResignReason::Damaged), Fence(&[3])] {
-        let mut bench = Bench::with_topic(3, &[MIN_2]);
-        bench.play(Isr(&[1, 2]));
-        let mut proposal = bench.proposal(&[1, 2, 3]);
-        bench.play(event);
-        proposal.partition_epoch = bench.partition().partition_epoch;
-        bench.propose(&proposal);
-        assert_eq!(bench.state(), "1 | 1,2 | - | -", "{event:?}");
-        assert!(bench.partition().partition_epoch > proposal.partition_epoch);
+        let mut fixture = Fixture::with_topic(3, &[MIN_2]);
+        fixture.play(Isr(&[1, 2]));
+        let mut proposal = fixture.proposal(&[1, 2, 3]);
+        fixture.play(event);
+        proposal.partition_epoch = fixture.partition().partition_epoch;
+        fixture.propose(&proposal);
+        assert_eq!(fixture.state(), "1 | 1,2 | - | -", "{event:?}");
+        assert!(fixture.partition().partition_epoch > proposal.partition_epoch);
 
-        bench.play(Unfence(3));
-        bench.propose(&proposal);
-        assert_eq!(bench.state(), "1 | 1,2 | - | -", "a refusal is final");
+        fixture.play(Unfence(3));
+        fixture.propose(&proposal);
+        assert_eq!(fixture.state(), "1 | 1,2 | - | -", "a refusal is final");
     }
 }
 
 #[test]
 fn a_malformed_isr_is_refused() {
     let unchanged = "1 | 1,2,3 | - | -";
-    Bench::with_topic(3, &[]).run(&[(Isr(&[2, 3]), unchanged), (Isr(&[1, 1]), unchanged)]);
+    Fixture::with_topic(3, &[]).run(&[(Isr(&[2, 3]), unchanged), (Isr(&[1, 1]), unchanged)]);
 }

@@ -14,7 +14,7 @@ use crate::controller::Counters;
 use crate::controller::wire::Register;
 use crate::metadata::*;
 
-struct Bench {
+struct Fixture {
     image: Image,
     counters: Counters,
     recoveries: Recoveries,
@@ -22,10 +22,10 @@ struct Bench {
     now: Instant,
 }
 
-impl Bench {
+impl Fixture {
     /// Active brokers 1, 2 and so on, in these racks.
     fn with_racks(racks: &[Option<&str>]) -> Self {
-        let mut bench = Self {
+        let mut fixture = Self {
             image: Image::new(ClusterId::default()),
             counters: Counters::default(),
             recoveries: Recoveries::default(),
@@ -37,9 +37,9 @@ impl Bench {
                 rack: rack.map(str::to_owned),
                 ..Registration::default()
             };
-            bench.register(id, registration, false, Vec::new());
+            fixture.register(id, registration, false, Vec::new());
         }
-        bench
+        fixture
     }
 
     fn new(brokers: usize) -> Self {
@@ -48,10 +48,10 @@ impl Bench {
 
     /// Topic `t` has one partition, on all the brokers in order.
     fn with_topic(brokers: i32, config: &[(&str, &str)]) -> Self {
-        let mut bench = Self::new(brokers as usize);
+        let mut fixture = Self::new(brokers as usize);
         let placement = Placement::Manual(vec![(1..=brokers).map(BrokerId).collect()]);
-        bench.create(new_topic("t", placement, config)).unwrap();
-        bench
+        fixture.create(new_topic("t", placement, config)).unwrap();
+        fixture
     }
 
     fn commit<T>(&mut self, decide: impl FnOnce(&mut Draft) -> T) -> T {

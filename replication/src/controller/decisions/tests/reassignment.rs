@@ -3,14 +3,14 @@
 use super::*;
 use RefusalKind::*;
 
-impl Bench {
+impl Fixture {
     /// Five brokers, and topic `t` on the given ones with a minimum ISR of 2.
     fn on(replicas: &[i32]) -> Self {
-        let mut bench = Self::new(5);
+        let mut fixture = Self::new(5);
         let placement = Placement::Manual(vec![replicas.iter().copied().map(BrokerId).collect()]);
         let topic = new_topic("t", placement, &[("min.insync.replicas", "2")]);
-        bench.create(topic).unwrap();
-        bench
+        fixture.create(topic).unwrap();
+        fixture
     }
 
     fn request(&mut self, to: Option<&[i32]>, may_change_factor: bool) -> Result<(), RefusalKind> {
@@ -55,104 +55,104 @@ impl Bench {
 
 #[test]
 fn a_move_finishes_with_its_last_newcomer_and_a_removed_leader_hands_over() {
-    let mut bench = Bench::on(&[1, 2, 3]);
-    bench.move_to(&[4, 5, 3]);
-    bench.catch_up(5);
-    assert_eq!(bench.layout(), ">4,5,3,1,2 | 1 | 1,2,3,5 | - | -");
-    bench.catch_up(4);
-    assert_eq!(bench.layout(), "4,5,3 | 4 | 3,5,4 | - | -");
-    assert_eq!(bench.partition().leader_epoch, LeaderEpoch(2));
+    let mut fixture = Fixture::on(&[1, 2, 3]);
+    fixture.move_to(&[4, 5, 3]);
+    fixture.catch_up(5);
+    assert_eq!(fixture.layout(), ">4,5,3,1,2 | 1 | 1,2,3,5 | - | -");
+    fixture.catch_up(4);
+    assert_eq!(fixture.layout(), "4,5,3 | 4 | 3,5,4 | - | -");
+    assert_eq!(fixture.partition().leader_epoch, LeaderEpoch(2));
 }
 
 #[test]
 fn a_move_waits_until_the_target_has_the_minimum_in_sync() {
-    let mut bench = Bench::on(&[1, 2, 3]);
-    bench.transit(&[2, 3], Transition::Died);
-    bench.move_to(&[4, 2, 3]);
-    assert_eq!(bench.layout(), ">4,2,3,1 | 1 | 1 | 2,3 | -");
-    bench.catch_up(4);
-    assert_eq!(bench.layout(), ">4,2,3,1 | 1 | 1,4 | - | -");
-    bench.transit(&[3], Transition::Returned);
-    bench.catch_up(3);
-    assert_eq!(bench.layout(), "4,2,3 | 4 | 4,3 | - | -");
+    let mut fixture = Fixture::on(&[1, 2, 3]);
+    fixture.transit(&[2, 3], Transition::Died);
+    fixture.move_to(&[4, 2, 3]);
+    assert_eq!(fixture.layout(), ">4,2,3,1 | 1 | 1 | 2,3 | -");
+    fixture.catch_up(4);
+    assert_eq!(fixture.layout(), ">4,2,3,1 | 1 | 1,4 | - | -");
+    fixture.transit(&[3], Transition::Returned);
+    fixture.catch_up(3);
+    assert_eq!(fixture.layout(), "4,2,3 | 4 | 4,3 | - | -");
 }
 
 #[test]
 fn lowering_the_factor_waits_for_every_replica_that_stays() {
-    let mut bench = Bench::on(&[1, 2, 3, 4]);
-    bench.transit(&[3], Transition::Died);
-    bench.move_to(&[1, 2, 3]);
-    assert_eq!(bench.layout(), ">1,2,3,4 | 1 | 1,2,4 | - | -");
-    bench.transit(&[3], Transition::Returned);
-    bench.catch_up(3);
-    assert_eq!(bench.layout(), "1,2,3 | 1 | 1,2,3 | - | -");
+    let mut fixture = Fixture::on(&[1, 2, 3, 4]);
+    fixture.transit(&[3], Transition::Died);
+    fixture.move_to(&[1, 2, 3]);
+    assert_eq!(fixture.layout(), ">1,2,3,4 | 1 | 1,2,4 | - | -");
+    fixture.transit(&[3], Transition::Returned);
+    fixture.catch_up(3);
+    assert_eq!(fixture.layout(), "1,2,3 | 1 | 1,2,3 | - | -");
 }
 
 #[test]
 fn a_new_order_takes_effect_at_once_and_keeps_the_leader() {
-    let mut bench = Bench::on(&[1, 2, 3]);
-    bench.transit(&[2, 3], Transition::Died);
-    bench.move_to(&[3, 2, 1]);
-    assert_eq!(bench.layout(), "3,2,1 | 1 | 1 | 3,2 | -");
-    assert_eq!(bench.partition().leader_epoch, LeaderEpoch(0));
+    let mut fixture = Fixture::on(&[1, 2, 3]);
+    fixture.transit(&[2, 3], Transition::Died);
+    fixture.move_to(&[3, 2, 1]);
+    assert_eq!(fixture.layout(), "3,2,1 | 1 | 1 | 3,2 | -");
+    assert_eq!(fixture.partition().leader_epoch, LeaderEpoch(0));
 }
 
 #[test]
 fn a_second_target_replaces_the_first_and_cancelling_restores_the_original() {
-    let mut bench = Bench::on(&[1, 2, 3]);
-    bench.move_to(&[3, 2, 4]);
-    bench.move_to(&[5, 3, 2]);
-    assert_eq!(bench.layout(), ">5,3,2,1 | 1 | 1,2,3 | - | -");
-    assert_eq!(bench.request(None, true), Ok(()));
-    assert_eq!(bench.layout(), "1,2,3 | 1 | 1,2,3 | - | -");
-    assert_eq!(bench.request(None, true), Err(NoReassignmentInProgress));
+    let mut fixture = Fixture::on(&[1, 2, 3]);
+    fixture.move_to(&[3, 2, 4]);
+    fixture.move_to(&[5, 3, 2]);
+    assert_eq!(fixture.layout(), ">5,3,2,1 | 1 | 1,2,3 | - | -");
+    assert_eq!(fixture.request(None, true), Ok(()));
+    assert_eq!(fixture.layout(), "1,2,3 | 1 | 1,2,3 | - | -");
+    assert_eq!(fixture.request(None, true), Err(NoReassignmentInProgress));
 }
 
 #[test]
 fn cancelling_is_refused_while_a_newcomer_is_needed() {
-    let mut bench = Bench::on(&[1, 2]);
-    bench.move_to(&[3, 4]);
-    bench.catch_up(3);
-    bench.transit(&[1, 2], Transition::Died);
-    assert_eq!(bench.request(None, true), Err(InvalidReplicaAssignment));
-    bench.transit(&[3], Transition::Died);
-    assert_eq!(bench.request(None, true), Err(InvalidReplicaAssignment));
-    assert_eq!(bench.layout(), ">3,4,1,2 | - | - | 3,1,2 | 3");
+    let mut fixture = Fixture::on(&[1, 2]);
+    fixture.move_to(&[3, 4]);
+    fixture.catch_up(3);
+    fixture.transit(&[1, 2], Transition::Died);
+    assert_eq!(fixture.request(None, true), Err(InvalidReplicaAssignment));
+    fixture.transit(&[3], Transition::Died);
+    assert_eq!(fixture.request(None, true), Err(InvalidReplicaAssignment));
+    assert_eq!(fixture.layout(), ">3,4,1,2 | - | - | 3,1,2 | 3");
 }
 
 #[test]
 fn a_bad_move_is_refused_and_changes_nothing() {
-    let mut bench = Bench::on(&[1, 2, 3]);
-    let before = bench.image.clone();
+    let mut fixture = Fixture::on(&[1, 2, 3]);
+    let before = fixture.image.clone();
     for (to, expected) in [
         (&[][..], InvalidReplicaAssignment),
         (&[1, 2, 2], InvalidReplicaAssignment),
         (&[1, 2, 9], InvalidReplicaAssignment),
         (&[1], InvalidReplicationFactor),
     ] {
-        assert_eq!(bench.request(Some(to), true), Err(expected), "{to:?}");
+        assert_eq!(fixture.request(Some(to), true), Err(expected), "{to:?}");
     }
     assert_eq!(
-        bench.request(Some(&[1, 2]), false),
+        fixture.request(Some(&[1, 2]), false),
         Err(InvalidReplicationFactor)
     );
-    assert_eq!(bench.image, before);
+    assert_eq!(fixture.image, before);
 }
 
 #[test]
 fn only_a_stopped_broker_is_forgotten_and_its_epoch_is_never_given_out_again() {
-    let mut bench = Bench::on(&[1, 5]);
-    let epoch = bench.image.brokers()[&BrokerId(5)].epoch;
+    let mut fixture = Fixture::on(&[1, 5]);
+    let epoch = fixture.image.brokers()[&BrokerId(5)].epoch;
     let forget = || AdminRequest::UnregisterBroker(BrokerId(5));
-    assert_eq!(bench.ask(forget()), Err(InvalidRequest));
-    bench.transit(&[5], Transition::Died);
-    bench.ask(forget()).unwrap();
-    assert_eq!(bench.ask(forget()), Err(BrokerIdNotRegistered));
+    assert_eq!(fixture.ask(forget()), Err(InvalidRequest));
+    fixture.transit(&[5], Transition::Died);
+    fixture.ask(forget()).unwrap();
+    assert_eq!(fixture.ask(forget()), Err(BrokerIdNotRegistered));
     assert_eq!(
-        bench.request(Some(&[2, 5]), true),
+        fixture.request(Some(&[2, 5]), true),
         Err(InvalidReplicaAssignment)
     );
-    bench.register(5, Registration::default(), false, Vec::new());
-    assert!(bench.image.brokers()[&BrokerId(5)].epoch > epoch);
-    assert_eq!(bench.layout(), "1,5 | 1 | 1 | - | -");
+    fixture.register(5, Registration::default(), false, Vec::new());
+    assert!(fixture.image.brokers()[&BrokerId(5)].epoch > epoch);
+    assert_eq!(fixture.layout(), "1,5 | 1 | 1 | - | -");
 }

@@ -8,7 +8,7 @@ const MAX_BACKOFF: Duration = Duration::from_millis(200);
 /// TCP's own retries back off for minutes, which would outlast a healed partition.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(crate) struct Dialler {
+pub(crate) struct RedialTimer {
     state: State,
     backoff: Duration,
 }
@@ -30,12 +30,12 @@ enum State {
     },
 }
 
-pub(crate) enum Due {
+pub(crate) enum RedialAction {
     Dial,
     Close,
 }
 
-impl Dialler {
+impl RedialTimer {
     pub fn new(now: Instant) -> Self {
         Self {
             state: State::Down { dial_at: now },
@@ -66,18 +66,18 @@ impl Dialler {
     }
 
     /// The peer has shown that it is there, so a link that is down need not wait.
-    pub fn hurry(&mut self, now: Instant) {
+    pub fn dial_soon(&mut self, now: Instant) {
         if let State::Down { dial_at } = &mut self.state {
             *dial_at = (*dial_at).min(now + FIRST_BACKOFF);
         }
     }
 
     /// Call at `next_dial`, and now and then.
-    pub fn poll(&mut self, now: Instant, max_silence: Duration) -> Option<Due> {
+    pub fn poll(&mut self, now: Instant, max_silence: Duration) -> Option<RedialAction> {
         let gives_up = match self.state {
             State::Down { dial_at } if now >= dial_at => {
                 self.state = State::Dialling { since: now };
-                return Some(Due::Dial);
+                return Some(RedialAction::Dial);
             }
             State::Up { heard_at } if now >= heard_at + max_silence => {
                 self.state = State::Overdue { since: now };
@@ -89,7 +89,7 @@ impl Dialler {
         };
         gives_up.then(|| {
             self.closed(now);
-            Due::Close
+            RedialAction::Close
         })
     }
 
