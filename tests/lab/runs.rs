@@ -1,11 +1,12 @@
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use acklog_loadgen::cluster::{Cluster, ClusterSpec, Target};
 use acklog_loadgen::results::RunFolder;
 use acklog_protocol::client::{self, NewTopic};
 use serde_json::json;
 
-use crate::support::{ACKLOG, Sandbox, audit, entries, wait_for};
+use crate::support::{ACKLOG, Background, Sandbox, audit, entries, wait_for};
 
 const BRIEF: &str = "--dir data --fsync never --rate 500 --warmup 50ms";
 
@@ -85,6 +86,39 @@ fn a_killed_lab_leaves_no_broker_and_the_next_run_clears_its_data() {
     sandbox.succeed(&format!("{one_cell} --duration 100ms"));
     assert_eq!(entries(&sandbox.path("data")), 0);
     assert_eq!(entries(&sandbox.path("acklog-runs")), 2);
+}
+
+#[test]
+fn a_killed_lab_takes_along_a_jvm_that_a_script_started_and_passes_on_no_kafka_variable() {
+    let sandbox = Sandbox::new();
+    for folder in ["kafka/libs", "java/bin"] {
+        fs::create_dir_all(sandbox.path(folder)).unwrap();
+    }
+    fs::write(sandbox.path("kafka/libs/kafka_2.13-4.1.0.jar"), "").unwrap();
+    // Its child stands for the JVM, and has the node's files on its command line as a JVM has.
+    let script = r#"#!/bin/sh
+        [ "$1" = --version ] && exit
+        env > environment
+        sh -c 'touch started; sleep 600; :' jvm "$@" &
+        wait"#;
+    let java = sandbox.path("java/bin/java");
+    fs::write(&java, script).unwrap();
+    fs::set_permissions(&java, fs::Permissions::from_mode(0o755)).unwrap();
+
+    let lab = sandbox
+        .command(&format!("lab --target kafka --kafka-home kafka {BRIEF}"))
+        .env("JAVA_HOME", sandbox.path("java"))
+        .envs([("KAFKA_NODE_ID", "9"), ("CLUSTER_ID", "theirs")])
+        .spawn();
+    let lab = Background(lab.unwrap());
+    wait_for("the JVM", || sandbox.path("started").exists());
+    assert!(sandbox.nodes_running() >= 2);
+    drop(lab);
+    wait_for("the JVM to die", || sandbox.nodes_running() == 0);
+
+    let inherited = fs::read_to_string(sandbox.path("environment")).unwrap();
+    let has = |prefix| inherited.lines().any(|line| line.starts_with(prefix));
+    assert!(has("JAVA_HOME=") && !has("KAFKA_") && !has("CLUSTER_ID="));
 }
 
 #[test]

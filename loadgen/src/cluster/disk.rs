@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
 
@@ -119,13 +120,27 @@ impl LoopDisk {
     }
 
     pub fn sync(&self) -> Result<(), Error> {
-        let root = File::open(self.path()).context("open the loop disk")?;
-        rustix::fs::syncfs(root).context("sync the loop disk")
+        rustix::fs::syncfs(self.open_root()?).context("sync the loop disk")
+    }
+
+    /// Opens the file system through its mount, never by a path, and checks that it lies on our
+    /// loop device. Shutting down any other file system would take the machine with it.
+    fn open_root(&self) -> Result<OwnedFd, Error> {
+        let open = || {
+            let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+            let mount = self.root.as_ref().ok_or(Errno::NODEV)?;
+            let root = rustix::fs::openat(mount, c".", flags, Mode::empty())?;
+            if rustix::fs::fstat(&root)?.st_dev != rustix::fs::fstat(&self.device)?.st_rdev {
+                return Err(io::Error::other("the file system is on another device"));
+            }
+            Ok(root)
+        };
+        open().context(format!("open {}", self.device_path.display()))
     }
 
     /// From now on nothing reaches the disk: neither data nor journal is flushed.
     pub fn cut_power(&self) -> Result<(), Error> {
-        let root = File::open(self.path()).context("open the loop disk")?;
+        let root = self.open_root()?;
         let flags = EXT4_GOING_FLAGS_NOLOGFLUSH;
         // SAFETY: this request reads one u32, which outlives the call.
         let status = unsafe { libc::ioctl(root.as_raw_fd(), EXT4_IOC_SHUTDOWN as _, &flags) };
@@ -247,6 +262,20 @@ mod tests {
             return;
         };
         assert_eq!(after_a_power_cut(disk, log), b"synced");
+    }
+
+    #[test]
+    fn a_power_cut_refuses_a_file_system_on_another_device() {
+        let Some(((mut ours, _), (other, mut log))) =
+            disk_with_unsynced_bytes().zip(disk_with_unsynced_bytes())
+        else {
+            return;
+        };
+        ours.root = Some(other.mount().unwrap());
+        let refusal = ours.cut_power().unwrap_err().to_string();
+        assert!(refusal.contains("on another device"), "{refusal}");
+        log.write_all(b"still running").unwrap();
+        log.sync_data().unwrap();
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! A node's seat on this machine.
 
-use std::ffi::{CString, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::net::IpAddr;
@@ -102,7 +102,11 @@ impl LocalSeat {
             file.context(format!("open {}", path.display()))
         };
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).envs(&launch.env);
+        command.args(&words[1..]);
+        for (name, _) in std::env::vars_os().filter(|(name, _)| is_broker_setting(name)) {
+            command.env_remove(name);
+        }
+        command.envs(&launch.env);
         command.stdin(Stdio::null()).stdout(log()?).stderr(log()?);
         let private = self.disk.as_ref().map(|disk| {
             let mount_point = self.layout.dir.join(MOUNT_POINT);
@@ -144,6 +148,11 @@ impl LocalSeat {
         }
         self.disk.as_ref().map_or(Ok(()), LoopDisk::sync)
     }
+}
+
+/// A broker reads settings from these variables, and they would change what is measured unseen.
+fn is_broker_setting(variable: &OsStr) -> bool {
+    variable == "CLUSTER_ID" || variable.as_encoded_bytes().starts_with(b"KAFKA_")
 }
 
 impl Seat for LocalSeat {

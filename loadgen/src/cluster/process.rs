@@ -2,19 +2,21 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CString;
-use std::io;
-use std::os::fd::OwnedFd;
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
-use std::sync::LazyLock;
 
-use crossbeam::channel::{self, Sender};
-use rustix::fs::CWD;
+use rustix::fs::{CWD, OFlags};
+use rustix::io::FdFlags;
 use rustix::mount::{self, MountPropagationFlags, MoveMountFlags};
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
 use rustix::thread::{self, CpuSet, UnshareFlags};
 
 use super::error::{Context, Error};
+
+/// From `<fcntl.h>`. The libc crate lacks it.
+const F_SETSIG: libc::c_int = 10;
 
 /// A detached mount, and where the child alone will see it.
 pub(super) struct PrivateMount {
@@ -28,6 +30,8 @@ pub(super) struct PrivateMount {
 pub(super) struct Process {
     child: Child,
     reaped: Option<ExitStatus>,
+    /// See [`kill_group_when_closed`].
+    _lifeline: PipeWriter,
 }
 
 impl Process {
@@ -36,14 +40,11 @@ impl Process {
         cpus: Option<CpuSet>,
         private: Option<PrivateMount>,
     ) -> io::Result<Self> {
-        let parent = process::getpid();
+        let (reader, writer) = io::pipe()?;
         // A group of its own keeps the terminal's Ctrl-C away: the owner decides how nodes end.
         command.process_group(0);
         let prepare = move || {
-            process::set_parent_process_death_signal(Some(Signal::KILL))?;
-            if process::getppid() != Some(parent) {
-                return Err(io::ErrorKind::Interrupted.into());
-            }
+            kill_group_when_closed(&reader)?;
             if let Some(cpus) = &cpus {
                 thread::sched_setaffinity(None, cpus)?;
             }
@@ -53,8 +54,9 @@ impl Process {
         // built before the fork. It neither allocates nor takes a lock.
         unsafe { command.pre_exec(prepare) };
         Ok(Self {
-            child: spawn_on_immortal_thread(command)?,
+            child: command.spawn()?,
             reaped: None,
+            _lifeline: writer,
         })
     }
 
@@ -138,26 +140,17 @@ fn enter_private_mount(private: &PrivateMount) -> io::Result<()> {
     )?)
 }
 
-/// The parent-death signal fires when the spawning *thread* ends, so one that never ends spawns.
-fn spawn_on_immortal_thread(command: Command) -> io::Result<Child> {
-    type Request = (Command, Sender<io::Result<Child>>);
-    static SPAWNER: LazyLock<Sender<Request>> = LazyLock::new(|| {
-        let (sender, requests) = channel::bounded::<Request>(0);
-        std::thread::spawn(move || {
-            for (mut command, reply) in requests {
-                let child = command.spawn();
-                // The command holds a mount, which must be released by the time the caller goes on.
-                drop(command);
-                let _ = reply.send(child);
-            }
-        });
-        sender
-    });
-    let (reply, child) = channel::bounded(1);
-    SPAWNER
-        .send((command, reply))
-        .expect("the spawning thread never ends");
-    child
-        .recv()
-        .expect("the spawning thread answers every request")
+/// Has the kernel send SIGKILL to this process group once the pipe's other end closes, which it
+/// does however the parent ends. A parent-death signal would miss a JVM that a script started.
+fn kill_group_when_closed(pipe: &PipeReader) -> io::Result<()> {
+    let group = -process::getpid().as_raw_pid();
+    for (request, value) in [(libc::F_SETOWN, group), (F_SETSIG, libc::SIGKILL)] {
+        // SAFETY: both requests take an integer, and touch no memory.
+        if unsafe { libc::fcntl(pipe.as_raw_fd(), request, value) } < 0 {
+            return Err(io::Error::last_os_error());
+        }
+    }
+    rustix::fs::fcntl_setfl(pipe, OFlags::ASYNC)?;
+    // The group must keep its end open across exec.
+    Ok(rustix::io::fcntl_setfd(pipe, FdFlags::empty())?)
 }
