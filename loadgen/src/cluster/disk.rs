@@ -1,4 +1,4 @@
-//! A real ext4 whose power can be cut, on a loop device.
+//! A real file system whose power can be cut, on a loop device.
 //!
 //! It leaves nothing behind however this process ends: the image has no name, the loop device
 //! clears itself with its last user, and the file system is mounted in no namespace but the node's.
@@ -14,16 +14,18 @@ use std::time::{Duration, Instant};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
+use serde::{Deserialize, Serialize};
 
-use super::POLL_INTERVAL;
 use super::error::{Context, Error};
+use super::process::POLL_INTERVAL;
 
 const LOOP_CTL_GET_FREE: u32 = 0x4C82;
 const LOOP_SET_STATUS64: u32 = 0x4C04;
 const LOOP_CONFIGURE: u32 = 0x4C0A;
 const LO_FLAGS_AUTOCLEAR: u32 = 4;
-const EXT4_IOC_SHUTDOWN: u32 = 0x8004_587D;
-const EXT4_GOING_FLAGS_NOLOGFLUSH: u32 = 2;
+/// ext4 and XFS share this request and its flag.
+const FS_IOC_SHUTDOWN: u32 = 0x8004_587D;
+const GOING_FLAGS_NOLOGFLUSH: u32 = 2;
 
 /// Another process can take a free loop device between our asking and our using it.
 const ATTACH_ATTEMPTS_MAX: usize = 64;
@@ -63,12 +65,45 @@ struct LoopConfig {
 }
 const _: () = assert!(size_of::<LoopConfig>() == 304);
 
+/// What a loop disk is formatted with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FileSystem {
+    #[default]
+    Ext4,
+    /// It needs a disk of at least 300 MiB.
+    Xfs,
+}
+
+impl FileSystem {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Ext4 => "ext4",
+            Self::Xfs => "xfs",
+        }
+    }
+
+    fn format(self, device: &Path) -> io::Result<()> {
+        // The image is sparse and so reads as zeros: there is nothing to initialise.
+        let options = match self {
+            Self::Ext4 => "-q -F -b 4096 -m 0 -E lazy_itable_init=1,lazy_journal_init=1,nodiscard",
+            Self::Xfs => "-q -f -K",
+        };
+        let mut mkfs = Command::new(format!("mkfs.{}", self.name()));
+        let output = mkfs.args(options.split(' ')).arg(device).output()?;
+        if output.status.success() {
+            return Ok(());
+        }
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        Err(io::Error::other(complaint.trim().to_owned()))
+    }
+}
+
 /// Whether this process can make loop disks, and if not, why.
 pub fn loop_disks_available() -> Result<(), String> {
     if !rustix::process::geteuid().is_root() {
         return Err("power cuts need root, to mount a loop device".to_owned());
     }
-    LoopDisk::create(&std::env::temp_dir(), 8 << 20)
+    LoopDisk::create(&std::env::temp_dir(), 8 << 20, FileSystem::Ext4)
         .map(drop)
         .map_err(|error| format!("power cuts need a loop-mounted ext4: {error}"))
 }
@@ -78,20 +113,24 @@ pub(super) struct LoopDisk {
     root: Option<OwnedFd>,
     device_path: PathBuf,
     device: File,
+    file_system: FileSystem,
 }
 
 impl LoopDisk {
     /// Makes a sparse disk on the file system that holds `dir`.
-    pub fn create(dir: &Path, bytes: u64) -> Result<Self, Error> {
+    pub fn create(dir: &Path, bytes: u64, file_system: FileSystem) -> Result<Self, Error> {
         let image = tempfile::tempfile_in(dir)
             .and_then(|image| image.set_len(bytes).map(|()| image))
             .context(format!("create a disk image in {}", dir.display()))?;
         let (device, device_path) = attach(&image).context("attach a loop device")?;
-        make_ext4(&device_path).context("run mkfs.ext4 (from e2fsprogs)")?;
+        file_system
+            .format(&device_path)
+            .context(format!("run mkfs.{}", file_system.name()))?;
         let mut disk = Self {
             root: None,
             device_path,
             device,
+            file_system,
         };
         disk.root = Some(disk.mount()?);
         Ok(disk)
@@ -106,9 +145,11 @@ impl LoopDisk {
     /// A new mount of the disk, attached nowhere.
     pub fn mount(&self) -> Result<OwnedFd, Error> {
         let mount = || {
-            let context = mount::fsopen("ext4", FsOpenFlags::FSOPEN_CLOEXEC)?;
+            let context = mount::fsopen(self.file_system.name(), FsOpenFlags::FSOPEN_CLOEXEC)?;
             mount::fsconfig_set_string(&context, "source", &self.device_path)?;
-            mount::fsconfig_set_flag(&context, "noinit_itable")?;
+            if self.file_system == FileSystem::Ext4 {
+                mount::fsconfig_set_flag(&context, "noinit_itable")?;
+            }
             mount::fsconfig_create(&context)?;
             mount::fsmount(
                 &context,
@@ -141,9 +182,9 @@ impl LoopDisk {
     /// From now on nothing reaches the disk: neither data nor journal is flushed.
     pub fn cut_power(&self) -> Result<(), Error> {
         let root = self.open_root()?;
-        let flags = EXT4_GOING_FLAGS_NOLOGFLUSH;
+        let flags = GOING_FLAGS_NOLOGFLUSH;
         // SAFETY: this request reads one u32, which outlives the call.
-        let status = unsafe { libc::ioctl(root.as_raw_fd(), EXT4_IOC_SHUTDOWN as _, &flags) };
+        let status = unsafe { libc::ioctl(root.as_raw_fd(), FS_IOC_SHUTDOWN as _, &flags) };
         checked(status).map(drop).context("shut the loop disk down")
     }
 
@@ -202,21 +243,6 @@ fn attach(image: &File) -> io::Result<(File, PathBuf)> {
     Err(Errno::BUSY.into())
 }
 
-fn make_ext4(device: &Path) -> io::Result<()> {
-    // The image is sparse and so reads as zeros: there is nothing to initialise.
-    let lazy = "lazy_itable_init=1,lazy_journal_init=1,nodiscard";
-    let output = Command::new("mkfs.ext4")
-        .args(["-q", "-F", "-b", "4096", "-m", "0", "-E", lazy])
-        .arg(device)
-        .output()?;
-    if output.status.success() {
-        return Ok(());
-    }
-    Err(io::Error::other(
-        String::from_utf8_lossy(&output.stderr).trim().to_owned(),
-    ))
-}
-
 fn checked(status: libc::c_int) -> io::Result<libc::c_int> {
     if status < 0 {
         Err(io::Error::last_os_error())
@@ -238,7 +264,7 @@ mod tests {
             eprintln!("skipped: {reason}");
             return None;
         }
-        let disk = LoopDisk::create(&std::env::temp_dir(), 16 << 20).unwrap();
+        let disk = LoopDisk::create(&std::env::temp_dir(), 16 << 20, FileSystem::Ext4).unwrap();
         fs::write(disk.path().join("log"), b"synced").unwrap();
         disk.sync().unwrap();
         let mut log = File::options()

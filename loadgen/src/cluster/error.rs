@@ -2,7 +2,7 @@ use std::io;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use super::NodeId;
+use super::role::NodeId;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

@@ -3,53 +3,111 @@
 use std::time::Duration;
 
 use super::error::{Context, Error};
+use super::lifecycle::Cluster;
 use super::network::Network;
-use super::seat::Action;
-use super::{Cluster, NodeId};
+use super::node::Node;
+use super::role::NodeId;
+use super::runner::Operation;
+
+/// Something that is done to a node, and lasts until [`Cluster::heal_node`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum NodeFault {
+    /// SIGKILL. The page cache survives.
+    Kill,
+    /// SIGTERM, which begins a controlled shutdown.
+    Stop,
+    /// See [`Cluster::freeze`].
+    Freeze,
+    /// See [`Cluster::isolate`].
+    Isolate,
+    /// See [`Cluster::slow_down`].
+    Slow(Duration),
+    /// The node falls silent, and what it had not synced is gone. No connection is closed, as none
+    /// would be by a machine without power. Needs [`super::ClusterSpec::loop_disks`].
+    PowerCut,
+    /// See [`Cluster::wipe`].
+    Wipe,
+}
 
 impl Cluster {
+    /// Does one fault to these nodes. It does not wait for the cluster to notice.
+    pub fn inject(&mut self, fault: NodeFault, ids: &[NodeId]) -> Result<(), Error> {
+        ids.iter().try_for_each(|&id| self.position(id).map(drop))?;
+        if fault == NodeFault::PowerCut {
+            self.spec.loop_disk_bytes.ok_or_else(Error::no_loop_disks)?;
+            // All are frozen first, so that none sees its disk fail or its peers go, and reacts.
+            let mut running = ids.to_vec();
+            running.retain(|&id| self.node(id).is_running());
+            self.act(&running, Operation::Freeze)?;
+            self.act(&running, Operation::AwaitFreeze)?;
+        }
+        ids.iter().try_for_each(|&id| match fault {
+            NodeFault::Kill => self.kill(id),
+            NodeFault::Stop => self.terminate(id),
+            NodeFault::Freeze => self.freeze(id),
+            NodeFault::Isolate => self.isolate(id),
+            NodeFault::Slow(one_way) => self.slow_down(id, one_way),
+            NodeFault::PowerCut => self.find(id)?.cut_power(),
+            NodeFault::Wipe => self.wipe(id),
+        })
+    }
+
+    /// Ends every fault of this node, and starts it if it is down. It does not wait.
+    pub fn heal_node(&mut self, id: NodeId) -> Result<(), Error> {
+        if self.find(id)?.powered_off {
+            // Before it is reconnected, so that nothing which it sent while cut off arrives.
+            self.kill(id)?;
+        }
+        if self.spec.peer_proxies {
+            self.reconnect(id)?;
+            self.slow_down(id, Duration::ZERO)?;
+        }
+        match self.node(id) {
+            node if !node.is_running() => self.start(id),
+            node if node.frozen => self.thaw(id),
+            _ => Ok(()),
+        }
+    }
+
+    /// Heals every node, and waits until the cluster is ready. The delay of [`Self::set_delay`]
+    /// stays.
+    pub fn heal(&mut self) -> Result<(), Error> {
+        let ids: Vec<_> = self.nodes().map(Node::id).collect();
+        // Dedicated controllers are the last nodes, and start first.
+        ids.iter().rev().try_for_each(|&id| self.heal_node(id))?;
+        self.wait_ready()
+    }
+
     /// SIGSTOP: the node falls silent, while its sockets stay open and still accept.
     pub fn freeze(&mut self, id: NodeId) -> Result<(), Error> {
-        let node = self.find(id)?;
-        node.act(Action::Freeze)?;
+        let node = self.find_running(id)?;
+        node.act(Operation::Freeze)?;
         node.frozen = true;
-        node.act(Action::AwaitFreeze)
+        node.act(Operation::AwaitFreeze)
     }
 
     pub fn thaw(&mut self, id: NodeId) -> Result<(), Error> {
-        let node = self.find(id)?;
+        let node = self.find_running(id)?;
         node.frozen = false;
-        node.act(Action::Thaw)
+        node.act(Operation::Thaw)
     }
 
     /// Kills the node if it runs, and removes its data as though its disk had been replaced.
     pub fn wipe(&mut self, id: NodeId) -> Result<(), Error> {
         self.kill(id)?;
-        self.act(&[id], Action::Wipe)
+        self.act(&[id], Operation::Wipe)
     }
 
-    /// Cuts the power of these nodes together: they die, and what they had not synced is gone.
-    /// Their disks come back, ready for [`Self::start`]. Needs [`super::ClusterSpec::loop_disks`].
+    /// A [`NodeFault::PowerCut`] after which the disks are back at once, with the nodes down.
     pub fn power_cut(&mut self, ids: &[NodeId]) -> Result<(), Error> {
-        self.spec.loop_disk_bytes.ok_or_else(Error::no_loop_disks)?;
-        ids.iter().try_for_each(|&id| self.position(id).map(drop))?;
-        // Frozen first, so that none sees its disk fail or its peers go, and reacts.
-        let running: Vec<_> = ids
-            .iter()
-            .copied()
-            .filter(|&id| self.node(id).is_running())
-            .collect();
-        self.act(&running, Action::Freeze)?;
-        self.act(&running, Action::AwaitFreeze)?;
-        self.act(ids, Action::CutPower)?;
-        ids.iter().try_for_each(|&id| self.kill(id))?;
-        self.act(ids, Action::RestorePower)
+        self.inject(NodeFault::PowerCut, ids)?;
+        self.inject(NodeFault::Kill, ids)
     }
 
     /// From now on all IO to the node's disk fails with EIO, so its next sync does, while writes
     /// into the page cache still succeed. [`Self::power_cut`] brings the disk back, with what was synced.
     pub fn fail_disk(&mut self, id: NodeId) -> Result<(), Error> {
-        self.act(&[id], Action::FailDisk)
+        self.act(&[id], Operation::FailDisk)
     }
 
     /// Cuts a node off from all other nodes, in both directions, but not from clients. They hear
@@ -63,7 +121,8 @@ impl Cluster {
         self.set_isolated(id, false)
     }
 
-    /// Delays all traffic between brokers by this much each way: a round trip grows by twice that.
+    /// Delays traffic by this much each way: that between zones, with clients in the first, or in
+    /// a cluster without zones that between brokers.
     pub fn set_delay(&mut self, one_way: Duration) -> Result<(), Error> {
         self.peer_network()?
             .set_delay(one_way)
@@ -75,7 +134,9 @@ impl Cluster {
         self.position(id)?;
         self.peer_network()?
             .slow_down(id, one_way)
-            .context("slow a node down")
+            .context("slow a node down")?;
+        self.find(id)?.slow = !one_way.is_zero();
+        Ok(())
     }
 
     /// Every connection that produces loses its next reply and is closed, so the client cannot
@@ -89,23 +150,6 @@ impl Cluster {
             .context("drop acknowledgements")
     }
 
-    /// Thaws, reconnects and starts whatever needs it, and waits until the cluster is ready.
-    /// The delay of [`Self::set_delay`] stays.
-    pub fn heal(&mut self) -> Result<(), Error> {
-        let ids: Vec<_> = self.nodes().map(super::Node::id).collect();
-        for id in ids {
-            if self.spec.peer_proxies {
-                self.reconnect(id)?;
-                self.slow_down(id, Duration::ZERO)?;
-            }
-            if self.node(id).frozen {
-                self.thaw(id)?;
-            }
-        }
-        self.start_stopped()?;
-        self.wait_ready()
-    }
-
     fn set_isolated(&mut self, id: NodeId, isolated: bool) -> Result<(), Error> {
         self.position(id)?;
         self.peer_network()?
@@ -113,6 +157,11 @@ impl Cluster {
             .context("change the fault network")?;
         self.find(id)?.isolated = isolated;
         Ok(())
+    }
+
+    fn find_running(&mut self, id: NodeId) -> Result<&mut Node, Error> {
+        let node = Some(self.find(id)?).filter(|node| node.is_running());
+        node.ok_or(Error::NotRunning(id))
     }
 
     fn peer_network(&self) -> Result<&Network, Error> {
@@ -123,7 +172,7 @@ impl Cluster {
             .ok_or_else(missing)
     }
 
-    fn act(&mut self, ids: &[NodeId], action: Action) -> Result<(), Error> {
+    fn act(&mut self, ids: &[NodeId], action: Operation) -> Result<(), Error> {
         ids.iter().try_for_each(|&id| self.find(id)?.act(action))
     }
 }

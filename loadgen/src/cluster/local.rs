@@ -1,4 +1,4 @@
-//! A node's seat on this machine.
+//! Runs a node on this machine.
 
 use std::ffi::{CString, OsStr, OsString};
 use std::fs::{self, File};
@@ -14,40 +14,41 @@ use rustix::process::Signal;
 use super::disk::LoopDisk;
 use super::error::{Context, Error};
 use super::port::Ports;
-use super::process::{self, PrivateMount, Process};
-use super::seat::{Action, Launch, Layout, Seat, SeatSpec};
-use super::{POLL_INTERVAL, Target, Usage, procfs, target};
+use super::process::{self, POLL_INTERVAL, PrivateMount, Process};
+use super::procfs::{self, Usage};
+use super::runner::{Launch, Layout, NodeSpec, Operation, Runner};
+use super::target::NodeFiles;
 
 /// As much of a log as an error message can carry.
 const LOG_TAIL_BYTES: u64 = 4096;
 const DATA_FOLDER: &str = "data";
 const MOUNT_POINT: &str = "disk";
 
-pub(crate) struct LocalSeat {
+pub(crate) struct LocalRunner {
     // Dropped first, so that the process is gone before its disk and ports.
     process: Option<Process>,
     disk: Option<LoopDisk>,
     _ports: Ports,
-    spec: SeatSpec,
+    spec: NodeSpec,
     layout: Layout,
     cpu_of_earlier_runs: Duration,
 }
 
-impl LocalSeat {
+impl LocalRunner {
     /// Takes a folder in `parent`, and ports at `ip`.
-    pub fn open(spec: SeatSpec, parent: &Path, ip: IpAddr) -> Result<Self, Error> {
+    pub fn open(spec: NodeSpec, parent: &Path, ip: IpAddr) -> Result<Self, Error> {
         let roles = spec.roles;
         let kind = if roles.broker { "broker" } else { "controller" };
         let dir = parent.join(format!("{kind}-{}", spec.id));
         fs::create_dir_all(&dir).context(format!("create {}", dir.display()))?;
         let disk = spec
             .loop_disk_bytes
-            .map(|bytes| LoopDisk::create(&dir, bytes))
+            .map(|bytes| LoopDisk::create(&dir, bytes, spec.file_system))
             .transpose()?;
         let mut ports = Ports::at(ip);
         let mut endpoint =
             |wanted: bool, port, proxied| wanted.then(|| ports.endpoint(port, proxied)).transpose();
-        let has_metrics = matches!(spec.target, Target::Acklog { .. });
+        let has_metrics = spec.target.program().serves_metrics();
         let layout = Layout {
             client: endpoint(roles.broker, spec.client_port, spec.client_proxy)?,
             internal: endpoint(roles.broker, None, spec.peer_proxies)?,
@@ -122,29 +123,15 @@ impl LocalSeat {
             .context(format!("run {}", words[0].display()))
     }
 
-    fn format_for_kafka(&self, home: &Path, launch: &Launch) -> Result<(), Error> {
-        let (id, cluster_id) = (self.spec.id, &launch.cluster_id);
-        let identity = self.data_dir().join("meta.properties");
-        if identity.exists() {
-            return Ok(());
+    fn run_to_end(&self, words: Vec<OsString>, launch: &Launch) -> Result<(), Error> {
+        let mut tool = self.spawn(words, launch)?;
+        let deadline = Instant::now() + self.spec.target.program().timing().start_timeout;
+        while !tool.has_exited() && Instant::now() < deadline {
+            std::thread::sleep(POLL_INTERVAL);
         }
-        if self.spec.roles.controller {
-            let words = target::kafka_format_command(home, &self.layout.config_file(), cluster_id);
-            let mut tool = self.spawn(words, launch)?;
-            let deadline = Instant::now() + self.spec.target.start_timeout();
-            while !tool.has_exited() && Instant::now() < deadline {
-                std::thread::sleep(POLL_INTERVAL);
-            }
-            if let Some(status) = tool.kill().filter(|status| !status.success()) {
-                let log = self.log_tail();
-                return Err(Error::Exited { id, status, log });
-            }
-        } else {
-            // This is all that a broker reads of the format step's output, and it spares a JVM.
-            let text = format!("version=1\ncluster.id={cluster_id}\nnode.id={id}\n");
-            fs::create_dir_all(self.data_dir())
-                .and_then(|()| fs::write(&identity, text))
-                .context(format!("write {}", identity.display()))?;
+        if let Some(status) = tool.kill().filter(|status| !status.success()) {
+            let (id, log) = (self.spec.id, self.log_tail());
+            return Err(Error::Exited { id, status, log });
         }
         self.disk.as_ref().map_or(Ok(()), LoopDisk::sync)
     }
@@ -155,7 +142,7 @@ fn is_broker_setting(variable: &OsStr) -> bool {
     variable == "CLUSTER_ID" || variable.as_encoded_bytes().starts_with(b"KAFKA_")
 }
 
-impl Seat for LocalSeat {
+impl Runner for LocalRunner {
     fn layout(&self) -> &Layout {
         &self.layout
     }
@@ -171,12 +158,19 @@ impl Seat for LocalSeat {
         self.kill()?;
         let config = self.layout.config_file();
         fs::write(&config, &launch.properties).context(format!("write {}", config.display()))?;
-        let target = &self.spec.target;
-        if let Target::Kafka { home } = target {
-            self.format_for_kafka(home, &launch)?;
+        let program = self.spec.target.program();
+        let files = NodeFiles {
+            id: self.spec.id,
+            is_controller: self.spec.roles.controller,
+            cluster_id: &launch.cluster_id,
+            config: &config,
+            data_dir: &self.data_dir(),
+            jvm_options: &launch.jvm_options,
+        };
+        if let Some(tool) = program.format(&files)? {
+            self.run_to_end(tool, &launch)?;
         }
-        let server = target.server_command(&config, &launch.jvm_options)?;
-        let process = self.spawn(server, &launch)?;
+        let process = self.spawn(program.server_command(&files)?, &launch)?;
         Ok(self.process.insert(process).pid())
     }
 
@@ -184,19 +178,19 @@ impl Seat for LocalSeat {
         self.running().ok().map(Process::pid)
     }
 
-    fn act(&mut self, action: Action) -> Result<(), Error> {
+    fn act(&mut self, action: Operation) -> Result<(), Error> {
         match action {
-            Action::Terminate => self.signal(Signal::TERM),
-            Action::Freeze => self.signal(Signal::STOP),
-            Action::AwaitFreeze => self
+            Operation::Terminate => self.signal(Signal::TERM),
+            Operation::Freeze => self.signal(Signal::STOP),
+            Operation::AwaitFreeze => self
                 .running()?
                 .wait_stopped()
                 .context(format!("wait for node {} to freeze", self.spec.id)),
-            Action::Thaw => self.signal(Signal::CONT),
-            Action::Wipe => self.wipe(),
-            Action::CutPower => self.loop_disk()?.cut_power(),
-            Action::RestorePower => self.loop_disk()?.restore_power(),
-            Action::FailDisk => self.loop_disk()?.fail(),
+            Operation::Thaw => self.signal(Signal::CONT),
+            Operation::Wipe => self.wipe(),
+            Operation::CutPower => self.loop_disk()?.cut_power(),
+            Operation::RestorePower => self.loop_disk()?.restore_power(),
+            Operation::FailDisk => self.loop_disk()?.fail(),
         }
     }
 

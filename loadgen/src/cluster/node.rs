@@ -1,4 +1,4 @@
-//! One node: what it is in its cluster, and the seat on which it runs.
+//! One node: its place in the cluster, and the faults that it is under.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -7,19 +7,23 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use super::error::Error;
-use super::local::LocalSeat;
+use super::local::LocalRunner;
 use super::network::{Route, Traffic};
-use super::seat::{Action, Endpoint, Launch, Layout, Seat, SeatSpec};
-use super::spec::Roles;
-use super::{ClusterSpec, NodeId, Usage, target};
+use super::procfs::Usage;
+use super::role::{NodeId, Roles, zone_of};
+use super::runner::{Endpoint, Launch, Layout, NodeSpec, Operation, Runner};
+use super::spec::ClusterSpec;
 
 pub struct Node {
     id: NodeId,
-    seat: Box<dyn Seat>,
+    runner: Box<dyn Runner>,
     settings: BTreeMap<String, String>,
-    env: BTreeMap<String, String>,
+    zone: Option<usize>,
     pub(super) frozen: bool,
     pub(super) isolated: bool,
+    pub(super) slow: bool,
+    /// Its process is kept frozen, so that its sockets stay open and silent.
+    pub(super) powered_off: bool,
     /// It has been sent SIGTERM, so its end is no surprise.
     pub(super) stopping: bool,
 }
@@ -37,13 +41,34 @@ impl Node {
         self.layout().controller.is_some()
     }
 
-    /// Whether its process exists. A frozen node is running.
+    /// Counted from 0, in a cluster that has zones.
+    pub fn zone(&self) -> Option<usize> {
+        self.zone
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.frozen
+    }
+
+    pub fn is_isolated(&self) -> bool {
+        self.isolated
+    }
+
+    pub fn is_slow(&self) -> bool {
+        self.slow
+    }
+
+    pub fn is_powered_off(&self) -> bool {
+        self.powered_off
+    }
+
+    /// A frozen node is running, and one without power is not.
     pub fn is_running(&self) -> bool {
         self.pid().is_some()
     }
 
     pub fn pid(&self) -> Option<u32> {
-        self.seat.pid()
+        self.runner.pid().filter(|_| !self.powered_off)
     }
 
     /// Where clients connect.
@@ -71,7 +96,7 @@ impl Node {
     /// Its `log.dirs`. On a loop disk this is a path through `/proc` that holds until the next
     /// power cut, and the folder above it is the disk's root.
     pub fn data_dir(&self) -> PathBuf {
-        self.seat.data_dir()
+        self.runner.data_dir()
     }
 
     /// Its standard output and error, across restarts.
@@ -80,11 +105,11 @@ impl Node {
     }
 
     pub fn log_tail(&self) -> String {
-        self.seat.log_tail()
+        self.runner.log_tail()
     }
 
     pub fn usage(&self) -> Usage {
-        self.seat.usage()
+        self.runner.usage()
     }
 
     /// A line of this node's `server.properties`, from its next start on.
@@ -100,12 +125,12 @@ impl Node {
 
     /// The processor time of its JVM's compiler threads.
     pub(crate) fn jit_compiler_time(&self) -> Duration {
-        self.seat.jit_compiler_time()
+        self.runner.jit_compiler_time()
     }
 
     /// The names in a folder of its `log.dirs`, if that folder is there.
     pub(crate) fn list(&self, folder: &str) -> Option<Vec<String>> {
-        self.seat.list(folder)
+        self.runner.list(folder)
     }
 
     pub(super) fn new(
@@ -115,7 +140,7 @@ impl Node {
         roles: Roles,
     ) -> Result<Self, Error> {
         let first_port = spec.first_port.filter(|_| roles.broker);
-        let wanted = SeatSpec {
+        let wanted = NodeSpec {
             id,
             roles,
             target: spec.target.clone(),
@@ -123,25 +148,28 @@ impl Node {
             client_proxy: spec.client_proxies,
             peer_proxies: spec.peer_proxies,
             loop_disk_bytes: spec.loop_disk_bytes,
+            file_system: spec.file_system,
             cpus: spec.cpus.clone(),
         };
         let loopback = Ipv4Addr::LOCALHOST.into();
         Ok(Self {
             id,
-            seat: match spec.sites.get(&id) {
-                Some(site) => site.seat(wanted)?,
-                None => Box::new(LocalSeat::open(wanted, cluster_dir, loopback)?),
+            runner: match spec.hosts.get(&id) {
+                Some(host) => host.runner(wanted)?,
+                None => Box::new(LocalRunner::open(wanted, cluster_dir, loopback)?),
             },
             settings: BTreeMap::new(),
-            env: spec.env.clone(),
+            zone: (spec.zones > 0).then(|| zone_of(id, spec.zones)),
             frozen: false,
             isolated: false,
+            slow: false,
+            powered_off: false,
             stopping: false,
         })
     }
 
     pub(super) fn layout(&self) -> &Layout {
-        self.seat.layout()
+        self.runner.layout()
     }
 
     pub(super) fn settings(&self) -> &BTreeMap<String, String> {
@@ -170,29 +198,46 @@ impl Node {
             })
     }
 
-    pub(super) fn start(&mut self, properties: String, cluster_id: &str) -> Result<u32, Error> {
+    pub(super) fn start(
+        &mut self,
+        spec: &ClusterSpec,
+        properties: String,
+        cluster_id: &str,
+    ) -> Result<u32, Error> {
         (self.frozen, self.stopping) = (false, false);
-        self.seat.start(Launch {
+        self.runner.start(Launch {
             properties,
             cluster_id: cluster_id.to_owned(),
-            env: self.env.clone(),
-            jvm_options: target::jvm_options(),
+            env: spec.env.clone(),
+            jvm_options: spec.target.program().jvm_options().unwrap_or_default(),
         })
     }
 
-    pub(super) fn act(&mut self, action: Action) -> Result<(), Error> {
-        self.seat.act(action)
+    pub(super) fn act(&mut self, action: Operation) -> Result<(), Error> {
+        self.runner.act(action)
+    }
+
+    /// The process must be frozen, or gone.
+    pub(super) fn cut_power(&mut self) -> Result<(), Error> {
+        self.runner.act(Operation::CutPower)?;
+        (self.powered_off, self.frozen) = (true, false);
+        Ok(())
     }
 
     /// Ends and reaps the process. Gives its exit status, if there was one.
     pub(super) fn kill(&mut self) -> Result<Option<ExitStatus>, Error> {
         (self.frozen, self.stopping) = (false, false);
-        self.seat.kill()
+        let status = self.runner.kill()?;
+        if self.powered_off {
+            self.runner.act(Operation::RestorePower)?;
+            self.powered_off = false;
+        }
+        Ok(status)
     }
 
     /// An error if the process has ended without having been asked to.
     pub(super) fn check_alive(&mut self) -> Result<(), Error> {
-        if self.stopping || self.is_running() {
+        if self.stopping || self.powered_off || self.is_running() {
             return Ok(());
         }
         match self.kill()? {

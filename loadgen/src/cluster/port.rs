@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
 use super::error::{Context, Error};
-use super::seat::Endpoint;
+use super::runner::Endpoint;
 
 /// A port held by a socket that is bound but never listens.
 ///

@@ -6,6 +6,7 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
+use std::time::Duration;
 
 use rustix::fs::{CWD, OFlags};
 use rustix::io::FdFlags;
@@ -15,6 +16,8 @@ use rustix::thread::{self, CpuSet, UnshareFlags};
 
 use super::error::{Context, Error};
 
+/// How often a wait looks at its condition again.
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// From `<fcntl.h>`. The libc crate lacks it.
 const F_SETSIG: libc::c_int = 10;
 
@@ -103,6 +106,11 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// Says why these CPUs cannot be pinned to.
+pub(crate) fn check_cpus(cpus: &[usize]) -> Result<(), Error> {
+    cpu_set(cpus).map(drop)
 }
 
 /// The set of these CPUs, or none for an empty list.

@@ -5,30 +5,9 @@ use std::net::SocketAddr;
 
 use acklog_protocol::properties::format_line;
 
-use super::seat::Endpoint;
-use super::{ClusterSpec, Node, Target};
-
-/// The most that acklog takes for `num.network.threads`.
-const MAX_LOOPS: usize = 256;
-
-const GENERATED: [&str; 12] = [
-    "advertised.listeners",
-    "broker.id",
-    "controller.listener.names",
-    "controller.quorum.voters",
-    "inter.broker.listener.name",
-    "listener.security.protocol.map",
-    "listeners",
-    "log.dir",
-    "log.dirs",
-    "metrics.listener",
-    "node.id",
-    "process.roles",
-];
-
-pub(super) fn is_generated(key: &str) -> bool {
-    GENERATED.contains(&key)
-}
+use super::node::Node;
+use super::runner::Endpoint;
+use super::spec::ClusterSpec;
 
 pub(super) fn render(spec: &ClusterSpec, nodes: &[Node], node: &Node) -> String {
     let listeners = |address: fn(&Endpoint) -> SocketAddr| {
@@ -65,20 +44,21 @@ pub(super) fn render(spec: &ClusterSpec, nodes: &[Node], node: &Node) -> String 
             if replicas == 3 { "2" } else { "1" }.to_owned(),
         ),
     ]);
-    if node.is_broker() {
-        lines.insert("inter.broker.listener.name", "INTERNAL".to_owned());
-    }
-    if let (Target::Acklog { .. }, Some(address)) = (&spec.target, node.metrics_address()) {
+    if let Some(address) = node.metrics_address() {
         lines.insert("metrics.listener", address.to_string());
     }
-    if matches!(spec.target, Target::Acklog { .. }) && node.is_broker() {
+    if node.is_broker() {
+        lines.insert("inter.broker.listener.name", "INTERNAL".to_owned());
+        lines.extend(
+            node.zone()
+                .map(|zone| ("broker.rack", format!("zone-{}", zone + 1))),
+        );
         // The brokers share this machine's cores.
         let cores = match spec.cpus.len() {
             0 => std::thread::available_parallelism().map_or(1, usize::from),
             pinned => pinned,
         };
-        let loops = (cores / spec.brokers).clamp(1, MAX_LOOPS);
-        lines.insert("num.network.threads", loops.to_string());
+        lines.extend(spec.target.program().sized_for(cores / spec.brokers));
     }
     for (key, value) in spec.settings.iter().chain(node.settings()) {
         lines.insert(key, value.clone());

@@ -8,7 +8,11 @@ use std::time::{Duration, Instant};
 use acklog_protocol::guard;
 use kafka_protocol::messages::MetadataRequest;
 
-use super::{Cluster, Error, Node, NodeId, POLL_INTERVAL};
+use super::error::Error;
+use super::lifecycle::Cluster;
+use super::node::Node;
+use super::process::POLL_INTERVAL;
+use super::role::NodeId;
 
 /// A starting broker may accept long before it answers. Giving up soon keeps the wait watching
 /// for dead nodes and for Ctrl-C.
@@ -21,7 +25,7 @@ impl Cluster {
     /// Waits until every broker that is running, and neither frozen nor isolated, lists all such
     /// brokers in its metadata. Fails at once if a node has died by itself.
     pub fn wait_ready(&mut self) -> Result<(), Error> {
-        let timeout = self.spec.target.start_timeout();
+        let timeout = self.spec.target.program().timing().start_timeout;
         let deadline = Instant::now() + timeout;
         loop {
             self.check_alive()?;

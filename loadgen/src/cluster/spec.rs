@@ -5,15 +5,28 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use serde::{Deserialize, Serialize};
+use super::disk::FileSystem;
+use super::error::Error;
+use super::process::check_cpus;
+use super::role::{FIRST_CONTROLLER_ID, NodeId, Roles};
+use super::runner::RemoteHost;
+use super::target::Target;
 
-use super::{Error, Site, Target, properties};
-
-/// A node's `node.id`, as it appears in Kafka's metadata.
-pub type NodeId = i32;
-
-/// Dedicated controllers are numbered from here, clear of the brokers.
-pub const FIRST_CONTROLLER_ID: NodeId = 101;
+/// The settings that the cluster writes for each node.
+const GENERATED: [&str; 12] = [
+    "advertised.listeners",
+    "broker.id",
+    "controller.listener.names",
+    "controller.quorum.voters",
+    "inter.broker.listener.name",
+    "listener.security.protocol.map",
+    "listeners",
+    "log.dir",
+    "log.dirs",
+    "metrics.listener",
+    "node.id",
+    "process.roles",
+];
 const BROKERS_MAX: usize = FIRST_CONTROLLER_ID as usize - 1;
 
 /// Where the controller quorum runs, and with how many voters.
@@ -25,12 +38,6 @@ pub enum Controllers {
     Combined(usize),
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Roles {
-    pub broker: bool,
-    pub controller: bool,
-}
-
 /// The description of a cluster. By default: three brokers and one dedicated controller, on free
 /// ports, in a temporary folder, with no proxy and no loop disk.
 #[derive(Clone, Debug)]
@@ -39,6 +46,7 @@ pub struct ClusterSpec {
     pub(super) target: Target,
     pub(super) brokers: usize,
     pub(super) controllers: Controllers,
+    pub(super) zones: usize,
     pub(super) first_port: Option<u16>,
     pub(super) dir: Option<PathBuf>,
     pub(super) temporary_parent: PathBuf,
@@ -48,9 +56,10 @@ pub struct ClusterSpec {
     pub(super) peer_proxies: bool,
     pub(super) client_proxies: bool,
     pub(super) loop_disk_bytes: Option<u64>,
+    pub(super) file_system: FileSystem,
     pub(super) interrupt: Arc<AtomicBool>,
     /// Empty if the nodes run on this machine.
-    pub(super) sites: BTreeMap<NodeId, Arc<dyn Site>>,
+    pub(super) hosts: BTreeMap<NodeId, Arc<dyn RemoteHost>>,
 }
 
 impl ClusterSpec {
@@ -59,6 +68,7 @@ impl ClusterSpec {
             target,
             brokers: 3,
             controllers: Controllers::Dedicated(1),
+            zones: 0,
             first_port: None,
             dir: None,
             temporary_parent: std::env::temp_dir(),
@@ -68,8 +78,9 @@ impl ClusterSpec {
             peer_proxies: false,
             client_proxies: false,
             loop_disk_bytes: None,
+            file_system: FileSystem::default(),
             interrupt: Arc::default(),
-            sites: BTreeMap::new(),
+            hosts: BTreeMap::new(),
         }
     }
 
@@ -80,6 +91,12 @@ impl ClusterSpec {
 
     pub fn controllers(mut self, controllers: Controllers) -> Self {
         self.controllers = controllers;
+        self
+    }
+
+    /// Deals the brokers, and the dedicated controllers, to this many zones. Each is a rack.
+    pub fn zones(mut self, count: usize) -> Self {
+        self.zones = count;
         self
     }
 
@@ -131,9 +148,15 @@ impl ClusterSpec {
         self
     }
 
-    /// Gives each node an ext4 disk of this size, whose power can be cut. Needs root.
+    /// Gives each node a disk of this size, whose power can be cut. Needs root.
     pub fn loop_disks(mut self, bytes: u64) -> Self {
         self.loop_disk_bytes = Some(bytes);
+        self
+    }
+
+    /// Of the loop disks. By default ext4.
+    pub fn file_system(mut self, file_system: FileSystem) -> Self {
+        self.file_system = file_system;
         self
     }
 
@@ -143,21 +166,21 @@ impl ClusterSpec {
         self
     }
 
-    /// Runs the nodes on other machines, whose traffic passes no proxy. Every node needs a site.
-    pub(crate) fn sites(mut self, sites: BTreeMap<NodeId, Arc<dyn Site>>) -> Self {
-        self.sites = sites;
+    /// Runs the nodes on other machines, whose traffic passes no proxy. Every node needs one.
+    pub(crate) fn hosts(mut self, hosts: BTreeMap<NodeId, Arc<dyn RemoteHost>>) -> Self {
+        self.hosts = hosts;
         self
     }
 
     /// Says why this cluster cannot be built, without starting anything.
     pub(crate) fn check(&self) -> Result<(), Error> {
         self.check_shape()?;
-        if !self.sites.is_empty() {
-            // Each site checks what it is asked to run.
+        if !self.hosts.is_empty() {
+            // Each host checks what it is asked to run.
             return Ok(());
         }
-        super::process::cpu_set(&self.cpus)?;
-        self.target.check()
+        check_cpus(&self.cpus)?;
+        self.target.program().check()
     }
 
     /// Says why this cluster cannot be built on any machine.
@@ -187,11 +210,9 @@ impl ClusterSpec {
                 "{brokers} brokers do not fit on the ports from {port}; ports run from 1 to 65535"
             ));
         }
-        if let Some(key) = self
-            .settings
-            .keys()
-            .find(|key| properties::is_generated(key))
-        {
+        if let Some(key) = self.settings.keys().find(|key| {
+            GENERATED.contains(&key.as_str()) || (self.zones > 0 && *key == "broker.rack")
+        }) {
             return invalid(format!(
                 "`{key}` differs from node to node and is set by the cluster itself; remove it"
             ));

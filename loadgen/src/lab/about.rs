@@ -5,7 +5,7 @@ use std::path::Path;
 use super::clusters::KAFKA_HOUSEKEEPING;
 use super::warmup::COMPILING_SHARE_MAX;
 use super::{CellPlan, Error, Lab, Settings, TargetKind};
-use crate::cluster::{self, Node};
+use crate::cluster::Node;
 use crate::results::{About, Floors, is_secret};
 
 pub(super) const EXTERNAL_TOPOLOGY: &str =
@@ -116,10 +116,14 @@ impl Lab {
                     "{}, with {}. Warmed up under load until its JIT compilers \
                      took under {:.0}% of a core, for at most {} s.",
                     match self.target(cell)? {
-                        target if self.hosts.is_empty() => target.describe(),
+                        target if self.hosts.is_empty() => target.program().describe(),
                         target => self.hosts.describe_target(&target)?,
                     },
-                    cluster::jvm_options().join(" "),
+                    self.target(cell)?
+                        .program()
+                        .jvm_options()
+                        .unwrap_or_default()
+                        .join(" "),
                     COMPILING_SHARE_MAX * 100.0,
                     self.plan.jvm_warmup_ms / 1000
                 )

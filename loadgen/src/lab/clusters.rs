@@ -104,7 +104,7 @@ impl Lab {
         let mut spec = ClusterSpec::new(self.target(cell)?)
             .brokers(self.plan.brokers)
             .pin(&self.plan.broker_cpus)
-            .sites(self.hosts.sites())
+            .hosts(self.hosts.hosts())
             .interrupt(self.environment.interrupt.clone());
         let kind = Kind::of(cell);
         if kind.peer_proxies {

@@ -258,6 +258,6 @@ fn an_agent_refuses_nonsense_and_ends_with_its_input() {
     let [greeting, nonsense, early] = text.lines().collect::<Vec<_>>()[..] else {
         panic!("{text}")
     };
-    assert!(output.status.success() && greeting.ends_with("protocol 1"));
+    assert!(output.status.success() && greeting.ends_with("protocol 2"));
     assert!(nonsense.starts_with(r#"{"Err":"#) && early.contains("has not settled"));
 }

@@ -2,17 +2,33 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
-use std::net::Shutdown;
+use std::net::{Shutdown, SocketAddr};
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
 use mio::net::TcpStream;
 
-use super::{NodeId, Route};
+use crate::cluster::role::NodeId;
 
 /// Bytes in flight each way before the sender feels back-pressure: 4 GB/s at 1 ms.
 const IN_FLIGHT_BYTES_MAX: usize = 4 << 20;
 const PRODUCE_API_KEY: [u8; 2] = [0, 0];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::cluster) enum Traffic {
+    Client,
+    Replication,
+    Controller,
+}
+
+/// Connections to `front` are carried to `back`, where `node` listens.
+#[derive(Clone, Copy)]
+pub(in crate::cluster) struct Route {
+    pub node: NodeId,
+    pub traffic: Traffic,
+    pub front: SocketAddr,
+    pub back: SocketAddr,
+}
 
 pub(super) enum Dialler {
     NotLookedUp,
@@ -75,7 +91,7 @@ impl Link {
     /// Moves what can move. Says whether the link is still open.
     pub fn pump(&mut self, delay: Duration, scratch: &mut [u8]) -> bool {
         loop {
-            let watch = self.route.traffic == super::Traffic::Client;
+            let watch = self.route.traffic == Traffic::Client;
             let requests = &mut self.requests;
             self.inbound.fill(&mut self.front, delay, scratch, |bytes| {
                 if watch {

@@ -8,44 +8,17 @@ mod proxy;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::io;
-use std::net::SocketAddr;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam::channel::{self, Sender};
 use mio::Waker;
 
-use super::NodeId;
-use proxy::Proxy;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Traffic {
-    Client,
-    Replication,
-    Controller,
-}
-
-/// Connections to `front` are carried to `back`, where `node` listens.
-#[derive(Clone, Copy)]
-pub(super) struct Route {
-    pub node: NodeId,
-    pub traffic: Traffic,
-    pub front: SocketAddr,
-    pub back: SocketAddr,
-}
-
-enum Change {
-    Started { node: NodeId, pid: u32 },
-    Dying(NodeId),
-    Isolated(NodeId, bool),
-    Delay(Duration),
-    Slow(NodeId, Duration),
-    DropAcks,
-    Stop,
-}
-
-type Request = (Change, Sender<io::Result<()>>);
+use super::role::NodeId;
+pub(super) use link::{Route, Traffic};
+use proxy::{Change, Proxy, Request};
 
 /// The handle of the proxy thread. Each call returns once its change is in force.
 pub(super) struct Network {
@@ -55,9 +28,9 @@ pub(super) struct Network {
 }
 
 impl Network {
-    pub fn start(routes: Vec<Route>) -> io::Result<Self> {
+    pub fn start(routes: Vec<Route>, zones: BTreeMap<NodeId, usize>) -> io::Result<Self> {
         let (requests, inbox) = channel::bounded(1);
-        let (proxy, waker) = Proxy::new(routes, inbox)?;
+        let (proxy, waker) = Proxy::new(routes, zones, inbox)?;
         let thread = std::thread::Builder::new()
             .name("fault-network".into())
             .spawn(|| proxy.run())?;

@@ -5,19 +5,31 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use crossbeam::channel::Receiver;
+use crossbeam::channel::{Receiver, Sender};
 use mio::net::{TcpListener, TcpStream};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 use rustix::process::{Pid, PidfdFlags};
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 
-use super::link::{Dialler, Link};
-use super::{Change, NodeId, Request, Route, Traffic};
+use super::link::{Dialler, Link, Route, Traffic};
 use crate::cluster::procfs;
+use crate::cluster::role::NodeId;
 
 const READ_BYTES: usize = 256 << 10;
 const EVENTS_MAX: usize = 256;
+
+pub(super) enum Change {
+    Started { node: NodeId, pid: u32 },
+    Dying(NodeId),
+    Isolated(NodeId, bool),
+    Delay(Duration),
+    Slow(NodeId, Duration),
+    DropAcks,
+    Stop,
+}
+
+pub(super) type Request = (Change, Sender<io::Result<()>>);
 
 /// What an event is about, packed into its token.
 #[derive(Clone, Copy)]
@@ -57,7 +69,9 @@ impl From<Token> for Source {
 #[derive(Default)]
 struct Conditions {
     isolated: BTreeSet<NodeId>,
+    /// Between zones, or without zones between brokers.
     delay: Duration,
+    zones: BTreeMap<NodeId, usize>,
     slow: BTreeMap<NodeId, Duration>,
 }
 
@@ -71,18 +85,20 @@ impl Conditions {
     }
 
     fn delay_of(&self, link: &Link) -> Duration {
-        if link.route.traffic != Traffic::Replication {
-            return Duration::ZERO;
-        }
-        self.delay
-            + link
-                .ends()
-                .filter_map(|node| self.slow.get(&node))
-                .sum::<Duration>()
+        let replicates = link.route.traffic == Traffic::Replication;
+        let is_far = match (self.zones.get(&link.route.node), &link.dialler) {
+            (None, _) => replicates,
+            (Some(zone), Dialler::Node(node)) => self.zones.get(node) != Some(zone),
+            // Clients are in the first zone.
+            (Some(&zone), _) => zone != 0,
+        };
+        let ends = link.ends().filter(|_| replicates);
+        let slowness: Duration = ends.filter_map(|node| self.slow.get(&node)).sum();
+        slowness + self.delay * u32::from(is_far)
     }
 
-    fn name_nodes(&self) -> bool {
-        !self.isolated.is_empty() || !self.slow.is_empty()
+    fn depend_on_dialler(&self) -> bool {
+        !(self.isolated.is_empty() && self.slow.is_empty() && self.zones.is_empty())
     }
 }
 
@@ -105,7 +121,11 @@ pub(super) struct Proxy {
 }
 
 impl Proxy {
-    pub fn new(routes: Vec<Route>, inbox: Receiver<Request>) -> io::Result<(Self, Waker)> {
+    pub fn new(
+        routes: Vec<Route>,
+        zones: BTreeMap<NodeId, usize>,
+        inbox: Receiver<Request>,
+    ) -> io::Result<(Self, Waker)> {
         let poll = Poll::new()?;
         let waker = Waker::new(poll.registry(), Source::Wake.into())?;
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
@@ -117,7 +137,10 @@ impl Proxy {
             running: BTreeMap::new(),
             links: BTreeMap::new(),
             links_made: 0,
-            conditions: Conditions::default(),
+            conditions: Conditions {
+                zones,
+                ..Conditions::default()
+            },
         };
         proxy.watch(&proxy.timer, Source::Wake)?;
         Ok((proxy, waker))
@@ -241,12 +264,12 @@ impl Proxy {
         Ok(link)
     }
 
-    /// This takes milliseconds, so it is done only while a fault names a node.
+    /// This takes milliseconds, so it is done only while it matters.
     fn look_up_diallers(&mut self) {
         let pending = |link: &Link| {
             link.route.traffic != Traffic::Client && matches!(link.dialler, Dialler::NotLookedUp)
         };
-        if !self.conditions.name_nodes() || !self.links.values().any(pending) {
+        if !self.conditions.depend_on_dialler() || !self.links.values().any(pending) {
             return;
         }
         // A table that changes while it is read can skip a row, and two readings rarely skip the same.

@@ -29,7 +29,7 @@ impl Rig {
             back,
         };
         Self {
-            network: Network::start(vec![route]).unwrap(),
+            network: Network::start(vec![route], BTreeMap::new()).unwrap(),
             front,
             server,
         }

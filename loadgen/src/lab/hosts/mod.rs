@@ -1,14 +1,14 @@
 //! Running a plan's brokers and generators on other machines.
 //!
 //! The lab keeps one `ssh` process for each host (`link`), and talks through it (`wire`) to an
-//! `agent`, which is acklog again. Nodes get their `seat` from an agent, so clusters and faults are
+//! `agent`, which is acklog again. Nodes get their `runner` from an agent, so clusters and faults are
 //! the same code as on one machine. `generators` run `shares` of a load, timed by `clock`.
 
 mod agent;
 mod clock;
 mod generators;
 mod link;
-mod seat;
+mod runner;
 mod shares;
 mod topology;
 mod wire;
@@ -28,9 +28,9 @@ pub(super) use wire::{LoadOrder, Tally};
 
 use super::plan::{Duty, HostPlan};
 use super::{Environment, Error, Plan};
-use crate::cluster::{NodeId, Site, Target};
+use crate::cluster::{NodeId, RemoteHost, Target};
 use link::{CallError, Link, Route};
-use seat::RemoteSite;
+use runner::SshHost;
 use wire::{Facts, Request, Settlement};
 
 /// On a real disk more often than `/tmp` is.
@@ -46,7 +46,7 @@ struct Host {
     /// Such as `host 2 (db2)`. It is for the terminal, and never for a report.
     name: String,
     facts: Facts,
-    site: Arc<RemoteSite>,
+    remote: Arc<SshHost>,
 }
 
 impl Hosts {
@@ -69,18 +69,18 @@ impl Hosts {
         self.0.is_empty()
     }
 
-    pub fn sites(&self) -> BTreeMap<NodeId, Arc<dyn Site>> {
-        let mut sites = BTreeMap::new();
+    pub fn hosts(&self) -> BTreeMap<NodeId, Arc<dyn RemoteHost>> {
+        let mut hosts = BTreeMap::new();
         for host in &self.0 {
-            sites.extend(host.duty.nodes().map(|id| (id, host.site.clone() as _)));
+            hosts.extend(host.duty.nodes().map(|id| (id, host.remote.clone() as _)));
         }
-        sites
+        hosts
     }
 
     /// Nothing if the load is to run on the lab's own machine.
     pub fn start_load(&self, order: &LoadOrder, vigil: Vigil) -> Result<Option<SharedLoad>, Error> {
         let generators = self.0.iter().filter(|host| host.duty.generator);
-        let links = Vec::from_iter(generators.map(|host| host.site.link.clone()));
+        let links = Vec::from_iter(generators.map(|host| host.remote.link.clone()));
         (!links.is_empty())
             .then(|| SharedLoad::start(&links, order, vigil))
             .transpose()
@@ -115,7 +115,7 @@ impl Hosts {
 
     /// Fails unless every node's host can run `target`. Names each version that they have.
     pub fn describe_target(&self, target: &Target) -> Result<String, Error> {
-        let describe = |host: &Host| host.ask(Request::CheckTarget(host.site.own(target)));
+        let describe = |host: &Host| host.ask(Request::CheckTarget(host.remote.own(target)));
         let mut versions: Vec<String> =
             self.with_nodes().map(describe).collect::<Result<_, _>>()?;
         versions.sort();
@@ -133,7 +133,7 @@ impl Hosts {
 
     pub fn check_not_full(&self) -> Result<(), Error> {
         self.with_brokers()
-            .try_for_each(|host| Ok(host.site.link.call(Request::CheckNotFull)?))
+            .try_for_each(|host| Ok(host.remote.link.call(Request::CheckNotFull)?))
     }
 
     /// Fails if a host has been lost. The error names it, so it must not be published.
@@ -165,11 +165,10 @@ impl Hosts {
             TcpStream::connect_timeout(&address, DIAL_TIMEOUT)
                 .map_err(|error| cut_off("the lab", &error))?;
             for client in &self.0 {
-                match client.site.link.call(Request::Dial(address)) {
+                match client.remote.link.call(Request::Dial(address)) {
                     Err(CallError::Refused(_, cause)) => return Err(cut_off(&client.name, &cause)),
-                    outcome => {
-                        outcome.map_err(|error| explain(&client.name, &client.site.link, error))?
-                    }
+                    outcome => outcome
+                        .map_err(|error| explain(&client.name, &client.remote.link, error))?,
                 }
             }
             server.ask::<()>(Request::StopListening)?;
@@ -223,7 +222,7 @@ impl Host {
         Ok(Self {
             duty: duty.clone(),
             name,
-            site: Arc::new(RemoteSite {
+            remote: Arc::new(SshHost {
                 link: Arc::new(link),
                 acklog: facts.acklog.clone(),
                 kafka_home: plan
@@ -237,7 +236,7 @@ impl Host {
 
     /// For questions whose failure ends the run, and so is not published.
     fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T, Error> {
-        let link = &self.site.link;
+        let link = &self.remote.link;
         link.call(request)
             .map_err(|error| explain(&self.name, link, error))
     }

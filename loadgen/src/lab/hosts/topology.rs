@@ -17,7 +17,7 @@ impl Hosts {
         about.topology = self.topology(&about.machine);
         // One after another, since some may be one machine.
         for host in &self.0 {
-            let round_trip = Reading::take(&host.site.link)?.round_trip;
+            let round_trip = Reading::take(&host.remote.link)?.round_trip;
             about.hosts.push(results::Host {
                 number: host.duty.number,
                 runs: host.duty.describe(),

@@ -12,11 +12,11 @@ use acklog_protocol::security::Connector;
 use crossbeam::channel::Sender;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::{Action, Launch, SeatSpec, Target};
+use crate::cluster::{Launch, NodeSpec, Operation, Target};
 use crate::load::{self, Load, Stage, Workload};
 use crate::results::Machine;
 
-const PROTOCOL_VERSION: u32 = 1;
+const PROTOCOL_VERSION: u32 = 2;
 pub(super) const GREETING_PREFIX: &str = "acklog agent ";
 /// The largest message is a measurement, with some hundred histograms of a few kilobytes.
 const LINE_BYTES_MAX: u64 = 16 << 20;
@@ -53,22 +53,22 @@ pub(super) enum Request {
         bytes: u64,
     },
     CheckNotFull,
-    /// Gives a [`SeatId`] and a `Layout`.
-    Open(SeatSpec),
-    Close(SeatId),
-    Seat(SeatId, SeatRequest),
+    /// Gives a [`RunnerId`] and a `Layout`.
+    Open(NodeSpec),
+    Close(RunnerId),
+    Runner(RunnerId, RunnerRequest),
     Load(LoadRequest),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct SeatId(pub u64);
+pub(super) struct RunnerId(pub u64);
 
-/// The methods of a `Seat`, with their results. An exit status travels as its number.
+/// The methods of a `Runner`, with their results. An exit status travels as its number.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum SeatRequest {
+pub(super) enum RunnerRequest {
     Start(Launch),
     Pid,
-    Act(Action),
+    Act(Operation),
     Kill,
     Usage,
     JitCompilerTime,

@@ -17,8 +17,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::DIAL_TIMEOUT;
-use super::wire::{self, Facts, Reply, Request, SILENCE_MAX, SeatId, SeatRequest, Settlement};
-use crate::cluster::{self, LocalSeat, Seat};
+use super::wire::{self, Facts, Reply, Request, RunnerId, RunnerRequest, SILENCE_MAX, Settlement};
+use crate::cluster::{self, LocalRunner, Runner};
 use crate::lab::storage::{Scratch, Storage};
 use crate::results::{self, Floors, Machine};
 use generator::Generator;
@@ -74,13 +74,13 @@ fn reply(value: impl Serialize) -> Result<Value, Failure> {
 
 struct Agent {
     // Fields drop in this order: processes must be gone before their folders are removed.
-    seats: BTreeMap<SeatId, (LocalSeat, TempDir)>,
+    runners: BTreeMap<RunnerId, (LocalRunner, TempDir)>,
     scratch: Scratch,
     storage: Storage,
     /// Where nodes listen, if any run here.
     ip: Option<IpAddr>,
     listener: Option<TcpListener>,
-    seats_opened: u64,
+    runners_opened: u64,
     generator: Generator,
     security: Connector,
     started: Instant,
@@ -112,12 +112,12 @@ impl Agent {
             loop_disks: cluster::loop_disks_available(),
         };
         let agent = Self {
-            seats: BTreeMap::new(),
+            runners: BTreeMap::new(),
             scratch,
             storage,
             ip,
             listener: None,
-            seats_opened: 0,
+            runners_opened: 0,
             generator: Generator::default(),
             security,
             started: Instant::now(),
@@ -144,8 +144,8 @@ impl Agent {
             Request::Dial(address) => drop(TcpStream::connect_timeout(&address, DIAL_TIMEOUT)?),
             Request::CheckCpus(cpus) => cluster::check_cpus(&cpus)?,
             Request::CheckTarget(target) => {
-                target.check()?;
-                return reply(target.describe());
+                target.program().check()?;
+                return reply(target.program().describe());
             }
             Request::CheckDisk { syncs, bytes } => {
                 if syncs {
@@ -156,16 +156,16 @@ impl Agent {
             Request::CheckNotFull => self.storage.check_not_full()?,
             Request::Open(spec) => {
                 let dir = tempfile::tempdir_in(self.scratch.path())?;
-                let seat = LocalSeat::open(spec, dir.path(), ip?)?;
-                self.seats_opened += 1;
-                let (id, layout) = (SeatId(self.seats_opened), seat.layout().clone());
-                self.seats.insert(id, (seat, dir));
+                let runner = LocalRunner::open(spec, dir.path(), ip?)?;
+                self.runners_opened += 1;
+                let (id, layout) = (RunnerId(self.runners_opened), runner.layout().clone());
+                self.runners.insert(id, (runner, dir));
                 return reply((id, layout));
             }
-            Request::Close(id) => drop(self.seats.remove(&id)),
-            Request::Seat(id, request) => {
-                let (seat, _) = self.seats.get_mut(&id).ok_or("there is no such node")?;
-                return serve_seat(seat, request);
+            Request::Close(id) => drop(self.runners.remove(&id)),
+            Request::Runner(id, request) => {
+                let (runner, _) = self.runners.get_mut(&id).ok_or("there is no such node")?;
+                return serve_runner(runner, request);
             }
             Request::Load(request) => {
                 return self.generator.obey(request, self.started, &self.security);
@@ -175,16 +175,16 @@ impl Agent {
     }
 }
 
-fn serve_seat(seat: &mut LocalSeat, request: SeatRequest) -> Result<Value, Failure> {
+fn serve_runner(runner: &mut LocalRunner, request: RunnerRequest) -> Result<Value, Failure> {
     match request {
-        SeatRequest::Start(launch) => reply(seat.start(launch)?),
-        SeatRequest::Pid => reply(seat.pid()),
-        SeatRequest::Act(action) => seat.act(action).map(reply)?,
-        SeatRequest::Kill => reply(seat.kill()?.map(ExitStatusExt::into_raw)),
-        SeatRequest::Usage => reply(seat.usage()),
-        SeatRequest::JitCompilerTime => reply(seat.jit_compiler_time()),
-        SeatRequest::LogTail => reply(seat.log_tail()),
-        SeatRequest::List(folder) => reply(seat.list(&folder)),
+        RunnerRequest::Start(launch) => reply(runner.start(launch)?),
+        RunnerRequest::Pid => reply(runner.pid()),
+        RunnerRequest::Act(action) => runner.act(action).map(reply)?,
+        RunnerRequest::Kill => reply(runner.kill()?.map(ExitStatusExt::into_raw)),
+        RunnerRequest::Usage => reply(runner.usage()),
+        RunnerRequest::JitCompilerTime => reply(runner.jit_compiler_time()),
+        RunnerRequest::LogTail => reply(runner.log_tail()),
+        RunnerRequest::List(folder) => reply(runner.list(&folder)),
     }
 }
 

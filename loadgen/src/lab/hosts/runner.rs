@@ -1,4 +1,4 @@
-//! A node's seat on a host: each method is a request to the agent that holds the real one.
+//! Runs a node on a host. Each method is a request to that host's agent.
 
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -9,36 +9,35 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 
 use super::link::{CallError, Link};
-use super::wire::{Request, SeatId, SeatRequest};
-use crate::cluster::{Action, Error, Launch, Layout, Seat, SeatSpec, Site, Target, Usage};
+use super::wire::{Request, RunnerId, RunnerRequest};
+use crate::cluster::{
+    Error, Launch, Layout, NodeSpec, Operation, RemoteHost, Runner, Target, Usage,
+};
 
-/// A story asks far more often whether a node runs than a host should be bothered.
+/// A fault asks far more often whether a node runs than a host should be bothered.
 const PID_LIFETIME: Duration = Duration::from_millis(100);
 /// Formatting Kafka's storage starts a JVM.
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Debug)]
-pub(super) struct RemoteSite {
+pub(super) struct SshHost {
     pub link: Arc<Link>,
     pub acklog: PathBuf,
     pub kafka_home: Option<PathBuf>,
 }
 
-impl RemoteSite {
+impl SshHost {
     /// The host's own copy of `target`.
     pub fn own(&self, target: &Target) -> Target {
-        match target {
-            Target::Acklog { .. } => Target::acklog(&self.acklog),
-            Target::Kafka { home } => Target::kafka(self.kafka_home.as_ref().unwrap_or(home)),
-        }
+        target.relocated(&self.acklog, self.kafka_home.as_deref())
     }
 }
 
-impl Site for RemoteSite {
-    fn seat(&self, mut spec: SeatSpec) -> Result<Box<dyn Seat>, Error> {
+impl RemoteHost for SshHost {
+    fn runner(&self, mut spec: NodeSpec) -> Result<Box<dyn Runner>, Error> {
         spec.target = self.own(&spec.target);
         let (id, layout) = self.link.call(Request::Open(spec)).map_err(remote)?;
-        Ok(Box::new(RemoteSeat {
+        Ok(Box::new(RemoteRunner {
             link: self.link.clone(),
             id,
             layout,
@@ -47,22 +46,22 @@ impl Site for RemoteSite {
     }
 }
 
-struct RemoteSeat {
+struct RemoteRunner {
     link: Arc<Link>,
-    id: SeatId,
+    id: RunnerId,
     layout: Layout,
     /// The process, and when it was last known to exist.
     seen: Mutex<Option<(u32, Instant)>>,
 }
 
-impl RemoteSeat {
-    fn ask<T: DeserializeOwned>(&self, request: SeatRequest) -> Result<T, Error> {
-        let request = Request::Seat(self.id, request);
+impl RemoteRunner {
+    fn ask<T: DeserializeOwned>(&self, request: RunnerRequest) -> Result<T, Error> {
+        let request = Request::Runner(self.id, request);
         self.link.call(request).map_err(remote)
     }
 }
 
-impl Seat for RemoteSeat {
+impl Runner for RemoteRunner {
     fn layout(&self) -> &Layout {
         &self.layout
     }
@@ -72,7 +71,7 @@ impl Seat for RemoteSeat {
     }
 
     fn start(&mut self, launch: Launch) -> Result<u32, Error> {
-        let request = Request::Seat(self.id, SeatRequest::Start(launch));
+        let request = Request::Runner(self.id, RunnerRequest::Start(launch));
         let started = self.link.call_within(START_TIMEOUT, request);
         let pid = started.map_err(remote)?;
         self.seen = Mutex::new(Some((pid, Instant::now())));
@@ -82,43 +81,43 @@ impl Seat for RemoteSeat {
     fn pid(&self) -> Option<u32> {
         let mut seen = self.seen.lock().ok()?;
         if seen.is_some_and(|(_, when)| when.elapsed() >= PID_LIFETIME) {
-            let pid: Option<u32> = self.ask(SeatRequest::Pid).unwrap_or_default();
+            let pid: Option<u32> = self.ask(RunnerRequest::Pid).unwrap_or_default();
             *seen = pid.map(|pid| (pid, Instant::now()));
         }
         seen.map(|(pid, _)| pid)
     }
 
-    fn act(&mut self, action: Action) -> Result<(), Error> {
-        self.ask(SeatRequest::Act(action))
+    fn act(&mut self, action: Operation) -> Result<(), Error> {
+        self.ask(RunnerRequest::Act(action))
     }
 
     fn kill(&mut self) -> Result<Option<ExitStatus>, Error> {
         self.seen = Mutex::new(None);
-        let status: Option<i32> = self.ask(SeatRequest::Kill)?;
+        let status: Option<i32> = self.ask(RunnerRequest::Kill)?;
         Ok(status.map(ExitStatus::from_raw))
     }
 
     fn usage(&self) -> Usage {
-        self.ask(SeatRequest::Usage).unwrap_or_default()
+        self.ask(RunnerRequest::Usage).unwrap_or_default()
     }
 
     fn jit_compiler_time(&self) -> Duration {
-        self.ask(SeatRequest::JitCompilerTime).unwrap_or_default()
+        self.ask(RunnerRequest::JitCompilerTime).unwrap_or_default()
     }
 
     fn log_tail(&self) -> String {
-        self.ask(SeatRequest::LogTail)
+        self.ask(RunnerRequest::LogTail)
             .unwrap_or_else(|error| format!("(cannot read it: {error})"))
     }
 
     fn list(&self, folder: &str) -> Option<Vec<String>> {
-        self.ask(SeatRequest::List(folder.to_owned())).ok()?
+        self.ask(RunnerRequest::List(folder.to_owned())).ok()?
     }
 }
 
-impl Drop for RemoteSeat {
+impl Drop for RemoteRunner {
     fn drop(&mut self) {
-        // An agent that cannot be reached closes its seats by itself.
+        // An agent that cannot be reached closes its runners by itself.
         let _ = self.link.call::<()>(Request::Close(self.id));
     }
 }

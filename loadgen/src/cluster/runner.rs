@@ -1,4 +1,4 @@
-//! The part of a node that is tied to a machine: its ports, its folder and its process.
+//! What runs a node on some machine, and owns its ports, its folder and its process there.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -9,18 +9,21 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::spec::Roles;
-use super::{Error, NodeId, Target, Usage};
+use super::disk::FileSystem;
+use super::error::Error;
+use super::procfs::Usage;
+use super::role::{NodeId, Roles};
+use super::target::Target;
 
 /// Another machine on which nodes can run.
-pub(crate) trait Site: Debug + Send + Sync {
-    /// The site knows where its own copy of the target is.
-    fn seat(&self, spec: SeatSpec) -> Result<Box<dyn Seat>, Error>;
+pub(crate) trait RemoteHost: Debug + Send + Sync {
+    /// The host uses its own copy of the target.
+    fn runner(&self, spec: NodeSpec) -> Result<Box<dyn Runner>, Error>;
 }
 
 /// Dropping it ends the process. If its machine is lost, its process counts as ended, and whatever
 /// can fail does.
-pub(crate) trait Seat: Send + Sync {
+pub(crate) trait Runner: Send + Sync {
     fn layout(&self) -> &Layout;
 
     /// The node's `log.dirs`, as other processes of its machine reach it.
@@ -32,7 +35,7 @@ pub(crate) trait Seat: Send + Sync {
     /// Only while the process exists.
     fn pid(&self) -> Option<u32>;
 
-    fn act(&mut self, action: Action) -> Result<(), Error>;
+    fn act(&mut self, action: Operation) -> Result<(), Error>;
 
     /// Ends and reaps the process. Gives its exit status, if there was one.
     fn kill(&mut self) -> Result<Option<ExitStatus>, Error>;
@@ -49,7 +52,7 @@ pub(crate) trait Seat: Send + Sync {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct SeatSpec {
+pub(crate) struct NodeSpec {
     pub(super) id: NodeId,
     pub target: Target,
     pub(super) roles: Roles,
@@ -57,6 +60,7 @@ pub(crate) struct SeatSpec {
     pub(super) client_proxy: bool,
     pub(super) peer_proxies: bool,
     pub(super) loop_disk_bytes: Option<u64>,
+    pub(super) file_system: FileSystem,
     pub(super) cpus: Vec<usize>,
 }
 
@@ -106,7 +110,7 @@ pub(crate) struct Launch {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) enum Action {
+pub(crate) enum Operation {
     Terminate,
     Freeze,
     /// Waits until every thread has stopped.
