@@ -8,7 +8,6 @@ mod connect;
 pub mod consume;
 pub mod dump;
 pub mod lab;
-#[expect(dead_code, reason = "the commands take these flags next")]
 mod limits;
 pub mod load;
 pub mod man;

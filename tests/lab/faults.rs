@@ -121,6 +121,26 @@ fn with_root_a_power_cut_of_all_brokers_loses_records_only_without_fsync() {
 }
 
 #[test]
+fn with_root_a_leader_without_power_is_silent_until_its_session_ends() {
+    if has(loop_disks_available()) {
+        let cells = Sandbox::new().lab(&format!("{BRIEF}fault = 'power-cut-leader'"));
+        assert_unharmed(&cells[0]);
+        // The session is 1000 ms, counted from a heartbeat that came up to 100 ms earlier.
+        let outage_ms = cells[0]["intervals"]["outage_ms"]["median"].as_f64();
+        assert!(outage_ms >= Some(500.0), "{:#}", cells[0]);
+    }
+}
+
+#[test]
+fn settings_share_a_composed_fault_in_zones_and_each_gets_its_own_audit() {
+    assert_pair(
+        "zones = 3\nzone_rtt = '1ms'\npartitions = 3\nshare_faults = true\nmin_isr = [1, 2]
+        fault = 'two-followers-down+wait+wipe:leader-zone'",
+        "lost",
+    );
+}
+
+#[test]
 fn with_kafka_an_isolated_leader_loses_records_at_acks_1_and_none_at_acks_all() {
     let kafka = std::env::var("KAFKA_HOME").map(drop);
     if has(kafka.map_err(|_| "this needs KAFKA_HOME, from scripts/fetch-kafka".to_owned())) {

@@ -11,10 +11,22 @@ fn a_dry_run_lists_cells_time_and_disk_and_writes_nothing() {
     let lines: Vec<_> = listing.lines().collect();
     assert_eq!(lines.len(), 4, "{listing}");
     assert!(
-        lines[3].starts_with("2 cells, 3 repeats: about ") && lines[3].ends_with("MiB of disk."),
+        lines[3].starts_with("2 cells, up to 3 repeats: about ")
+            && lines[3].ends_with("MiB of disk."),
         "{listing}"
     );
     assert_eq!(entries(&sandbox.path("")), 0);
+}
+
+#[test]
+fn a_dry_run_says_what_an_external_cluster_would_be_sent() {
+    let listing = Sandbox::new().succeed(
+        "lab --dry-run --bootstrap-server 127.0.0.1:1 --acks 1 --min-isr 2 --fsync never \
+         --rate 1024,max --record-size 944 --warmup 1s --duration 9s --repeats 2",
+    );
+    let expected =
+        "about 60.00 MiB at fixed rates, replicas included, and as much as it takes for 20.0 s";
+    assert!(listing.contains(expected), "{listing}");
 }
 
 #[test]

@@ -72,6 +72,18 @@ fn a_run_measures_each_acks_level_and_shows_where_min_isr_matters() {
 }
 
 #[test]
+fn a_breach_of_a_limit_fails_the_run() {
+    let sandbox = Sandbox::new();
+    let lab = format!("lab --quick --brokers 1 --acks 1 --duration 100ms --max-lost 0 {BRIEF}");
+    sandbox.succeed(&format!("{lab} --max-p99 1m"));
+    assert!(
+        sandbox
+            .fail(&format!("{lab} --max-p99 1us"))
+            .contains("p99")
+    );
+}
+
+#[test]
 fn a_killed_lab_leaves_no_broker_and_the_next_run_clears_its_data() {
     let sandbox = Sandbox::new();
     let one_cell = format!("lab --quick --acks 1 --min-isr 2 {BRIEF}");

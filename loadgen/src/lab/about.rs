@@ -2,19 +2,18 @@
 
 use std::path::Path;
 
-use super::clusters::KAFKA_HOUSEKEEPING;
+use super::context::Lab;
+use super::error::Error;
+use super::hosts::EXTERNAL_TOPOLOGY;
+use super::plan::{CellPlan, TargetKind};
 use super::warmup::COMPILING_SHARE_MAX;
-use super::{CellPlan, Error, Lab, Settings, TargetKind};
 use crate::cluster::Node;
 use crate::results::{About, Floors, is_secret};
-
-pub(super) const EXTERNAL_TOPOLOGY: &str =
-    "The cluster was not started by the lab, and its machines are not described here.";
 
 impl Lab {
     pub(super) fn about(&self) -> Result<About, Error> {
         let (plan, data_dir) = (&self.plan, self.data_dir());
-        let mut about = About::begin(plan.seed, plan.repeats, data_dir);
+        let mut about = About::begin(plan.seed, self.expansion.most_repeats(), data_dir);
         about.title.clone_from(&plan.title);
         about.description.clone_from(&plan.description);
         if self.hosts.is_empty() {
@@ -22,9 +21,16 @@ impl Lab {
         }
         about.topology = match data_dir.is_some() {
             true => format!(
-                "{} broker processes, one controller process and the load generator shared one \
+                "{} broker processes, {} and the load generator shared one \
                  host: its cores, its disk and its page cache. They talked over loopback.",
-                plan.brokers
+                self.runnable()
+                    .map(|cell| cell.brokers)
+                    .max()
+                    .unwrap_or(plan.brokers),
+                match self.runnable().any(|cell| cell.zones > 0) {
+                    true => "a controller process (three where there are zones)",
+                    false => "one controller process",
+                }
             ),
             false => EXTERNAL_TOPOLOGY.into(),
         };
@@ -68,12 +74,27 @@ impl Lab {
             (
                 any(|cell| cell.target == TargetKind::Acklog)
                     && any(|cell| cell.target == TargetKind::Kafka),
-                "acklog was started anew for each measurement. Kafka stayed up to keep its JVMs warm, \
-                 and so was idle beside acklog's measurements.",
+                "Kafka stayed up to keep its JVMs warm, and so was idle beside acklog's measurements.",
+            ),
+            (
+                any(CellPlan::is_slice),
+                "Measurements under a second are slices: each has new topics, and those of one round \
+                 share a cluster. Flat out they show what the brokers take in a burst, which the page \
+                 cache absorbs; a longer --duration shows what lasts.",
+            ),
+            (
+                self.turns().iter().any(|turn| turn.cells.len() > 1),
+                "The settings met each fault together, each on topics of its own, so their latencies \
+                 under a fault include each other's load.",
+            ),
+            (
+                any(|cell| cell.zones > 0),
+                "Zones are racks of one host's processes. Three of them hold a controller each, \
+                 leaders are spread over all, and the client is in the first.",
             ),
             (
                 any(|cell| !cell.delay.is_zero()),
-                "A delay is added to each direction between brokers by a proxy on the same host, whose \
+                "A delay is added to each direction between brokers, or zones, by a proxy on the same host, whose \
                  own cost is part of those cells. Cells without delay or fault use no proxy.",
             ),
             (
@@ -81,7 +102,7 @@ impl Lab {
                 "Power-cut cells keep their logs on loop-mounted ext4, so their latencies are not the disk's own.",
             ),
             (
-                any(CellPlan::has_story),
+                any(|cell| !cell.fault.is_steady()),
                 "A fault's window stays open until the cluster has recovered, so it may be longer than the duration asked for.",
             ),
         ];
@@ -98,38 +119,28 @@ impl Lab {
     }
 
     fn describe_target(&self, cell: &CellPlan) -> Result<String, Error> {
-        let mut settings = Settings::new();
-        let mut text = match cell.target {
-            TargetKind::External => return Ok("A cluster that speaks Kafka's protocol.".into()),
-            TargetKind::Acklog => format!("acklog {}.", env!("CARGO_PKG_VERSION")),
-            TargetKind::Kafka => {
-                settings.extend(
-                    KAFKA_HOUSEKEEPING.map(|(key, value)| (key.to_owned(), value.to_owned())),
-                );
-                if let Some(interval) = self.kafka_flush_check_interval() {
-                    settings.insert(
-                        "log.flush.scheduler.interval.ms".into(),
-                        interval.as_millis().to_string(),
-                    );
-                }
-                format!(
-                    "{}, with {}. Warmed up under load until its JIT compilers \
-                     took under {:.0}% of a core, for at most {} s.",
-                    match self.target(cell)? {
-                        target if self.hosts.is_empty() => target.program().describe(),
-                        target => self.hosts.describe_target(&target)?,
-                    },
-                    self.target(cell)?
-                        .program()
-                        .jvm_options()
-                        .unwrap_or_default()
-                        .join(" "),
-                    COMPILING_SHARE_MAX * 100.0,
-                    self.plan.jvm_warmup_ms / 1000
-                )
-            }
+        let Some(target) = self.target(cell) else {
+            return Ok("A cluster that speaks Kafka's protocol.".into());
         };
-        settings.extend(self.plan.broker.of(cell.target));
+        let mut text = match self.hosts.is_empty() {
+            true => target.program().describe(),
+            false => self.hosts.describe_target(&target)?,
+        };
+        if let Some(options) = target.program().jvm_options() {
+            text += &format!(
+                ", with {}. Warmed up under load until its JIT compilers took under {:.0}% of a \
+                 core, for at most {} s",
+                options.join(" "),
+                COMPILING_SHARE_MAX * 100.0,
+                self.plan.jvm_warmup_ms / 1000
+            );
+        }
+        text.push('.');
+        let without_profile = CellPlan {
+            profile: None,
+            ..cell.clone()
+        };
+        let settings = self.broker_settings(&target, &without_profile);
         let profiles = self
             .plan
             .profiles
@@ -150,12 +161,8 @@ impl Lab {
         Ok(crate::results::scrub(&text))
     }
 
-    /// acklog's description, with what its broker says about how it syncs.
-    pub(super) fn describe_running_acklog(
-        &self,
-        cell: &CellPlan,
-        broker: &Node,
-    ) -> Result<String, Error> {
+    /// The target's description, with what a broker's log says about how it syncs.
+    pub(super) fn describe_running(&self, cell: &CellPlan, broker: &Node) -> Result<String, Error> {
         let log = broker.log_tail();
         let syncs = match () {
             () if log.contains("syncs=io_uring") => " Syncs went through io_uring.",

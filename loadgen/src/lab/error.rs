@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 
 use acklog_protocol::client;
 
-use super::PlanError;
+use super::plan::PlanError;
 use crate::cluster;
 use crate::load::LoadError;
 use crate::report::ReportError;
@@ -19,7 +19,7 @@ pub enum Error {
     Machine(String),
     /// The cluster never reached the state that a fault is about, so there is nothing to report.
     #[error("the fault was not carried out: {0}")]
-    Story(String),
+    Fault(String),
     #[error("{} holds a run of other cells or repeats; resume it without a plan and flags, or choose another folder", .0.display())]
     OtherPlan(PathBuf),
     #[error("interrupted")]

@@ -6,11 +6,15 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::clusters::{Bench, Idle};
-use super::schedule::{self, Step};
-use super::{CellPlan, Error, Lab, Plan, TargetKind};
+use super::context::Lab;
+use super::error::Error;
+use super::plan::{CellPlan, Plan};
+use super::pool::{Pool, Running, cluster_spec};
+use super::schedule::Turn;
+use super::{search, trial, warmup};
+use crate::cluster::Cluster;
 use crate::report;
-use crate::results::{Repeat, Run, RunFolder, Setup};
+use crate::results::{Rate, Repeat, Run, RunFolder, Setup};
 
 /// The plan as it was run, flags included, so that resuming needs neither again unless some of it
 /// is private.
@@ -47,6 +51,8 @@ pub enum Progress<'a> {
     WarmingUpKafka,
     Measuring {
         setup: &'a Setup,
+        /// How many more settings share its fault.
+        others: usize,
     },
     Measured {
         setup: &'a Setup,
@@ -60,7 +66,7 @@ pub enum Progress<'a> {
 pub struct Outcome {
     pub run: Run,
     pub interrupted: bool,
-    /// Measurements of this sitting that gave no result.
+    /// Measurements since the start, or since resuming, that gave no result.
     pub failures: usize,
 }
 
@@ -109,7 +115,7 @@ impl Lab {
             folder,
             dir: destination.dir(),
             scratch: scratch.path(),
-            idle: Idle::default(),
+            pool: Pool::default(),
             failures: 0,
             tell: &mut tell,
         };
@@ -117,10 +123,10 @@ impl Lab {
         let Session {
             folder,
             failures,
-            idle,
+            pool,
             ..
         } = session;
-        drop(idle);
+        drop(pool);
         let reported = report::write(destination.dir(), folder.run());
         let interrupted = matches!(ended, Err(Error::Interrupted));
         if !interrupted {
@@ -166,15 +172,15 @@ impl Lab {
     }
 }
 
-/// One sitting of a run: all of it, unless it is interrupted and resumed.
+/// A run from its start, or from where it is resumed.
 struct Session<'a> {
     lab: &'a Lab,
-    /// For every repeat of this sitting.
+    /// For every repeat that it adds.
     note: Option<String>,
     folder: RunFolder,
     dir: &'a Path,
     scratch: &'a Path,
-    idle: Idle,
+    pool: Pool,
     failures: usize,
     tell: &'a mut dyn FnMut(Progress),
 }
@@ -182,25 +188,25 @@ struct Session<'a> {
 impl Session<'_> {
     fn run(&mut self) -> Result<(), Error> {
         let lab = self.lab;
-        let cells = &lab.expansion.cells;
-        let steps = self.steps_left()?;
-        let time = steps
-            .iter()
-            .map(|step| lab.time_of(&cells[step.cell]))
-            .sum();
+        let first = |turn: &Turn| &lab.expansion.cells[turn.cells[0]];
+        let turns = self.turns_left()?;
         (self.tell)(Progress::Planned {
-            measurements: steps.len(),
-            time,
+            measurements: turns.iter().map(|turn| turn.cells.len()).sum(),
+            time: turns.iter().map(|turn| lab.time_of(first(turn))).sum(),
         });
 
         let mut reported = Instant::now();
-        for (index, step) in steps.iter().enumerate() {
+        for (index, turn) in turns.iter().enumerate() {
             lab.check_interrupt()?;
             lab.hosts.check_connected()?;
-            self.measure(
-                step.cell,
-                steps[index + 1..].iter().map(|step| &cells[step.cell]),
-            )?;
+            let mut running = self.cluster_for(turn.cells[0])?;
+            if self.measure(turn, running.as_mut())?
+                && let Some(running) = running
+            {
+                let coming = turns[index + 1..].iter().map(|t| (first(t), t.round));
+                let last = (first(turn), turn.round);
+                self.pool.offer(running, lab.is_jvm(last.0), last, coming);
+            }
             if reported.elapsed() >= REPORT_INTERVAL {
                 report::write(self.dir, self.folder.run())?;
                 reported = Instant::now();
@@ -209,84 +215,104 @@ impl Session<'_> {
         Ok(())
     }
 
-    fn steps_left(&mut self) -> Result<Vec<Step>, Error> {
-        let lab = self.lab;
-        let cells = &lab.expansion.cells;
-        for (index, cell) in cells.iter().enumerate() {
+    fn turns_left(&mut self) -> Result<Vec<Turn>, Error> {
+        for (index, cell) in self.lab.expansion.cells.iter().enumerate() {
             let known = &self.folder.run().cells[index];
             let is_new = known.skipped.is_none() && known.repeats.is_empty();
-            if let Some(reason) = lab.skip_reason(cell).filter(|_| is_new) {
+            if let Some(reason) = self.lab.skip_reason(cell).filter(|_| is_new) {
                 self.folder.skip(index, reason)?;
             }
         }
-        let mut steps = schedule::interleave(cells, lab.plan.repeats, lab.plan.seed);
-        steps.retain(|step| {
-            let done = self.folder.run().cells[step.cell].repeats.len();
-            step.round as usize >= done && lab.skip_reason(&cells[step.cell]).is_none()
+        let mut turns = self.lab.turns();
+        turns.retain_mut(|Turn { cells, round }| {
+            cells.retain(|&cell| {
+                let mut repeats = (0..).zip(&self.folder.run().cells[cell].repeats);
+                !repeats.any(|(place, repeat)| repeat.round.unwrap_or(place) == *round)
+            });
+            !cells.is_empty()
         });
-        Ok(steps)
+        Ok(turns)
     }
 
-    fn measure<'c>(
-        &mut self,
-        index: usize,
-        coming: impl Iterator<Item = &'c CellPlan>,
-    ) -> Result<(), Error> {
+    /// Stores what it measures, or why it could not. Says whether the cluster is still sound.
+    fn measure(&mut self, turn: &Turn, running: Option<&mut Running>) -> Result<bool, Error> {
         let lab = self.lab;
-        let cell = &lab.expansion.cells[index];
-        let mut bench = self.bench(index, cell)?;
-        let setup = &cell.setup();
-        (self.tell)(Progress::Measuring { setup });
-        let outcome = lab.measure(cell, bench.as_mut().map(|bench| &mut bench.cluster));
-        // Whatever fails while the lab is being stopped says nothing about the cell.
+        let cells = Vec::from_iter(turn.cells.iter().map(|&cell| &lab.expansion.cells[cell]));
+        let notes = running.iter().flat_map(|running| &running.notes);
+        let notes = Vec::from_iter(notes.chain(&self.note).cloned());
+        (self.tell)(Progress::Measuring {
+            setup: &cells[0].setup(),
+            others: cells.len() - 1,
+        });
+        let cluster = running.map(|running| &mut running.cluster);
+        let outcome = measure(lab, &cells, cluster, turn.round);
+        // Whatever fails while the lab is being stopped says nothing about the cells.
         if outcome.is_err() {
             lab.check_interrupt()?;
         }
-        (self.tell)(Progress::Measured {
-            setup,
-            weight: lab.time_of(cell),
-            outcome: outcome.as_ref(),
-        });
-        match outcome {
-            Ok(mut repeat) => {
-                if let Some(bench) = bench {
-                    repeat.notes.extend(bench.notes.iter().cloned());
-                    self.idle.offer(bench, cell, coming);
+        for (place, &index) in turn.cells.iter().enumerate() {
+            let outcome = outcome.as_ref().map(|repeats| &repeats[place]);
+            (self.tell)(Progress::Measured {
+                setup: &cells[place].setup(),
+                weight: lab.time_of(cells[0]) / cells.len() as u32,
+                outcome,
+            });
+            match outcome.cloned() {
+                Ok(mut repeat) => {
+                    repeat.round = Some(turn.round);
+                    repeat.notes.extend_from_slice(&notes);
+                    self.folder.add(index, repeat)?;
                 }
-                repeat.notes.extend(self.note.clone());
-                self.folder.add(index, repeat)?;
-            }
-            Err(error) => {
-                self.failures += 1;
-                self.folder.fail(index, &error.to_string())?;
-                lab.hosts.check_connected()?;
+                Err(error) => {
+                    self.failures += 1;
+                    self.folder.fail(index, &error.to_string())?;
+                }
             }
         }
-        Ok(())
+        if outcome.is_err() {
+            lab.hosts.check_connected()?;
+        }
+        Ok(outcome.is_ok())
     }
 
-    fn bench(&mut self, index: usize, cell: &CellPlan) -> Result<Option<Bench>, Error> {
-        let lab = self.lab;
-        match cell.target {
-            TargetKind::External => Ok(None),
-            TargetKind::Acklog => {
-                let bench = lab.launch(cell, self.scratch)?;
-                self.folder.describe_target(
-                    index,
-                    &lab.describe_running_acklog(cell, bench.cluster.node(1))?,
-                )?;
-                Ok(Some(bench))
-            }
-            TargetKind::Kafka => {
-                if let Some(bench) = self.idle.take(cell) {
-                    return Ok(Some(bench));
-                }
-                (self.tell)(Progress::StartingKafka);
-                let mut bench = lab.launch(cell, self.scratch)?;
-                (self.tell)(Progress::WarmingUpKafka);
-                lab.warm_up(&mut bench, cell)?;
-                Ok(Some(bench))
-            }
+    /// None for an external cluster.
+    fn cluster_for(&mut self, index: usize) -> Result<Option<Running>, Error> {
+        let (lab, cell) = (self.lab, &self.lab.expansion.cells[index]);
+        let Some(target) = lab.target(cell) else {
+            return Ok(None);
+        };
+        if let Some(running) = self.pool.take(cell) {
+            return Ok(Some(running));
         }
+        if lab.is_jvm(cell) {
+            (self.tell)(Progress::StartingKafka);
+        }
+        let spec = cluster_spec(lab, target, cell).temporary_in(self.scratch);
+        let (mut cluster, mut notes) = (Cluster::launch(spec)?, Vec::new());
+        if lab.is_jvm(cell) {
+            (self.tell)(Progress::WarmingUpKafka);
+            notes.push(warmup::warm_up(lab, &mut cluster, cell)?);
+        }
+        let description = lab.describe_running(cell, cluster.node(1))?;
+        self.folder.describe_target(index, &description)?;
+        Ok(Some(Running { cluster, notes }))
     }
+}
+
+/// One trial, or the trials of a search.
+fn measure(
+    lab: &Lab,
+    cells: &[&CellPlan],
+    mut cluster: Option<&mut Cluster>,
+    round: u32,
+) -> Result<Vec<Repeat>, Error> {
+    let Rate::Search { p99 } = cells[0].workload.rate else {
+        return trial::run(lab, cells, cluster, round);
+    };
+    let mut cell = cells[0].clone();
+    let found = search::run(&cells[0].workload, p99, |rate| {
+        cell.workload.rate = rate;
+        trial::run(lab, &[&cell], cluster.as_deref_mut(), round).map(|mut one| one.remove(0))
+    });
+    Ok(vec![found?])
 }

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use super::{CellPlan, Error};
+use super::error::Error;
+use super::plan::CellPlan;
 
 const DEFAULT_BUDGET_BYTES: u64 = 6 << 30;
 /// Smaller segments would make rolling them a large part of what is measured.
@@ -34,9 +35,11 @@ pub(super) struct LogLimits {
 }
 
 impl LogLimits {
-    /// Retention removes whole segments, and not at once.
-    pub fn peak_bytes(&self) -> u64 {
-        self.retention_bytes.saturating_add(4 * self.segment_bytes)
+    /// Of one replica of each of the cell's partitions. Retention removes whole segments, and
+    /// not at once.
+    pub fn peak_bytes_of(&self, cell: &CellPlan) -> u64 {
+        let each = self.retention_bytes.saturating_add(4 * self.segment_bytes);
+        each.saturating_mul(u64::from(cell.topics) * u64::from(cell.partitions))
     }
 }
 

@@ -2,8 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::clusters::Bench;
-use super::{CellPlan, Error, Lab, Settings};
+use super::context::Lab;
+use super::error::Error;
+use super::plan::{CellPlan, Settings};
+use super::trial;
 use crate::cluster::{Cluster, Node};
 use crate::load::Workload;
 use crate::results::{Acks, Fault, Fsync, Rate};
@@ -20,77 +22,68 @@ const EXERCISES: [(Acks, Rate, u32, Fsync, bool); 5] = [
 const EXERCISE_TIME: Duration = Duration::from_secs(2);
 /// A JVM is warm once its compilers take less than this share of a core over all the exercises.
 pub(super) const COMPILING_SHARE_MAX: f64 = 0.05;
-/// Faults restart the JVMs, so a long warm-up would be thrown away.
-const WARMUP_BEFORE_FAULTS_MAX: Duration = Duration::from_secs(6);
 
-impl Lab {
-    pub(super) fn jvm_warmup(&self, cell: &CellPlan) -> Duration {
-        let limit = Duration::from_millis(self.plan.jvm_warmup_ms);
-        if cell.fault == Fault::None {
-            limit
-        } else {
-            limit.min(WARMUP_BEFORE_FAULTS_MAX)
+/// Loads the cluster until its compilers fall quiet or the time is up. Gives a note that says
+/// which it was.
+pub(super) fn warm_up(lab: &Lab, cluster: &mut Cluster, cell: &CellPlan) -> Result<String, Error> {
+    let (began, limit) = (Instant::now(), lab.jvm_warmup(cell));
+    let mut history = vec![(began, compiling(cluster))];
+    let mut share = None;
+    for shape in EXERCISES.iter().cycle() {
+        let quiet = history.len() > EXERCISES.len() && share < Some(COMPILING_SHARE_MAX);
+        if quiet || began.elapsed() >= limit {
+            break;
         }
+        trial::run(lab, &[&exercise(cell, *shape)], Some(cluster), 0)?;
+        let (then, before) = history[history.len().saturating_sub(EXERCISES.len())];
+        let used = compiling(cluster);
+        share = Some(used.saturating_sub(before).div_duration_f64(then.elapsed()));
+        history.push((Instant::now(), used));
     }
-
-    /// Loads the cluster until its compilers fall quiet or the time is up, and notes which it was.
-    pub(super) fn warm_up(&self, bench: &mut Bench, cell: &CellPlan) -> Result<(), Error> {
-        let (began, limit) = (Instant::now(), self.jvm_warmup(cell));
-        let mut history = vec![(began, compiling(&bench.cluster))];
-        let mut share = None;
-        for exercise in EXERCISES.iter().cycle() {
-            let quiet = history.len() > EXERCISES.len() && share < Some(COMPILING_SHARE_MAX);
-            if quiet || began.elapsed() >= limit {
-                break;
-            }
-            self.trial(&self.exercise(cell, *exercise), Some(&mut bench.cluster))?;
-            let (then, before) = history[history.len().saturating_sub(EXERCISES.len())];
-            let used = compiling(&bench.cluster);
-            share = Some(used.saturating_sub(before).div_duration_f64(then.elapsed()));
-            history.push((Instant::now(), used));
+    Ok(match share {
+        _ if !cell.fault.is_none() => {
+            "Kafka's JVMs are not warm in fault cells, because faults restart them.".to_owned()
         }
-        bench.notes.push(match share {
-            _ if cell.fault != Fault::None => {
-                "Kafka's JVMs are not warm in fault cells, because faults restart them.".to_owned()
+        None => "Kafka's JVMs were not warmed up.".to_owned(),
+        Some(share) => format!(
+            "Kafka was warmed up for {} s, at the end of which each broker's JIT compilers took {:.0}% of a core{}.",
+            began.elapsed().as_secs(),
+            share * 100.0,
+            if share < COMPILING_SHARE_MAX {
+                ""
+            } else {
+                ", so it was not fully warm"
             }
-            None => "Kafka's JVMs were not warmed up.".to_owned(),
-            Some(share) => format!(
-                "Kafka was warmed up for {} s, at the end of which each broker's JIT compilers took {:.0}% of a core{}.",
-                began.elapsed().as_secs(),
-                share * 100.0,
-                if share < COMPILING_SHARE_MAX { "" } else { ", so it was not fully warm" }
-            ),
-        });
-        Ok(())
-    }
+        ),
+    })
+}
 
-    fn exercise(&self, cell: &CellPlan, exercise: (Acks, Rate, u32, Fsync, bool)) -> CellPlan {
-        let (acks, rate, batch_bytes, fsync, idempotence) = exercise;
-        let brokers = self.plan.brokers as u32;
-        CellPlan {
-            replication_factor: brokers.min(3) as u16,
-            min_isr: 1,
-            fsync,
-            delay: Duration::ZERO,
-            fault: Fault::None,
-            topics: 1,
-            // So that every broker leads, and follows.
-            partitions: brokers,
-            topic_settings: Settings::new(),
-            workload: Workload {
-                acks,
-                rate,
-                batch_bytes,
-                idempotence,
-                producers: brokers,
-                compression: cell.workload.compression,
-                warmup: Duration::ZERO,
-                duration: EXERCISE_TIME,
-                give_up_after: Duration::ZERO,
-                ..Workload::default()
-            },
-            ..cell.clone()
-        }
+fn exercise(cell: &CellPlan, shape: (Acks, Rate, u32, Fsync, bool)) -> CellPlan {
+    let (acks, rate, batch_bytes, fsync, idempotence) = shape;
+    let brokers = cell.brokers as u32;
+    CellPlan {
+        replication_factor: brokers.min(3) as u16,
+        min_isr: 1,
+        fsync,
+        delay: Duration::ZERO,
+        fault: Fault::None,
+        topics: 1,
+        // So that every broker leads, and follows.
+        partitions: brokers,
+        topic_settings: Settings::new(),
+        workload: Workload {
+            acks,
+            rate,
+            batch_bytes,
+            idempotence,
+            producers: brokers,
+            compression: cell.workload.compression,
+            warmup: Duration::ZERO,
+            duration: EXERCISE_TIME,
+            give_up_after: Duration::ZERO,
+            ..Workload::default()
+        },
+        ..cell.clone()
     }
 }
 

@@ -111,11 +111,12 @@ impl Setup {
         // Whoever leads next has been in the ISR for every ack.
         let successor_has_it =
             self.replication_factor == 1 || (self.acks == Acks::All && !self.unclean_election);
-        let (second_copy, on_disk) = (self.promised_copies() > 1, self.fsync == Fsync::Always);
         self.fault.is_survived(Protection {
             successor_has_it,
-            second_copy,
-            on_disk,
+            copies: self.promised_copies(),
+            on_disk: self.fsync == Fsync::Always,
+            replication_factor: self.replication_factor,
+            zones: self.zones,
         })
     }
 }

@@ -276,7 +276,7 @@ mod tests {
             assert_eq!(word.parse::<Rate>().unwrap().to_string(), word);
         }
         for &fault in Fault::ALL {
-            assert_eq!(fault.name().parse(), Ok(fault));
+            assert_eq!(fault.to_string().parse(), Ok(fault));
         }
     }
 

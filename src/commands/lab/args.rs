@@ -7,16 +7,21 @@ use acklog_loadgen::lab::{self, Matrix, Plan, omb};
 use anyhow::{bail, ensure};
 
 use crate::commands::cluster::parse_setting;
+use crate::commands::limits;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 Flags under Cells and Workload take lists, such as --acks 1,all. Every combination is a cell.
-Without a plan: acks 0,1,all x min ISR 1,2,3 x fsync never,always, at 5000 records/s and flat out,
-and acks=all with followers down, in about three minutes. Flags replace a plan's own values.")]
+Without a plan: one table of what six settings cost and lose, in under two minutes.
+--acks, --min-isr, --fsync and --fault choose from the full matrix instead (see --matrix).
+Flags replace a plan's own values.")]
 pub struct Args {
     /// A TOML plan, or OpenMessaging Benchmark workload and driver YAML files
     #[arg(value_name = "PLAN")]
     plans: Vec<PathBuf>,
+    /// Run acks 0,1,all x min ISR 1,2,3 x fsync never,always, and acks=all with followers down
+    #[arg(long, conflicts_with = "plans")]
+    matrix: bool,
     /// The same cells, once each and briefly
     #[arg(long)]
     quick: bool,
@@ -32,12 +37,18 @@ pub struct Args {
     /// Go on with the interrupted run in DIR, or in --out
     #[arg(long, value_name = "DIR", num_args = 0..=1, conflicts_with = "overwrite")]
     pub resume: Option<Option<PathBuf>>,
-    /// How often each cell is measured, interleaved [default: 3; 1 with --quick or faults]
+    /// How often each cell is measured, interleaved [default: 14 slices, or 3 in the matrix; faults once]
     #[arg(long, value_name = "N")]
     repeats: Option<u32>,
-    /// Of payloads and of the order of cells [default: 1]
+    /// Of payloads, the order of cells and the timing of faults [default: 1]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+
+    /// Let cells that differ only in durability settings meet each fault together, as in the table
+    #[arg(long)]
+    share_faults: bool,
+    #[command(flatten)]
+    pub limits: limits::Args,
 
     #[command(flatten)]
     cells: CellFlags,
@@ -152,7 +163,7 @@ cell_flags! {
         replication_factor "N",
         /// never, always, an interval such as 100ms, or a count such as 1000records
         fsync "POLICY",
-        /// none, kill-leader, kill-follower, kill-two-followers, freeze-follower, slow-follower, isolate-leader, rolling-restart, power-cut-leader, power-cut-all, lose-leader-disk, shrink-isr-then-lose-leader, stale-replica-returns, drop-acks, one-follower-down, two-followers-down
+        /// none, kill-leader, kill-follower, kill-two-followers, freeze-follower, slow-follower, isolate-leader, rolling-restart, power-cut-leader, power-cut-all, lose-leader-disk, shrink-isr-then-lose-leader, stale-replica-returns, drop-acks, one-follower-down, two-followers-down; or steps such as stop:follower+settle+power-cut:leader
         fault "FAULT",
         /// How many leaders kill-leader kills [default: 3]
         kills "N",
@@ -162,6 +173,10 @@ cell_flags! {
         idempotence "BOOL" bare "true",
         /// Added to each direction between brokers, such as 1ms [default: 0]
         delay "TIME",
+        /// Spread brokers, controllers and leaders over this many zones, from 3 [default: none]
+        zones "N",
+        /// Added to a round trip between zones, such as 1ms [default: 0]
+        zone_rtt "TIME",
         /// Records a second such as 50k, max, serial, or p99=10ms for the highest rate that holds it
         rate "RATE",
         /// Of each measurement; under a fault, the least
@@ -208,7 +223,7 @@ cell_flags! {
 impl Args {
     /// Whether anything says which cells to run.
     pub fn names_cells(&self) -> bool {
-        self.quick || !self.plans.is_empty() || !self.cells.matrix().is_empty()
+        self.quick || self.matrix || !self.plans.is_empty() || !self.cells.matrix().is_empty()
     }
 
     /// The plan of the files or the standard one, or else `saved`, with the flags put over it.
@@ -219,6 +234,7 @@ impl Args {
         }
         let mut plan = match (saved, self.read_files()?) {
             (Some(saved), _) => saved,
+            (None, None) if self.matrix => Plan::full_matrix(&flags, self.quick),
             (None, None) => Plan::standard(&flags, self.quick),
             (None, Some(mut plan)) => {
                 if self.quick {
@@ -236,7 +252,10 @@ impl Args {
         plan.brokers = self
             .brokers
             .unwrap_or(copies.fold(plan.brokers, usize::max));
-        plan.repeats = self.repeats.unwrap_or(plan.repeats);
+        if let Some(repeats) = self.repeats {
+            plan.repeat_all(repeats);
+        }
+        plan.share_faults |= self.share_faults;
         plan.seed = self.seed.unwrap_or(plan.seed);
         plan.disk_budget = self.disk_budget.or(plan.disk_budget);
         if let Some(limit) = self.jvm_warmup {

@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
-use acklog_loadgen::lab::{self, Destination, Environment, Lab};
+use acklog_loadgen::lab::{self, Destination, Environment, Estimate, Lab};
 use acklog_loadgen::report;
 use acklog_loadgen::results::{RunFolder, Setup};
 use anyhow::{Context, bail, ensure};
+use indicatif::HumanBytes;
 
 pub use args::Args;
 
@@ -96,7 +97,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "{} of the measurements failed; to try them again: {resume}",
         outcome.failures
     );
-    Ok(ExitCode::SUCCESS)
+    Ok(args.limits.judge(&outcome.run))
 }
 
 fn destination(args: &Args) -> anyhow::Result<Destination> {
@@ -188,12 +189,17 @@ fn overview(lab: &Lab) -> String {
         (seconds + 30) / 60 * 60
     };
     let mut text = format!(
-        "{}, {}: about {}, and at most about {} of disk.\n",
+        "{}, up to {}: about {}",
         counted(lab.cells().count() as u32, "cell"),
-        counted(lab.plan().repeats, "repeat"),
+        counted(lab.expansion().most_repeats(), "repeat"),
         humantime::format_duration(Duration::from_secs(rounded)),
-        indicatif::HumanBytes(estimate.disk_bytes),
     );
+    if estimate.disk_bytes > 0 {
+        let disk = HumanBytes(estimate.disk_bytes);
+        text += &format!(", and at most about {disk} of disk");
+    }
+    text += ".\n";
+    text += &external_writes(&estimate).unwrap_or_default();
     for (host, duty) in lab.hosts() {
         text += &format!("On {host}: {duty}.\n");
     }
@@ -214,6 +220,30 @@ fn overview(lab: &Lab) -> String {
         text += &format!("Skipping {}: {reason}.\n", counted(count, "cell"));
     }
     text
+}
+
+fn external_writes(estimate: &Estimate) -> Option<String> {
+    let (bytes, unpaced) = (
+        estimate.external_bytes,
+        estimate.external_unpaced.as_secs_f64(),
+    );
+    let amounts = [
+        (bytes > 0).then(|| {
+            format!(
+                "about {} at fixed rates, replicas included",
+                HumanBytes(bytes)
+            )
+        }),
+        (unpaced > 0.0).then(|| format!("as much as it takes for {unpaced:.1} s in all")),
+    ];
+    let amounts = amounts
+        .into_iter()
+        .flatten()
+        .reduce(|a, b| format!("{a}, and {b}"))?;
+    Some(format!(
+        "It writes to your cluster: {amounts}. It sets no retention there, and deletes each \
+         measurement's topics when that ends.\n"
+    ))
 }
 
 fn counted(count: u32, noun: &str) -> String {

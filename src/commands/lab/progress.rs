@@ -36,7 +36,10 @@ impl Display {
             }
             Progress::StartingKafka => self.announce("starting Kafka"),
             Progress::WarmingUpKafka => self.announce("warming up Kafka's JVMs"),
-            Progress::Measuring { setup } => self.bar.set_message(setup.label()),
+            Progress::Measuring { setup, others } => self.bar.set_message(match others {
+                0 => setup.label(),
+                _ => format!("{} settings: {}", others + 1, setup.fault.words()),
+            }),
             Progress::Measured {
                 setup,
                 weight,

@@ -10,7 +10,7 @@ use super::clock::Reading;
 use super::link::{CallError, Link};
 use super::shares;
 use super::wire::{LoadOrder, LoadRequest, Request, Tally};
-use crate::lab::Error;
+use crate::lab::error::Error;
 use crate::load::PartialMeasurement;
 use crate::results::{Acks, Repeat};
 

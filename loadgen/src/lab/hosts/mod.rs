@@ -24,10 +24,12 @@ use serde::de::DeserializeOwned;
 
 pub use agent::serve_as_agent;
 pub(super) use generators::{SharedLoad, Vigil};
+pub(super) use topology::EXTERNAL_TOPOLOGY;
 pub(super) use wire::{LoadOrder, Tally};
 
-use super::plan::{Duty, HostPlan};
-use super::{Environment, Error, Plan};
+use super::environment::Environment;
+use super::error::Error;
+use super::plan::{Duty, HostPlan, Plan};
 use crate::cluster::{NodeId, RemoteHost, Target};
 use link::{CallError, Link, Route};
 use runner::SshHost;
@@ -69,7 +71,7 @@ impl Hosts {
         self.0.is_empty()
     }
 
-    pub fn hosts(&self) -> BTreeMap<NodeId, Arc<dyn RemoteHost>> {
+    pub fn by_node(&self) -> BTreeMap<NodeId, Arc<dyn RemoteHost>> {
         let mut hosts = BTreeMap::new();
         for host in &self.0 {
             hosts.extend(host.duty.nodes().map(|id| (id, host.remote.clone() as _)));

@@ -5,8 +5,11 @@ use std::collections::BTreeMap;
 use super::Hosts;
 use super::clock::Reading;
 use super::wire::{self, Request};
-use crate::lab::Error;
+use crate::lab::error::Error;
 use crate::results::{self, About};
+
+pub(in crate::lab) const EXTERNAL_TOPOLOGY: &str =
+    "The cluster was not started by the lab, and its machines are not described here.";
 
 impl Hosts {
     /// Puts the hosts in the place of the lab's machine. Measuring their floors takes a second each.
@@ -47,7 +50,7 @@ impl Hosts {
             }
         }
         if self.with_nodes().next().is_none() {
-            sentences.push(crate::lab::about::EXTERNAL_TOPOLOGY.to_owned());
+            sentences.push(EXTERNAL_TOPOLOGY.to_owned());
         }
         if !self.0.iter().any(|host| host.duty.generator) {
             let cpu = lab.cpu.as_deref().unwrap_or("an unknown processor");

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Plan, Settings};
 use crate::load::Workload;
-use crate::results::{Acks, Fault, Fsync, Rate, Setup};
+use crate::results::{Acks, Fault, Fsync, Rate, Setup, Step, Verb, Victims};
 
 /// Well within what both targets take on a small machine, with fsync too.
 pub(super) const DEFAULT_RATE: Rate = Rate::Fixed(5000);
@@ -14,6 +14,8 @@ const DEFAULT_KILLS: u32 = 3;
 /// The longest delay that still leaves a follower in the ISR under default timeouts.
 const DELAY_MAX: Duration = Duration::from_secs(1);
 const PARTITIONS_MAX: u64 = 10_000;
+/// A healthy measurement that is shorter than this is a slice.
+const SLICE_MAX: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum TargetKind {
@@ -38,10 +40,15 @@ pub(crate) struct CellPlan {
     pub target: TargetKind,
     pub profile: Option<String>,
     pub name: Option<String>,
+    pub repeats: u32,
+    pub brokers: usize,
+    /// 0 without zones.
+    pub zones: u16,
     pub replication_factor: u16,
     pub min_isr: u16,
     pub fsync: Fsync,
     pub unclean_election: bool,
+    /// Each way, between zones or else between brokers.
     pub delay: Duration,
     pub fault: Fault,
     pub kills: u32,
@@ -52,10 +59,21 @@ pub(crate) struct CellPlan {
     pub workload: Workload,
 }
 
+/// What a cell needs of its cluster. A healthy cell gets no proxy, no loop disk, and no JVM that a
+/// fault has restarted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ClusterNeeds {
+    faulty: bool,
+    pub zones: u16,
+    pub peer_proxies: bool,
+    pub client_proxies: bool,
+    pub loop_disks: bool,
+}
+
 impl CellPlan {
     /// The defaults, some of which follow from the fault and the replication factor.
     pub(super) fn new(plan: &Plan, fault: Fault, replication_factor: u16) -> Self {
-        let (warmup_ms, duration_ms, grace_ms) = match (plan.quick, has_story(fault)) {
+        let (warmup_ms, duration_ms, grace_ms) = match (plan.quick, !fault.is_steady()) {
             (false, false) => (1000, 10_000, 3000),
             (false, true) => (500, 4000, 10_000),
             (true, false) => (150, 500, 500),
@@ -65,6 +83,9 @@ impl CellPlan {
             target: TargetKind::Acklog,
             profile: None,
             name: None,
+            repeats: plan.repeats,
+            brokers: plan.brokers,
+            zones: 0,
             replication_factor,
             min_isr: if replication_factor >= 3 { 2 } else { 1 },
             fsync: Fsync::Never,
@@ -86,17 +107,51 @@ impl CellPlan {
         }
     }
 
-    /// Whether things are done to the cluster while the load runs.
-    pub fn has_story(&self) -> bool {
-        has_story(self.fault)
+    /// The pause of a fault's `wait`, and before and after the fault.
+    pub fn wait(&self) -> Duration {
+        self.workload.duration / 4
+    }
+
+    /// How often its fault's steps are done.
+    pub fn fault_rounds(&self) -> u32 {
+        if self.fault == Fault::KillLeader {
+            self.kills
+        } else {
+            1
+        }
+    }
+
+    pub fn is_slice(&self) -> bool {
+        let is_search = matches!(self.workload.rate, Rate::Search { .. });
+        self.fault.is_none() && self.workload.duration < SLICE_MAX && !is_search
     }
 
     pub fn cuts_power(&self) -> bool {
-        matches!(self.fault, Fault::PowerCutLeader | Fault::PowerCutAll)
+        self.fault.does(Verb::PowerCut)
     }
 
-    pub fn needs_peer_proxies(&self) -> bool {
-        !self.delay.is_zero() || matches!(self.fault, Fault::IsolateLeader | Fault::SlowFollower)
+    pub fn cluster_needs(&self) -> ClusterNeeds {
+        let delays = !self.delay.is_zero();
+        ClusterNeeds {
+            faulty: !self.fault.is_none(),
+            zones: self.zones,
+            peer_proxies: delays || self.fault.does(Verb::Isolate) || self.fault.does(Verb::Slow),
+            client_proxies: self.drops_acks() || (delays && self.zones > 0),
+            loop_disks: self.cuts_power(),
+        }
+    }
+
+    /// Cells that are equal in this form can meet one fault together.
+    pub fn without_durability(&self) -> Self {
+        let mut cell = self.clone();
+        (cell.workload.acks, cell.workload.idempotence) = (Acks::All, false);
+        (cell.min_isr, cell.fsync, cell.unclean_election) = (1, Fsync::Never, false);
+        (cell.name, cell.topic_settings) = Default::default();
+        cell
+    }
+
+    fn drops_acks(&self) -> bool {
+        self.fault.steps().contains(&Step::DropAcks)
     }
 
     pub fn setup(&self) -> Setup {
@@ -108,12 +163,13 @@ impl CellPlan {
             fsync: self.fsync,
             unclean_election: self.unclean_election,
             idempotence: self.workload.idempotence,
-            broker_delay_us: self.delay.as_micros() as u64,
+            broker_delay_us: self.delay.as_micros() as u64 * u64::from(self.zones == 0),
             fault: self.fault,
             rate: self.workload.rate,
             workload: self.workload.describe(self.topics, self.partitions),
             extra: self.extra(),
-            ..Setup::default()
+            zones: self.zones,
+            zone_rtt_us: 2 * self.delay.as_micros() as u64 * u64::from(self.zones > 0),
         }
     }
 
@@ -127,10 +183,13 @@ impl CellPlan {
         } = *self;
         let require = |holds: bool, reason: String| if holds { Ok(()) } else { Err(reason) };
         if self.target == TargetKind::External {
-            let ours = fault != Fault::None || !self.delay.is_zero() || self.profile.is_some();
-            require(!ours, "faults, delay and profiles need a cluster that the lab starts itself, not --bootstrap-server".into())?;
+            let ours = !fault.is_none()
+                || !self.delay.is_zero()
+                || self.zones > 0
+                || self.profile.is_some();
+            require(!ours, "faults, delay, zones and profiles need a cluster that the lab starts itself, not --bootstrap-server".into())?;
         } else {
-            let brokers = plan.brokers;
+            let brokers = self.brokers;
             require(
                 usize::from(copies) <= brokers,
                 format!(
@@ -147,8 +206,22 @@ impl CellPlan {
             copies >= least,
             format!("{fault} needs replication factor {least} or more"),
         )?;
+        let hits_zone = |step: &Step| {
+            matches!(
+                step,
+                Step::Do(_, Victims::LeaderZone | Victims::FollowerZone)
+            )
+        };
         require(
-            self.delay.is_zero() || copies > 1,
+            self.zones > 0 || !fault.steps().iter().any(hits_zone),
+            format!("{fault} needs zones"),
+        )?;
+        require(
+            self.zones == 0 || plan.hosts.is_empty(),
+            "zones are for one machine, and the plan has hosts".into(),
+        )?;
+        require(
+            self.delay.is_zero() || self.zones > 0 || copies > 1,
             "a delay between brokers needs replication factor 2 or more".into(),
         )?;
         require(
@@ -160,7 +233,7 @@ impl CellPlan {
             format!("a cell may have at most {PARTITIONS_MAX} partitions in all"),
         )?;
         require(
-            fault != Fault::DropAcks || self.workload.acks != Acks::Zero,
+            !self.drops_acks() || self.workload.acks != Acks::Zero,
             "drop-acks needs acks=1 or acks=all: acks=0 has no acks to drop".into(),
         )?;
         if let Some(name) = &self.profile {
@@ -228,29 +301,12 @@ impl CellPlan {
     }
 }
 
-pub(super) fn has_story(fault: Fault) -> bool {
-    !matches!(
-        fault,
-        Fault::None | Fault::OneFollowerDown | Fault::TwoFollowersDown
-    )
-}
-
 fn least_replication_factor(fault: Fault) -> u16 {
-    match fault {
-        Fault::TwoFollowersDown | Fault::KillTwoFollowers => 3,
-        Fault::OneFollowerDown
-        | Fault::KillFollower
-        | Fault::FreezeFollower
-        | Fault::SlowFollower
-        | Fault::IsolateLeader
-        | Fault::ShrinkIsrThenLoseLeader
-        | Fault::StaleReplicaReturns => 2,
-        Fault::None
-        | Fault::KillLeader
-        | Fault::RollingRestart
-        | Fault::PowerCutLeader
-        | Fault::PowerCutAll
-        | Fault::LoseLeaderDisk
-        | Fault::DropAcks => 1,
-    }
+    let least = fault.steps().into_iter().map(|step| match step {
+        Step::Do(_, Victims::SecondFollower) => 3,
+        Step::Do(_, Victims::Follower | Victims::Followers | Victims::FollowerZone) => 2,
+        Step::Do(Verb::Isolate, _) => 2,
+        _ => 1,
+    });
+    least.max().unwrap_or(1)
 }

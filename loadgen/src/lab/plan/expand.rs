@@ -8,7 +8,6 @@ use crate::results::{Fault, Setup};
 
 /// Days of measuring, even at a few seconds each.
 const COMBINATIONS_MAX: usize = 20_000;
-const REPEATS_MAX: u32 = 1000;
 
 /// A plan's cells, in its order and each once.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +20,14 @@ pub struct Expansion {
 impl Expansion {
     pub fn setups(&self) -> Vec<Setup> {
         self.cells.iter().map(CellPlan::setup).collect()
+    }
+
+    pub fn most_repeats(&self) -> u32 {
+        self.cells
+            .iter()
+            .map(|cell| cell.repeats)
+            .max()
+            .unwrap_or(1)
     }
 }
 
@@ -46,7 +53,7 @@ impl Plan {
         let mut obstacles = Vec::new();
         for choices in self.combinations()? {
             let cell = self.cell(&choices).expect("every word was checked");
-            match cell.check(self) {
+            match check_round_trip(&choices, &cell).and_then(|()| cell.check(self)) {
                 Ok(()) => {
                     measured.extend(choices);
                     if seen.insert(cell.setup()) {
@@ -77,12 +84,8 @@ impl Plan {
     }
 
     fn check_words(&self) -> Result<(), PlanError> {
-        if !(1..=REPEATS_MAX).contains(&self.repeats) {
-            let repeats = self.repeats;
-            return Err(PlanError(format!(
-                "repeats must be from 1 to {REPEATS_MAX}, not {repeats}"
-            )));
-        }
+        keys::repeats(&self.repeats.to_string())
+            .map_err(|why| PlanError(format!("repeats: {why}")))?;
         for layer in self.profiles.values().chain([&self.broker]) {
             let settings = [&layer.all, &layer.acklog, &layer.kafka]
                 .into_iter()
@@ -148,6 +151,7 @@ impl Plan {
             choices
                 .iter()
                 .try_for_each(|choice| keys::apply(&mut cell, choice.key, choice.value))?;
+            cell.brokers = cell.brokers.max(cell.zones.into());
             Ok::<_, String>(cell)
         };
         // The first pass finds the two values that other defaults depend on.
@@ -172,5 +176,17 @@ impl Plan {
             Some(index) => PlanError(format!("in [[cells]] number {}: {message}", index + 1)),
             None => PlanError(message),
         }
+    }
+}
+
+/// `zone_rtt` and `delay` set one value.
+fn check_round_trip(choices: &[Choice], cell: &CellPlan) -> Result<(), String> {
+    let has = |key| choices.iter().any(|choice| choice.key == key);
+    match has("zone_rtt") {
+        true if has("delay") => Err("give zone_rtt or delay, not both".into()),
+        true if cell.zones == 0 && !cell.delay.is_zero() => {
+            Err("zone_rtt needs 3 zones or more".into())
+        }
+        _ => Ok(()),
     }
 }

@@ -13,12 +13,13 @@ const VERSION: u32 = 1;
 const FILE_BYTES_MAX: u64 = 1 << 20;
 
 /// The keys that belong to the plan as a whole.
-const PLAN_KEYS: [&str; 14] = [
+const PLAN_KEYS: [&str; 15] = [
     "version",
     "title",
     "description",
     "repeats",
     "seed",
+    "share_faults",
     "brokers",
     "disk_budget",
     "jvm_warmup",
@@ -123,6 +124,7 @@ fn set_plain_key(plan: &mut Plan, key: &str, value: &Value) -> Result<(), String
         "title" => plan.title = word(value)?,
         "description" => plan.description = word(value)?,
         "repeats" => plan.repeats = keys::positive(&word(value)?)?,
+        "share_faults" => plan.share_faults = keys::switch(&word(value)?)?,
         "seed" => plan.seed = keys::count(&word(value)?)?,
         "brokers" => plan.brokers = keys::positive(&word(value)?)?,
         "disk_budget" => plan.disk_budget = Some(keys::parse_size(&word(value)?)?),
@@ -142,7 +144,7 @@ fn set_plain_key(plan: &mut Plan, key: &str, value: &Value) -> Result<(), String
 fn matrix(block: &Value) -> Result<Matrix, String> {
     let mut matrix = Matrix::default();
     for (key, value) in table("cells", block)? {
-        if PLAN_KEYS.contains(&key.replace('-', "_").as_str()) {
+        if key != "repeats" && PLAN_KEYS.contains(&key.replace('-', "_").as_str()) {
             return Err(format!(
                 "`{key}` is for the whole plan; move it above the first table"
             ));

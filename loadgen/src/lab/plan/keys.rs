@@ -23,6 +23,7 @@ macro_rules! keys {
 keys! {
     "name" => name = |text: &str| Ok(Some(text.to_owned())),
     "fault" => fault = word,
+    "repeats" => repeats = repeats,
     "kills" => kills = positive,
     "topics" => topics = positive,
     "partitions" => partitions = positive,
@@ -46,6 +47,8 @@ keys! {
     "warmup" => workload.warmup = duration,
     "duration" => workload.duration = duration,
     "rate" => workload.rate = word,
+    "zones" => zones = zones,
+    "zone_rtt" => delay = |text| duration(text).map(|round_trip| round_trip / 2),
     "delay" => delay = duration,
     "replication_factor" => replication_factor = positive,
     "fsync" => fsync = word,
@@ -194,7 +197,26 @@ fn retries(text: &str) -> Result<u32, String> {
     }
 }
 
-fn switch(text: &str) -> Result<bool, String> {
+pub(super) fn repeats(text: &str) -> Result<u32, String> {
+    const REPEATS_MAX: u32 = 1000;
+    let count = count(text).ok().filter(|n| (1..=REPEATS_MAX).contains(n));
+    count.ok_or_else(|| format!("it must be from 1 to {REPEATS_MAX}, not {text}"))
+}
+
+/// One zone is the same as none.
+fn zones(text: &str) -> Result<u16, String> {
+    match count(text)? {
+        0 | 1 => Ok(0),
+        2 => Err(
+            "one of two zones holds most of the controllers, and nothing outlives its loss; \
+                  use 3 or more"
+                .to_owned(),
+        ),
+        zones => Ok(zones),
+    }
+}
+
+pub(super) fn switch(text: &str) -> Result<bool, String> {
     match text.to_lowercase().as_str() {
         "true" | "on" | "yes" => Ok(true),
         "false" | "off" | "no" => Ok(false),

@@ -41,8 +41,11 @@ pub struct Plan {
     pub description: String,
     /// Whatever a reader of the report must know about how the plan was made.
     pub notes: Vec<String>,
+    /// Of a cell whose block does not say.
     pub repeats: u32,
-    /// Of payloads and of the order of cells.
+    /// Cells that differ only in their durability settings meet their fault together.
+    pub share_faults: bool,
+    /// Of payloads, the order of cells and the timing of faults.
     pub seed: u64,
     pub brokers: usize,
     /// About the most that the brokers' logs may take together.
@@ -71,6 +74,7 @@ impl Default for Plan {
             description: String::new(),
             notes: Vec::new(),
             repeats: 1,
+            share_faults: false,
             seed: 1,
             brokers: 3,
             disk_budget: None,
@@ -99,11 +103,19 @@ impl Plan {
         }
     }
 
+    /// Gives every cell this many repeats, whatever its block says.
+    pub fn repeat_all(&mut self, repeats: u32) {
+        self.repeats = repeats;
+        for block in &mut self.blocks {
+            block.remove("repeats");
+        }
+    }
+
     /// The same cells, once each, and only long enough to see that they work.
     pub fn shorten(&mut self) {
         const QUICK_JVM_WARMUP_MS: u64 = 15_000;
         self.quick = true;
-        self.repeats = 1;
+        self.repeat_all(1);
         self.jvm_warmup_ms = self.jvm_warmup_ms.min(QUICK_JVM_WARMUP_MS);
         for matrix in self.blocks.iter_mut().chain([&mut self.common]) {
             matrix
@@ -192,6 +204,22 @@ pub struct Matrix {
 }
 
 impl Matrix {
+    /// One whose values give way to what was asked for.
+    fn yielding() -> Self {
+        Self {
+            yields: true,
+            ..Self::default()
+        }
+    }
+
+    fn insist_on(&mut self, key: &str) {
+        self.insists_on = Some(key.to_owned());
+    }
+
+    fn remove(&mut self, key: &str) -> Option<Vec<String>> {
+        self.axes.remove(key)
+    }
+
     pub fn set(&mut self, key: &str, value: impl ToString) -> &mut Self {
         self.vary(key, [value])
     }

@@ -16,26 +16,37 @@ fn standard(flags: &[(&str, &str)], quick: bool) -> Result<Vec<Setup>, PlanError
 }
 
 #[test]
-fn the_standard_plan_crosses_acks_min_isr_fsync_and_rate_and_adds_followers_down() {
-    let cells = standard(&[], false).unwrap();
-    let (healthy, down): (Vec<_>, Vec<_>) =
-        cells.iter().partition(|cell| cell.fault == Fault::None);
+fn the_default_plan_has_six_settings_under_two_rates_and_five_faults() {
+    let cells = standard(&[("rate", "300"), ("duration", "1m")], false).unwrap();
+    let (healthy, faulty) = cells.split_at(6 * 2);
+    let rates = healthy
+        .iter()
+        .map(|cell| (cell.rate, cell.workload.duration_ms));
+    assert!(rates.eq([(Rate::Fixed(300), 60_000), (Rate::Max, 60_000)].repeat(6)));
+    assert_eq!(faulty.len(), 6 * 5);
+    assert!(faulty.iter().all(|cell| cell.workload.duration_ms == 2000));
+    assert_eq!(standard(&[("target", "external")], true).unwrap().len(), 12);
+}
+
+#[test]
+fn the_full_matrix_crosses_acks_min_isr_fsync_and_rate_and_adds_followers_down() {
+    let cells = Plan::full_matrix(&Matrix::default(), false).expand();
+    let cells = cells.unwrap().setups();
+    let (healthy, down): (Vec<_>, Vec<_>) = cells.iter().partition(|cell| cell.fault.is_none());
     assert_eq!((healthy.len(), down.len()), (3 * 3 * 2 * 2, 2 * 3));
     assert!(
         down.iter()
             .all(|cell| cell.acks == Acks::All && cell.rate != Rate::Max)
     );
+}
 
-    let untimed = |cells: Vec<Setup>| -> Vec<_> {
-        cells
-            .into_iter()
-            .map(|cell| Setup {
-                workload: Default::default(),
-                ..cell
-            })
-            .collect()
-    };
-    assert_eq!(untimed(standard(&[], true).unwrap()), untimed(cells));
+#[test]
+fn a_fault_runs_once_and_leaves_the_healthy_cells_their_repeats() {
+    let mut flags = Matrix::default();
+    flags.vary("fault", ["none", "kill-leader"]);
+    for cell in Plan::standard(&flags, false).expand().unwrap().cells {
+        assert_eq!(cell.repeats, if cell.fault.is_none() { 3 } else { 1 });
+    }
 }
 
 #[test]
@@ -53,10 +64,11 @@ fn flags_narrow_the_standard_plan() {
 
     let lone = standard(&[("replication_factor", "1")], false).unwrap();
     assert!(
-        lone.iter()
-            .all(|cell| cell.min_isr == 1 && cell.fault == Fault::None)
+        lone.iter().all(
+            |cell| cell.min_isr == 1 && [Fault::None, Fault::PowerCutAll].contains(&cell.fault)
+        )
     );
-    assert_eq!(lone.len(), 12);
+    assert_eq!(lone.len(), 4 * 3);
 
     let faults = standard(
         &[
@@ -157,7 +169,10 @@ fn every_mistake_is_named() {
             "[[cells]]\n[[cells]]\nacks = 2",
             "in [[cells]] number 2: acks: \"2\" is not a valid acks",
         ),
-        ("[[cells]]\nrepeats = 2", "`repeats` is for the whole plan"),
+        ("[[cells]]\nseed = 2", "`seed` is for the whole plan"),
+        ("zones = 2", "use 3 or more"),
+        ("zone_rtt = '1ms'", "zone_rtt needs 3 zones"),
+        ("fault = 'kill:leader-zone'", "needs zones"),
         (
             "[broker]\nnum.io.threads = 2",
             "settings go under [broker.all]",

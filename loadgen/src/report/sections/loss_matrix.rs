@@ -63,7 +63,7 @@ fn tables(corner: &str, cells: &Group) -> Vec<Block> {
                         .collect(),
                 )
             });
-            table.push([Text::new(fault.name())].into_iter().chain(places));
+            table.push([Text::new(fault.to_string())].into_iter().chain(places));
         }
         table.finish()
     };

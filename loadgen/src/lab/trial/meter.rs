@@ -19,16 +19,20 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    pub fn open(cluster: &Cluster, topic: &str) -> Self {
+    pub fn new(cluster: &Cluster, topic: &str) -> Self {
         let mut meter = Self {
             partition: format!("{topic}-0"),
             stages_before: StageTotals::scrape(cluster),
-            cpu_before: cpu(cluster),
+            cpu_before: Duration::ZERO,
             usage: BrokerUsage::default(),
             segments_seen: BTreeSet::new(),
         };
         meter.segments_seen = meter.segments(cluster);
         meter
+    }
+
+    pub fn open(&mut self, cluster: &Cluster) {
+        self.cpu_before = cpu(cluster);
     }
 
     pub fn sample(&mut self, cluster: &Cluster) {
@@ -46,14 +50,16 @@ impl Meter {
         }
     }
 
-    /// The split means nothing if a broker restarted meanwhile, and so began counting again.
-    pub fn close(mut self, cluster: &Cluster) -> (BrokerUsage, Option<StageSplit>) {
+    pub fn close(&mut self, cluster: &Cluster) -> BrokerUsage {
         self.usage.cpu_seconds = cpu(cluster).saturating_sub(self.cpu_before).as_secs_f64();
-        let split = self
-            .stages_before
-            .and_then(|before| StageTotals::scrape(cluster)?.since(&before));
         self.sample(cluster);
-        (self.usage, split)
+        self.usage
+    }
+
+    /// It means nothing if a broker restarted meanwhile, and so began counting again.
+    pub fn stages(&self, cluster: &Cluster) -> Option<StageSplit> {
+        let before = self.stages_before?;
+        StageTotals::scrape(cluster)?.since(&before)
     }
 
     /// Those of the first replica that has any.

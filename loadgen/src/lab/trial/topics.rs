@@ -6,10 +6,13 @@ use acklog_protocol::batch::Codec;
 use acklog_protocol::client::{self, NewTopic, Producer, Topic};
 use acklog_protocol::security::Connector;
 
-use super::storage::LogLimits;
-use super::{CellPlan, Error, Settings};
+use crate::cluster::{NodeId, zone_of};
+use crate::lab::context::Lab;
+use crate::lab::error::Error;
+use crate::lab::plan::{CellPlan, Settings, TargetKind};
+use crate::lab::storage::LogLimits;
 use crate::load::TopicFacts;
-use crate::results::{Fault, Fsync, ReadBack};
+use crate::results::{Fsync, ReadBack};
 
 const READY_TIMEOUT: Duration = Duration::from_secs(60);
 /// Kafka's way to say never.
@@ -20,22 +23,21 @@ pub(super) struct Topics {
     bootstrap: String,
     security: Connector,
     pub names: Vec<String>,
+    /// The settings in force, as a broker reports them.
+    pub read_back: ReadBack,
 }
 
 impl Topics {
-    /// Without `limits`, segments and retention are left to the cluster.
-    pub fn create(
-        bootstrap: &str,
-        security: Connector,
-        cell: &CellPlan,
-        limits: Option<LogLimits>,
-    ) -> Result<Self, Error> {
+    pub fn create(lab: &Lab, bootstrap: &str, cell: &CellPlan) -> Result<Self, Error> {
         let mut topics = Self {
             bootstrap: bootstrap.to_owned(),
-            security,
+            security: lab.security(cell),
             names: Vec::new(),
+            read_back: ReadBack::default(),
         };
         let mut admin = topics.connect()?;
+        // Segments and retention of an external cluster are left to it.
+        let limits = (cell.target != TargetKind::External).then(|| lab.storage.limits(cell));
         let settings = settings(cell, limits);
         for _ in 0..cell.topics {
             let name = format!("acklog-lab-{}", uuid::Uuid::new_v4().simple());
@@ -50,14 +52,9 @@ impl Topics {
         for name in &topics.names {
             prime(topics.connect()?, name, cell.partitions)?;
         }
+        let asked = Vec::from_iter(cell.topic_settings.keys().map(String::as_str));
+        topics.read_back = TopicFacts::read(&mut admin, &topics.names[0], &asked)?.read_back;
         Ok(topics)
-    }
-
-    /// The settings in force, as a broker reports them.
-    pub fn read_back(&self, cell: &CellPlan) -> Result<ReadBack, client::Error> {
-        let mut admin = self.connect()?;
-        let asked: Vec<_> = cell.topic_settings.keys().map(String::as_str).collect();
-        Ok(TopicFacts::read(&mut admin, &self.names[0], &asked)?.read_back)
     }
 
     /// Says which topics are left, if any are.
@@ -92,16 +89,34 @@ impl Drop for Topics {
     }
 }
 
-/// Under a fault all partitions share their leader and followers, so that it hits them all alike.
 fn layout(name: &str, cell: &CellPlan) -> NewTopic {
     let topic = NewTopic::new(name);
-    if cell.fault == Fault::None {
+    if cell.fault.is_none() && cell.zones == 0 {
         return topic
             .partitions(cell.partitions as i32)
             .replication_factor(cell.replication_factor as i16);
     }
-    let replicas: Vec<i32> = (1..=cell.replication_factor.into()).collect();
-    (0..cell.partitions).fold(topic, |topic, _| topic.assign(&replicas))
+    (0..cell.partitions as usize).fold(topic, |topic, index| topic.assign(&replicas(cell, index)))
+}
+
+/// Without zones all partitions share their leader and followers, so that a fault hits them all
+/// alike. With zones leaders take turns, and no zone gets a second replica before each has one.
+fn replicas(cell: &CellPlan, partition: usize) -> Vec<NodeId> {
+    let mut brokers = Vec::from_iter(1..=cell.brokers as NodeId);
+    if cell.zones > 0 {
+        brokers.rotate_left(partition % cell.brokers);
+        let mut taken = vec![0; cell.zones.into()];
+        let ranked = brokers.iter().map(|&id| {
+            let in_zone = &mut taken[zone_of(id, cell.zones.into())];
+            *in_zone += 1;
+            (*in_zone, id)
+        });
+        let mut ranked = Vec::from_iter(ranked);
+        ranked.sort_by_key(|(rank, _)| *rank);
+        brokers = ranked.into_iter().map(|(_, id)| id).collect();
+    }
+    brokers.truncate(cell.replication_factor.into());
+    brokers
 }
 
 fn settings(cell: &CellPlan, limits: Option<LogLimits>) -> Settings {
@@ -145,4 +160,18 @@ fn prime(mut admin: client::Cluster, name: &str, partitions: u32) -> Result<(), 
         )?;
     }
     producer.flush()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lab::Plan;
+
+    #[test]
+    fn with_zones_leaders_take_turns_and_no_zone_holds_two_replicas() {
+        let plan: Plan = "zones = 3\nbrokers = 4".parse().unwrap();
+        let cell = &plan.expand().unwrap().cells[0];
+        let placed = [0, 1, 2, 3].map(|partition| replicas(cell, partition));
+        assert_eq!(placed, [[1, 2, 3], [2, 3, 4], [3, 4, 2], [4, 2, 3]]);
+    }
 }

@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use acklog_protocol::security::Connector;
 
-use super::hosts::{LoadOrder, SharedLoad, Tally};
-use super::{Error, Lab};
+use crate::lab::context::Lab;
+use crate::lab::error::Error;
+use crate::lab::hosts::{LoadOrder, SharedLoad, Tally};
 use crate::load::Load;
 use crate::results::Repeat;
 
