@@ -150,8 +150,15 @@ fn a_lab_run_gives_the_same_figures() {
         let cells = |results: &Value| results["cells"].as_array().unwrap().clone();
         assert_eq!(cells(&before).len(), cells(&after).len());
         for figure in [
-            "/settings/acks",
+            "/acks",
+            "/min_isr",
+            "/fsync",
+            "/fault",
+            "/records_per_second",
+            "/ack_latency_us/count",
+            "/ack_latency_us/p50",
             "/ack_latency_us/p99",
+            "/end_to_end_latency_us/max",
             "/audit/acked",
             "/audit/lost",
         ] {
