@@ -7,7 +7,8 @@ pub mod config;
 pub mod controller;
 pub mod membership;
 pub mod metadata;
-mod planted;
+#[doc(hidden)]
+pub mod planted;
 pub mod replica;
 #[cfg(test)]
 mod sim;

@@ -1,10 +1,10 @@
 //! Deliberate bugs that prove the simulator's checkers can fail.
 //!
-//! The switch exists only in this crate's own test build. Anywhere else [`is_on`] is the constant
-//! `false`, so no feature, flag or variable can turn a bug on in a shipped binary.
+//! The switch exists only with the `planted-bugs` feature, which only the simulator's tests and
+//! examples enable. In the shipped binary [`is_on`] is the constant `false`.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Bug {
+pub enum Bug {
     /// A new follower cuts its log at its high watermark instead of asking the leader.
     TruncateToHighWatermark,
     /// A follower keeps whatever it has, even where the leader's epochs disagree.
@@ -27,25 +27,26 @@ pub(crate) enum Bug {
     FinishMoveEarly,
 }
 
-#[cfg(not(test))]
-pub(crate) const fn is_on(_: Bug) -> bool {
+#[cfg(not(any(test, feature = "planted-bugs")))]
+#[inline]
+pub const fn is_on(_: Bug) -> bool {
     false
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "planted-bugs"))]
 thread_local! {
     /// The bug that is on in this thread's simulation.
-    pub(crate) static PLANTED: std::cell::Cell<Option<Bug>> = const { std::cell::Cell::new(None) };
+    pub static PLANTED: std::cell::Cell<Option<Bug>> = const { std::cell::Cell::new(None) };
 }
 
-#[cfg(test)]
-pub(crate) fn is_on(bug: Bug) -> bool {
+#[cfg(any(test, feature = "planted-bugs"))]
+pub fn is_on(bug: Bug) -> bool {
     PLANTED.get() == Some(bug)
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "planted-bugs"))]
 impl Bug {
-    pub(crate) const ALL: [Self; 10] = [
+    pub const ALL: [Self; 10] = [
         Self::TruncateToHighWatermark,
         Self::SkipEpochReconciliation,
         Self::HighWatermarkUnderMinIsr,

@@ -200,6 +200,8 @@ fn node(id: BrokerId, now: Now) -> ReplicaManager<()> {
         lag_time_max: PATIENCE,
         clamp_min_isr: false,
         internal_topics: Vec::new(),
+        windows: Default::default(),
+        observer: None,
     };
     ReplicaManager::new(config, storage.expect("an empty disk"), id.0 as u64, now)
 }

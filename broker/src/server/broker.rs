@@ -128,5 +128,7 @@ fn node_config(settings: &Settings) -> ReplicaConfig {
         lag_time_max: settings.replica_lag_time_max,
         clamp_min_isr: settings.clamp_min_isr,
         internal_topics: vec![offsets_topic::NAME.to_owned()],
+        windows: Default::default(),
+        observer: None,
     }
 }

@@ -1,6 +1,6 @@
-//! Which replicas a node has, and on what metadata, as the metadata changes.
+//! Creates, updates and deletes replicas as the metadata changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
@@ -15,9 +15,17 @@ use crate::metadata::{Changes, PartitionId, TopicId};
 impl<T> ReplicaManager<T> {
     pub(super) fn follow_image(&mut self, changes: &Changes) {
         let is_first = !mem::replace(&mut self.has_seen_image, true);
-        let has_left = |id| self.replicas.contains_key(id) && is_elsewhere(*id, &self.context);
-        if is_first || !changes.deleted.is_empty() || changes.partitions.iter().any(has_left) {
-            self.drop_unassigned(is_first);
+        let candidates: Vec<_> = match is_first {
+            true => self.ids.iter().copied().collect(),
+            false => (self.replicas_of(&changes.deleted))
+                .chain(changes.partitions.iter().copied())
+                .collect(),
+        };
+        for id in candidates {
+            if !self.keep_or_delete(id, is_first) {
+                self.replicas.remove(&id);
+                self.ids.remove(&id);
+            }
         }
         let context = &mut self.context;
         for &id in changes.brokers.iter().filter(|&&id| id != context.me) {
@@ -34,11 +42,11 @@ impl<T> ReplicaManager<T> {
             self.assign(id, &mut topics);
         }
         // A broker's state bears on admission to the ISR, and its defaults on every topic.
-        let affected = |id: &PartitionId| {
-            !changes.partitions.contains(id)
-                && (!changes.brokers.is_empty() || changes.configs.contains(&id.topic))
+        let mut others: Vec<_> = match changes.brokers.is_empty() {
+            true => self.replicas_of(&changes.configs).collect(),
+            false => self.ids.iter().copied().collect(),
         };
-        let others: Vec<_> = self.replicas.keys().copied().filter(affected).collect();
+        others.retain(|id| !changes.partitions.contains(id));
         for id in others {
             self.assign(id, &mut topics);
         }
@@ -84,6 +92,7 @@ impl<T> ReplicaManager<T> {
                 .clone(),
         };
         let replica = self.replicas.entry(id).or_insert_with(|| {
+            self.ids.insert(id);
             let topic = topic.name.clone();
             Replica::new(
                 PartitionFolder { id, topic },
@@ -97,36 +106,46 @@ impl<T> ReplicaManager<T> {
         mark(&mut self.dirty, replica);
     }
 
-    /// Files found at start go only if the metadata proves that they were deleted or moved.
-    fn drop_unassigned(&mut self, is_first: bool) {
-        self.replicas.retain(|id, replica| {
-            let image = self.context.membership.image();
-            let has_left = is_elsewhere(*id, &self.context);
-            if replica.is_deleted || (image.topic(id.topic).is_some() && !has_left) {
-                return true;
-            }
-            let name = (replica.folder.topic.clone(), id.index);
-            let (topic, index) = &name;
-            // A move ends an epoch. A log that is not older outdates metadata from a backup.
-            let written_in = replica.log().and_then(Log::last_epoch);
-            let is_older = written_in < image.partition(*id).map(|state| state.leader_epoch);
-            if is_first && !is_older && !image.was_deleted(id.topic) {
-                tracing::warn!(
-                    "keeping the folder {topic}-{index}, which the metadata does not account for"
-                );
-                return false;
-            }
-            if has_left {
-                tracing::info!("{topic}-{index}: moved to other brokers; deleting it here");
-            }
-            replica.delete(&mut self.context);
-            if matches!(replica.store, LogSlot::Absent { .. }) {
-                return false;
-            }
-            self.deleting.insert(name);
-            mark(&mut self.dirty, replica);
-            true
+    fn replicas_of(&self, topics: &BTreeSet<TopicId>) -> impl Iterator<Item = PartitionId> {
+        let ranges = topics.iter().flat_map(|&topic| {
+            let [first, last] = [0, i32::MAX].map(|index| PartitionId { topic, index });
+            self.ids.range(first..=last)
         });
+        ranges.copied()
+    }
+
+    /// Starts to delete a replica that is no longer assigned here. Returns whether to go on
+    /// tracking it. Files found at start go only if the metadata proves their deletion or move.
+    fn keep_or_delete(&mut self, id: PartitionId, is_first: bool) -> bool {
+        let Some(replica) = self.replicas.get_mut(&id) else {
+            return true;
+        };
+        let image = self.context.membership.image();
+        let has_left = is_elsewhere(id, &self.context);
+        if replica.is_deleted || (image.topic(id.topic).is_some() && !has_left) {
+            return true;
+        }
+        let name = (replica.folder.topic.clone(), id.index);
+        let (topic, index) = &name;
+        // A move raises the leader epoch. If the log has that epoch, the metadata is from a backup.
+        let written_in = replica.log().and_then(Log::last_epoch);
+        let is_older = written_in < image.partition(id).map(|state| state.leader_epoch);
+        if is_first && !is_older && !image.was_deleted(id.topic) {
+            tracing::warn!(
+                "keeping the folder {topic}-{index}, which the metadata does not account for"
+            );
+            return false;
+        }
+        if has_left {
+            tracing::info!("{topic}-{index}: moved to other brokers; deleting it here");
+        }
+        replica.delete(&mut self.context);
+        if matches!(replica.store, LogSlot::Absent { .. }) {
+            return false;
+        }
+        self.deleting.insert(name);
+        mark(&mut self.dirty, replica);
+        true
     }
 }
 

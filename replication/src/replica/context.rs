@@ -5,15 +5,17 @@ use std::sync::Arc;
 
 use acklog_engine::{Log, Now, Offset};
 
+use super::config::ReplicaConfig;
+use super::effect::Effect;
+use super::loops::{LoopId, PeerLoop};
 use super::peers::{FollowerLinks, LeaderLinks};
 use super::throttle::Throttle;
-use super::{Effect, LoopId, PeerLoop, ReplicaConfig};
 use crate::config::TopicConfig;
 use crate::membership::Membership;
 use crate::metadata::{BrokerId, Image, Partition, PartitionId, Topic};
 use crate::planted::{self, Bug};
 
-/// The part of a node that its partitions share.
+/// The state that the partitions of one event loop share.
 pub(super) struct Context<T> {
     pub me: BrokerId,
     pub event_loop: LoopId,
@@ -52,12 +54,12 @@ pub(super) struct TopicMetadata {
 
 impl TopicMetadata {
     /// For those of the topic's partitions that have this replication factor.
-    pub fn resolve(topic: &Topic, factor: usize, image: &Image, node: &ReplicaConfig) -> Self {
-        let mut config = TopicConfig::of(topic, image, &node.topic_defaults);
-        (node.adjust_log)(&mut config.log);
+    pub fn resolve(topic: &Topic, factor: usize, image: &Image, broker: &ReplicaConfig) -> Self {
+        let mut config = TopicConfig::of(topic, image, &broker.topic_defaults);
+        (broker.adjust_log)(&mut config.log);
         let durability = image.durability(topic);
         let min_isr = durability.effective_min_isr(factor);
-        let is_clamped = node.clamp_min_isr || node.internal_topics.contains(&topic.name);
+        let is_clamped = broker.clamp_min_isr || broker.internal_topics.contains(&topic.name);
         Self {
             name: topic.name.clone(),
             config,

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use acklog_engine::Offset;
 
-/// A lap starts when a replica is seen behind the log end, and ends when it reaches the offset
-/// where the log ended then. So a steady follower of a busy log never looks late.
+/// Times each catch-up: from when a replica is seen behind the log end, until it reaches the offset
+/// where the log ended then. So a follower that keeps pace with a busy log never counts as lagging.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct LagTracker {
     running: Option<(Offset, Instant)>,
@@ -24,7 +24,7 @@ impl LagTracker {
         }
     }
 
-    /// When the running lap will have taken `limit`.
+    /// When the running catch-up will have taken `limit`.
     pub fn due(&self, limit: Duration) -> Option<Instant> {
         self.running.and_then(|(_, since)| since.checked_add(limit))
     }
@@ -33,7 +33,7 @@ impl LagTracker {
         self.due(limit).is_some_and(|due| due <= now)
     }
 
-    /// Whether the last lap, and the running one so far, took less than `limit`.
+    /// Whether the last catch-up, and the running one so far, took less than `limit`.
     pub fn keeps_within(&self, limit: Duration, now: Instant) -> bool {
         self.last.is_some_and(|last| last < limit) && !self.is_overdue(limit, now)
     }
@@ -47,22 +47,22 @@ mod tests {
 
     #[test]
     fn a_follower_that_trails_a_busy_log_steadily_is_never_overdue() {
-        let (start, mut lap) = (Instant::now(), LagTracker::default());
+        let (start, mut lag) = (Instant::now(), LagTracker::default());
         for step in 1..100 {
             let now = start + SECOND * step;
             let end = Offset(i64::from(step) * 10);
-            lap.track(Some(end - 10), end, now);
-            assert!(!lap.is_overdue(2 * SECOND, now));
+            lag.track(Some(end - 10), end, now);
+            assert!(!lag.is_overdue(2 * SECOND, now));
         }
     }
 
     #[test]
     fn a_silent_follower_is_overdue_only_once_it_lacks_something() {
-        let (start, mut lap) = (Instant::now(), LagTracker::default());
-        lap.track(Some(Offset(5)), Offset(5), start);
-        assert_eq!(lap.due(SECOND), None);
-        lap.track(Some(Offset(5)), Offset(6), start + 60 * SECOND);
-        lap.track(Some(Offset(5)), Offset(9), start + 61 * SECOND);
-        assert_eq!(lap.due(2 * SECOND), Some(start + 62 * SECOND));
+        let (start, mut lag) = (Instant::now(), LagTracker::default());
+        lag.track(Some(Offset(5)), Offset(5), start);
+        assert_eq!(lag.due(SECOND), None);
+        lag.track(Some(Offset(5)), Offset(6), start + 60 * SECOND);
+        lag.track(Some(Offset(5)), Offset(9), start + 61 * SECOND);
+        assert_eq!(lag.due(2 * SECOND), Some(start + 62 * SECOND));
     }
 }

@@ -5,19 +5,22 @@ use std::time::{Duration, Instant};
 use acklog_engine::{LeaderEpoch, Log, Offset};
 use bytes::Bytes;
 
+use super::config::LeaderEvent;
 use super::context::{Context, PartitionMetadata};
+use super::effect::Effect;
+use super::error::PartitionError;
 use super::follower_state::{self, FollowerState};
 use super::lag::LagTracker;
+use super::loops::PeerLoop;
 use super::waiters::Waiters;
 use super::wire::{Follow, Push, StreamId};
-use super::{Effect, PartitionError, PeerLoop};
 use crate::metadata::{AlterIsr, BrokerId, PartitionEpoch, Resign, ResignReason};
 use crate::planted::{self, Bug};
 
 /// A follower outside the ISR that trails by less than this holds the high watermark back. On a
 /// busy log it would otherwise never be seen level with it, and never be admitted.
 const JOINING_LAG: Duration = Duration::from_millis(250);
-/// Without a controller to fence it, a follower that owes an answer for this long counts as lost.
+/// While there is no controller to fence it, a follower that lags for this long counts as out of sync.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) struct Leader<T> {
@@ -32,7 +35,7 @@ pub(super) struct Leader<T> {
     own_lag: LagTracker,
 }
 
-/// Until the metadata settles it, the members of both the old ISR and this one count.
+/// An AlterIsr in flight. Until the controller decides, the members of both ISRs must acknowledge.
 struct Proposal {
     based_on: PartitionEpoch,
     isr: Vec<BrokerId>,
@@ -54,23 +57,23 @@ impl<T> Leader<T> {
     }
 
     pub fn step_down(mut self, context: &mut Context<T>) -> Waiters<T> {
-        for feed in &mut self.followers {
-            feed.close(context);
+        for remote in &mut self.followers {
+            remote.close(context);
         }
         self.waiters
     }
 
-    pub fn feed(&mut self, follower: BrokerId) -> Option<&mut FollowerState> {
+    fn follower(&mut self, follower: BrokerId) -> Option<&mut FollowerState> {
         self.followers
             .iter_mut()
-            .find(|feed| feed.follower == follower)
+            .find(|remote| remote.follower == follower)
     }
 
-    /// The feed whose stream runs on this link.
+    /// The follower whose stream runs on this link.
     pub fn follower_on(&mut self, link: PeerLoop) -> Option<&mut FollowerState> {
         self.followers
             .iter_mut()
-            .find(|feed| feed.link() == Some(link))
+            .find(|remote| remote.link() == Some(link))
     }
 
     pub fn handle_follow(
@@ -84,8 +87,8 @@ impl<T> Leader<T> {
         let registered = context.membership.image().broker(follower.broker);
         let is_current = follow.leader_epoch == self.epoch
             && registered.is_some_and(|broker| broker.epoch == follow.broker_epoch);
-        match self.feed(follower.broker) {
-            Some(feed) if is_current => feed.open(follower, id, follow, log, context),
+        match self.follower(follower.broker) {
+            Some(remote) if is_current => remote.open(follower, id, follow, log, context),
             _ => follower_state::send(follower, id, Push::Retry, Bytes::new(), context),
         }
     }
@@ -96,16 +99,16 @@ impl<T> Leader<T> {
     pub fn shortfall(&self, metadata: &PartitionMetadata, context: &Context<T>) -> Option<usize> {
         let mut in_sync = metadata.state.isr.len();
         if !context.has_quorum {
-            let is_lost = |feed: &&FollowerState| {
-                !context.followers.is_up(feed.follower)
-                    || feed.lag.is_overdue(SILENCE_TIMEOUT, context.now.instant)
+            let is_lost = |remote: &&FollowerState| {
+                !context.followers.is_up(remote.follower)
+                    || remote.lag.is_overdue(SILENCE_TIMEOUT, context.now.instant)
             };
             in_sync -= self.in_isr(metadata).filter(is_lost).count();
         }
         (in_sync < metadata.topic.min_isr_to_ack).then_some(in_sync)
     }
 
-    /// Draws the consequences of everything that has happened since the last call.
+    /// Acts on all inputs since the last call.
     pub fn advance(
         &mut self,
         metadata: &PartitionMetadata,
@@ -116,13 +119,14 @@ impl<T> Leader<T> {
         self.proposal
             .take_if(|proposal| proposal.based_on != metadata.state.partition_epoch);
         self.own_lag.track(Some(stored), end, now);
-        for feed in &mut self.followers {
-            feed.lag.track(feed.stored, end, now);
+        for remote in &mut self.followers {
+            remote.lag.track(remote.stored, end, now);
         }
         if let Some(reached) = self.reached_by_all(metadata, stored, context)
             && reached > log.high_watermark()
         {
             log.set_high_watermark(reached);
+            (context.config).observe(metadata.id, self.epoch, LeaderEvent::Committed(reached));
             context.effects.push_back(Effect::Readable(metadata.id));
         }
         self.answer_waiters(metadata, log, context);
@@ -133,23 +137,23 @@ impl<T> Leader<T> {
             context,
         );
         let proposed = self.proposal.as_ref().map(|proposal| &proposal.isr);
-        for feed in &mut self.followers {
+        for remote in &mut self.followers {
             // A fenced broker is probably not reading, and pushes would only pile up for it.
-            if context.membership.image().is_live(feed.follower) {
+            if context.membership.image().is_live(remote.follower) {
                 // Whoever holds the high watermark back is never throttled.
-                let is_awaited = metadata.state.isr.contains(&feed.follower)
-                    || proposed.is_some_and(|isr| isr.contains(&feed.follower))
-                    || feed.lag.keeps_within(JOINING_LAG, now);
-                feed.push(log, is_awaited, context);
+                let is_awaited = metadata.state.isr.contains(&remote.follower)
+                    || proposed.is_some_and(|isr| isr.contains(&remote.follower))
+                    || remote.lag.keeps_within(JOINING_LAG, now);
+                remote.push(log, is_awaited, context);
             }
         }
     }
 
     pub fn next_deadline(&self, context: &Context<T>) -> Option<Instant> {
         let lag_max = context.config.lag_time_max;
-        let for_followers = self.followers.iter().flat_map(|feed| {
-            let laps = [JOINING_LAG, SILENCE_TIMEOUT, lag_max].map(|limit| feed.lag.due(limit));
-            laps.into_iter().chain(feed.deadlines())
+        let for_followers = self.followers.iter().flat_map(|remote| {
+            let lags = [JOINING_LAG, SILENCE_TIMEOUT, lag_max].map(|limit| remote.lag.due(limit));
+            lags.into_iter().chain(remote.deadlines())
         });
         let own = [self.waiters.next_deadline(), self.stalled_at(lag_max)];
         let deadlines = for_followers.chain(own).flatten();
@@ -161,7 +165,7 @@ impl<T> Leader<T> {
         metadata: &'a PartitionMetadata,
     ) -> impl Iterator<Item = &'a FollowerState> {
         let followers = self.followers.iter();
-        followers.filter(|feed| metadata.state.isr.contains(&feed.follower))
+        followers.filter(|remote| metadata.state.isr.contains(&remote.follower))
     }
 
     /// Where the high watermark may go. `None` while it must stand still.
@@ -182,13 +186,13 @@ impl<T> Leader<T> {
             _ => isr,
         };
         let joining_lag = JOINING_LAG.min(context.config.lag_time_max);
-        let mut counted = self.followers.iter().filter(|feed| {
-            isr.contains(&feed.follower)
-                || proposed.is_some_and(|isr| isr.contains(&feed.follower))
-                || (feed.lag.keeps_within(joining_lag, context.now.instant)
-                    && is_eligible(feed, context))
+        let mut counted = self.followers.iter().filter(|remote| {
+            isr.contains(&remote.follower)
+                || proposed.is_some_and(|isr| isr.contains(&remote.follower))
+                || (remote.lag.keeps_within(joining_lag, context.now.instant)
+                    && is_eligible(remote, context))
         });
-        counted.try_fold(own, |lowest, feed| Some(lowest.min(feed.stored?)))
+        counted.try_fold(own, |lowest, remote| Some(lowest.min(remote.stored?)))
     }
 
     fn answer_waiters(
@@ -198,7 +202,7 @@ impl<T> Leader<T> {
         context: &mut Context<T>,
     ) {
         let now = context.now.instant;
-        let starts = self.in_isr(metadata).map(|feed| feed.start);
+        let starts = self.in_isr(metadata).map(|remote| remote.start);
         let lowest_start = starts.fold(log.saved_start_offset(), Offset::min);
         let shortfall = self.shortfall(metadata, context);
         let (waiters, effects) = (&mut self.waiters, &mut context.effects);
@@ -221,18 +225,19 @@ impl<T> Leader<T> {
     ) {
         let (now, lag_max) = (context.now.instant, context.config.lag_time_max);
         let needed = high_watermark.max(self.epoch_start);
-        let is_member = |feed: &FollowerState| metadata.state.isr.contains(&feed.follower);
-        let belongs = |feed: &FollowerState| {
-            !feed.lag.is_overdue(lag_max, now)
-                && (is_member(feed) || (feed.stored >= Some(needed) && is_eligible(feed, context)))
+        let is_member = |remote: &FollowerState| metadata.state.isr.contains(&remote.follower);
+        let belongs = |remote: &FollowerState| {
+            !remote.lag.is_overdue(lag_max, now)
+                && (is_member(remote)
+                    || (remote.stored >= Some(needed) && is_eligible(remote, context)))
         };
-        let is_right = |feed: &FollowerState| belongs(feed) == is_member(feed);
+        let is_right = |remote: &FollowerState| belongs(remote) == is_member(remote);
         if self.proposal.is_some() || self.followers.iter().all(is_right) {
             return;
         }
-        for feed in self.followers.iter().filter(|feed| !is_right(feed)) {
-            let follower = feed.follower;
-            if is_member(feed) {
+        for remote in self.followers.iter().filter(|remote| !is_right(remote)) {
+            let follower = remote.follower;
+            if is_member(remote) {
                 tracing::warn!(
                     "{metadata}: broker {follower} has lagged for over {lag_max:?} \
                      (replica.lag.time.max.ms); asking to drop it from the ISR"
@@ -241,8 +246,8 @@ impl<T> Leader<T> {
                 tracing::debug!("{metadata}: broker {follower} has caught up; asking to admit it");
             }
         }
-        let followers = self.followers.iter().filter(|feed| belongs(feed));
-        let followers = followers.map(|feed| (feed.follower, feed.broker_epoch()));
+        let followers = self.followers.iter().filter(|remote| belongs(remote));
+        let followers = followers.map(|remote| (remote.follower, remote.broker_epoch()));
         let members = [(context.me, context.membership.epoch())].into_iter();
         let members = members.chain(followers);
         let isr: Vec<_> = members
@@ -293,8 +298,10 @@ pub(super) fn resign_if_stalled<T>(
 }
 
 /// Whether the process that reported this position is the broker's present one, and unfenced.
-fn is_eligible<T>(feed: &FollowerState, context: &Context<T>) -> bool {
+fn is_eligible<T>(remote: &FollowerState, context: &Context<T>) -> bool {
     let image = context.membership.image();
-    let registered = image.broker(feed.follower).map(|broker| broker.epoch);
-    feed.stored.is_some() && image.is_active(feed.follower) && feed.broker_epoch() == registered
+    let registered = image.broker(remote.follower).map(|broker| broker.epoch);
+    remote.stored.is_some()
+        && image.is_active(remote.follower)
+        && remote.broker_epoch() == registered
 }

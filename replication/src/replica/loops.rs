@@ -6,10 +6,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::ReplicaConfig;
-use crate::metadata::{BrokerId, Image, Registration};
+use crate::metadata::BrokerId;
 
-/// Leaders are dealt to the brokers in turn, so in the usual cluster one leads every third partition.
+/// Leaders are assigned round-robin, so in the usual cluster a broker leads every third partition.
 const USUAL_BROKERS: u64 = 3;
 
 /// One of a broker's event loops.
@@ -28,43 +27,10 @@ impl LoopId {
     pub const FIRST: Self = Self(0);
 }
 
-impl ReplicaConfig {
-    /// Goes by the topic's name, so that a deleted topic and its heir take turns at their folders
-    /// on one loop.
-    #[inline]
-    pub(super) fn owner_in(&self, broker: &Registration, topic: &str, index: i32) -> LoopId {
-        if broker.loops <= 1 || self.internal_topics.iter().any(|name| name == topic) {
-            return LoopId::FIRST;
-        }
-        spread(topic, index, broker.loops)
-    }
-
-    #[inline]
-    pub(super) fn owner(&self, topic: &str, index: i32) -> LoopId {
-        self.owner_in(&self.membership.registration, topic, index)
-    }
-
-    /// Where another broker keeps its replica of a partition.
-    pub(super) fn remote(
-        &self,
-        image: &Image,
-        broker: BrokerId,
-        topic: &str,
-        index: i32,
-    ) -> PeerLoop {
-        let owner =
-            |known: &crate::metadata::Broker| self.owner_in(&known.registration, topic, index);
-        PeerLoop {
-            broker,
-            event_loop: image.broker(broker).map_or(LoopId::FIRST, owner),
-        }
-    }
-}
-
-/// Deals a topic's partitions to the loops in turn. The deal skips a loop whenever it has come
-/// round together with that of the leaders, or a broker would lead on some of its loops only.
+/// Assigns a topic's partitions to loops round-robin. Leaders are assigned round-robin too, so one
+/// loop is skipped whenever the two cycles line up: otherwise a broker would lead on only some loops.
 /// Brokers rely on each other's result, so a change here needs a new version of the wire format.
-fn spread(topic: &str, index: i32, loops: u16) -> LoopId {
+pub(super) fn spread(topic: &str, index: i32, loops: u16) -> LoopId {
     let hash = |hash: u32, byte: u8| hash.wrapping_mul(31).wrapping_add(byte.into());
     let first = u64::from(topic.bytes().fold(0, hash));
     let (index, loops) = (u64::from(index.unsigned_abs()), u64::from(loops));

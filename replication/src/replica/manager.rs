@@ -9,12 +9,17 @@ use acklog_engine::{DataDir, JobDone, Log, Now};
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
+use super::config::ReplicaConfig;
 use super::context::Context;
+use super::effect::Effect;
+use super::follower_state;
+use super::loops::{LoopId, PeerLoop};
 use super::partition::{LogSlot, Replica, Role};
+use super::peers::FollowerLinks;
+use super::status::{Health, IsrChanges, ReplicaStatus};
 use super::storage::{LogTaskDone, PartitionFolder, RecoveredLog, Storage, StorageError};
 use super::throttle::{SharedQuota, Throttle};
 use super::wire::{Push, ToFollower, ToLeader};
-use super::{Effect, IsrChanges, LoopId, PeerLoop, ReplicaConfig, follower_state};
 use crate::membership::{self, Membership};
 use crate::metadata::{Image, LogReport, PartitionId};
 
@@ -32,9 +37,11 @@ const SCRUB_INTERVAL: Duration = Duration::from_millis(500);
 pub struct ReplicaManager<T> {
     pub(super) context: Context<T>,
     pub(super) replicas: FxHashMap<PartitionId, Replica<T>>,
-    /// Replicas with inputs whose consequences have not been drawn yet.
+    /// Replicas that have had an input since they were last advanced.
     pub(super) dirty: VecDeque<PartitionId>,
     pub(super) isr_changes: IsrChanges,
+    /// The keys of `replicas` in order, to find those of one topic.
+    pub(super) ids: BTreeSet<PartitionId>,
     /// At most one for each replica. It may be early, but never late.
     timers: BTreeSet<(Instant, PartitionId)>,
     /// Folders of deleted replicas that are still on disk, and so not free for a new topic.
@@ -45,18 +52,6 @@ pub struct ReplicaManager<T> {
     next_scrub: Instant,
 }
 
-/// Counts of this broker's replicas.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Health {
-    pub replicas: usize,
-    pub faulty: usize,
-    pub leaders: usize,
-    /// Of the partitions led here.
-    pub under_replicated: usize,
-    pub under_min_isr: usize,
-}
-
 impl<T> ReplicaManager<T> {
     /// A broker with one loop. `seed` must differ between any two processes.
     pub fn new(config: ReplicaConfig, storage: Storage, seed: u64, now: Now) -> Self {
@@ -64,7 +59,7 @@ impl<T> ReplicaManager<T> {
         Self::for_each_loop(config, storage, seed, now).remove(0)
     }
 
-    /// As many nodes as the registration has loops, each with its share of the logs. The first has
+    /// As many managers as the registration has loops, each with its share of the logs. The first has
     /// the broker's membership, and the others have mirrors of it.
     pub fn for_each_loop(
         config: ReplicaConfig,
@@ -80,9 +75,9 @@ impl<T> ReplicaManager<T> {
         let loops = config.membership.registration.loops;
         let first = Membership::new(config.membership.clone(), startup, seed, now.instant);
         let mirrors: Vec<_> = (1..loops).map(|_| first.mirror(now.instant)).collect();
-        let budget = SharedQuota::default();
+        let quota = SharedQuota::default();
         let memberships = [first].into_iter().chain(mirrors).zip((0..).map(LoopId));
-        let nodes = memberships.map(|(membership, id)| {
+        let managers = memberships.map(|(membership, id)| {
             let is_own =
                 |log: &mut RecoveredLog| config.owner(&log.folder.topic, log.folder.id.index) == id;
             let logs = logs.extract_if(.., is_own).collect();
@@ -90,20 +85,20 @@ impl<T> ReplicaManager<T> {
                 id,
                 config.clone(),
                 membership,
-                budget.clone(),
+                quota.clone(),
                 dir.clone(),
                 logs,
                 now,
             )
         });
-        nodes.collect()
+        managers.collect()
     }
 
     fn assemble(
         event_loop: LoopId,
         config: ReplicaConfig,
         membership: Membership,
-        budget: SharedQuota,
+        quota: SharedQuota,
         dir: Arc<DataDir>,
         logs: Vec<RecoveredLog>,
         now: Now,
@@ -120,6 +115,7 @@ impl<T> ReplicaManager<T> {
             };
             replicas.insert(stored.folder.id, Replica::new(stored.folder, store));
         }
+        let followers = FollowerLinks::new(config.windows.link_bytes);
         Self {
             context: Context {
                 me: config.membership.id,
@@ -129,11 +125,12 @@ impl<T> ReplicaManager<T> {
                 now,
                 has_quorum: false,
                 leaders: Default::default(),
-                followers: Default::default(),
-                throttle: Throttle::new(budget),
+                followers,
+                throttle: Throttle::new(quota),
                 effects: VecDeque::new(),
                 attempts: 0,
             },
+            ids: replicas.keys().copied().collect(),
             replicas,
             dirty: VecDeque::new(),
             isr_changes: IsrChanges::default(),
@@ -165,14 +162,13 @@ impl<T> ReplicaManager<T> {
     }
 
     /// For links to voters, admin requests, producer ids and shutdown. Its timeouts and effects
-    /// go through the node.
+    /// go through the manager.
     pub fn membership(&mut self) -> &mut Membership {
         &mut self.context.membership
     }
 
     /// A replica's log, unless it is away with a task.
-    #[cfg(test)]
-    pub(crate) fn log(&self, partition: PartitionId) -> Option<&Log> {
+    pub fn log(&self, partition: PartitionId) -> Option<&Log> {
         self.replicas.get(&partition)?.log()
     }
 
@@ -183,21 +179,17 @@ impl<T> ReplicaManager<T> {
 
     pub fn health(&self) -> Health {
         let mut health = Health::default();
-        for replica in self.replicas.values() {
-            let Some(metadata) = &replica.metadata else {
-                continue;
-            };
-            health.replicas += 1;
-            health.faulty += usize::from(replica.is_faulty());
-            if matches!(replica.role, Role::Leader(_)) {
-                let in_sync = metadata.state.isr.len();
-                health.leaders += 1;
-                health.under_replicated +=
-                    usize::from(in_sync < metadata.state.replication_factor());
-                health.under_min_isr += usize::from(in_sync < metadata.topic.min_isr_to_ack);
-            }
-        }
+        (self.replicas.values()).for_each(|replica| health.count(replica));
         health
+    }
+
+    /// The replicas whose logs are open, in no order.
+    pub fn statuses(&self) -> impl Iterator<Item = ReplicaStatus> {
+        self.replicas.values().filter_map(Replica::status)
+    }
+
+    pub fn isr_changes(&self) -> IsrChanges {
+        self.isr_changes
     }
 
     pub fn handle_leader_connected(&mut self, leader: PeerLoop) {
@@ -237,9 +229,9 @@ impl<T> ReplicaManager<T> {
     pub fn handle_follower_closed(&mut self, follower: PeerLoop) {
         for replica in self.replicas.values_mut() {
             if let Role::Leader(leader) = &mut replica.role
-                && let Some(feed) = leader.follower_on(follower)
+                && let Some(state) = leader.follower_on(follower)
             {
-                feed.close(&mut self.context);
+                state.close(&mut self.context);
                 mark(&mut self.dirty, replica);
             }
         }
@@ -264,9 +256,9 @@ impl<T> ReplicaManager<T> {
                 if let Some(replica) = self.replicas.get_mut(&id.partition)
                     && let (Role::Leader(leader), Some(metadata)) =
                         (&mut replica.role, &replica.metadata)
-                    && let Some(feed) = leader.follower_on(follower)
+                    && let Some(state) = leader.follower_on(follower)
                 {
-                    feed.handle_position(id, position, metadata, context);
+                    state.handle_position(id, position, metadata, context);
                     mark(&mut self.dirty, replica);
                 }
             }
@@ -332,8 +324,8 @@ impl<T> ReplicaManager<T> {
             }
             self.follow_quorum();
             if self.dirty.is_empty() {
-                let fed = self.context.followers.next_fed()?;
-                self.wake(fed);
+                let unblocked = self.context.followers.next_unblocked()?;
+                self.wake(unblocked);
             }
             while let Some(id) = self.dirty.pop_front() {
                 self.advance(id);
@@ -415,10 +407,11 @@ impl<T> ReplicaManager<T> {
         if let Some(armed) = replica.timer {
             self.timers.remove(&(armed, id));
         }
+        self.ids.remove(&id);
         let name = replica.folder.topic;
-        let heir = self.image().topic_named(&name).map(|topic| topic.id);
+        let successor = self.image().topic_named(&name).map(|topic| topic.id);
         self.deleting.remove(&(name, id.index));
-        if let Some(topic) = heir {
+        if let Some(topic) = successor {
             self.wake(PartitionId { topic, ..id });
         }
         // The partition may have been moved back here meanwhile.

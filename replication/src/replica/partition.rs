@@ -7,14 +7,17 @@ use std::time::{Duration, Instant};
 use acklog_engine::{DataDir, JobDone, Log, Offset};
 use bytes::Bytes;
 
+use super::config::LeaderEvent;
 use super::context::{Context, PartitionMetadata};
+use super::effect::Effect;
+use super::error::PartitionError;
 use super::follower::Follower;
 use super::follower_state;
 use super::leader::{self, Leader};
+use super::loops::PeerLoop;
 use super::storage::{self, LogTask, LogTaskDone, PartitionFolder, Truncation, Work};
 use super::waiters::Waiters;
 use super::wire::{Follow, Push, StreamId};
-use super::{Effect, PartitionError, PeerLoop};
 use crate::metadata::{Resign, ResignReason};
 use crate::planted::{self, Bug};
 
@@ -200,8 +203,7 @@ impl<T> Replica<T> {
         }
     }
 
-    /// Draws the consequences of everything that has happened since the last call. The log may be
-    /// created only if `is_folder_free`.
+    /// Acts on all inputs since the last call. The log may be created only if `is_folder_free`.
     pub fn advance(&mut self, dir: &Arc<DataDir>, is_folder_free: bool, context: &mut Context<T>) {
         self.resign_if_faulty(context);
         if let Some(work) = self.next_work(is_folder_free, context) {
@@ -270,7 +272,8 @@ impl<T> Replica<T> {
             _ => Waiters::new(),
         };
         match (wanted, metadata, &self.store) {
-            (Some((leader, _)), Some(metadata), LogSlot::Open(log)) if leader == me => {
+            (Some((leader, epoch)), Some(metadata), LogSlot::Open(log)) if leader == me => {
+                (context.config).observe(metadata.id, epoch, LeaderEvent::Elected(log));
                 self.role = Role::Leader(Leader::new(metadata, log, context.me, waiters));
                 return;
             }

@@ -5,12 +5,11 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
 
+use super::effect::Effect;
+use super::loops::{LoopId, PeerLoop};
 use super::wire::ToLeader;
-use super::{Effect, LoopId, PeerLoop};
 use crate::metadata::{BrokerEpoch, BrokerId, Image, PartitionId};
 
-/// Pushed on one link and not yet appended. Bounds the memory that a slow follower costs.
-const LINK_WINDOW_BYTES: u64 = 16 << 20;
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 /// A link that has answered none of this many pings is dialled anew: it may be half open.
 const MAX_UNANSWERED_PINGS: u32 = 5;
@@ -19,10 +18,10 @@ const REDIAL_DELAY: Duration = Duration::from_millis(50);
 /// Links to brokers that we may follow. They are dialled ahead of need, to shorten a failover.
 #[derive(Default)]
 pub(super) struct LeaderLinks {
-    links: BTreeMap<PeerLoop, Dialled>,
+    links: BTreeMap<PeerLoop, LeaderLink>,
 }
 
-struct Dialled {
+struct LeaderLink {
     epoch: BrokerEpoch,
     state: LinkState,
     unanswered_pings: u32,
@@ -71,7 +70,7 @@ impl LeaderLinks {
             .broker(id.broker)
             .filter(|known| known.state.is_live())
         {
-            self.links.entry(id).or_insert(Dialled {
+            self.links.entry(id).or_insert(LeaderLink {
                 epoch: live.epoch,
                 state: LinkState::Down,
                 unanswered_pings: 0,
@@ -124,20 +123,28 @@ impl LeaderLinks {
 }
 
 /// Links from brokers that may follow us, each with the credit that its partitions share.
-#[derive(Default)]
 pub(super) struct FollowerLinks {
-    links: BTreeMap<PeerLoop, Accepted>,
+    window_bytes: u64,
+    links: BTreeMap<PeerLoop, FollowerLink>,
 }
 
 #[derive(Default)]
-struct Accepted {
+struct FollowerLink {
     in_flight_bytes: u64,
     /// Partitions that wait for credit, first come first served.
-    starved: VecDeque<PartitionId>,
-    is_starved: FxHashSet<PartitionId>,
+    waiting: VecDeque<PartitionId>,
+    is_waiting: FxHashSet<PartitionId>,
 }
 
 impl FollowerLinks {
+    pub fn new(window_bytes: u64) -> Self {
+        let links = BTreeMap::new();
+        Self {
+            window_bytes,
+            links,
+        }
+    }
+
     /// Whether any of its loops is connected.
     pub fn is_up(&self, follower: BrokerId) -> bool {
         let first = self.links.range(PeerLoop::from(follower)..).next();
@@ -145,7 +152,7 @@ impl FollowerLinks {
     }
 
     pub fn connected(&mut self, follower: PeerLoop) {
-        self.links.insert(follower, Accepted::default());
+        self.links.insert(follower, FollowerLink::default());
     }
 
     pub fn closed(&mut self, follower: PeerLoop) {
@@ -154,14 +161,14 @@ impl FollowerLinks {
 
     pub fn has_credit(&self, follower: PeerLoop) -> bool {
         let link = self.links.get(&follower);
-        link.is_some_and(|link| link.in_flight_bytes < LINK_WINDOW_BYTES)
+        link.is_some_and(|link| link.in_flight_bytes < self.window_bytes)
     }
 
     pub fn wait_for_credit(&mut self, follower: PeerLoop, partition: PartitionId) {
         if let Some(link) = self.links.get_mut(&follower)
-            && link.is_starved.insert(partition)
+            && link.is_waiting.insert(partition)
         {
-            link.starved.push_back(partition);
+            link.waiting.push_back(partition);
         }
     }
 
@@ -178,12 +185,12 @@ impl FollowerLinks {
     }
 
     /// The partition that has waited longest on a link that has credit again.
-    pub fn next_fed(&mut self) -> Option<PartitionId> {
+    pub fn next_unblocked(&mut self) -> Option<PartitionId> {
         let links = self.links.values_mut();
-        let mut open = links.filter(|link| link.in_flight_bytes < LINK_WINDOW_BYTES);
+        let mut open = links.filter(|link| link.in_flight_bytes < self.window_bytes);
         open.find_map(|link| {
-            let partition = link.starved.pop_front()?;
-            link.is_starved.remove(&partition);
+            let partition = link.waiting.pop_front()?;
+            link.is_waiting.remove(&partition);
             Some(partition)
         })
     }

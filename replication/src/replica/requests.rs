@@ -3,58 +3,17 @@
 use std::time::Instant;
 
 use acklog_engine::batch::{self, Rules};
-use acklog_engine::{
-    AppendError, Appended, Chunk, LeaderEpoch, Log, Offset, ReadError, TimeMatch, Timestamp,
-};
+use acklog_engine::{AppendError, Appended, Chunk, LeaderEpoch, Log, Offset, TimeMatch, Timestamp};
 
+use super::config::LeaderEvent;
 use super::context::{Context, PartitionMetadata};
+use super::error::PartitionError;
 use super::leader::Leader;
 use super::manager::{ReplicaManager, mark};
 use super::partition::{LogSlot, Role};
-use super::waiters::Waiter;
+use super::waiters::{Acks, Waiter};
 use crate::metadata::PartitionId;
 use crate::planted::{self, Bug};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Acks {
-    /// `acks=0`.
-    None,
-    /// `acks=1`.
-    Leader,
-    All,
-}
-
-/// Why a request did not succeed.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum PartitionError {
-    /// Try again after the next job or task has finished.
-    #[error("the disk has not caught up")]
-    NotYet,
-    #[error("the partition does not exist")]
-    UnknownPartition,
-    #[error("this broker does not lead the partition")]
-    NotLeader,
-    #[error("the leader epoch has moved on")]
-    FencedEpoch,
-    #[error("this broker has not heard of that leader epoch")]
-    UnknownEpoch,
-    #[error("this broker's copy of the partition is damaged, or its disk has failed or is full")]
-    Offline,
-    #[error(
-        "{in_sync} in-sync replica(s), and min.insync.replicas is {needed}; nothing was stored"
-    )]
-    NotEnoughReplicas { in_sync: usize, needed: usize },
-    #[error("the in-sync replicas fell to {in_sync}, and min.insync.replicas is {needed}")]
-    NotEnoughReplicasAfterAppend { in_sync: usize, needed: usize },
-    #[error("the replicas did not answer in time")]
-    TimedOut,
-    #[error("the offset is outside the log")]
-    OutOfRange,
-    #[error("the new leader does not know the high watermark yet")]
-    OffsetNotAvailable,
-    #[error(transparent)]
-    Append(Box<AppendError>),
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Write<T> {
@@ -91,7 +50,7 @@ impl<T> ReplicaManager<T> {
         }
     }
 
-    /// Runs `act` on a partition's leader. A client's idea of the epoch, if any, must be ours.
+    /// Runs `act` on a partition's leader. If the client sent a leader epoch, it must be the current one.
     #[inline]
     pub fn on_leader<R>(
         &mut self,
@@ -202,6 +161,8 @@ impl<T> LeaderPartition<'_, T> {
             }
         };
         self.leader.blocked = None;
+        let event = LeaderEvent::Appended(batch, appended);
+        (self.context.config).observe(self.metadata.id, self.leader.epoch, event);
         let must_wait = match write.acks {
             Acks::None => false,
             Acks::Leader => self.metadata.stored(self.log) < appended.end,
@@ -268,7 +229,7 @@ impl<T> LeaderPartition<'_, T> {
     }
 
     /// Deletes the committed records before `offset`, and returns the new log start. The ticket is
-    /// settled once every member of the ISR has saved that start.
+    /// completed once every member of the ISR has saved that start.
     pub fn delete_before(
         &mut self,
         offset: Offset,
@@ -296,16 +257,6 @@ impl<T> LeaderPartition<'_, T> {
             acks: write.acks,
             deadline: write.deadline,
             stored_at: self.context.now.instant,
-        }
-    }
-}
-
-impl From<ReadError> for PartitionError {
-    fn from(error: ReadError) -> Self {
-        match error {
-            ReadError::OutOfRange { .. } => Self::OutOfRange,
-            ReadError::Cold => Self::NotYet,
-            ReadError::Damaged(_) | ReadError::Offline => Self::Offline,
         }
     }
 }

@@ -1,8 +1,7 @@
-//! What a node tells its process about its replicas.
+//! The state of a broker's replicas, for its metrics.
 
 use acklog_engine::Offset;
 
-use super::manager::ReplicaManager;
 use super::partition::{Replica, Role};
 use crate::metadata::{BrokerId, Partition};
 
@@ -22,12 +21,40 @@ pub struct ReplicaStatus {
     pub follower_lags: Vec<(BrokerId, i64)>,
 }
 
+/// Counts of this broker's replicas.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Health {
+    pub replicas: usize,
+    pub faulty: usize,
+    pub leaders: usize,
+    /// Of the partitions led here.
+    pub under_replicated: usize,
+    pub under_min_isr: usize,
+}
+
 /// Replicas that have left and joined the ISRs of the partitions that this broker led afterwards.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct IsrChanges {
     pub shrinks: u64,
     pub expands: u64,
+}
+
+impl Health {
+    pub(super) fn count<T>(&mut self, replica: &Replica<T>) {
+        let Some(metadata) = &replica.metadata else {
+            return;
+        };
+        self.replicas += 1;
+        self.faulty += usize::from(replica.is_faulty());
+        if matches!(replica.role, Role::Leader(_)) {
+            let in_sync = metadata.state.isr.len();
+            self.leaders += 1;
+            self.under_replicated += usize::from(in_sync < metadata.state.replication_factor());
+            self.under_min_isr += usize::from(in_sync < metadata.topic.min_isr_to_ack);
+        }
+    }
 }
 
 impl IsrChanges {
@@ -42,19 +69,8 @@ impl IsrChanges {
     }
 }
 
-impl<T> ReplicaManager<T> {
-    /// The replicas whose logs are open, in no order.
-    pub fn statuses(&self) -> impl Iterator<Item = ReplicaStatus> {
-        self.replicas.values().filter_map(Replica::status)
-    }
-
-    pub fn isr_changes(&self) -> IsrChanges {
-        self.isr_changes
-    }
-}
-
 impl<T> Replica<T> {
-    fn status(&self) -> Option<ReplicaStatus> {
+    pub(super) fn status(&self) -> Option<ReplicaStatus> {
         let (metadata, log) = (self.metadata.as_ref()?, self.log()?);
         let followers = match &self.role {
             Role::Leader(leader) => Some(&leader.followers),

@@ -1,8 +1,8 @@
 //! Limits how fast followers outside the ISR are fed.
 //!
 //! Leaders push, so they keep both limits: their own rate, and an equal share of each follower's
-//! among the leaders that it is catching up with. A push books its bytes and leaves when they are
-//! paid for. Partitions therefore take turns, and each is woken once, by its own timer.
+//! among the leaders that it is catching up with. A push reserves its bytes, and is sent at the time
+//! when the rate allows them. So partitions take turns, and each is woken once, by its own timer.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -16,15 +16,15 @@ const SLACK: Duration = Duration::from_millis(50);
 /// A push is cut to this part of a second's bytes, so that a low rate flows evenly.
 const PUSHES_PER_SECOND: u64 = 10;
 
-/// Knows which of this broker's followers are throttled, and books their pushes.
+/// Knows which followers are throttled, and reserves time for their pushes.
 pub(super) struct Throttle {
-    budget: SharedQuota,
+    quota: SharedQuota,
     /// The image that `limits` was worked out from.
     revision: Revision,
     limits: BTreeMap<(PartitionId, BrokerId), Limit>,
 }
 
-/// A broker's bookings. Clones share them, so that all its event loops keep to one rate.
+/// A broker's reservations. Clones share them, so that all its event loops keep to one rate.
 #[derive(Clone, Default)]
 pub(super) struct SharedQuota(Arc<Mutex<BTreeMap<Account, Queue>>>);
 
@@ -34,7 +34,7 @@ enum Account {
     Follower(BrokerId),
 }
 
-/// The rates, in bytes per second, that bind one feed. At least one is set.
+/// The rates, in bytes per second, that bind one stream. At least one is set.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Limit {
     leader: Option<u64>,
@@ -43,8 +43,8 @@ pub(super) struct Limit {
 
 struct Queue {
     rate: u64,
-    paid_until: Instant,
-    /// Each open reservation holds a clone. With none left, what they had booked is free again.
+    reserved_until: Instant,
+    /// Each open reservation holds a clone. With none left, the reserved time is free again.
     place: Arc<()>,
 }
 
@@ -57,25 +57,28 @@ pub(super) struct Reservation {
 }
 
 impl Throttle {
-    pub fn new(budget: SharedQuota) -> Self {
+    pub fn new(quota: SharedQuota) -> Self {
         Self {
-            budget,
+            quota,
             revision: Revision::default(),
             limits: BTreeMap::new(),
         }
     }
 
-    /// What binds the feed of a partition that broker `me` leads, if anything does.
+    /// What binds the stream of a partition that broker `me` leads, if anything does.
     pub fn limit(
         &mut self,
-        feed: (PartitionId, BrokerId),
+        stream: (PartitionId, BrokerId),
         me: BrokerId,
         image: &Image,
     ) -> Option<Limit> {
+        // Working the limits out walks every topic, so it is done only for a throttled one.
+        let topic = image.topic(stream.0.topic)?;
+        LEADER.replicas(topic).or(FOLLOWER.replicas(topic))?;
         if self.revision != image.revision() {
             (self.revision, self.limits) = (image.revision(), limits(me, image));
         }
-        self.limits.get(&feed).copied()
+        self.limits.get(&stream).copied()
     }
 
     pub fn book(
@@ -85,7 +88,7 @@ impl Throttle {
         bytes: usize,
         now: Instant,
     ) -> Reservation {
-        let mut queues = self.budget.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut queues = self.quota.0.lock().unwrap_or_else(PoisonError::into_inner);
         let (mut due, mut places) = (now, Vec::new());
         for (account, rate) in [
             (Account::Leader, limit.leader),
@@ -118,24 +121,27 @@ impl Queue {
     fn new(rate: u64, now: Instant) -> Self {
         Self {
             rate,
-            paid_until: now,
+            reserved_until: now,
             place: Arc::default(),
         }
     }
 
     fn book(&mut self, bytes: usize, rate: u64, now: Instant) -> Instant {
-        let is_abandoned = Arc::strong_count(&self.place) == 1 && self.paid_until > now;
+        let is_abandoned = Arc::strong_count(&self.place) == 1 && self.reserved_until > now;
         if self.rate != rate || is_abandoned {
             *self = Self::new(rate, now);
         }
         let cost = Duration::from_secs_f64(bytes as f64 / rate.max(1) as f64);
-        self.paid_until = self.paid_until.max(now.checked_sub(SLACK).unwrap_or(now)) + cost;
-        self.paid_until
+        self.reserved_until = self
+            .reserved_until
+            .max(now.checked_sub(SLACK).unwrap_or(now))
+            + cost;
+        self.reserved_until
     }
 }
 
 fn limits(me: BrokerId, image: &Image) -> BTreeMap<(PartitionId, BrokerId), Limit> {
-    let mut own_feeds = Vec::new();
+    let mut own_streams = Vec::new();
     let mut sources: BTreeMap<BrokerId, BTreeSet<BrokerId>> = BTreeMap::new();
     for topic in image.topics() {
         let (leaders, followers) = (LEADER.replicas(topic), FOLLOWER.replicas(topic));
@@ -153,12 +159,12 @@ fn limits(me: BrokerId, image: &Image) -> BTreeMap<(PartitionId, BrokerId), Limi
                     sources.entry(follower).or_default().insert(leader);
                 }
                 if leader == me {
-                    own_feeds.push((id, follower, is_in(&leaders, me), is_listed));
+                    own_streams.push((id, follower, is_in(&leaders, me), is_listed));
                 }
             }
         }
     }
-    let limited = own_feeds.into_iter();
+    let limited = own_streams.into_iter();
     let limited = limited.filter_map(|(id, follower, binds_leader, binds_follower)| {
         let whole = FOLLOWER.rate(image, follower).filter(|_| binds_follower);
         let limit = Limit {

@@ -1,11 +1,24 @@
 //! Writes that have been appended and wait for their answer.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use acklog_engine::Offset;
 
-use super::{Acks, CompletedWrite, Effect, PartitionError};
+use super::effect::{CompletedWrite, Effect};
+use super::error::PartitionError;
+
+/// Deadlines are checked at most this often, since each check walks every queue.
+const EXPIRY_INTERVAL: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acks {
+    /// `acks=0`.
+    None,
+    /// `acks=1`.
+    Leader,
+    All,
+}
 
 pub(super) struct Waiter<T> {
     pub ticket: T,
@@ -23,7 +36,7 @@ pub(super) struct Waiters<T> {
     unreplicated: VecDeque<Waiter<T>>,
     /// Deletions of records, which wait for the followers' log starts.
     untrimmed: VecDeque<Waiter<T>>,
-    /// No waiter's deadline is earlier. It is corrected only when it passes.
+    /// When to look for expired waiters. It is not moved when a waiter is answered.
     next_deadline: Option<Instant>,
 }
 
@@ -59,7 +72,7 @@ impl<T> Waiters<T> {
             waiter.stored_at = now;
             match waiter.acks {
                 Acks::All => insert(&mut self.unreplicated, waiter),
-                Acks::None | Acks::Leader => effects.push_back(waiter.settle(Ok(()))),
+                Acks::None | Acks::Leader => effects.push_back(waiter.complete(Ok(()))),
             }
         }
     }
@@ -90,7 +103,8 @@ impl<T> Waiters<T> {
             );
             let queues = [&self.unsynced, &self.unreplicated, &self.untrimmed];
             let waiters = queues.into_iter().flatten();
-            self.next_deadline = waiters.map(|waiter| waiter.deadline).min();
+            let first = waiters.map(|waiter| waiter.deadline).min();
+            self.next_deadline = first.map(|at| at.max(now + EXPIRY_INTERVAL));
         }
     }
 
@@ -115,7 +129,7 @@ impl<T> Waiters<T> {
         ] {
             for waiter in std::mem::take(queue) {
                 if applies(&waiter) {
-                    effects.push_back(waiter.settle(Err(refusal.clone())));
+                    effects.push_back(waiter.complete(Err(refusal.clone())));
                 } else {
                     queue.push_back(waiter);
                 }
@@ -125,7 +139,7 @@ impl<T> Waiters<T> {
 }
 
 impl<T> Waiter<T> {
-    fn settle(self, outcome: Result<(), PartitionError>) -> Effect<T> {
+    fn complete(self, outcome: Result<(), PartitionError>) -> Effect<T> {
         Effect::WriteCompleted(CompletedWrite {
             ticket: self.ticket,
             outcome,
@@ -146,6 +160,6 @@ fn insert<T>(queue: &mut VecDeque<Waiter<T>>, waiter: Waiter<T>) {
 
 fn release<T>(queue: &mut VecDeque<Waiter<T>>, reached: Offset, effects: &mut Effects<T>) {
     while let Some(waiter) = queue.pop_front_if(|waiter| waiter.end <= reached) {
-        effects.push_back(waiter.settle(Ok(())));
+        effects.push_back(waiter.complete(Ok(())));
     }
 }

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::LoopId;
+use super::loops::LoopId;
 use crate::metadata::{BrokerEpoch, BrokerId, ClusterId, PartitionId};
 
 /// Above the largest batch that a broker accepts, and the largest producer snapshot.

@@ -317,6 +317,8 @@ fn config(host: Host, world: &World) -> ReplicaConfig {
         lag_time_max: setup.lag_time_max,
         clamp_min_isr: setup.clamp_min_isr,
         internal_topics: Vec::new(),
+        windows: Default::default(),
+        observer: None,
         adjust_log: Arc::new(move |log: &mut LogConfig| {
             log.segment_bytes = setup.segment_bytes;
             log.checkpoint_interval = setup.checkpoint_interval;
