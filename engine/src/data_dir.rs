@@ -8,9 +8,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde::{Deserialize, Serialize};
 
 use crate::disk::{Disk, LockGuard, if_present};
-use crate::small_file::{self, SmallFileError, TEMPORARY_SUFFIX};
+use crate::small_file::{self, Format, SmallFileError, TEMPORARY_SUFFIX};
 
-const FORMAT_VERSION: u16 = 1;
 const LOCK: &str = ".lock";
 const IDENTITY: &str = "identity";
 const CLEAN_STOP: &str = "clean-stop";
@@ -80,6 +79,25 @@ pub struct PartitionDir {
 struct Identity {
     node_id: i32,
     cluster_id: Option<String>,
+}
+
+impl Format for Identity {
+    const VERSION: u16 = 1;
+}
+
+/// The broker epoch of the run that stopped.
+#[derive(Serialize, Deserialize)]
+struct CleanStop(i64);
+
+impl Format for CleanStop {
+    const VERSION: u16 = 1;
+}
+
+#[derive(Serialize, Deserialize)]
+struct TopicIdFile(u128);
+
+impl Format for TopicIdFile {
+    const VERSION: u16 = 1;
 }
 
 /// A locked data directory. Every method blocks; share it between threads in an `Arc`.
@@ -207,7 +225,7 @@ impl DataDir {
 
     /// Records a clean stop. Call it after every log is closed.
     pub fn mark_clean_stop(&self, broker_epoch: i64) -> Result<(), DataDirError> {
-        self.write(&self.path.join(CLEAN_STOP), &broker_epoch)
+        self.write(&self.path.join(CLEAN_STOP), &CleanStop(broker_epoch))
     }
 
     /// The broker epoch of the last run, if it stopped cleanly. The mark is durably removed, so
@@ -215,7 +233,7 @@ impl DataDir {
     pub fn take_clean_stop(&self) -> Result<Option<i64>, DataDirError> {
         let epoch = self.read(&self.path.join(CLEAN_STOP)).unwrap_or(None);
         Self::forget_clean_stop(&*self.disk, &self.path)?;
-        Ok(epoch)
+        Ok(epoch.map(|CleanStop(epoch)| epoch))
     }
 
     /// Every partition folder, sorted by name. Data whose topic id is lost is an error, since
@@ -258,7 +276,7 @@ impl DataDir {
             None => {}
         }
         self.disk.create_dir(&path).map_err(at(&path))?;
-        self.write(&path.join(TOPIC_ID), &topic_id)?;
+        self.write(&path.join(TOPIC_ID), &TopicIdFile(topic_id))?;
         Ok(path)
     }
 
@@ -297,7 +315,7 @@ impl DataDir {
             None if names.iter().any(|name| !name.ends_with(TEMPORARY_SUFFIX)) => {
                 Err(DataDirError::Unlabelled { path })
             }
-            topic_id => Ok(topic_id),
+            file => Ok(file.map(|TopicIdFile(id)| id)),
         }
     }
 
@@ -309,12 +327,12 @@ impl DataDir {
         self.write(&self.path.join(IDENTITY), &identity)
     }
 
-    fn write<T: Serialize>(&self, path: &Path, value: &T) -> Result<(), DataDirError> {
-        small_file::write(&*self.disk, path, FORMAT_VERSION, value).map_err(at(path))
+    fn write<T: Format>(&self, path: &Path, value: &T) -> Result<(), DataDirError> {
+        small_file::write(&*self.disk, path, value).map_err(at(path))
     }
 
-    fn read<T: serde::de::DeserializeOwned>(&self, path: &Path) -> Result<Option<T>, DataDirError> {
-        small_file::read(&*self.disk, path, FORMAT_VERSION).map_err(DataDirError::Unreadable)
+    fn read<T: Format>(&self, path: &Path) -> Result<Option<T>, DataDirError> {
+        small_file::read(&*self.disk, path).map_err(DataDirError::Unreadable)
     }
 }
 

@@ -140,9 +140,6 @@ pub enum SequenceError {
         expected: i32,
         found: i32,
     },
-    /// Its earlier batches were refused, or lost in an unclean election.
-    #[error("producer {id} sent sequence {found}, but has written nothing to this log")]
-    UnknownProducer { id: ProducerId, found: i32 },
 }
 
 /// Why nothing was read.

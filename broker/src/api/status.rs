@@ -29,8 +29,6 @@ fn of_append(error: &AppendError) -> Code {
         AppendError::Invalid(_) => Code::InvalidRecord,
         AppendError::Sequence(SequenceError::StaleEpoch { .. }) => Code::InvalidProducerEpoch,
         AppendError::Sequence(SequenceError::OutOfOrder { .. }) => Code::OutOfOrderSequenceNumber,
-        // Every client recovers from this one, where librdkafka takes a gap as fatal.
-        AppendError::Sequence(SequenceError::UnknownProducer { .. }) => Code::UnknownProducerId,
     }
 }
 

@@ -79,7 +79,7 @@ fn follow<'a>(mut frames: impl Iterator<Item = &'a [u8]>) -> bool {
                 })
             }
             Ok((ToFollower::Stream(_, Push::Rebuild), snapshot)) => {
-                postcard::from_bytes(snapshot).is_ok_and(|s| log.reset(s, now).is_ok())
+                Snapshot::decode(snapshot).is_ok_and(|s| log.reset(s, now).is_ok())
             }
             outcome => outcome.is_ok(),
         }
@@ -97,7 +97,7 @@ fn pushes() -> Vec<u8> {
         add_frame(&mut stream, &[&head, payload].concat());
     };
     let (start, mut builder) = (Offset(5), BatchBuilder::new());
-    let snapshot = postcard::to_stdvec(&Snapshot::blank(start)).unwrap();
+    let snapshot = Snapshot::blank(start).encode_v1();
     push(Push::Rebuild, &snapshot);
     for number in 0..3 {
         builder.push(Now::read().wall, None, Some(b"value"));

@@ -7,7 +7,9 @@ use super::{Live, Log, Segment};
 use crate::batch::{self, Batch, BatchError, Batches};
 use crate::epochs::check_order;
 use crate::segment::{MAX_BATCH_BYTES, Name, Summary, check_batch};
-use crate::{AppendError, Fault, Flaw, FlushPolicy, LeaderEpoch, Now, Offset, Timestamp};
+use crate::{
+    AppendError, Fault, Flaw, FlushPolicy, LeaderEpoch, Now, Offset, ProducerId, Timestamp,
+};
 
 /// Where a batch stands in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,6 +90,11 @@ impl Log {
             }
         }
         Ok(taken)
+    }
+
+    /// Whether the log remembers a batch of this producer. If not, it takes any sequence from it.
+    pub fn knows_producer(&self, id: ProducerId) -> bool {
+        self.producers.knows(id)
     }
 
     #[inline]

@@ -276,7 +276,6 @@ impl Log {
             .rev()
             .find_map(snapshot_of)
             .unwrap_or_else(|| (0, self.producers.before(self.segments[0].summary.base)));
-        producers.inherit_forgotten(&self.producers);
 
         for Segment { summary, name, .. } in self.segments.range(first..=stump.place) {
             let file = self.folder.open_segment(summary.base)?;

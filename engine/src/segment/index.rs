@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{FORMAT_VERSION, Folder, Name, Scanner, Summary};
+use super::{Folder, Name, Scanner, Summary};
 use crate::batch::{Batch, crc32c};
 use crate::disk::DiskFile;
 use crate::{Damage, Offset, Timestamp};
@@ -17,6 +17,8 @@ pub(crate) const INTERVAL_BYTES: u64 = 16 << 10;
 const RECENT_BATCHES: usize = 32;
 
 const MAGIC: &[u8; 4] = b"ACKI";
+/// An index of any other version is rebuilt from its segment.
+const VERSION: u16 = 1;
 const HEADER_BYTES: usize = 46;
 const ENTRY_BYTES: usize = 24;
 
@@ -229,7 +231,7 @@ fn read_header(folder: &Folder, base: Offset) -> Option<(Arc<dyn DiskFile>, [u8;
 /// The header and its CRC.
 fn encode_header(summary: &Summary, count: usize) -> (Vec<u8>, u32) {
     let mut bytes = MAGIC.to_vec();
-    bytes.extend(FORMAT_VERSION.to_be_bytes());
+    bytes.extend(VERSION.to_be_bytes());
     bytes.extend(summary.base.0.to_be_bytes());
     bytes.extend(summary.end.0.to_be_bytes());
     bytes.extend(summary.size.to_be_bytes());

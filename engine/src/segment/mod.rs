@@ -14,9 +14,6 @@ use crate::batch::Batch;
 use crate::producers::Producers;
 use crate::{Fault, Offset, Timestamp, small_file};
 
-/// Of the checkpoint, the index, the producer snapshot and the log snapshot.
-pub(crate) const FORMAT_VERSION: u16 = 1;
-
 /// No log takes a larger batch, so a scan never trusts a length above it. It exceeds Kafka's
 /// default limit on a whole request.
 pub const MAX_BATCH_BYTES: u64 = 128 << 20;
@@ -45,7 +42,7 @@ impl Summary {
             max_timestamp: Timestamp(i64::MIN),
             created: now,
             written: now,
-            has_producers: *producers != Producers::default(),
+            has_producers: !producers.is_empty(),
         }
     }
 
@@ -98,10 +95,9 @@ pub(crate) fn write_companions(
     };
     write(Name::Index(summary.base), index::encode(summary, marks))?;
     match producers_at_base {
-        Some(producers) if summary.has_producers => write(
-            Name::Producers(summary.base),
-            small_file::encode(FORMAT_VERSION, producers),
-        ),
+        Some(producers) if summary.has_producers => {
+            write(Name::Producers(summary.base), small_file::encode(producers))
+        }
         _ => Ok(()),
     }
 }
@@ -112,5 +108,5 @@ pub(crate) fn read_producers(folder: &Folder, summary: &Summary) -> Option<Produ
         return Some(Producers::default());
     }
     let path = folder.path(Name::Producers(summary.base));
-    small_file::read(&*folder.disk, &path, FORMAT_VERSION).ok()?
+    small_file::read(&*folder.disk, &path).ok()?
 }

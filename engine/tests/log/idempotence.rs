@@ -101,11 +101,12 @@ fn a_new_epoch_starts_at_zero_and_fences_the_old() {
 }
 
 #[test]
-fn a_stranger_must_start_at_zero_unless_it_may_have_expired() {
-    assert_eq!(
-        send(&mut sent(0), 0, 1),
-        Err(SequenceError::UnknownProducer { id: ID, found: 1 })
-    );
+fn an_unknown_or_expired_producer_may_begin_at_any_sequence() {
+    let mut fresh = sent(0);
+    assert!(!fresh.log.knows_producer(ID));
+    assert_eq!(send(&mut fresh, 0, 9), Ok((0, false)));
+    assert_eq!(send(&mut fresh, 0, 11), out_of_order(10, 11));
+    assert!(fresh.log.knows_producer(ID));
 
     let mut fixture = sent(2);
     fixture.pass(Duration::from_secs(23 * 3600));
@@ -114,15 +115,21 @@ fn a_stranger_must_start_at_zero_unless_it_may_have_expired() {
     let (mut fixture, _) = fixture.restart(|_| {});
     assert_eq!(send(&mut fixture, 0, i32::MAX), Ok((2, false)));
     assert_eq!(send(&mut fixture, 0, 0), Ok((3, false)), "sequences wrap");
-    let newer = Producer {
-        id: ProducerId(8),
-        epoch: 0,
-        base_sequence: 1,
-    };
-    assert!(matches!(
-        fixture.append(Some(newer)),
-        Err(AppendError::Sequence(_))
-    ));
+}
+
+#[test]
+fn a_snapshot_reads_back_from_both_versions() {
+    let mut fixture = sent(12);
+    fixture.log.advance_start(Offset(12));
+    let snapshot = fixture.log.snapshot();
+    for bytes in [snapshot.encode(), snapshot.encode_v1()] {
+        assert_eq!(Snapshot::decode(&bytes).unwrap(), snapshot);
+    }
+    // Start 3; epoch 0 from offset 0; no producer; every id may be new.
+    let released = [&[6, 1, 0, 0, 0, 1, 254][..], &[255; 8], &[1]].concat();
+    let mut fixture = Fixture::filled(small(FlushPolicy::Never), 3);
+    fixture.log.advance_start(Offset(3));
+    assert_eq!(fixture.log.snapshot().encode_v1(), released);
 }
 
 #[test]

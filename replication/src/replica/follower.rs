@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-use acklog_engine::{AppendError, LeaderEpoch, Log, Offset};
+use acklog_engine::{AppendError, LeaderEpoch, Log, Offset, Snapshot};
 use bytes::{Buf, Bytes};
 
 use super::context::{self, Context, PartitionMetadata};
@@ -89,7 +89,7 @@ impl Follower {
                 let start = log.start_offset();
                 Truncation::To(end.min(own_end.unwrap_or(start)).max(start))
             }
-            Push::Rebuild => match postcard::from_bytes(payload) {
+            Push::Rebuild => match Snapshot::decode(payload) {
                 Ok(snapshot) => Truncation::Reset(snapshot),
                 Err(error) => {
                     self.give_up(&error, metadata, context);

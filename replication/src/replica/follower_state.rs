@@ -222,7 +222,7 @@ impl Stream {
 fn reconcile(follow: Follow, log: &Log) -> Option<(Push, Bytes)> {
     let start = log.start_offset();
     let rebuild = || {
-        let snapshot = postcard::to_stdvec(&log.snapshot()).expect("a vector takes any snapshot");
+        let snapshot = log.snapshot().encode_v1();
         Some((Push::Rebuild, snapshot.into()))
     };
     if follow.end < start {

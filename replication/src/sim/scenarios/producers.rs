@@ -73,17 +73,12 @@ fn a_batch_that_was_truncated_away_is_stored_anew_when_it_is_retried() {
 #[test]
 fn a_pipelined_batch_cannot_overtake_one_that_was_refused() {
     let mut stage = Stage::new(&[]);
-    let [first, second, third] = idempotent(&mut stage);
+    let [first, _, third] = idempotent(&mut stage);
     let refusal_of = |stage: &mut Stage, batch| match stage.write_batch(1, batch) {
         Err(PartitionError::Append(error)) => *error,
         other => panic!("{other:?}"),
     };
-    let (id, found) = (first.producer.unwrap().id, 1);
-    let unknown = SequenceError::UnknownProducer { id, found };
-    assert_eq!(
-        refusal_of(&mut stage, &second),
-        AppendError::Sequence(unknown)
-    );
+    let id = first.producer.unwrap().id;
     stage.write_batch(1, &first).unwrap();
     let (expected, found) = (1, 2);
     let gap = SequenceError::OutOfOrder {

@@ -253,7 +253,12 @@ impl World {
     fn send_unsent(&mut self, index: usize, socket: Socket) {
         let acks = self.producers[index].plan.acks;
         let mut unanswered = std::mem::take(&mut self.producers[index].unanswered);
-        for pending in unanswered.iter_mut().filter(|p| p.sent.is_none()) {
+        // A log takes an unknown producer at any sequence, and no request layer here keeps a
+        // refused first batch from being overtaken. So that one goes alone.
+        let sequence = unanswered.front().and_then(|p| p.batch.producer);
+        let is_first = sequence.is_some_and(|producer| producer.base_sequence == 0);
+        let window = if is_first { 1 } else { WINDOW };
+        for pending in (unanswered.iter_mut().take(window)).filter(|p| p.sent.is_none()) {
             let attempt = self.attempt(pending.batch.clone(), acks);
             pending.sent = Some((attempt, false));
             self.send(socket, Packet::Produce(attempt));

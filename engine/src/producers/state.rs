@@ -1,10 +1,10 @@
 //! What a log remembers of idempotent producers, to recognise retries and gaps.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::map::ProducerMap;
 use crate::batch::{Batch, Producer, sequence_after};
 use crate::{Offset, ProducerId, SequenceError, Timestamp};
 
@@ -13,16 +13,16 @@ const WINDOW: usize = 5;
 /// Twice the window, so that a failover which cuts every unanswered batch leaves a whole window,
 /// and the log need not be read to find it.
 const HISTORY: usize = 2 * WINDOW;
-/// Per log. Beyond it the least recently heard expire early, which bounds memory at about 50 MB.
+/// Per log. Beyond it the least recently heard expire early, which bounds memory at about 45 MB.
 const MAX_PRODUCERS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Stored {
     pub(crate) first: Offset,
     pub(crate) timestamp: Timestamp,
-    records: i32,
-    base_sequence: i32,
-    epoch: i16,
+    pub(super) records: i32,
+    pub(super) base_sequence: i32,
+    pub(super) epoch: i16,
 }
 
 impl Stored {
@@ -31,48 +31,46 @@ impl Stored {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct History {
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct History {
     /// Oldest first.
-    batches: VecDeque<Stored>,
+    pub(super) batches: Vec<Stored>,
     /// Whether older batches have dropped out of it.
-    overflowed: bool,
+    pub(super) overflowed: bool,
     /// By the log's clock: a client's own timestamps may be backdated.
-    heard: Timestamp,
+    pub(super) heard: Timestamp,
 }
 
+/// A clone is cheap, since every roll and every checkpoint takes one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Producers {
-    known: BTreeMap<ProducerId, History>,
-    /// The greatest id whose history was dropped. Ids are handed out in rising order, so an unknown
-    /// one above it has never written here.
-    forgotten: Option<ProducerId>,
+    pub(super) known: ProducerMap<History>,
 }
 
 impl Producers {
-    /// For a log that has lost track of who wrote before its start.
-    pub(crate) fn forget_strangers(&mut self) {
-        self.forgotten = Some(ProducerId(i64::MAX));
-    }
-
     pub(crate) fn is_empty(&self) -> bool {
-        self.known.is_empty()
+        self.known.len() == 0
     }
 
-    /// The stored batch that this one repeats, or `None` if it comes next.
+    pub(crate) fn len(&self) -> usize {
+        self.known.len()
+    }
+
+    pub(crate) fn knows(&self, id: ProducerId) -> bool {
+        self.known.get(id).is_some()
+    }
+
+    /// The stored batch that this one repeats, or `None` if it comes next. As in Kafka, an unknown
+    /// producer may begin at any sequence: its topic may have been deleted and created again.
     pub(crate) fn check(
         &self,
         sent: Producer,
         records: i32,
     ) -> Result<Option<Stored>, SequenceError> {
         let (id, found) = (sent.id, sent.base_sequence);
-        let history = self.known.get(&id).map(|history| &history.batches);
-        let Some((batches, last)) = history.and_then(|all| Some((all, all.back()?))) else {
-            return if found == 0 || Some(id) <= self.forgotten {
-                Ok(None)
-            } else {
-                Err(SequenceError::UnknownProducer { id, found })
-            };
+        let history = self.known.get(id).map(|history| &history.batches);
+        let Some((batches, last)) = history.and_then(|all| Some((all, all.last()?))) else {
+            return Ok(None);
         };
         if sent.epoch < last.epoch {
             return Err(SequenceError::StaleEpoch {
@@ -119,47 +117,43 @@ impl Producers {
     }
 
     fn push(&mut self, id: ProducerId, stored: Stored, now: Timestamp) {
-        if self.known.len() >= MAX_PRODUCERS && !self.known.contains_key(&id) {
-            self.shed();
+        if self.len() >= MAX_PRODUCERS && !self.knows(id) {
+            self.evict_oldest(MAX_PRODUCERS / 10);
         }
-        let history = self.known.entry(id).or_insert_with(|| History {
-            batches: VecDeque::with_capacity(HISTORY),
-            overflowed: false,
-            heard: now,
-        });
+        let history = self.known.get_or_default(id);
         if history.batches.len() >= HISTORY {
-            history.batches.pop_front();
+            history.batches.remove(0);
             history.overflowed = true;
         }
-        history.batches.push_back(stored);
+        // Most ids of a client that makes many write only once.
+        history.batches.reserve_exact(1);
+        history.batches.push(stored);
         history.heard = now;
     }
 
     /// Drops the producers that were silent for `expiry`, and says when the next will have been.
     pub(crate) fn expire(&mut self, expiry: Duration, now: Timestamp) -> Option<Timestamp> {
-        self.forget(|_, history| history.heard + expiry <= now);
-        self.known
-            .values()
-            .map(|history| history.heard + expiry)
-            .min()
+        self.known.retain(|_, history| history.heard + expiry > now);
+        let all = self.known.iter();
+        all.map(|(_, history)| history.heard + expiry).min()
     }
 
     /// The state that a log ending at `end` would have, as far as the histories reach back.
     pub(crate) fn before(&self, end: Offset) -> Self {
+        let is_earlier = |batch: &Stored| batch.end() <= end;
         let mut earlier = self.clone();
-        for history in earlier.known.values_mut() {
-            history.batches.retain(|batch| batch.end() <= end);
+        (earlier.known).retain(|_, history| history.batches.iter().any(is_earlier));
+        for (id, history) in self.known.iter() {
+            if earlier.knows(id) && !history.batches.iter().all(is_earlier) {
+                earlier.known.get_or_default(id).batches.retain(is_earlier);
+            }
         }
-        earlier.forget(|_, history| history.batches.is_empty() && history.overflowed);
-        earlier
-            .known
-            .retain(|_, history| !history.batches.is_empty());
         earlier
     }
 
     /// Whether [`before`](Self::before) leaves every producer its whole window.
     pub(crate) fn reaches_back_to(&self, end: Offset) -> bool {
-        self.known.values().all(|history| {
+        self.known.iter().all(|(_, history)| {
             let kept = history
                 .batches
                 .iter()
@@ -169,29 +163,14 @@ impl Producers {
         })
     }
 
-    /// A state replayed from an old snapshot must still know who has been forgotten since.
-    pub(crate) fn inherit_forgotten(&mut self, newer: &Self) {
-        self.forgotten = self.forgotten.max(newer.forgotten);
-    }
-
-    /// Drops a tenth at once, so that the sort is rare.
-    fn shed(&mut self) {
-        let mut ages: Vec<_> = self
-            .known
-            .iter()
-            .map(|(&id, history)| (history.heard, id))
-            .collect();
-        let youngest_to_go = *ages.select_nth_unstable(MAX_PRODUCERS / 10).1;
-        self.forget(|id, history| (history.heard, id) <= youngest_to_go);
-    }
-
-    fn forget(&mut self, goes: impl Fn(ProducerId, &History) -> bool) {
-        self.known.retain(|&id, history| {
-            let goes = goes(id, history);
-            if goes {
-                self.forgotten = self.forgotten.max(Some(id));
-            }
-            !goes
-        });
+    /// Drops the `count` producers that have been silent for longest. It walks them all, so drop
+    /// many at once.
+    pub(crate) fn evict_oldest(&mut self, count: usize) {
+        let all = self.known.iter();
+        let mut ages: Vec<_> = all.map(|(id, history)| (history.heard, id)).collect();
+        if let Some(last) = count.min(ages.len()).checked_sub(1) {
+            let youngest_to_go = *ages.select_nth_unstable(last).1;
+            (self.known).retain(|id, history| (history.heard, id) > youngest_to_go);
+        }
     }
 }
