@@ -12,6 +12,7 @@ use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 
+use crate::security::Renewal;
 use secured::Secured;
 
 const LENGTH_BYTES: usize = 4;
@@ -43,6 +44,8 @@ pub struct Connection {
     stream: TcpStream,
     pub input: Input,
     pub output: Output,
+    /// Set on a dialled connection whose SASL login expires.
+    pub renewal: Option<Box<Renewal>>,
     readable: bool,
     hung_up: bool,
     writable: bool,
@@ -59,6 +62,7 @@ impl Connection {
             stream,
             input: Input::new(max_frame_bytes),
             output: Output::default(),
+            renewal: None,
             readable: false,
             hung_up: false,
             writable: true,

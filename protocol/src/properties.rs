@@ -10,6 +10,8 @@ use std::{fs::File, io, io::Read};
 /// Settings files are a few kilobytes; anything this large is some other file.
 const FILE_BYTES_MAX: u64 = 1 << 20;
 
+const UTF_8_MARK: &[u8] = b"\xef\xbb\xbf";
+
 /// One `key=value`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Property {
@@ -41,10 +43,23 @@ pub enum ReadError {
     Parse { path: PathBuf, cause: ParseError },
 }
 
+impl ParseError {
+    pub(crate) fn in_file(self, path: &Path) -> ReadError {
+        ReadError::Parse {
+            path: path.into(),
+            cause: self,
+        }
+    }
+}
+
 /// Reads a file's properties in order. A repeated key is listed each time; the last one counts.
-///
-/// The file is UTF-8, UTF-16 with a byte-order mark, or else Latin-1, which Java assumes.
 pub fn read(path: &Path) -> Result<Vec<Property>, ReadError> {
+    parse(&read_text(path)?).map_err(|cause| cause.in_file(path))
+}
+
+/// Reads a settings file that is UTF-8, UTF-16 with a byte-order mark, or else Latin-1, which Java
+/// assumes.
+pub fn read_text(path: &Path) -> Result<String, ReadError> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
@@ -55,10 +70,27 @@ pub fn read(path: &Path) -> Result<Vec<Property>, ReadError> {
     if bytes.len() as u64 > FILE_BYTES_MAX {
         return Err(ReadError::TooLarge { path: path.into() });
     }
-    parse(&decode(&bytes)).map_err(|cause| ReadError::Parse {
-        path: path.into(),
-        cause,
+    Ok(match encoding_rs::UTF_8.decode(&bytes) {
+        (_, encoding, true) if encoding == encoding_rs::UTF_8 => {
+            encoding_rs::mem::decode_latin1(bytes.strip_prefix(UTF_8_MARK).unwrap_or(&bytes)).into()
+        }
+        (text, ..) => text.into(),
     })
+}
+
+/// Parses `key=value` lines as kcat does, without escapes or continuation lines. `None` if a line
+/// is anything else.
+pub(crate) fn parse_literally(text: &str) -> Option<Vec<Property>> {
+    let lines = text
+        .split(['\n', '\r'])
+        .map(|line| line.trim_matches(is_space));
+    let settings = (lines.zip(1..)).filter(|(text, _)| !text.is_empty() && !text.starts_with('#'));
+    let property = |(text, line): (&str, usize)| {
+        let (key, value) = text.split_once('=')?;
+        let [key, value] = [key, value].map(|part| part.trim_matches(is_space).to_owned());
+        Some(Property { key, value, line })
+    };
+    settings.map(property).collect()
 }
 
 /// Parses properties in order. A repeated key is listed each time; the last one counts.
@@ -119,21 +151,6 @@ fn escape(character: char, special: bool, out: &mut String) {
         for unit in character.encode_utf16(&mut [0; 2]) {
             out.push_str(&format!("\\u{unit:04x}"));
         }
-    }
-}
-
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => match str::from_utf8(rest) {
-            Ok(text) => text.to_owned(),
-            Err(_) => rest.iter().copied().map(char::from).collect(),
-        },
     }
 }
 

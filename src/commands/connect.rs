@@ -1,26 +1,24 @@
-//! What `topics`, `produce` and `consume` share: the way to a cluster, and the way to a pipe.
+//! What `topics`, `produce` and `consume` share: connecting to a cluster, and writing to a pipe.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use acklog_protocol::client::{Cluster, Error, Options};
-use acklog_protocol::security::Connector;
+use acklog_loadgen::load::ClientSettings;
+use acklog_protocol::client::{Cluster, ConfigFile, Error, Options};
 use anyhow::Context;
+
+pub const BAD_FILE: &str = "cannot use --command-config";
+const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connect {
-    /// One or more of the cluster's brokers, separated by commas
-    #[arg(
-        short,
-        long,
-        global = true,
-        value_name = "HOST:PORT",
-        default_value = "127.0.0.1:9092"
-    )]
-    bootstrap_server: String,
+    /// One or more of the cluster's brokers, separated by commas [default: bootstrap.servers of
+    /// --command-config, or 127.0.0.1:9092]
+    #[arg(short, long, global = true, value_name = "HOST:PORT")]
+    bootstrap_server: Option<String>,
 
     /// A Kafka client's properties file, with the TLS and SASL settings
     #[arg(long, global = true, value_name = "FILE")]
@@ -33,14 +31,34 @@ pub struct Connect {
 
 impl Connect {
     pub fn cluster(&self) -> anyhow::Result<Cluster> {
-        let mut options = Options::from(security(self.command_config.as_deref())?);
+        self.cluster_with(self.config_file()?)
+    }
+
+    pub fn config_file(&self) -> anyhow::Result<ConfigFile> {
+        config_file(self.command_config.as_deref())
+    }
+
+    /// Names the settings that are still in `file` as having no effect.
+    pub fn cluster_with(&self, mut file: ConfigFile) -> anyhow::Result<Cluster> {
+        let client_id = file.take(&["client.id"]);
+        if !file.others.is_empty() {
+            let names: Vec<_> = file.others.iter().map(|(name, _)| name.as_str()).collect();
+            eprintln!(
+                "note: these settings have no effect here: {}",
+                names.join(", ")
+            );
+        }
+        let bootstrap = self.bootstrap_server.clone().or(file.bootstrap);
+        let mut options = Options::from(file.security);
+        options.client_id = client_id.unwrap_or(options.client_id);
         options.retry_for = self.timeout;
         // Several attempts should fit, since one may go to a broker that has gone silent.
         let attempt = (self.timeout / 5).max(Duration::from_secs(2));
         options.connect_timeout = options.connect_timeout.min(attempt);
         options.request_timeout = attempt;
         options.on_delay = |error| eprintln!("still trying: {error}");
-        let outcome = Cluster::connect_with(&self.bootstrap_server, options);
+        let outcome =
+            Cluster::connect_with(bootstrap.as_deref().unwrap_or(DEFAULT_BOOTSTRAP), options);
         let advice = match &outcome {
             Err(Error::Security { .. } | Error::NotKafka { .. } | Error::Io { .. }) => {
                 "cannot use that cluster (TLS and SASL settings go in the file of --command-config)"
@@ -57,12 +75,17 @@ impl Connect {
     }
 }
 
-/// What `--command-config` asks for. Without it, plain text.
-pub fn security(command_config: Option<&Path>) -> anyhow::Result<Connector> {
-    let read = command_config.map(Connector::from_file).transpose();
-    Ok(read
-        .context("cannot use --command-config")?
-        .unwrap_or_default())
+/// The file of `--command-config`. Without one, plain text and no settings.
+pub fn config_file(path: Option<&Path>) -> anyhow::Result<ConfigFile> {
+    let read = path.map(ConfigFile::read).transpose();
+    Ok(read.context(BAD_FILE)?.unwrap_or_default())
+}
+
+/// What its producer and consumer settings mean for a workload.
+pub fn client_settings(file: &ConfigFile) -> anyhow::Result<ClientSettings> {
+    let properties = file.others.iter().map(|(name, value)| (&**name, &**value));
+    let settings = ClientSettings::translate(properties);
+    settings.map_err(anyhow::Error::msg).context(BAD_FILE)
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, String> {

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use acklog_protocol::batch::{Codec, Header};
 use acklog_protocol::client::{Acks, Producer};
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 
-use super::connect::{Connect, parse_pair, parse_separator};
+use super::connect::{BAD_FILE, Connect, parse_pair, parse_separator};
 
 /// Bounds memory when the input has no line ends. No broker takes a record this large by default.
 const LINE_BYTES_MAX: u64 = 64 << 20;
@@ -25,8 +25,9 @@ pub struct Args {
     topic: String,
 
     /// Who must have a record before it counts as written: 0, 1 or all (also written -1)
-    #[arg(long, default_value = "all", allow_negative_numbers = true)]
-    acks: Acks,
+    /// [default: acks of --command-config, or all]
+    #[arg(long, allow_negative_numbers = true)]
+    acks: Option<Acks>,
 
     /// Write to this partition [default: by key, or each in turn]
     #[arg(short, long, value_parser = clap::value_parser!(i32).range(0..))]
@@ -44,20 +45,36 @@ pub struct Args {
     #[arg(short = 'H', long, value_name = "NAME=VALUE", value_parser = parse_pair)]
     header: Vec<(String, String)>,
 
-    /// none, gzip, snappy, lz4 or zstd
-    #[arg(short = 'z', long, value_name = "CODEC", default_value = "none", value_parser = parse_codec)]
-    compression: Codec,
+    /// none, gzip, snappy, lz4 or zstd [default: compression.type of --command-config, or none]
+    #[arg(short = 'z', long, value_name = "CODEC", value_parser = parse_codec)]
+    compression: Option<Codec>,
 
     #[command(flatten)]
     connect: Connect,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut cluster = args.connect.cluster()?;
+    let mut file = args.connect.config_file()?;
+    let acks = match (args.acks, file.take(&["acks", "request.required.acks"])) {
+        (None, Some(text)) => text
+            .parse()
+            .map_err(|why| anyhow!("{BAD_FILE}: acks: {why}"))?,
+        (flag, _) => flag.unwrap_or(Acks::All),
+    };
+    let codec = match (
+        args.compression,
+        file.take(&["compression.type", "compression.codec"]),
+    ) {
+        (None, Some(text)) => {
+            parse_codec(&text).map_err(|why| anyhow!("{BAD_FILE}: compression.type: {why}"))?
+        }
+        (flag, _) => flag.unwrap_or(Codec::None),
+    };
+    let mut cluster = args.connect.cluster_with(file)?;
     if cluster.auto_create_topic(&args.topic)? {
         eprintln!("Created topic {} with the broker's defaults.", args.topic);
     }
-    let mut producer = Producer::new(cluster, &args.topic, args.acks, args.compression)?;
+    let mut producer = Producer::new(cluster, &args.topic, acks, codec)?;
     if io::stdin().is_terminal() {
         eprintln!("Type one record a line; Ctrl-D ends.");
     }
@@ -66,7 +83,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let flushed = producer.flush();
     if let Err(error) = outcome.and(flushed.map_err(Into::into)) {
         let tally = producer.tally();
-        let verb = if args.acks == Acks::None {
+        let verb = if acks == Acks::None {
             "sent"
         } else {
             "acknowledged"

@@ -10,7 +10,6 @@ use std::process::{Child, Command, Output};
 
 use acklog_protocol::batch::Codec;
 use acklog_protocol::client::{self, Acks, Client, NewTopic, Producer};
-use acklog_protocol::security::Connector;
 use kafka_protocol::messages::DescribeConfigsRequest;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
@@ -132,7 +131,9 @@ impl Site {
     }
 
     fn options(&self) -> client::Options {
-        let security = Connector::from_file(&self.path("client.properties")).unwrap();
+        let security = client::ConfigFile::read(&self.path("client.properties"))
+            .unwrap()
+            .security;
         let mut options = client::Options::from(security);
         options.connect_timeout = PATIENCE;
         options

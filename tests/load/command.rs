@@ -139,11 +139,11 @@ fn bad_arguments_are_named_and_make_no_topic() {
         ("", "--topic"),
         ("--topic t --acks 2", "use 0, 1 or all"),
         ("--topic t --rate 0", "max, serial"),
-        ("--topic t --duration 10", "time unit needed"),
+        ("--topic t --duration 10", "write it with a unit"),
         ("--topic t --duration 0s", "duration must be from 1ms"),
         ("--topic t --record-size 8", "from 24"),
         ("--topic t --record-size 5GiB", "too large"),
-        ("--topic t --producers 0", "producers must be from 1"),
+        ("--topic t --producers 0", "must be at least 1"),
         (
             "--topic t --compression brotli",
             "none, gzip, snappy, lz4, zstd",
@@ -171,6 +171,73 @@ fn bad_arguments_are_named_and_make_no_topic() {
     }
     let mut client = client::Cluster::connect(&cluster.bootstrap()).unwrap();
     assert_eq!(client.metadata().unwrap().topics, []);
+}
+
+#[test]
+fn a_clients_file_applies_under_the_flags_and_over_the_profile() {
+    let (cluster, file) = (cluster(1), tempfile::NamedTempFile::new().unwrap());
+    let settings = "linger.ms=30\nbatch.size=4000\nacks=1\nmax.block.ms=9";
+    let text = format!(
+        "bootstrap.servers=plaintext://{}/\n{settings}",
+        cluster.bootstrap()
+    );
+    std::fs::write(file.path(), text).unwrap();
+    let mut command = Command::new(ACKLOG);
+    let args = "--topic t --rate 10 --client-profile java --batch-size 8000 --repeats 2";
+    command.args(format!("load {BRIEF} {args} --command-config").split(' '));
+    let output = command.arg(file.path()).output().unwrap();
+    let cell = cell(&output);
+    let workload = &cell["workload"];
+    assert_eq!(
+        json!([
+            workload["client_profile"],
+            workload["batch_bytes"],
+            cell["acks"],
+            cell["idempotence"]
+        ]),
+        json!(["java", 8000, "1", false])
+    );
+    assert!(
+        cell["ack_latency_us"]["p50"].as_f64() >= Some(29_000.0),
+        "{cell}"
+    );
+    assert_eq!(cell["audit"]["read"], 4);
+    assert!(stderr(&output).contains("no effect: max.block.ms, batch.size (overridden)."));
+}
+
+#[test]
+fn a_broken_limit_fails_the_command() {
+    let cluster = cluster(1);
+    for (limits, status) in [("--max-p99 1us", 1), ("--max-p99 2m --max-lost 0", 0)] {
+        let args = format!("{BRIEF} --topic t --rate 5000 {limits}");
+        let output = load(&cluster.bootstrap(), &args).output().unwrap();
+        assert_eq!(output.status.code(), Some(status), "{}", stderr(&output));
+    }
+}
+
+#[test]
+fn consumers_in_a_group_commit_what_they_have_read() {
+    use kafka_protocol::messages::{ListGroupsRequest, OffsetFetchRequest};
+
+    let spec = ClusterSpec::new(Target::acklog(ACKLOG)).brokers(1);
+    let cluster = Cluster::launch(spec.set("group.initial.rebalance.delay.ms", 0)).unwrap();
+    let args = format!("{BRIEF} --topic t --partitions 3 --keys random --consumers 2 --group team");
+    assert_all_read_once(&cell(&load(&cluster.bootstrap(), &args).output().unwrap()));
+
+    let mut broker = client::Client::connect(&cluster.bootstrap()).unwrap();
+    let groups = broker.call(&ListGroupsRequest::default()).unwrap().groups;
+    assert!(
+        groups.len() == 1 && groups[0].group_id.starts_with("team-"),
+        "{groups:?}"
+    );
+    let request = OffsetFetchRequest::default()
+        .with_group_id(groups[0].group_id.clone())
+        .with_topics(None);
+    wait_for("the last commits", || {
+        let topics = broker.call_version(&request, 7).unwrap().topics;
+        let partitions = topics.iter().flat_map(|topic| &topic.partitions);
+        partitions.map(|it| it.committed_offset).sum::<i64>() == 200
+    });
 }
 
 #[test]

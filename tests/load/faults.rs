@@ -197,3 +197,27 @@ fn writes_under_the_minimum_are_unavailable_until_the_followers_return() {
             .any(|&records| records > 0)
     );
 }
+
+#[test]
+fn records_deleted_from_a_topic_that_keeps_everything_are_lost() {
+    use kafka_protocol::messages::delete_records_request::{
+        DeleteRecordsPartition, DeleteRecordsTopic,
+    };
+    use kafka_protocol::messages::{DeleteRecordsRequest, TopicName};
+
+    let cluster = cluster(1);
+    let load = start(&cluster, &open_ended());
+    wait_for("records to be read", || load.progress().read >= 100);
+    let topic = DeleteRecordsTopic::default()
+        .with_name(TopicName(TOPIC.into()))
+        .with_partitions(vec![DeleteRecordsPartition::default().with_offset(100)]);
+    let request = DeleteRecordsRequest::default()
+        .with_topics(vec![topic])
+        .with_timeout_ms(60_000);
+    connect(&cluster).call(&request).unwrap();
+    let sent = load.progress().sent;
+    wait_for("a later fetch", || load.progress().read > sent + 1);
+    load.stop();
+    let audit = load.finish(false).unwrap().audit;
+    assert_eq!((audit.lost, audit.expired), (100, 0), "{audit:?}");
+}

@@ -1,12 +1,12 @@
 //! What producers and consumers have in common. They are state machines: the time and replies
-//! come in, request bytes go out, and the sockets are somebody else's.
+//! come in, request bytes go out, and an event loop owns the sockets.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use acklog_protocol::batch::BatchBuilder;
 
-use super::audit::{SeenSequences, SendOutcomes};
+use super::audit::AuditReport;
 use super::meter::Meter;
 use super::payload::Payloads;
 use super::requests::BadReply;
@@ -53,24 +53,22 @@ pub(super) trait Network {
     fn close(&mut self, to: BrokerSlot);
 }
 
-pub(super) enum AuditReport {
-    /// By stream, as [`Layout::stream`](super::layout::Layout::stream) numbers them.
-    Sent(Vec<(u32, SendOutcomes)>),
-    /// By partition.
-    Read {
-        subscription: usize,
-        partitions: Vec<(usize, SeenSequences)>,
-    },
-}
-
 /// A broker's place in [`Routes::brokers`], which it keeps for the whole run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct BrokerSlot(pub usize);
 
+/// Where a broker listens. Brokers behind one proxy differ only in the name that TLS asks for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Endpoint {
+    /// `HOST:PORT`, as the broker advertises it.
+    pub name: String,
+    pub address: SocketAddr,
+}
+
 /// Who leads what.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Routes {
-    pub brokers: Vec<SocketAddr>,
+    pub brokers: Vec<Endpoint>,
     /// By partition.
     pub leaders: Vec<Option<BrokerSlot>>,
 }
@@ -86,7 +84,7 @@ pub(super) struct Context {
     pub builder: BatchBuilder,
     /// For inflating batches.
     pub scratch: Vec<u8>,
-    /// Set by an actor that doubts the routes.
+    /// Set by an actor that has reason to think that the routes are stale.
     pub needs_metadata: bool,
 }
 

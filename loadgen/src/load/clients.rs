@@ -1,9 +1,10 @@
-//! Who takes part in a run.
+//! Makes a run's producers and consumers.
 
 use acklog_protocol::ProducerId;
 
 use super::actor::Actor;
 use super::consumer::{Consumer, Role};
+use super::layout::ConsumerPlace;
 use super::producer::Producer;
 use super::run_state::RunState;
 use super::schedule::Nanos;
@@ -17,24 +18,22 @@ pub(super) fn producers(shared: &RunState, ids: &[ProducerId]) -> Vec<Box<dyn Ac
 }
 
 pub(super) fn consumers(shared: &RunState) -> Vec<Box<dyn Actor>> {
-    let layout = &shared.layout;
-    let mut consumers = Vec::new();
-    for subscription in 0..layout.workload.subscriptions as usize {
-        for topic in &layout.topics {
-            let (count, role) = (layout.consumers_of(topic), Role::Live { subscription });
-            let consumer = |index| Consumer::new(shared, topic, index, count, role);
-            consumers.extend((0..count).map(|index| Box::new(consumer(index)) as _));
-        }
-    }
-    consumers
+    let consumer = |place: ConsumerPlace<'_>| {
+        let subscription = place.subscription;
+        Box::new(Consumer::new(shared, place, Role::Live { subscription })) as _
+    };
+    shared.layout.consumer_places().map(consumer).collect()
 }
 
 pub(super) fn auditors(shared: &RunState, timeout: Nanos) -> Vec<Box<dyn Actor>> {
-    let auditor = |topic| Consumer::new(shared, topic, 0, 1, Role::Auditor { timeout });
-    shared
-        .layout
-        .topics
-        .iter()
-        .map(|topic| Box::new(auditor(topic)) as _)
-        .collect()
+    let auditor = |topic| {
+        let place = ConsumerPlace {
+            topic,
+            subscription: 0,
+            index: 0,
+            count: 1,
+        };
+        Box::new(Consumer::new(shared, place, Role::Auditor { timeout })) as _
+    };
+    shared.layout.topics.iter().map(auditor).collect()
 }

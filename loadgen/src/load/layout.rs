@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use acklog_protocol::Offset;
 
-use super::{InvalidWorkload, Workload};
+use super::workload::{InvalidWorkload, Workload};
 
 /// Each pair of a producer and a partition has a queue and its outcomes, of about 300 bytes.
-const MAX_STREAMS: usize = 2_000_000;
+const MAX_STREAMS: u64 = 4_000_000;
 /// Each holds a connection to every broker.
-const MAX_CLIENTS: usize = 50_000;
+const MAX_CLIENTS: u64 = 100_000;
+/// Each has a thread, and a connection to its coordinator.
+pub(crate) const MAX_GROUP_MEMBERS: u64 = 2000;
 
 /// The workload, laid over the topics. Partitions are numbered through all topics.
 #[derive(Debug)]
@@ -31,6 +33,21 @@ pub(super) struct Topic {
     pub partitions: Range<usize>,
 }
 
+/// One of the `count` consumers that share a topic's partitions in one subscription.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ConsumerPlace<'a> {
+    pub topic: &'a Topic,
+    pub subscription: usize,
+    pub index: usize,
+    pub count: usize,
+}
+
+impl ConsumerPlace<'_> {
+    pub fn partitions(&self) -> impl Iterator<Item = usize> + use<> {
+        (self.topic.partitions.clone().skip(self.index)).step_by(self.count)
+    }
+}
+
 impl Layout {
     /// Numbers the pairs of a partition and one of its topic's producers.
     #[inline]
@@ -47,31 +64,48 @@ impl Layout {
         self.topics.len() * self.workload.producers as usize
     }
 
-    /// Those of one subscription that get a partition of this topic.
-    pub fn consumers_of(&self, topic: &Topic) -> usize {
-        topic.partitions.len().min(self.workload.consumers as usize)
+    /// Every consumer that gets a partition, over all topics and subscriptions.
+    pub fn consumer_places(&self) -> impl Iterator<Item = ConsumerPlace<'_>> {
+        let subscriptions = 0..self.workload.subscriptions as usize;
+        subscriptions.flat_map(move |subscription| {
+            self.topics.iter().flat_map(move |topic| {
+                let count = topic.partitions.len().min(self.workload.consumers as usize);
+                (0..count).map(move |index| ConsumerPlace {
+                    topic,
+                    subscription,
+                    index,
+                    count,
+                })
+            })
+        })
     }
+}
 
-    /// Over all topics and subscriptions.
-    pub fn consumers(&self) -> usize {
-        let each = self.topics.iter().map(|topic| self.consumers_of(topic));
-        each.sum::<usize>() * self.workload.subscriptions as usize
-    }
-
-    pub fn check_size(&self) -> Result<(), InvalidWorkload> {
-        let readers = self.workload.subscriptions.max(1) as usize;
-        let streams = self.partitions() * self.workload.producers as usize * readers;
-        let clients = self.producers() + self.consumers();
-        if streams > MAX_STREAMS {
-            return Err(InvalidWorkload(format!(
-                "partitions times producers times subscriptions is {streams}, and the audit \
-                 follows at most {MAX_STREAMS}: use fewer of one"
-            )));
-        }
-        if clients > MAX_CLIENTS {
-            return Err(InvalidWorkload(format!(
-                "the topics have {clients} producers and consumers in all: use at most {MAX_CLIENTS}"
-            )));
+impl Workload {
+    /// Checks that the generator can run it on so many topics, with so many partitions in all.
+    pub fn check_size(&self, topics: u64, partitions: u64) -> Result<(), InvalidWorkload> {
+        let (producers, subscriptions) = (u64::from(self.producers), u64::from(self.subscriptions));
+        let consumers = partitions.min(topics * u64::from(self.consumers)) * subscriptions;
+        let members = if self.group.is_some() { consumers } else { 0 };
+        let streams = partitions.saturating_mul(producers * subscriptions.max(1));
+        for (what, count, limit) in [
+            (
+                "partitions times producers times subscriptions",
+                streams,
+                MAX_STREAMS,
+            ),
+            (
+                "producers and consumers",
+                topics * producers + consumers,
+                MAX_CLIENTS,
+            ),
+            ("consumers in groups", members, MAX_GROUP_MEMBERS),
+        ] {
+            if count > limit {
+                return Err(InvalidWorkload(format!(
+                    "{what} come to {count} over all topics, and the generator takes at most {limit}"
+                )));
+            }
         }
         Ok(())
     }

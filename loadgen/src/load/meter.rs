@@ -69,6 +69,8 @@ pub(super) struct Meter {
     pub batch_records: u64,
     pub batch_bytes: u64,
     pub outage: Nanos,
+    /// How long brokers told connections to pause, over all connections.
+    pub throttled: Nanos,
     /// Records now known to be acknowledged and above the high watermark.
     pub unreplicated: u64,
     /// At acks=0: when the brokers had taken in all of the warm-up, and all of the run.
@@ -163,6 +165,14 @@ impl Meter {
         self.outage = self.outage.max(inside);
     }
 
+    /// Extends a connection's pause to `throttle_time` from now.
+    pub fn throttle(&mut self, until: &mut Nanos, throttle_time: Nanos, now: Nanos) {
+        if throttle_time > 0 && now + throttle_time > *until {
+            self.throttled += now + throttle_time - now.max(*until);
+            *until = now + throttle_time;
+        }
+    }
+
     /// Adds what another thread measured.
     pub fn merge(&mut self, mut other: Self) {
         while self.step_length != other.step_length {
@@ -185,6 +195,7 @@ impl Meter {
         self.batches += other.batches;
         self.batch_records += other.batch_records;
         self.batch_bytes += other.batch_bytes;
+        self.throttled += other.throttled;
         self.cpu += other.cpu;
         self.outage = self.outage.max(other.outage);
         self.warmup_arrived_at = self.warmup_arrived_at.max(other.warmup_arrived_at);

@@ -11,6 +11,7 @@ mod consumer;
 mod failure;
 mod layout;
 mod meter;
+mod options;
 mod partial;
 mod payload;
 mod producer;
@@ -26,9 +27,14 @@ mod topic;
 mod workload;
 
 pub(crate) use audit::Ranges;
+pub(crate) use layout::MAX_GROUP_MEMBERS;
+pub use options::{LoadError, Options};
 pub(crate) use partial::PartialMeasurement;
 pub(crate) use payload::Stamp;
-pub use run::{Load, LoadError, Options, Progress, Stage};
+pub use run::{Load, Progress, Stage};
 pub use topic::{TopicFacts, TopicSpec};
-pub(crate) use workload::MIN_RECORD_BYTES;
-pub use workload::{Arrivals, Compression, InvalidWorkload, Keys, Workload};
+pub use workload::{
+    Arrivals, ClientProfile, ClientSetting, ClientSettings, Compression, InvalidWorkload, Keys,
+    Workload,
+};
+pub(crate) use workload::{MIN_RECORD_BYTES, parse};

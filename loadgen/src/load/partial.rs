@@ -79,6 +79,9 @@ impl PartialMeasurement {
         all.batch_records += one.batch_records;
         all.batch_bytes += one.batch_bytes;
         all.outage_ms = all.outage_ms.max(one.outage_ms);
+        all.throttled_ms += one.throttled_ms;
+        all.commits += one.commits;
+        all.failed_commits += one.failed_commits;
         all.disturbed |= one.disturbed;
         all.drain = all.drain.into_iter().chain(one.drain).reduce(|a, b| Drain {
             bytes: a.bytes + b.bytes,

@@ -1,7 +1,7 @@
 //! Record values: an identity, then bytes that follow from it.
 
 use super::schedule::Nanos;
-use super::{MIN_RECORD_BYTES, Workload};
+use super::workload::{MIN_RECORD_BYTES, Workload};
 
 const STAMP_BYTES: usize = MIN_RECORD_BYTES as usize;
 /// Small enough to stay in the processor's cache.
@@ -33,8 +33,8 @@ impl Stamp {
     }
 }
 
-/// Values to take in turn. There are enough that none repeats within a batch, where a codec
-/// would notice.
+/// Values to take in turn. Unless the workload limits them, there are enough that none repeats
+/// within a batch, where a codec would notice.
 #[derive(Clone, Debug)]
 pub(super) struct Payloads {
     pool: Vec<u8>,
@@ -47,7 +47,11 @@ impl Payloads {
     pub fn new(workload: &Workload) -> Self {
         let size = workload.record_bytes as usize;
         let bytes = MIN_POOL_BYTES.max(workload.batch_bytes as usize);
-        let count = bytes.div_ceil(size).next_power_of_two();
+        let count = match workload.payloads {
+            0 => bytes.div_ceil(size),
+            count => count as usize,
+        };
+        let count = count.next_power_of_two();
         let random_bytes = (size - STAMP_BYTES) * usize::from(workload.random_percent) / 100;
         let mut random = fastrand::Rng::with_seed(workload.seed);
         let mut pool = vec![0; count * size];

@@ -8,12 +8,13 @@ use acklog_protocol::client::ErrorCode;
 use acklog_protocol::wire::{FrameStart, Reader, WireError, Writer};
 use kafka_protocol::messages::ApiKey;
 
+use super::schedule::{MILLISECOND, Nanos};
+
 pub(super) const PRODUCE: (ApiKey, i16) = (ApiKey::Produce, 7);
 pub(super) const FETCH: (ApiKey, i16) = (ApiKey::Fetch, 10);
 pub(super) const LIST_OFFSETS: (ApiKey, i16) = (ApiKey::ListOffsets, 1);
 const API_VERSIONS: (ApiKey, i16) = (ApiKey::ApiVersions, 0);
 
-pub(super) const CLIENT_ID: &str = "acklog-load";
 const NOT_A_REPLICA: i32 = -1;
 const ABORTED_TRANSACTION_BYTES: usize = 16;
 
@@ -34,6 +35,21 @@ pub(super) struct Request<'a> {
     is_fetch: bool,
 }
 
+/// The parts of a request's header that its sender chooses.
+#[derive(Clone, Copy)]
+pub(super) struct Header<'a> {
+    pub client_id: &'a str,
+    pub correlation: i32,
+}
+
+/// How much a fetch asks for, and how long it may wait for the least of that.
+#[derive(Clone, Copy)]
+pub(super) struct FetchLimits {
+    pub wait_ms: i32,
+    pub min_bytes: i32,
+    pub max_bytes: i32,
+}
+
 /// Where a consumer stands with a broker's fetch session.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Session {
@@ -43,8 +59,8 @@ pub(super) struct Session {
 }
 
 impl<'a> Request<'a> {
-    pub fn produce(out: &'a mut Vec<u8>, correlation: i32, acks: i16, timeout_ms: i32) -> Self {
-        let mut request = Self::begin(out, PRODUCE, correlation);
+    pub fn produce(out: &'a mut Vec<u8>, header: Header<'_>, acks: i16, timeout_ms: i32) -> Self {
+        let mut request = Self::begin(out, PRODUCE, header);
         request.writer.nullable_string(None); // transactional id
         request.writer.i16(acks);
         request.writer.i32(timeout_ms);
@@ -53,32 +69,31 @@ impl<'a> Request<'a> {
 
     pub fn fetch(
         out: &'a mut Vec<u8>,
-        correlation: i32,
-        wait_ms: i32,
-        max_bytes: i32,
+        header: Header<'_>,
+        limits: FetchLimits,
         session: Session,
     ) -> Self {
-        let mut request = Self::begin(out, FETCH, correlation);
+        let mut request = Self::begin(out, FETCH, header);
         let writer = &mut request.writer;
         writer.i32(NOT_A_REPLICA);
-        writer.i32(wait_ms);
-        writer.i32(1); // min bytes
-        writer.i32(max_bytes);
+        writer.i32(limits.wait_ms);
+        writer.i32(limits.min_bytes);
+        writer.i32(limits.max_bytes);
         writer.i8(0); // read uncommitted
         writer.i32(session.id);
         writer.i32(session.epoch);
         request
     }
 
-    pub fn list_offsets(out: &'a mut Vec<u8>, correlation: i32) -> Self {
-        let mut request = Self::begin(out, LIST_OFFSETS, correlation);
+    pub fn list_offsets(out: &'a mut Vec<u8>, header: Header<'_>) -> Self {
+        let mut request = Self::begin(out, LIST_OFFSETS, header);
         request.writer.i32(NOT_A_REPLICA);
         request
     }
 
     /// A request whose reply shows that the broker has handled all before it on the connection.
-    pub fn marker(out: &'a mut Vec<u8>, correlation: i32) {
-        Self::begin(out, API_VERSIONS, correlation).end();
+    pub fn marker(out: &'a mut Vec<u8>, header: Header<'_>) {
+        Self::begin(out, API_VERSIONS, header).end();
     }
 
     /// Announces the partitions that follow.
@@ -120,13 +135,13 @@ impl<'a> Request<'a> {
         self.writer.end_frame(self.start, 0);
     }
 
-    fn begin(out: &'a mut Vec<u8>, api: (ApiKey, i16), correlation: i32) -> Self {
+    fn begin(out: &'a mut Vec<u8>, api: (ApiKey, i16), header: Header<'_>) -> Self {
         let mut writer = Writer::new(out, false);
         let start = writer.begin_frame();
         writer.i16(api.0 as i16);
         writer.i16(api.1);
-        writer.i32(correlation);
-        writer.string(CLIENT_ID);
+        writer.i32(header.correlation);
+        writer.string(header.client_id);
         Self {
             writer,
             start,
@@ -142,6 +157,8 @@ pub(super) struct PartitionReply<'a> {
     pub error: Option<ErrorCode>,
     /// A produced batch's first offset, a fetch's high watermark, or the offset looked up.
     pub offset: Offset,
+    /// Only a fetch has these.
+    pub log_start: Offset,
     pub records: &'a [u8],
 }
 
@@ -157,70 +174,75 @@ impl<'a> Reply<'a> {
         }
     }
 
+    /// Returns how long the broker wants no further request.
     pub fn produced(
-        self,
+        mut self,
         visit: impl FnMut(PartitionReply<'a>) -> Result<(), BadReply>,
-    ) -> Result<(), BadReply> {
-        self.each_partition(visit, |reader| {
-            let offset = reader.i64()?;
-            reader.take(16)?; // log append time, log start offset
-            Ok((offset, &[]))
-        })
+    ) -> Result<Nanos, BadReply> {
+        self.each_partition(visit, |reader, reply| {
+            reply.offset = Offset(reader.i64()?);
+            reader.take(16).map(drop) // log append time, log start offset
+        })?;
+        self.throttle_time()
     }
 
-    /// The session's id, or the error that the whole fetch met. It precedes `fetched`.
+    /// A fetch's reply begins with this. Then come `session` and `fetched`.
+    pub fn throttle_time(&mut self) -> Result<Nanos, BadReply> {
+        Ok(self.0.i32()?.max(0) as Nanos * MILLISECOND)
+    }
+
+    /// The session's id, or the error that the whole fetch met.
     pub fn session(&mut self) -> Result<Result<i32, ErrorCode>, BadReply> {
-        self.0.i32()?; // throttle time
-        let (error, id) = (self.0.i16()?, self.0.i32()?);
-        Ok(if error == 0 {
-            Ok(id)
-        } else {
-            Err(ErrorCode(error))
+        Ok(match (self.0.i16()?, self.0.i32()?) {
+            (0, id) => Ok(id),
+            (error, _) => Err(ErrorCode(error)),
         })
     }
 
     pub fn fetched(
-        self,
+        mut self,
         visit: impl FnMut(PartitionReply<'a>) -> Result<(), BadReply>,
     ) -> Result<(), BadReply> {
-        self.each_partition(visit, |reader| {
-            let high_watermark = reader.i64()?;
-            reader.take(16)?; // last stable offset, log start offset
+        self.each_partition(visit, |reader, reply| {
+            reply.offset = Offset(reader.i64()?);
+            reader.i64()?; // last stable offset
+            reply.log_start = Offset(reader.i64()?);
             let aborted = reader.nullable_array_len()?.unwrap_or(0);
             reader.take(aborted * ABORTED_TRANSACTION_BYTES)?;
-            Ok((high_watermark, reader.nullable_bytes()?.unwrap_or_default()))
+            reply.records = reader.nullable_bytes()?.unwrap_or_default();
+            Ok(())
         })
     }
 
     pub fn offsets(
-        self,
+        mut self,
         visit: impl FnMut(PartitionReply<'a>) -> Result<(), BadReply>,
     ) -> Result<(), BadReply> {
-        self.each_partition(visit, |reader| {
+        self.each_partition(visit, |reader, reply| {
             reader.i64()?; // timestamp
-            Ok((reader.i64()?, &[]))
+            reply.offset = Offset(reader.i64()?);
+            Ok(())
         })
     }
 
     fn each_partition(
-        self,
+        &mut self,
         mut visit: impl FnMut(PartitionReply<'a>) -> Result<(), BadReply>,
-        rest: impl Fn(&mut Reader<'a>) -> Result<(i64, &'a [u8]), WireError>,
+        rest: impl Fn(&mut Reader<'a>, &mut PartitionReply<'a>) -> Result<(), WireError>,
     ) -> Result<(), BadReply> {
-        let Self(mut reader) = self;
+        let Self(reader) = self;
         for _ in 0..reader.array_len()? {
             reader.nullable_string_bytes()?;
             for _ in 0..reader.array_len()? {
-                let partition = usize::try_from(reader.i32()?).map_err(|_| BadReply)?;
-                let code = reader.i16()?;
-                let (offset, records) = rest(&mut reader)?;
-                let error = (code != 0).then_some(ErrorCode(code));
-                visit(PartitionReply {
-                    partition,
-                    error,
-                    offset: Offset(offset),
-                    records,
-                })?;
+                let mut reply = PartitionReply {
+                    partition: usize::try_from(reader.i32()?).map_err(|_| BadReply)?,
+                    error: Some(ErrorCode(reader.i16()?)).filter(|code| code.0 != 0),
+                    offset: Offset(-1),
+                    log_start: Offset(-1),
+                    records: &[],
+                };
+                rest(reader, &mut reply)?;
+                visit(reply)?;
             }
         }
         Ok(())

@@ -1,9 +1,8 @@
-//! Gathers what the actors saw, and turns it into a measurement.
+//! Turns the threads' meters and the audit into a measurement.
 
 use std::time::Duration;
 
-use super::actor::AuditReport;
-use super::audit::{self, PartitionAudit, SeenSequences, SendOutcomes};
+use super::audit::PartitionAudit;
 use super::layout::Layout;
 use super::meter::{Meter, Step};
 use super::run_state::RunState;
@@ -12,104 +11,6 @@ use crate::results::{Acks, Drain, Generator, Latencies, Measurement, Slice, Time
 
 const MAX_SLICES: usize = 60;
 const MIN_SLICE: Nanos = 1000 * MILLISECOND;
-
-/// The outcomes of all producers, and the findings of the readers of one pass.
-#[derive(Debug)]
-pub(super) struct AuditCollector {
-    /// By stream.
-    streams: Vec<SendOutcomes>,
-    producers_per_topic: usize,
-    producers_left: usize,
-    pass: ReadPass,
-}
-
-/// By subscription, then by partition.
-#[derive(Debug, Default)]
-pub(super) struct ReadPass(Vec<Vec<SeenSequences>>);
-
-impl ReadPass {
-    /// Whether there were readers, and each got to the end of every partition.
-    pub fn is_complete(&self) -> bool {
-        !self.is_empty() && self.0.iter().flatten().all(|found| found.reached_end)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-}
-
-impl AuditCollector {
-    pub fn new(layout: &Layout) -> Self {
-        let producers_per_topic = layout.workload.producers as usize;
-        Self {
-            streams: vec![SendOutcomes::default(); layout.partitions() * producers_per_topic],
-            producers_per_topic,
-            producers_left: layout.producers(),
-            pass: ReadPass::default(),
-        }
-    }
-
-    pub fn add(&mut self, report: AuditReport) {
-        match report {
-            AuditReport::Sent(streams) => {
-                self.producers_left -= 1;
-                for (stream, outcomes) in streams {
-                    self.streams[stream as usize] = outcomes;
-                }
-            }
-            AuditReport::Read {
-                subscription,
-                partitions,
-            } => {
-                let all = self.streams.len() / self.producers_per_topic;
-                while self.pass.0.len() <= subscription {
-                    self.pass.0.push(vec![SeenSequences::default(); all]);
-                }
-                for (partition, seen) in partitions {
-                    self.pass.0[subscription][partition] = seen;
-                }
-            }
-        }
-    }
-
-    /// Whether every record has its outcome.
-    pub fn is_sent(&self) -> bool {
-        self.producers_left == 0
-    }
-
-    /// By partition: how many records may be in the log.
-    pub fn expected(&self) -> Vec<u64> {
-        let possible = |outcomes: &SendOutcomes| outcomes.sent - outcomes.refused.count();
-        let by_partition = self.streams.chunks(self.producers_per_topic);
-        by_partition
-            .map(|streams| streams.iter().map(possible).sum())
-            .collect()
-    }
-
-    /// Takes what the readers found, and makes room for another pass.
-    pub fn take_pass(&mut self) -> ReadPass {
-        std::mem::take(&mut self.pass)
-    }
-
-    /// `reread` is empty unless the log was read again.
-    pub fn audit(&self, acks: Acks, live: &ReadPass, reread: &ReadPass) -> PartitionAudit {
-        let mut total = PartitionAudit::default();
-        for (partition, streams) in self.streams.chunks(self.producers_per_topic).enumerate() {
-            let live = live.0.iter().map(|subscription| &subscription[partition]);
-            let examine = |last, earlier| audit::examine(acks, streams, last, earlier);
-            let finding = match reread.0.first().map(|pass| &pass[partition]) {
-                Some(last) => examine(last, live.max_by_key(|found| found.distinct)),
-                None => live
-                    .map(|found| examine(found, None))
-                    .reduce(audit::worst)
-                    .expect("somebody has read"),
-            };
-            total.audit += finding.audit;
-            total.arrived += finding.arrived;
-        }
-        total
-    }
-}
 
 /// Joins the meters of all threads, and the audit.
 pub(super) fn measurement(
@@ -158,6 +59,9 @@ pub(super) fn measurement(
         batch_records: meter.batch_records,
         batch_bytes: meter.batch_bytes,
         outage_ms: meter.outage as f64 / MILLISECOND as f64,
+        throttled_ms: meter.throttled as f64 / MILLISECOND as f64,
+        commits: 0,
+        failed_commits: 0,
         disturbed: shared.was_disturbed(),
         drain: shared.backlog().map(|backlog| Drain {
             bytes: backlog.bytes,

@@ -1,24 +1,24 @@
 //! Starting, watching and finishing a run.
 
+use std::cell::OnceCell;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, io};
 
-use acklog_protocol::client;
-use acklog_protocol::security::Connector;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::actor::Actor;
+use super::audit::{AuditCollector, ReadPass, RemovalRules};
 use super::failure::Failure;
 use super::layout::Layout;
 use super::meter::Meter;
-use super::results::{self, AuditCollector, ReadPass};
+use super::results;
 use super::run_state::RunState;
 use super::schedule::nanos;
-use super::shell::{EventLoop, MetadataPoller, RunHandle, discover};
-use super::{InvalidWorkload, Workload, clients};
+use super::shell::{Discovery, EventLoop, Groups, MetadataPoller, RunHandle, discover};
+use super::{LoadError, Options, Workload, clients};
 use crate::results::{Measurement, StealMeter};
 
 /// For the second pass over a partition that the first has already waited for in vain.
@@ -28,40 +28,6 @@ const HEAD_START: Duration = Duration::from_millis(1);
 /// Leaves half of the machine to brokers that run on it too.
 const PROCESSORS_PER_THREAD: usize = 2;
 const MAX_CHOSEN_THREADS: usize = 8;
-
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum LoadError {
-    #[error(transparent)]
-    Workload(#[from] InvalidWorkload),
-    #[error(transparent)]
-    Cluster(#[from] client::Error),
-    #[error("cannot pin the generator to processors {cpus:?}: {cause}")]
-    Pinning { cpus: Vec<usize>, cause: io::Error },
-    #[error(
-        "the generator failed: {0}; with many clients, check the limit on open files (ulimit -n)"
-    )]
-    System(io::Error),
-}
-
-/// What a run needs to know besides its workload.
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    /// Brokers as `host:port`.
-    pub bootstrap: Vec<String>,
-    pub security: Connector,
-    /// They must exist. Records that others wrote or write there are ignored.
-    pub topics: Vec<String>,
-    /// Processors to pin the generator's threads to. Empty leaves them free.
-    pub cpus: Vec<usize>,
-    /// The timeline's first step, for a run that will be stopped long before its duration. It
-    /// doubles whenever there would be more than 200 steps.
-    pub timeline_step: Option<Duration>,
-    /// For a caller that reads the log itself: the id to stamp on the records, in place of a random
-    /// one. The run does not ask where the log ends, which a new leader under min ISR cannot say,
-    /// so its own readers begin at the log's start.
-    pub stamp: Option<u32>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
@@ -103,6 +69,8 @@ pub struct Load {
     handle: Arc<RunHandle>,
     threads: Vec<JoinHandle<Result<Meter, LoadError>>>,
     steal: StealMeter,
+    discovery: Box<Discovery>,
+    groups: Groups,
 }
 
 impl Load {
@@ -128,12 +96,15 @@ impl Load {
             unix_ms: since_1970.as_millis() as u64,
             timeline_step: options.timeline_step,
         };
-        layout.check_size()?;
+        workload.check_size(layout.topics.len() as u64, layout.partitions() as u64)?;
         let threads = thread_count(&layout, options);
+        let shared = Arc::new(RunState::new(layout, threads));
+        let groups = Groups::join(&discovery, &shared)?;
+        let refresh = workload.behaviour().refresh;
         let handle = Arc::new(RunHandle {
-            collector: Mutex::new(AuditCollector::new(&layout)),
-            shared: Arc::new(RunState::new(layout, threads)),
-            metadata: MetadataPoller::open(&discovery).map_err(LoadError::System)?,
+            collector: Mutex::new(AuditCollector::new(&shared.layout)),
+            shared,
+            metadata: MetadataPoller::open(&discovery, refresh).map_err(LoadError::System)?,
             origin: OnceLock::new(),
             reported: Condvar::new(),
             is_abandoned: false.into(),
@@ -142,9 +113,11 @@ impl Load {
             handle: handle.clone(),
             threads: Vec::new(),
             steal: StealMeter::start(),
+            discovery: Box::new(discovery),
+            groups,
         };
 
-        let producers = clients::producers(&handle.shared, &discovery.producer_ids);
+        let producers = clients::producers(&handle.shared, &load.discovery.producer_ids);
         let mut loops = Vec::new();
         for actors in assign_threads(producers, clients::consumers(&handle.shared), threads) {
             let mut event_loop = EventLoop::new(handle.clone(), Some(loops.len()), actors)
@@ -239,6 +212,7 @@ impl Load {
         let steal = self.steal.share();
         let (handle, shared) = (self.handle.clone(), self.handle.shared.clone());
         let workload = &shared.layout.workload;
+        handle.metadata.become_eager();
         shared.begin_drain(self.collector().expected());
         handle.metadata.wake_all();
         let join = |thread: JoinHandle<_>| {
@@ -252,11 +226,24 @@ impl Load {
             .map(join)
             .collect::<Result<Vec<_>, _>>()?;
 
+        let (commits, failed_commits) = self.groups.leave();
         let live = self.collector().take_pass();
         if !handle.metadata.leaders_never_changed() || after_faults {
             shared.disturb();
         }
-        let reread = if !shared.was_disturbed() && live.is_complete() {
+        let cleanups = OnceCell::new();
+        let rules = |passes: &[&ReadPass]| RemovalRules {
+            layout: &shared.layout,
+            cleanups: match passes.iter().any(|pass| pass.saw_removal()) {
+                true => cleanups.get_or_init(|| self.discovery.cleanups()),
+                false => &[][..],
+            },
+            age: Duration::from_nanos(handle.now()),
+        };
+        let is_conclusive = !shared.was_disturbed()
+            && live.is_complete()
+            && !self.collector().doubts(&live, &rules(&[&live]));
+        let reread = if is_conclusive {
             ReadPass::default()
         } else {
             let timeout = match live.is_complete() || live.is_empty() {
@@ -269,10 +256,15 @@ impl Load {
                 .map_err(LoadError::System)?;
             self.collector().take_pass()
         };
-        let finding = self.collector().audit(workload.acks, &live, &reread);
+        let rules = rules(&[&live, &reread]);
+        let acked_offsets = |partition| shared.acked_offsets(partition).clone();
+        let finding = self
+            .collector()
+            .audit(&live, &reread, &rules, acked_offsets);
         look(&meters);
         let mut measurement = results::measurement(&shared, meters, finding);
         measurement.generator.steal = steal;
+        (measurement.commits, measurement.failed_commits) = (commits, failed_commits);
         Ok(measurement)
     }
 
@@ -316,7 +308,7 @@ fn thread_count(layout: &Layout, options: &Options) -> usize {
         (0, pinned) => pinned,
         (threads, _) => threads,
     };
-    wanted.min(layout.producers() + layout.consumers())
+    wanted.min(layout.producers() + layout.consumer_places().count())
 }
 
 /// Given two threads or more, producers and consumers share none.

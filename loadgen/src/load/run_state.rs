@@ -1,17 +1,22 @@
-//! The little that a run's threads share while it goes on. Nothing here blocks.
+//! The counters and offsets that a run's threads share while it goes on.
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use acklog_protocol::Offset;
 use crossbeam::atomic::AtomicCell;
 use crossbeam::utils::CachePadded;
 
+use super::audit::Ranges;
 use super::failure::Failure;
 use super::layout::Layout;
 use super::meter::RecordCounts;
 use super::schedule::{Nanos, Window, nanos};
 use crate::results::Acks;
+
+/// Other writers' records split the acknowledged offsets into runs. Beyond this many in one
+/// partition, what lies between them counts as acknowledged too.
+const MAX_ACKED_RUNS: usize = 4096;
 
 #[derive(Debug)]
 pub(super) struct RunState {
@@ -26,6 +31,10 @@ pub(super) struct RunState {
     /// Whether something happened after which a log may have lost its tail.
     disturbed: AtomicBool,
     backlog: OnceLock<Backlog>,
+    /// Consumers that have yet to catch up with the backlog.
+    behind: AtomicUsize,
+    /// By subscription, then by partition, if the consumers commit.
+    positions: Vec<AtomicI64>,
     /// By partition, once every record has its outcome: how many may be in the log.
     expected: OnceLock<Vec<u64>>,
 }
@@ -36,6 +45,8 @@ struct AckedOffsets {
     highest_end: AtomicI64,
     /// Falls below `highest_end` when the log is truncated.
     latest_end: AtomicI64,
+    /// `None` if some record was promised without an offset.
+    all: Mutex<Option<Ranges>>,
 }
 
 /// What had piled up when the consumers were let go.
@@ -52,7 +63,13 @@ impl RunState {
             lowest: start.0.into(),
             highest_end: 0.into(),
             latest_end: 0.into(),
+            all: Mutex::new((workload.acks != Acks::Zero).then(Ranges::default)),
         });
+        let groups = workload
+            .group
+            .as_ref()
+            .map_or(0, |_| workload.subscriptions);
+        let positions = (0..groups).flat_map(|_| &layout.start_offsets);
         Self {
             opens: nanos(workload.warmup),
             closes: nanos(workload.warmup + workload.duration).into(),
@@ -62,6 +79,8 @@ impl RunState {
             last_failure: AtomicCell::new(None),
             disturbed: false.into(),
             backlog: OnceLock::new(),
+            behind: layout.consumer_places().count().into(),
+            positions: positions.map(|start| start.0.into()).collect(),
             expected: OnceLock::new(),
             layout,
         }
@@ -152,11 +171,46 @@ impl RunState {
         self.backlog.get().copied()
     }
 
+    /// Each consumer calls it once.
+    pub fn note_caught_up(&self, now: Nanos) {
+        let after_drain = nanos(self.layout.workload.after_drain);
+        if self.behind.fetch_sub(1, Relaxed) == 1 && after_drain > 0 {
+            self.stop(now + after_drain);
+        }
+    }
+
+    pub fn note_position(&self, subscription: usize, partition: usize, position: Offset) {
+        let index = subscription * self.layout.partitions() + partition;
+        if let Some(cell) = self.positions.get(index) {
+            cell.store(position.0, Relaxed);
+        }
+    }
+
+    /// How far a subscription that commits has read.
+    pub fn position(&self, subscription: usize, partition: usize) -> Offset {
+        Offset(self.positions[subscription * self.layout.partitions() + partition].load(Relaxed))
+    }
+
+    /// Every offset at which a record was acknowledged, if that is known.
+    pub fn acked_offsets(&self, partition: usize) -> MutexGuard<'_, Option<Ranges>> {
+        let offsets = self.acked[partition].all.lock();
+        offsets.expect("no panic holds the lock")
+    }
+
+    /// `first` is negative if the broker had the batch already, and no longer knows where.
     pub fn note_ack(&self, partition: usize, first: Offset, records: u32) {
         let (acked, end) = (
             &self.acked[partition],
             first.0.saturating_add(records.into()),
         );
+        match (&mut *self.acked_offsets(partition), u64::try_from(first.0)) {
+            (Some(all), Ok(first)) if all.runs().len() < MAX_ACKED_RUNS => {
+                all.insert(first..end as u64)
+            }
+            (Some(all), Ok(first)) => all.insert(first.min(all.end())..end as u64),
+            (None, Ok(_)) => {}
+            (all, Err(_)) => return *all = None,
+        }
         if first.0 < acked.lowest.load(Relaxed) {
             acked.lowest.fetch_min(first.0, Relaxed);
         }

@@ -1,14 +1,43 @@
 //! When records fall due.
 
-use super::Arrivals;
+use std::time::Duration;
+
+use super::workload::Arrivals;
 
 /// Time since the run began, on the monotonic clock.
 pub(super) type Nanos = u64;
 pub(super) const NEVER: Nanos = Nanos::MAX;
 pub(super) const MILLISECOND: Nanos = 1_000_000;
 
-pub(super) fn nanos(duration: std::time::Duration) -> Nanos {
+pub(super) fn nanos(duration: Duration) -> Nanos {
     Nanos::try_from(duration.as_nanos()).unwrap_or(NEVER)
+}
+
+/// A pause that doubles with each failure, with a fifth of jitter, as in stock clients.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Backoff {
+    first: Nanos,
+    longest: Nanos,
+}
+
+impl Backoff {
+    /// It is constant unless `longest` is above `first`.
+    pub fn new(first: Duration, longest: Duration) -> Self {
+        Self {
+            first: nanos(first),
+            longest: nanos(longest),
+        }
+    }
+
+    /// The pause after so many failures in a row.
+    pub fn after(&self, failures: u32, seed: u64) -> Nanos {
+        if self.longest <= self.first {
+            return self.first;
+        }
+        let doubled = self.first as f64 * 2_f64.powi(failures.saturating_sub(1).min(63) as i32);
+        let jitter = 0.8 + 0.4 * fastrand::Rng::with_seed(seed).f64();
+        ((doubled.min(self.longest as f64) * jitter) as Nanos).min(self.longest)
+    }
 }
 
 /// The moments that divide a run.

@@ -48,6 +48,11 @@ pub struct Measurement {
     /// The longest time in the window for which records waited and none was acknowledged (at
     /// acks=0, delivered), on the worst partition.
     pub outage_ms: f64,
+    /// How long brokers told the clients to pause for a quota, summed over all connections.
+    pub throttled_ms: f64,
+    /// Offset commits of the consumers' groups.
+    pub commits: u64,
+    pub failed_commits: u64,
     /// Whether a fault was injected or suspected: a leader changed, a connection broke, or a
     /// request failed in a way that a healthy cluster does not explain.
     pub disturbed: bool,

@@ -6,13 +6,15 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, api_versions_response::ApiVersion};
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, MetadataRequest, MetadataResponse};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 
 use super::error::check;
-use super::{Error, Options};
+use super::{Error, Metadata, Options, topic_name};
 use crate::guard::{self, Api};
 use crate::security::{Connector, Session, Stream};
 
@@ -118,6 +120,7 @@ impl Client {
         request: &R,
         version: i16,
     ) -> Result<R::Response, Error> {
+        self.renew_login()?;
         let correlation_id = self.send(request, version)?;
         self.receive::<R>(correlation_id, version)
     }
@@ -178,6 +181,45 @@ impl Client {
             .read_exact(&mut frame)
             .map_err(|cause| self.io_error(cause))?;
         Ok(frame.into())
+    }
+
+    /// The live brokers and these topics, as this broker knows them. Asking creates no topic, and
+    /// one that it does not know is left out.
+    pub fn metadata(&mut self, topics: &[&str]) -> Result<Metadata, Error> {
+        let mut reply = self.request_metadata(Some(topics))?;
+        reply.topics.retain(|topic| !topic.partitions.is_empty());
+        Ok(Metadata::from_reply(reply))
+    }
+
+    /// `None` asks for every topic.
+    pub(super) fn request_metadata(
+        &mut self,
+        topics: Option<&[&str]>,
+    ) -> Result<MetadataResponse, Error> {
+        let named = |name: &&str| MetadataRequestTopic::default().with_name(Some(topic_name(name)));
+        let request = MetadataRequest::default()
+            .with_topics(topics.map(|names| names.iter().map(named).collect()))
+            .with_allow_auto_topic_creation(false);
+        // Before version 4, asking about a topic may create it.
+        self.call_within(&request, 4..=i16::MAX)
+    }
+
+    /// Logs in again if the login is about to expire. No reply may be outstanding.
+    pub(super) fn renew_login(&mut self) -> Result<(), Error> {
+        let Some(mut renewal) = self.session.as_mut().and_then(|it| it.renewal.take()) else {
+            return Ok(());
+        };
+        let mut out = Vec::new();
+        while renewal.holds_requests(&mut out) {
+            self.send_bytes(&std::mem::take(&mut out))?;
+            let frame = self.receive_frame()?;
+            let taken = renewal.takes_reply(&frame, &mut out);
+            if !taken.map_err(|cause| self.io_error(cause.into()))? {
+                return Err(self.not_kafka("its reply answers no request of ours".to_owned()));
+            }
+        }
+        self.session.as_mut().expect("it was there").renewal = Some(renewal);
+        Ok(())
     }
 
     /// False if the broker closed the connection while it was idle, as a restart does.

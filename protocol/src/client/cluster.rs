@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use acklog_engine::{Offset, Timestamp};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{ListOffsetsRequest, MetadataRequest, MetadataResponse};
+use kafka_protocol::messages::{ListOffsetsRequest, MetadataResponse};
 
 use super::error::{check, only};
 use super::{Broker, Client, Error, Metadata, Options, Topic, topic_name};
 use crate::guard::Api;
 
+const USUAL_PORT: u16 = 9092;
 const BACKOFF_MIN: Duration = Duration::from_millis(5);
 /// Short beside a failover, so that the client adds little to the pause.
 const BACKOFF_MAX: Duration = Duration::from_millis(100);
@@ -52,21 +52,9 @@ impl Cluster {
     }
 
     pub fn connect_with(bootstrap: &str, options: Options) -> Result<Self, Error> {
-        let addresses = bootstrap
-            .trim()
-            .trim_end_matches(',')
-            .split(',')
-            .map(|address| {
-                // A listener pasted from server.properties starts with its name.
-                address
-                    .split_once("://")
-                    .map_or(address, |(_, rest)| rest)
-                    .trim()
-                    .to_owned()
-            });
         let mut cluster = Self {
             options,
-            bootstrap: addresses.collect(),
+            bootstrap: bootstrap_addresses(bootstrap),
             brokers: Vec::new(),
             connections: BTreeMap::new(),
             favourite: None,
@@ -84,15 +72,7 @@ impl Cluster {
 
     /// The live brokers and every topic.
     pub fn metadata(&mut self) -> Result<Metadata, Error> {
-        let reply = self.request_metadata(None)?;
-        let mut topics: Vec<_> = reply.topics.into_iter().map(Topic::from_metadata).collect();
-        topics.sort_by(|a, b| a.name.cmp(&b.name));
-        let cluster_id = reply.cluster_id.map(|id| id.to_string());
-        Ok(Metadata {
-            cluster_id,
-            brokers: self.brokers.clone(),
-            topics,
-        })
+        self.request_metadata(None).map(Metadata::from_reply)
     }
 
     /// One topic as a broker sees it now. Asking never creates it.
@@ -303,7 +283,7 @@ impl Cluster {
                 }
             }
         }
-        Err(failure.expect("splitting a string gives at least one bootstrap address"))
+        Err(failure.expect("there is at least one bootstrap address"))
     }
 
     fn on_address<T>(
@@ -333,15 +313,29 @@ impl Cluster {
     }
 
     fn request_metadata(&mut self, topics: Option<&[&str]>) -> Result<MetadataResponse, Error> {
-        let named = |name: &&str| MetadataRequestTopic::default().with_name(Some(topic_name(name)));
-        let request = MetadataRequest::default()
-            .with_topics(topics.map(|names| names.iter().map(named).collect()))
-            .with_allow_auto_topic_creation(false);
-        // Before version 4, asking about a topic may create it.
-        let reply = self.on_any_broker(|client| client.call_within(&request, 4..=i16::MAX))?;
+        let reply = self.on_any_broker(|client| client.request_metadata(topics))?;
         self.brokers = reply.brokers.iter().map(Broker::from_metadata).collect();
         self.brokers.sort_by_key(|broker| broker.id);
         Ok(reply)
+    }
+}
+
+/// Takes what stock clients take: commas or spaces between addresses, a listener's name before one
+/// and a slash after it, and Kafka's usual port if there is none.
+fn bootstrap_addresses(list: &str) -> Vec<String> {
+    let address = |text: &str| {
+        let text = text.split_once("://").map_or(text, |(_, rest)| rest);
+        let text = text.split('/').next().unwrap_or(text);
+        match text.ends_with(']') || !text.contains(':') {
+            true => format!("{text}:{USUAL_PORT}"),
+            false => text.to_owned(),
+        }
+    };
+    let items = list.split([',', ' ', '\t']).filter(|item| !item.is_empty());
+    let addresses: Vec<_> = items.map(address).collect();
+    match addresses.is_empty() {
+        true => vec![list.to_owned()],
+        false => addresses,
     }
 }
 
@@ -417,4 +411,13 @@ fn describe_unready(topic: &Topic) -> String {
         )
     });
     topic_subject(&topic.name) + &state.unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn bootstrap_lists_are_read_as_stock_clients_read_them() {
+        let found = super::bootstrap_addresses("plaintext://a:1/, SASL_SSL://[::1]:2 b,[::1],");
+        assert_eq!(found, ["a:1", "[::1]:2", "b:9092", "[::1]:9092"]);
+    }
 }

@@ -1,9 +1,9 @@
 //! What a cluster says about itself.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use kafka_protocol::messages::BrokerId;
 use kafka_protocol::messages::describe_topic_partitions_response::DescribeTopicPartitionsResponsePartition;
 use kafka_protocol::messages::metadata_response::{MetadataResponseBroker, MetadataResponseTopic};
+use kafka_protocol::messages::{BrokerId, MetadataResponse};
 use uuid::Uuid;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +52,19 @@ pub struct Partition {
     pub adding: Vec<i32>,
     /// As `adding`.
     pub removing: Vec<i32>,
+}
+
+impl Metadata {
+    pub(super) fn from_reply(reply: MetadataResponse) -> Self {
+        let mut metadata = Self {
+            cluster_id: reply.cluster_id.map(|id| id.to_string()),
+            brokers: reply.brokers.iter().map(Broker::from_metadata).collect(),
+            topics: reply.topics.into_iter().map(Topic::from_metadata).collect(),
+        };
+        metadata.brokers.sort_by_key(|broker| broker.id);
+        metadata.topics.sort_by(|a, b| a.name.cmp(&b.name));
+        metadata
+    }
 }
 
 impl Topic {

@@ -6,9 +6,11 @@
 mod admin;
 mod broker;
 mod cluster;
+mod config_file;
 mod consumer;
 mod error;
 mod explain;
+mod group;
 mod metadata;
 mod producer;
 
@@ -19,8 +21,10 @@ use crate::security::Connector;
 pub use admin::{Election, ElectionOutcome, NewTopic, Setting, SettingSource};
 pub use broker::Client;
 pub use cluster::{Cluster, Position};
+pub use config_file::ConfigFile;
 pub use consumer::{Consumer, Event, Start};
 pub use error::{Error, ErrorCode};
+pub use group::GroupMember;
 pub use metadata::{Broker, Metadata, Partition, Topic};
 pub use producer::{Acks, Producer, Tally};
 

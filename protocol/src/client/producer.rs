@@ -200,7 +200,7 @@ impl Producer {
         let outcome = self.cluster.on_leader(&self.topic, partition, |client| {
             let version = client.version_within::<ProduceRequest>(PRODUCE_VERSIONS)?;
             let outcome = if self.acks == Acks::None {
-                client.send(&request, version).map(drop)
+                (client.renew_login()).and_then(|()| client.send(&request, version).map(drop))
             } else {
                 client.call_version(&request, version).and_then(|reply| {
                     let result = only(

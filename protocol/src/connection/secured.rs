@@ -1,4 +1,4 @@
-//! The way of a [`Connection`] that has TLS, or is still logging in.
+//! Reads and writes of a [`Connection`] that has TLS, or is still logging in.
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::time::{Duration, Instant};
@@ -68,6 +68,7 @@ impl Connection {
             return match secured.session.establish(socket) {
                 Ok(principal) => {
                     self.principal = principal;
+                    self.renewal = secured.session.renewal.take();
                     self.secured.take_if(|secured| !secured.session.has_tls());
                     self.flush()
                 }

@@ -1,6 +1,5 @@
 //! How a client, or a node that dials another, proves who it is and checks whom it reached.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -13,7 +12,6 @@ use super::mechanism::{Credentials, Mechanism};
 use super::tls::Tls;
 use super::tls_config::{self, Fallback};
 use super::{Config, ConfigError, ListenerConfig, Protocol, SecurityError, Session};
-use crate::properties;
 
 /// A dialler's security. The default is plain text.
 #[derive(Clone, Default)]
@@ -26,16 +24,6 @@ pub struct Connector {
 }
 
 impl Connector {
-    /// Reads the security settings in a Kafka client's properties file, under Java's names or
-    /// librdkafka's. Its other settings are passed over.
-    pub fn from_file(path: &Path) -> Result<Self, ConfigError> {
-        let mut config = Config::default();
-        for property in properties::read(path)? {
-            config.set(&property.key, &property.value);
-        }
-        Self::for_client(&config)
-    }
-
     /// For a node that dials other nodes' listeners of this name. The setting `mechanism` names
     /// the SASL mechanism; without it, the listener's first is used.
     pub fn for_node(config: &ListenerConfig<'_>, mechanism: &str) -> Result<Self, ConfigError> {
@@ -85,7 +73,8 @@ impl Connector {
         }
     }
 
-    pub(super) fn for_client(config: &Config) -> Result<Self, ConfigError> {
+    /// Takes Java's names or librdkafka's.
+    pub(crate) fn for_client(config: &Config) -> Result<Self, ConfigError> {
         const PROTOCOL: &str = "security.protocol";
         let expected = format!("expected one of {}", Protocol::NAMES.join(", "));
         let is_about_security =

@@ -1,6 +1,7 @@
 //! The Kafka requests that carry a SASL exchange. Frames go in, and bytes to send come out.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
@@ -25,6 +26,8 @@ const OWN_APIS: [(ApiKey, i16); 2] = [(ApiKey::SaslHandshake, 1), (ApiKey::SaslA
 /// A client asks once, or twice if its first version was too new.
 const API_VERSIONS_REQUESTS_MAX: u8 = 3;
 const CLIENT_VERSION: i16 = 1;
+/// Of a client's requests. It tells their replies from others on a connection that is in use.
+pub(super) const CORRELATION_ID: i32 = i32::MAX;
 
 pub(super) enum Progress {
     Continues,
@@ -146,7 +149,9 @@ impl Server {
 }
 
 pub(super) struct Client {
-    credentials: Arc<Credentials>,
+    pub credentials: Arc<Credentials>,
+    /// How long the server lets the login last, if it has set a limit.
+    pub lifetime: Option<Duration>,
     /// `None` until the server has agreed to the mechanism.
     attempt: Option<Attempt>,
 }
@@ -161,6 +166,7 @@ impl Client {
         );
         Self {
             credentials,
+            lifetime: None,
             attempt: None,
         }
     }
@@ -179,6 +185,8 @@ impl Client {
                     mechanism.name()
                 )));
             }
+            let limit = u64::try_from(reply.session_lifetime_ms).ok();
+            self.lifetime = limit.filter(|&ms| ms > 0).map(Duration::from_millis);
             self.credentials.answer(attempt, &reply.auth_bytes)?
         } else {
             let reply = response::<SaslHandshakeRequest>(frame)?;
@@ -228,6 +236,6 @@ fn reply(
 }
 
 fn ask(request: &impl Api, out: &mut Vec<u8>) {
-    let frame = guard::encode_request(request, CLIENT_VERSION, 0, "acklog");
+    let frame = guard::encode_request(request, CLIENT_VERSION, CORRELATION_ID, "acklog");
     out.extend(frame.expect("every field that is set is in this version"));
 }

@@ -1,4 +1,4 @@
-//! One connection's way to trust: the TLS handshake, then the SASL exchange.
+//! One connection's TLS handshake, and then its SASL exchange.
 
 use std::fmt;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::mechanism::Credentials;
 use super::sasl::{self, Progress};
 use super::tls::Tls;
-use super::{Peers, SecurityError};
+use super::{Peers, Renewal, SecurityError};
 
 const LENGTH_BYTES: usize = 4;
 /// Ample for a name and a password, or a list of APIs.
@@ -23,6 +23,8 @@ const COPIES_HELD: usize = 4;
 pub(crate) struct Session {
     tls: Option<Tls>,
     stage: Stage,
+    /// Once established: set if this is a client whose login expires.
+    pub renewal: Option<Box<Renewal>>,
 }
 
 enum Stage {
@@ -35,6 +37,7 @@ enum Stage {
 struct Handshake {
     exchange: Option<Exchange>,
     user: Option<String>,
+    renewal: Option<Box<Renewal>>,
     /// Set if nobody else may connect.
     only: Option<Peers>,
     /// The part of a frame that has arrived.
@@ -65,7 +68,11 @@ impl Session {
             only,
             ..Handshake::default()
         }));
-        Self { tls, stage }
+        Self {
+            tls,
+            stage,
+            renewal: None,
+        }
     }
 
     pub(super) fn client(tls: Option<Tls>, credentials: Option<Arc<Credentials>>) -> Self {
@@ -73,7 +80,11 @@ impl Session {
         let client = credentials.map(|own| sasl::Client::new(own, &mut handshake.outbox));
         handshake.exchange = client.map(Exchange::Client);
         let stage = Stage::Shaking(handshake);
-        Self { tls, stage }
+        Self {
+            tls,
+            stage,
+            renewal: None,
+        }
     }
 
     /// Shakes hands as far as the socket allows, and gives the other end's name if it has one.
@@ -88,6 +99,9 @@ impl Session {
         };
         let outcome = handshake.advance(self.tls.as_mut(), &mut socket);
         handshake.received_bytes = socket.received_bytes;
+        if outcome.is_ok() {
+            self.renewal = handshake.renewal.take();
+        }
         match outcome.as_ref().map_err(io::Error::kind) {
             Ok(_) => self.stage = Stage::Established,
             Err(ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
@@ -143,6 +157,10 @@ impl Handshake {
                 Exchange::Client(client) => client.handle(frame, &mut self.outbox),
             };
             if let Ok(Progress::Succeeded(user)) = &progress {
+                if let Exchange::Client(client) = exchange {
+                    let renewal = |lifetime| Renewal::new(client.credentials.clone(), lifetime);
+                    self.renewal = client.lifetime.map(renewal).map(Box::new);
+                }
                 (self.exchange, self.user) = (None, user.clone());
             }
             // A refusal is sent too, if the socket has room for it.

@@ -103,13 +103,8 @@ pub struct Args {
     #[arg(long, value_name = "HOST:PORT", help_heading = "Cluster",
         conflicts_with_all = ["target", "dir", "disk_budget", "brokers", "set", "broker_cpus"])]
     pub bootstrap_server: Option<String>,
-    /// A Kafka client's properties file, with the TLS and SASL settings for that cluster
-    #[arg(
-        long,
-        value_name = "FILE",
-        help_heading = "Cluster",
-        requires = "bootstrap_server"
-    )]
+    /// A Kafka client's properties file: its producer and consumer settings, and TLS and SASL for that cluster
+    #[arg(long, value_name = "FILE", help_heading = "Cluster")]
     pub command_config: Option<PathBuf>,
 
     /// Driver files, which may also be given among the plans
@@ -185,6 +180,8 @@ cell_flags! {
         warmup "TIME",
     }
     "Workload" {
+        /// java, librdkafka, franz-go, kafka-go: take that client's defaults, and fail over as it does [default: none]
+        client_profile "CLIENT",
         /// Of a record's value [default: 1KiB]
         record_size "SIZE",
         /// The share of each value that does not compress [default: 100]
@@ -205,6 +202,8 @@ cell_flags! {
         subscriptions "N",
         /// For each subscription [default: 1]
         consumers "N",
+        /// Consumers join groups whose ids begin with this, and commit [default: none]
+        group "NAME" bare "acklog",
         /// The most in one batch; 0 sends one record in each [default: 16KiB]
         batch_size "SIZE",
         /// How long a record waits for others to share its batch [default: 0]

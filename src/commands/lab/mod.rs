@@ -2,6 +2,7 @@
 
 mod args;
 mod progress;
+mod topic_settings;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -31,17 +32,30 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Destination::Resume(dir) if !args.names_cells() => Some(lab::saved_plan(dir)?),
         _ => None,
     };
+    let is_saved = saved.is_some();
+    let mut plan = args.plan(saved)?;
+    let mut file = super::connect::config_file(args.command_config.as_deref())?;
+    if !is_saved {
+        if args.bootstrap_server.is_none() && file.security != Default::default() {
+            (file.others).push(("security.protocol".into(), String::new()));
+        }
+        let unused = (file.bootstrap.take()).map(|list| ("bootstrap.servers".into(), list));
+        file.others.extend(unused);
+        plan.default_to(super::connect::client_settings(&file)?);
+    }
     let environment = Environment {
         acklog: std::env::current_exe().context("cannot find this binary")?,
         kafka_home: args.kafka_home.clone(),
         bootstrap: args.bootstrap_server.clone(),
-        security: super::connect::security(args.command_config.as_deref())?,
+        security: file.security,
         command_config: args.command_config.clone(),
         data_dir: args.dir.clone(),
         ssh_config: args.ssh_config.clone(),
         interrupt,
     };
-    let mut lab = Lab::prepare(args.plan(saved)?, environment)?;
+    let mut lab = Lab::prepare(plan, environment)?;
+    lab.cells()
+        .try_for_each(|(setup, _)| topic_settings::check(&setup))?;
     if args.dry_run {
         print(&(list_cells(&lab) + &overview(&lab)));
         if let Err(obstacle) = lab.check_machine() {

@@ -1,26 +1,16 @@
 //! A YAML file as a flat map, with values read as leniently as the benchmark reads them.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
+use acklog_protocol::properties;
 use serde_json::Value;
-
-/// The stock files are about a kilobyte.
-const MAX_FILE_BYTES: u64 = 1 << 20;
 
 pub(super) struct Document(BTreeMap<String, Value>);
 
 impl Document {
     pub fn read(path: &Path) -> Result<Self, String> {
-        let mut bytes = Vec::new();
-        let file =
-            File::open(path).and_then(|f| f.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
-        if file.map_err(|error| format!("cannot read it: {error}"))? as u64 > MAX_FILE_BYTES {
-            return Err("it is larger than 1 MiB, so it is no workload or driver file".into());
-        }
-        let text = decode(&bytes).ok_or("it is not UTF-8 text: save it as UTF-8")?;
+        let text = properties::read_text(path).map_err(|error| error.to_string())?;
         // Text pasted from a web page has no-break spaces where YAML needs plain ones.
         let text = text.replace('\u{a0}', " ");
         match serde_saphyr::from_str(&text)
@@ -42,7 +32,7 @@ impl Document {
     /// Names every key that is not `known`.
     pub fn allow_only(&self, known: &[&str]) -> Result<(), String> {
         let unknown = self.0.keys().filter(|key| !known.contains(&key.as_str()));
-        let problems: Vec<_> = unknown.map(|key| super::unknown_key(key, known)).collect();
+        let problems: Vec<_> = unknown.map(|key| unknown_key(key, known)).collect();
         if problems.is_empty() {
             Ok(())
         } else {
@@ -119,23 +109,17 @@ fn number(text: &str) -> Option<f64> {
         .filter(|n: &f64| n.is_finite() && *n >= 0.0)
 }
 
-/// UTF-8, or UTF-16 with its byte order mark, which Windows tools write.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(
-            &rest
-                .as_chunks()
-                .0
-                .iter()
-                .copied()
-                .map(unit)
-                .collect::<Vec<_>>(),
-        )
-        .ok()
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.into()).ok(),
+/// Says that `key` is unknown, and which key was probably meant.
+pub(super) fn unknown_key(key: &str, known: &[&str]) -> String {
+    let distance =
+        |name: &str| strsim::damerau_levenshtein(&key.to_lowercase(), &name.to_lowercase());
+    match known.iter().min_by_key(|name| distance(name)) {
+        Some(name) if distance(name) <= 1 + name.len() / 4 => {
+            format!("unknown key `{key}`; did you mean `{name}`?")
+        }
+        _ => format!(
+            "unknown key `{key}`; remove it, or use one of {}",
+            known.join(", ")
+        ),
     }
 }

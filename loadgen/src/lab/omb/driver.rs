@@ -5,9 +5,9 @@ use std::str::FromStr;
 
 use acklog_protocol::properties;
 
-use super::{Document, Part, unknown_key};
-use crate::load::Compression;
-use crate::results::Acks;
+use super::document::{Document, unknown_key};
+use super::part::Part;
+use crate::load::{ClientSettings, Workload};
 
 /// `reset` is from Confluent's and Redpanda's forks.
 pub(super) const KEYS: &[&str] = &[
@@ -21,45 +21,24 @@ pub(super) const KEYS: &[&str] = &[
     "reset",
 ];
 
-/// The producer's settings that carry over: Java's name, the plan's key, its unit, and the default
-/// of the 3.x client that the benchmark uses.
-const PRODUCER: [(&str, &str, &str, u32); 6] = [
-    ("linger.ms", "linger", "ms", 0),
-    ("batch.size", "batch_size", "", 16_384),
-    ("max.in.flight.requests.per.connection", "in_flight", "", 5),
-    ("retries", "retries", "", i32::MAX as u32),
-    ("request.timeout.ms", "request_timeout", "ms", 30_000),
-    ("delivery.timeout.ms", "delivery_timeout", "ms", 120_000),
-];
-const FETCH_SIZE: &str = "max.partition.fetch.bytes";
-const ALSO_USED: [&str; 5] = [
-    "acks",
-    "compression.type",
-    "enable.idempotence",
-    "security.protocol",
-    FETCH_SIZE,
+/// What the benchmark's driver adds to the defaults of Java's present client: its own is from 3.x,
+/// and its consumers are in groups and commit after each poll.
+const DRIVER_DEFAULTS: [(&str, &str); 3] = [
+    ("linger.ms", "0"),
+    ("group.id", "acklog"),
+    ("auto.commit.interval.ms", "0"),
 ];
 
-/// Settings of the Java clients that mean nothing to the generator.
-const WITHOUT_EFFECT: &str = "auto.commit.interval.ms auto.offset.reset bootstrap.servers \
-    buffer.memory check.crcs client.dns.lookup client.id client.rack connections.max.idle.ms \
-    default.api.timeout.ms enable.auto.commit fetch.max.bytes fetch.max.wait.ms fetch.min.bytes \
-    group.id group.protocol heartbeat.interval.ms isolation.level key.deserializer key.serializer \
-    max.block.ms max.poll.interval.ms max.poll.records max.request.size metadata.max.age.ms \
-    partition.assignment.strategy partitioner.class receive.buffer.bytes reconnect.backoff.max.ms \
-    reconnect.backoff.ms retry.backoff.ms send.buffer.bytes session.timeout.ms value.deserializer \
-    value.serializer";
-
-/// One block's properties, over those of the block that it overrides.
+/// One block's properties.
 struct Config {
     block: &'static str,
     values: BTreeMap<String, String>,
 }
 
 impl Config {
-    fn read(file: &Document, block: &'static str, base: Option<&Self>) -> Result<Self, String> {
+    fn read(file: &Document, block: &'static str) -> Result<Self, String> {
         let text = file.text(block)?.unwrap_or_default();
-        let mut values = base.map(|base| base.values.clone()).unwrap_or_default();
+        let mut values = BTreeMap::new();
         for property in properties::parse(&text).map_err(|error| format!("`{block}`: {error}"))? {
             let value = property.value.trim();
             // Without the `|`, YAML folds the lines into one, and all but the first would be lost.
@@ -111,23 +90,9 @@ pub(super) fn read(file: &Document) -> Result<(Part, u16), String> {
         .map_err(|_| "`replicationFactor` is too large")?;
     let mut part = Part::default();
     part.set("replication_factor", copies);
-    topic(Config::read(file, "topicConfig", None)?, &mut part)?;
+    topic(Config::read(file, "topicConfig")?, &mut part)?;
 
-    let common = Config::read(file, "commonConfig", None)?;
-    let mut producer = Config::read(file, "producerConfig", Some(&common))?;
-    let mut consumer = Config::read(file, "consumerConfig", Some(&common))?;
-    let idle = without_effect([&common, &producer, &consumer])?;
-    produce(&mut producer, &mut part)?;
-    if let Some(bytes) = consumer.take::<u32>(FETCH_SIZE, "a number of bytes")? {
-        part.set("fetch_size", bytes);
-    }
-    if !idle.is_empty() {
-        part.notes.push(format!(
-            "These have no effect: {}. The generator finds its own brokers, and its consumers read \
-             assigned partitions from the start, without groups or commits.",
-            idle.join(", ")
-        ));
-    }
+    clients(file, &mut part)?;
     Ok((part, copies))
 }
 
@@ -172,60 +137,30 @@ fn topic(mut config: Config, part: &mut Part) -> Result<(), String> {
     Ok(())
 }
 
-fn produce(config: &mut Config, part: &mut Part) -> Result<(), String> {
-    let acks = config
-        .take::<Acks>("acks", "0, 1 or all")?
-        .unwrap_or(Acks::All);
-    part.set("acks", acks);
-    let codec =
-        config.take::<Compression>("compression.type", "none, gzip, snappy, lz4 or zstd")?;
-    part.set("compression", codec.unwrap_or(Compression::None));
+fn clients(file: &Document, part: &mut Part) -> Result<(), String> {
+    let mut values: BTreeMap<_, _> = (DRIVER_DEFAULTS.iter())
+        .map(|&(name, value)| (name.to_owned(), value.to_owned()))
+        .collect();
+    let translate = |values: &BTreeMap<String, String>| {
+        ClientSettings::translate(values.iter().map(|(name, value)| (&**name, &**value)))
+    };
+    // The generator has one value where both clients have a setting, and the producer's counts.
+    for block in ["commonConfig", "consumerConfig", "producerConfig"] {
+        let config = Config::read(file, block)?;
+        translate(&config.values).map_err(|why| format!("`{block}`: {why}"))?;
+        values.extend(config.values);
+    }
+    // That is what the driver does anyway.
+    values.retain(|name, value| name != "enable.auto.commit" || value != "false");
+    let settings = translate(&values)?;
 
-    // Java's producer is idempotent unless told otherwise or kept from it by another setting.
-    let mut idempotence_fits = acks == Acks::All;
-    for (name, key, unit, default) in PRODUCER {
-        let value = config.take(name, "a whole number")?.unwrap_or(default);
-        idempotence_fits &= !matches!((key, value), ("retries", 0) | ("in_flight", 6..));
-        match (key, value) {
-            ("retries", value) if value >= i32::MAX as u32 => part.set(key, "unlimited"),
-            _ => part.set(key, format!("{value}{unit}")),
-        }
+    let mut workload = Workload::default();
+    let applied = settings.applied.iter().map(|it| (it.key, &*it.value));
+    for (key, value) in [("client_profile", "java")].into_iter().chain(applied) {
+        workload.set(key, value)?;
+        part.set(key, value);
     }
-    let idempotence = config
-        .take("enable.idempotence", "true or false")?
-        .unwrap_or(idempotence_fits);
-    if idempotence && !idempotence_fits {
-        return Err(
-            "enable.idempotence=true needs acks=all, retries, and at most 5 requests in flight"
-                .into(),
-        );
-    }
-    part.set("idempotence", idempotence);
+    workload.validate().map_err(|error| error.to_string())?;
+    part.notes.extend(settings.note());
     Ok(())
-}
-
-/// Checks every name in the clients' blocks, and returns those that change nothing here.
-fn without_effect(configs: [&Config; 3]) -> Result<Vec<String>, String> {
-    let used = PRODUCER.iter().map(|(name, ..)| *name).chain(ALSO_USED);
-    let known: Vec<&str> = used.chain(WITHOUT_EFFECT.split(' ')).collect();
-    let mut idle = Vec::new();
-    for Config { block, values } in configs {
-        for (name, value) in values {
-            let secured = name.starts_with("sasl.")
-                || name.starts_with("ssl.")
-                || (name == "security.protocol" && !value.eq_ignore_ascii_case("PLAINTEXT"));
-            if secured || name.starts_with("transaction") {
-                return Err(format!(
-                    "`{name}` in `{block}` is not supported: the generator has no transactions, and takes TLS and SASL settings from --command-config"
-                ));
-            }
-            if !known.contains(&name.as_str()) {
-                return Err(format!("`{block}`: {}", unknown_key(name, &known)));
-            }
-            if WITHOUT_EFFECT.split(' ').any(|other| other == name) && !idle.contains(name) {
-                idle.push(name.clone());
-            }
-        }
-    }
-    Ok(idle)
 }

@@ -5,6 +5,7 @@
 
 mod document;
 mod driver;
+mod part;
 #[cfg(test)]
 mod tests;
 mod workload;
@@ -12,44 +13,14 @@ mod workload;
 use std::path::{Path, PathBuf};
 
 use super::{Matrix, Plan};
+use crate::load::MAX_GROUP_MEMBERS;
 use document::Document;
-
-/// Shrinks or stretches a workload that was written for other hardware.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Scale {
-    /// Multiplies a fixed rate.
-    pub rate: f64,
-    /// Multiplies the warm-up and the test's duration.
-    pub duration: f64,
-}
-
-impl Default for Scale {
-    fn default() -> Self {
-        Self {
-            rate: 1.0,
-            duration: 1.0,
-        }
-    }
-}
+pub use part::Scale;
 
 /// Files that cannot run. The text names the file, the key and what it may be.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct ImportError(String);
-
-/// What one file contributes to its cells.
-#[derive(Default)]
-struct Part {
-    /// Keys of a plan, with their values.
-    keys: Vec<(String, String)>,
-    notes: Vec<String>,
-}
-
-impl Part {
-    fn set(&mut self, key: &str, value: impl ToString) {
-        self.keys.push((key.into(), value.to_string()));
-    }
-}
 
 /// One cell for each workload with each driver. The files may come in any order. Without a
 /// driver, the lab's own defaults hold.
@@ -114,9 +85,17 @@ pub fn import(files: &[PathBuf], scale: Scale) -> Result<Plan, ImportError> {
             for (key, value) in workload.keys.iter().chain(&driver.keys) {
                 block.set(key, value);
             }
+            if workload.consumers > MAX_GROUP_MEMBERS && block.get("group").is_some() {
+                block.set("group", "none");
+                plan.notes.push(format!(
+                    "{workload_name} has more than {MAX_GROUP_MEMBERS} consumers, so they join no \
+                     groups and commit nothing."
+                ));
+            }
             plan.blocks.push(block);
         }
     }
+    plan.notes.dedup();
     Ok(plan)
 }
 
@@ -125,19 +104,4 @@ fn stem(path: &Path) -> String {
         .unwrap_or_default()
         .to_string_lossy()
         .into_owned()
-}
-
-/// Says that `key` is unknown, and which key was probably meant.
-fn unknown_key(key: &str, known: &[&str]) -> String {
-    let distance =
-        |name: &str| strsim::damerau_levenshtein(&key.to_lowercase(), &name.to_lowercase());
-    match known.iter().min_by_key(|name| distance(name)) {
-        Some(name) if distance(name) <= 1 + name.len() / 4 => {
-            format!("unknown key `{key}`; did you mean `{name}`?")
-        }
-        _ => format!(
-            "unknown key `{key}`; remove it, or use one of {}",
-            known.join(", ")
-        ),
-    }
 }

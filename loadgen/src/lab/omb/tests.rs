@@ -95,9 +95,33 @@ fn what_is_replaced_or_passed_over_is_said() {
         .notes;
     assert!(notes[0].starts_with("file0: payloadFile is not read. Each value is 512 bytes"));
     assert!(
-        notes[1].contains("no effect: bootstrap.servers, enable.auto.commit."),
+        notes[1].contains("no effect: bootstrap.servers."),
         "{notes:?}"
     );
+}
+
+#[test]
+fn valid_client_settings_apply_or_are_named() {
+    let more = "retry.backoff.ms=7\n  security.protocol=SSL\n  metrics.num.samples=3";
+    let driver = DRIVER.replace("linger.ms=9", more);
+    assert_eq!(cell(WORKLOAD, &driver).extra["retry_backoff"], "7ms");
+    let plan = plan(&[WORKLOAD.as_bytes(), driver.as_bytes()], Scale::default());
+    let expected = "bootstrap.servers, metrics.num.samples, security.protocol.";
+    assert!(plan.unwrap().notes[1].ends_with(expected));
+}
+
+#[test]
+fn the_clients_and_the_payload_are_like_the_benchmarks() {
+    let setup = cell(WORKLOAD, DRIVER);
+    assert_eq!(setup.workload.client_profile.as_deref(), Some("java"));
+    assert_eq!(setup.extra["commit_interval"], "0ns");
+    assert_eq!(setup.extra["payloads"], "1");
+    let flat_out = cells(&[&WORKLOAD.replace("8000", "10000000")], Scale::default());
+    assert_eq!(flat_out[0].extra["buffer_size"], (32 << 20).to_string());
+    let backlog = WORKLOAD.to_owned() + "consumerBacklogSizeGB: 1\n";
+    assert_eq!(cell(&backlog, DRIVER).extra["after_drain"], "600s");
+    let crowd = cell(&WORKLOAD.replace("topics: 2", "topics: 400"), DRIVER);
+    assert!(!crowd.extra.contains_key("commit_interval"));
 }
 
 #[test]
@@ -158,7 +182,7 @@ fn a_backlog_is_scaled_and_has_time_to_pile_up() {
     .workload;
     assert_eq!(
         (load.backlog_bytes, load.duration_ms),
-        (512 << 20, 150_000 + 256_000)
+        (512 << 20, 150_000 + 4 * 256_000)
     );
 }
 
@@ -212,17 +236,12 @@ fn a_mistake_is_named_with_its_file_and_key() {
         (
             "linger.ms = 2",
             "acks=2",
-            "`acks` in `producerConfig` must be 0, 1 or all",
+            "`producerConfig`: `acks`: \"2\" is not a valid acks level",
         ),
         (
             "linger.ms = 2",
             "acks=1\n  enable.idempotence=true",
             "needs acks=all",
-        ),
-        (
-            "linger.ms=9",
-            "security.protocol=SSL",
-            "`security.protocol` in `commonConfig` is not supported",
         ),
         (
             "min.insync.replicas",

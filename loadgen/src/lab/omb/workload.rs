@@ -1,6 +1,7 @@
 //! A workload file: the topics, the clients, the rate and the duration.
 
-use super::{Document, Part, Scale};
+use super::document::Document;
+use super::part::{Part, Scale};
 use crate::load::MIN_RECORD_BYTES;
 
 /// The last four are from Redpanda's fork.
@@ -31,6 +32,11 @@ pub(super) const KEYS: &[&str] = &[
 /// How the stock workloads say "as fast as possible".
 const FLAT_OUT: u32 = 10_000_000;
 
+/// The benchmark's latency includes the wait in this buffer, which is full when flat out.
+const JAVA_BUFFER: &str = "32MiB";
+/// A backlog may take this many times as long to drain as to pile up.
+const DRAIN_ALLOWANCE: f64 = 3.0;
+
 /// A rate of 0 asks for the highest sustainable one. A bound on p99 that only a growing queue
 /// exceeds makes that a search.
 const SUSTAINABLE_P99: &str = "100ms";
@@ -46,17 +52,20 @@ pub(super) fn read(file: &Document, scale: Scale) -> Result<Part, String> {
         ));
     }
     let mut part = Part::default();
-    part.set("topics", file.required("topics")?);
-    part.set("partitions", file.required("partitionsPerTopic")?);
+    let (topics, partitions) = (
+        file.required("topics")?,
+        file.required("partitionsPerTopic")?,
+    );
+    let subscriptions = file.whole("subscriptionsPerTopic")?.unwrap_or(0);
+    let consumers = file.whole("consumerPerSubscription")?.unwrap_or(0);
+    part.set("topics", topics);
+    part.set("partitions", partitions);
     part.set("producers", file.required("producersPerTopic")?);
-    part.set(
-        "subscriptions",
-        file.whole("subscriptionsPerTopic")?.unwrap_or(0),
-    );
-    part.set(
-        "consumers",
-        file.whole("consumerPerSubscription")?.unwrap_or(0),
-    );
+    part.set("subscriptions", subscriptions);
+    part.set("consumers", consumers);
+    part.consumers = [topics, subscriptions, consumers.min(partitions)]
+        .into_iter()
+        .fold(1, |all: u64, count| all.saturating_mul(count.into()));
     part.set(
         "keys",
         match file.text("keyDistributor")?.as_deref() {
@@ -95,20 +104,16 @@ fn payload(file: &Document, part: &mut Part) -> Result<u32, String> {
             ));
         }
         part.set("random_percent", (ratio * 100.0).round());
-        if file.whole("randomizedPayloadPoolSize")?.is_some() {
-            part.notes.push(
-                "randomizedPayloadPoolSize has no effect: the generator has a pool of its own."
-                    .into(),
-            );
+        if let Some(pool) = file.whole("randomizedPayloadPoolSize")? {
+            part.set("payloads", pool);
         }
-    } else {
-        part.set("random_percent", 100);
-        if file.has("payloadFile") {
-            part.notes.push(format!(
-                "payloadFile is not read. Each value is {size} bytes: the record's identity, then \
-                 random bytes, which do not compress. --random-percent changes that."
-            ));
-        }
+    } else if file.has("payloadFile") {
+        // The benchmark sends the file's bytes in every record, so a batch compresses well.
+        part.set("payloads", 1);
+        part.notes.push(format!(
+            "payloadFile is not read. Each value is {size} bytes: the record's identity, then the \
+             same random bytes in every record."
+        ));
     }
     Ok(size)
 }
@@ -129,7 +134,10 @@ fn schedule(
                  {SUSTAINABLE_P99}."
             ));
         }
-        FLAT_OUT.. => part.set("rate", "max"),
+        FLAT_OUT.. => {
+            part.set("rate", "max");
+            part.set("buffer_size", JAVA_BUFFER);
+        }
         _ => part.set("rate", rate),
     }
 
@@ -149,11 +157,12 @@ fn schedule(
         let backlog = (gibibytes * f64::from(1 << 30) * scale.rate * scale.duration).ceil();
         let piling = backlog / (rate * f64::from(record_bytes));
         part.set("backlog", backlog);
+        part.set("after_drain", milliseconds(seconds.max(1e-3)));
+        seconds += piling * (1.0 + DRAIN_ALLOWANCE);
         part.notes.push(format!(
-            "The backlog takes {piling:.1} s to pile up at the file's rate. That is added to the \
-             duration, and it must drain within the rest."
+            "The backlog takes {piling:.1} s to pile up at the file's rate, and the test's \
+             duration begins once it has drained. The whole may take at most {seconds:.1} s."
         ));
-        seconds += piling;
         if file
             .number("backlogDrainRatio")?
             .is_some_and(|ratio| ratio != 1.0)
@@ -162,10 +171,11 @@ fn schedule(
                 .push("backlogDrainRatio has no effect: the whole backlog is drained.".into());
         }
     }
-    part.set("warmup", format!("{}ms", (warmup * 1e3).round()));
-    part.set(
-        "duration",
-        format!("{}ms", (seconds * 1e3).round().max(1.0)),
-    );
+    part.set("warmup", milliseconds(warmup));
+    part.set("duration", milliseconds(seconds.max(1e-3)));
     Ok(())
+}
+
+fn milliseconds(seconds: f64) -> String {
+    format!("{}ms", (seconds * 1e3).round())
 }

@@ -230,7 +230,9 @@ impl CellPlan {
         )?;
         require(
             u64::from(self.topics) * u64::from(self.partitions) <= PARTITIONS_MAX,
-            format!("a cell may have at most {PARTITIONS_MAX} partitions in all"),
+            format!(
+                "a cell may have at most {PARTITIONS_MAX} partitions in all: lower --topics or --partitions"
+            ),
         )?;
         require(
             !self.drops_acks() || self.workload.acks != Acks::Zero,
@@ -259,45 +261,26 @@ impl CellPlan {
             )?;
             workload.rate = Rate::Max;
         }
-        workload.validate().map_err(|error| error.to_string())
+        let topics = u64::from(self.topics);
+        (workload.validate())
+            .and_then(|()| workload.check_size(topics, topics * u64::from(self.partitions)))
+            .map_err(|error| error.to_string())
     }
 
     /// What tells cells apart, but has no field in a [`Setup`]. Defaults are left out.
     fn extra(&self) -> BTreeMap<String, String> {
-        let (ours, usual) = (&self.workload, Workload::default());
-        let unusual = |differs: bool, value: String| differs.then_some(value);
-        let count = |value: u32, usual: u32| unusual(value != usual, value.to_string());
-        let time = |value: Duration, usual| unusual(value != usual, format!("{value:?}"));
+        let has_own_kills = self.fault == Fault::KillLeader && self.kills != DEFAULT_KILLS;
         let entries = [
             ("name", self.name.clone()),
             ("profile", self.profile.clone()),
-            (
-                "kills",
-                count(self.kills, DEFAULT_KILLS).filter(|_| self.fault == Fault::KillLeader),
-            ),
-            (
-                "subscriptions",
-                count(ours.subscriptions, usual.subscriptions),
-            ),
-            (
-                "retries",
-                count(ours.retries, usual.retries).filter(|_| ours.retries > 0),
-            ),
-            ("fetch_size", count(ours.fetch_bytes, usual.fetch_bytes)),
-            ("threads", count(ours.threads, usual.threads)),
-            (
-                "request_timeout",
-                time(ours.request_timeout, usual.request_timeout),
-            ),
-            (
-                "delivery_timeout",
-                time(ours.delivery_timeout, usual.delivery_timeout),
-            ),
+            ("kills", has_own_kills.then(|| self.kills.to_string())),
         ];
         let own = entries
             .into_iter()
             .filter_map(|(key, value)| Some((key.to_owned(), value?)));
-        own.chain(self.topic_settings.clone()).collect()
+        own.chain(self.workload.extras())
+            .chain(self.topic_settings.clone())
+            .collect()
     }
 }
 

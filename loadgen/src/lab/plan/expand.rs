@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::keys::{self, KEYS};
+use super::keys;
 use super::{CellPlan, Matrix, Plan, PlanError};
 use crate::results::{Fault, Setup};
 
@@ -137,7 +137,7 @@ impl Plan {
         let mut axes = BTreeMap::new();
         for block in [None, block] {
             for (key, values) in &self.matrix(block).axes {
-                let rank = KEYS.iter().position(|(name, _)| name == key);
+                let rank = keys::names().position(|name| name == key);
                 let choices = values.iter().map(|value| Choice { block, key, value });
                 axes.insert((rank, key), choices.collect());
             }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use toml::{Table, Value};
 
-use super::keys::{self, KEYS, TOPIC_PREFIX};
+use super::keys::{self, TOPIC_PREFIX};
 use super::{BrokerSettings, Matrix, Plan, PlanError, Role, Settings, hosts};
 
 const VERSION: u32 = 1;
@@ -166,7 +166,7 @@ fn set_cell_key(
         } else {
             path.replace('-', "_")
         };
-        let known = KEYS.iter().map(|(name, _)| *name);
+        let known = keys::names();
         if !key.starts_with(TOPIC_PREFIX) && !known.clone().any(|name| name == key) {
             keys::check_not_an_axis(&path)?;
             return Err(keys::unknown_key(
@@ -215,7 +215,7 @@ fn broker_settings(name: &str, value: &Value) -> Result<BrokerSettings, String> 
 }
 
 pub(super) fn is_plan_or_cell_key(key: &str) -> bool {
-    PLAN_KEYS.contains(&key) || KEYS.iter().any(|(name, _)| *name == key)
+    PLAN_KEYS.contains(&key) || keys::names().any(|name| name == key)
 }
 
 /// Kafka's names have dots, which TOML reads as nested tables unless they are quoted.

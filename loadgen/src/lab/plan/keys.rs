@@ -1,10 +1,9 @@
 //! The keys of a cell, and how their values are read.
 
-use std::fmt::Display;
-use std::str::FromStr;
-use std::time::Duration;
-
 use super::{CellPlan, TargetKind};
+use crate::load::Workload;
+pub use crate::load::parse::parse_size;
+pub(super) use crate::load::parse::{count, duration, positive, switch, word};
 
 /// Keys that start with this are settings of the cell's topic.
 pub(super) const TOPIC_PREFIX: &str = "topic.";
@@ -13,8 +12,8 @@ type Setter = fn(&mut CellPlan, &str) -> Result<(), String>;
 
 macro_rules! keys {
     ($($name:literal => $($field:ident).+ = $parse:expr,)*) => {
-        /// In the order in which cells are listed: the last key varies fastest.
-        pub(super) const KEYS: &[(&str, Setter)] = &[$(
+        /// Those that are not the workload's.
+        const KEYS: &[(&str, Setter)] = &[$(
             ($name, |cell, text| $parse(text).map(|value| cell.$($field).+ = value)),
         )*];
     };
@@ -27,37 +26,36 @@ keys! {
     "kills" => kills = positive,
     "topics" => topics = positive,
     "partitions" => partitions = positive,
-    "producers" => workload.producers = positive,
-    "subscriptions" => workload.subscriptions = count,
-    "consumers" => workload.consumers = count,
-    "record_size" => workload.record_bytes = small_size,
-    "random_percent" => workload.random_percent = percent,
-    "keys" => workload.keys = word,
-    "compression" => workload.compression = word,
-    "arrivals" => workload.arrivals = word,
-    "batch_size" => workload.batch_bytes = small_size,
-    "linger" => workload.linger = duration,
-    "in_flight" => workload.in_flight = positive,
-    "retries" => workload.retries = retries,
-    "request_timeout" => workload.request_timeout = duration,
-    "delivery_timeout" => workload.delivery_timeout = duration,
-    "fetch_size" => workload.fetch_bytes = small_size,
-    "backlog" => workload.backlog_bytes = parse_size,
-    "threads" => workload.threads = count,
-    "warmup" => workload.warmup = duration,
-    "duration" => workload.duration = duration,
-    "rate" => workload.rate = word,
     "zones" => zones = zones,
     "zone_rtt" => delay = |text| duration(text).map(|round_trip| round_trip / 2),
     "delay" => delay = duration,
     "replication_factor" => replication_factor = positive,
     "fsync" => fsync = word,
-    "acks" => workload.acks = word,
     "min_isr" => min_isr = positive,
     "unclean_election" => unclean_election = switch,
-    "idempotence" => workload.idempotence = switch,
     "target" => target = target,
     "profile" => profile = |text: &str| Ok((text != "default").then(|| text.to_owned())),
+}
+
+/// Every key, in the order in which they are applied and cells are listed: the last varies fastest.
+pub(super) fn names<'a>() -> impl Iterator<Item = &'a str> + Clone {
+    const LAST: [&str; 12] = [
+        "rate",
+        "zones",
+        "zone_rtt",
+        "delay",
+        "replication_factor",
+        "fsync",
+        "acks",
+        "min_isr",
+        "unclean_election",
+        "idempotence",
+        "target",
+        "profile",
+    ];
+    let all = KEYS.iter().map(|(name, _)| *name).chain(Workload::keys());
+    let ordered = all.filter(|name| !LAST.contains(name)).chain(LAST);
+    ordered.map(|name| -> &'a str { name })
 }
 
 /// Kafka's names for what is an axis here.
@@ -94,9 +92,12 @@ pub(super) fn apply(cell: &mut CellPlan, key: &str, text: &str) -> Result<(), St
             .insert(setting.to_owned(), text.to_owned());
         return Ok(());
     }
+    if Workload::keys().any(|name| name == key) {
+        return (cell.workload.set(key, text)).map_err(|reason| format!("{key}: {reason}"));
+    }
     let Some((_, setter)) = KEYS.iter().find(|(name, _)| *name == key) else {
         check_not_an_axis(key)?;
-        return Err(unknown_key(key, KEYS.iter().map(|(name, _)| *name)));
+        return Err(unknown_key(key, names()));
     };
     setter(cell, text).map_err(|reason| format!("{key}: {reason}"))
 }
@@ -112,88 +113,6 @@ pub(super) fn unknown_key<'a>(key: &str, known: impl Iterator<Item = &'a str> + 
             "unknown key `{key}`; the keys are {}",
             known.collect::<Vec<_>>().join(", ")
         ),
-    }
-}
-
-/// Reads a number of bytes, such as `100`, `16KiB` or `1.5GB`.
-pub fn parse_size(text: &str) -> Result<u64, String> {
-    let unit_at = text
-        .find(|c: char| c.is_ascii_alphabetic())
-        .unwrap_or(text.len());
-    let (number, unit) = text.split_at(unit_at);
-    let scale: Option<u64> = match unit.to_ascii_lowercase().as_str() {
-        "" | "b" => Some(1),
-        "kb" => Some(1_000),
-        "mb" => Some(1_000_000),
-        "gb" => Some(1_000_000_000),
-        "kib" => Some(1 << 10),
-        "mib" => Some(1 << 20),
-        "gib" => Some(1 << 30),
-        "tib" => Some(1 << 40),
-        _ => None,
-    };
-    let number = number.trim().replace('_', "");
-    let whole = |scale: u64| number.parse::<u64>().ok()?.checked_mul(scale);
-    let fraction = |scale: u64| {
-        let bytes = number.parse::<f64>().ok()? * scale as f64;
-        (scale > 1 && (0.0..u64::MAX as f64).contains(&bytes)).then_some(bytes.round() as u64)
-    };
-    scale
-        .and_then(|scale| whole(scale).or_else(|| fraction(scale)))
-        .ok_or_else(|| {
-            format!("{text:?} is not a size: write bytes such as 100, or 16KiB, 1MiB, 2GB")
-        })
-}
-
-pub(super) fn word<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {
-    text.to_lowercase()
-        .parse()
-        .or_else(|_| text.parse())
-        .map_err(|error: T::Err| error.to_string())
-}
-
-pub(super) fn count<T: FromStr>(text: &str) -> Result<T, String> {
-    text.parse().map_err(|_| match text.parse::<u128>() {
-        Ok(_) => format!("{text} is too large"),
-        Err(_) => format!("{text:?} is not a whole number"),
-    })
-}
-
-pub(super) fn positive<T: FromStr + Default + PartialEq>(text: &str) -> Result<T, String> {
-    let value = count(text)?;
-    if value == T::default() {
-        Err("it must be at least 1".to_owned())
-    } else {
-        Ok(value)
-    }
-}
-
-pub(super) fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(text).map_err(|_| {
-        format!("{text:?} is not a duration: write it with a unit, such as 500us, 1ms or 10s")
-    })
-}
-
-fn small_size(text: &str) -> Result<u32, String> {
-    parse_size(text)?
-        .try_into()
-        .map_err(|_| format!("{text} is too large"))
-}
-
-fn percent(text: &str) -> Result<u8, String> {
-    let share = text
-        .trim_end_matches('%')
-        .parse()
-        .ok()
-        .filter(|share| *share <= 100);
-    share.ok_or_else(|| format!("{text:?} is not a whole number from 0 to 100"))
-}
-
-fn retries(text: &str) -> Result<u32, String> {
-    if text == "unlimited" {
-        Ok(u32::MAX)
-    } else {
-        count(text).map_err(|why| why + "; write a count or unlimited")
     }
 }
 
@@ -213,14 +132,6 @@ fn zones(text: &str) -> Result<u16, String> {
                 .to_owned(),
         ),
         zones => Ok(zones),
-    }
-}
-
-pub(super) fn switch(text: &str) -> Result<bool, String> {
-    match text.to_lowercase().as_str() {
-        "true" | "on" | "yes" => Ok(true),
-        "false" | "off" | "no" => Ok(false),
-        _ => Err(format!("{text:?} is neither true nor false")),
     }
 }
 

@@ -111,6 +111,16 @@ impl Plan {
         }
     }
 
+    /// Takes a client's settings for the keys that the plan does not set itself.
+    pub fn default_to(&mut self, mut client: crate::load::ClientSettings) {
+        let matrices = || self.blocks.iter().chain([&self.common]);
+        client.yield_to(|key| matrices().any(|matrix| matrix.get(key).is_some()));
+        for setting in &client.applied {
+            self.common.set(setting.key, &setting.value);
+        }
+        self.notes.extend(client.note());
+    }
+
     /// The same cells, once each, and only long enough to see that they work.
     pub fn shorten(&mut self) {
         const QUICK_JVM_WARMUP_MS: u64 = 15_000;

@@ -3,116 +3,16 @@
 //! A record's identity is its partition, its producer and a sequence that counts up from zero
 //! within those two. Both sides keep only ranges of sequences.
 
+mod cleanup;
+mod collector;
+mod partition;
 mod ranges;
 mod seen;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use cleanup::Cleanup;
+pub(super) use collector::{AuditCollector, AuditReport, ReadPass, RemovalRules};
+pub(crate) use partition::{PartitionAudit, SendOutcomes};
 pub(crate) use ranges::Ranges;
 pub(crate) use seen::SeenSequences;
-
-use crate::results::{Acks, Audit};
-
-/// What one producer was told about its records for one partition.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct SendOutcomes {
-    /// Sequences below this were sent. Those in neither set below were acknowledged.
-    pub sent: u64,
-    pub refused: Ranges,
-    pub unknown: Ranges,
-    /// Stretches in which a retry may have landed behind later records.
-    pub shuffled: Ranges,
-    /// Sequences below this were sent in the warm-up.
-    pub measured_from: u64,
-}
-
-/// The audit of one partition.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct PartitionAudit {
-    pub audit: Audit,
-    /// Records sent after the warm-up that reached the log and were not lost.
-    pub arrived: u64,
-}
-
-/// Audits a partition, given each producer's outcomes.
-///
-/// `last` is the latest pass over the log, and decides. `earlier` is the live pass, if the log
-/// was read again. It vouches only for what retention has removed since.
-pub(crate) fn examine(
-    acks: Acks,
-    producers: &[SendOutcomes],
-    last: &SeenSequences,
-    earlier: Option<&SeenSequences>,
-) -> PartitionAudit {
-    let mut audit = Audit::default();
-    // Promised and not in the log: read earlier and then perhaps removed, perhaps removed
-    // unread, or neither.
-    let (mut retired, mut skipped, mut missing) = (0, 0, 0);
-    let (mut measured, mut measured_missing) = (0, 0);
-
-    for (producer, outcomes) in producers.iter().enumerate() {
-        let sent = Ranges::of(0..outcomes.sent);
-        let promised = sent.minus(&outcomes.refused).minus(&outcomes.unknown);
-        let seen = &last.producers[producer];
-        let gaps = seen.maybe_skipped(&outcomes.shuffled);
-        let read_earlier = match earlier {
-            Some(earlier) => earlier.producers[producer].sequences.and(&gaps),
-            None => Ranges::default(),
-        };
-        let read = seen.sequences.or(&read_earlier);
-        let absent = promised.minus(&seen.sequences);
-        let unexplained = absent.minus(&gaps);
-
-        audit.sent += outcomes.sent;
-        audit.acked += promised.count();
-        audit.refused += outcomes.refused.count();
-        audit.unknown += outcomes.unknown.count();
-        audit.read += read.and(&sent).count();
-        audit.corrupt += read.minus(&sent).count();
-        audit.phantom += read.and(&outcomes.refused).count();
-        retired += absent.and(&read_earlier).count();
-        skipped += absent.and(&gaps).minus(&read_earlier).count();
-        missing += unexplained.count();
-
-        let window = Ranges::of(outcomes.measured_from..outcomes.sent);
-        measured += window.count();
-        measured_missing += unexplained.and(&window).count();
-    }
-
-    // Retention explains no more records than the offsets that it removed.
-    let removed_unread = earlier.map_or(last.skipped.count(), |earlier| {
-        let unread = earlier.skipped.or(&Ranges::of(earlier.position..u64::MAX));
-        last.skipped.and(&unread).count()
-    });
-    audit.expired = skipped.min(removed_unread);
-    let vanished = retired.saturating_sub(last.skipped.count() - audit.expired);
-    let overflow = vanished + skipped - audit.expired;
-    audit.read -= vanished;
-    match last.reached_end {
-        true => audit.lost = missing + overflow,
-        false => audit.unavailable = missing + overflow,
-    }
-
-    // Where the last pass could not see the whole log, the earlier one may have seen more.
-    let is_partial = !last.skipped.is_empty() || !last.reached_end;
-    let other = earlier.filter(|_| is_partial).unwrap_or(last);
-    audit.duplicated = last.duplicated.max(other.duplicated);
-    audit.reordered = last.reordered.max(other.reordered);
-    audit.corrupt += last.corrupt.max(earlier.map_or(0, |pass| pass.corrupt));
-    if acks == Acks::Zero {
-        audit.acked = 0;
-    }
-    let arrived = measured.saturating_sub(measured_missing + overflow);
-    PartitionAudit { audit, arrived }
-}
-
-/// The audit of a partition that several subscriptions read: the worst that any of them found.
-pub(crate) fn worst(a: PartitionAudit, b: PartitionAudit) -> PartitionAudit {
-    let gone = |f: &PartitionAudit| (f.audit.lost, f.audit.unavailable, f.audit.expired);
-    let mut worst = if gone(&b) > gone(&a) { b } else { a };
-    worst.audit.duplicated = a.audit.duplicated.max(b.audit.duplicated);
-    worst.audit.reordered = a.audit.reordered.max(b.audit.reordered);
-    worst.audit.corrupt = a.audit.corrupt.max(b.audit.corrupt);
-    worst.audit.phantom = a.audit.phantom.max(b.audit.phantom);
-    worst
-}

@@ -29,6 +29,9 @@ impl Ranges {
         if range.is_empty() {
             return;
         }
+        if let Some(last) = self.0.last_mut().filter(|last| last.end == range.start) {
+            return last.end = range.end;
+        }
         let from = self.0.partition_point(|run| run.end < range.start);
         let to = self.0.partition_point(|run| run.start <= range.end);
         if from < to {
@@ -51,7 +54,7 @@ impl Ranges {
         self.0.last().map_or(0, |last| last.end)
     }
 
-    pub fn runs(&self) -> impl Iterator<Item = Range<u64>> {
+    pub fn runs(&self) -> impl ExactSizeIterator<Item = Range<u64>> {
         self.0.iter().cloned()
     }
 

@@ -2,15 +2,21 @@
 
 use std::ops::Range;
 
-use super::Ranges;
+use super::ranges::Ranges;
 
 /// The run's records that a reader met in one partition. A healthy run takes one range for each
 /// producer, however long it is.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SeenSequences {
     pub(super) producers: Vec<ProducerSequences>,
-    /// Offsets that retention removed before the reader came to them.
+    /// Offsets that the log's start had passed when the reader came to them.
     pub(super) skipped: Ranges,
+    /// Offsets within the log that hold no record, as compaction leaves them.
+    pub(super) holes: Ranges,
+    /// Whether the log's start passed any of the run's offsets, read or not.
+    pub has_start_moved: bool,
+    /// The size of what was read and is still in the log.
+    pub retained_bytes: u64,
     /// The offset at which the reader stopped.
     pub position: u64,
     pub distinct: u64,
@@ -57,9 +63,30 @@ impl SeenSequences {
         true
     }
 
-    /// Notes that the log no longer has these offsets.
+    /// Notes that the log now starts after these offsets.
     pub fn skip(&mut self, offsets: Range<u64>) {
         self.skipped.insert(offsets);
+        (self.has_start_moved, self.retained_bytes) = (true, 0);
+        self.begin_gap();
+    }
+
+    #[cold]
+    pub fn skip_hole(&mut self, offsets: Range<u64>) {
+        self.holes.insert(offsets);
+        self.begin_gap();
+    }
+
+    /// Whether the audit needs the topic's settings to judge this pass.
+    pub fn saw_removal(&self) -> bool {
+        self.has_start_moved || !self.holes.is_empty()
+    }
+
+    /// Of the `expected` records, how many were neither read nor possibly at a removed offset.
+    pub fn unplaced(&self, expected: u64) -> u64 {
+        expected.saturating_sub(self.distinct + self.skipped.count())
+    }
+
+    fn begin_gap(&mut self) {
         for seen in &mut self.producers {
             seen.is_in_gap = true;
         }

@@ -1,6 +1,9 @@
 use std::ops::Range;
 
+use super::cleanup::Allowed;
+use super::partition::{self, Removal};
 use super::*;
+use crate::results::Acks;
 
 enum Step {
     See(Range<u64>),
@@ -24,6 +27,24 @@ fn pass(steps: &[Step]) -> SeenSequences {
     }
     seen.reached_end = true;
     seen
+}
+
+/// With retention allowed, and the acknowledged offsets unknown.
+fn examine(
+    acks: Acks,
+    producers: &[SendOutcomes],
+    last: &SeenSequences,
+    earlier: Option<&SeenSequences>,
+) -> PartitionAudit {
+    let allowed = Allowed {
+        retention: true,
+        compaction: false,
+    };
+    let removal = Removal {
+        allowed,
+        acked_offsets: None,
+    };
+    partition::examine(acks, producers, last, earlier, removal)
 }
 
 fn hundred() -> SendOutcomes {

@@ -3,7 +3,6 @@
 use acklog_protocol::Offset;
 use acklog_protocol::batch::{Batch, Batches};
 
-use super::Role;
 use crate::load::actor::{BrokerSlot, Context};
 use crate::load::audit::SeenSequences;
 use crate::load::meter::Samples;
@@ -11,7 +10,21 @@ use crate::load::payload::Stamp;
 use crate::load::schedule::Nanos;
 use crate::results::Acks;
 
-/// What to ask the leader next. The later a need is listed, the sooner it is seen to.
+/// What a consumer's findings count for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::load) enum Role {
+    /// Reads records as they are written, and times them.
+    Live { subscription: usize },
+    /// Reads the log afterwards, for the audit alone.
+    Auditor { timeout: Nanos },
+}
+
+impl Role {
+    /// The subscription whose deliveries are counted.
+    pub(super) const COUNTED: Self = Self::Live { subscription: 0 };
+}
+
+/// What to ask the leader next. A later variant goes before an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum NextRequest {
     Nothing,
@@ -45,6 +58,10 @@ pub(super) struct Cursor {
     pub unreplicated: u64,
     pub has_caught_up: bool,
     pub seen: SeenSequences,
+    /// As the leader last gave it.
+    pub log_start: Offset,
+    /// Where the bytes that `seen` counts as retained begin.
+    retained_from: Offset,
     last_delivery: Nanos,
     /// Offsets below this held older records, so their removal excuses none of the run's.
     run_start: Offset,
@@ -64,14 +81,16 @@ impl Cursor {
             unreplicated: 0,
             has_caught_up: false,
             seen: SeenSequences::new(producers),
+            log_start: Offset(0),
+            retained_from: position,
             last_delivery: 0,
-            run_start: Offset(0),
+            run_start: position,
         }
     }
 
     /// Goes back to the start of the log, wherever that is now.
     pub fn rewind(&mut self) {
-        self.run_start = std::mem::replace(&mut self.position, Offset(0));
+        (self.position, self.retained_from) = (Offset(0), Offset(0));
     }
 
     /// Whether it has read all that the leader lets it.
@@ -87,6 +106,12 @@ impl Cursor {
         self.need = NextRequest::Nothing;
         self.seen.reached_end = reached_end;
         self.seen.position = self.position.0 as u64;
+        if self.log_start > self.retained_from.max(self.run_start) {
+            let left = (self.position - self.log_start).max(0) as f64;
+            let share = left / (self.position - self.retained_from).max(1) as f64;
+            self.seen.retained_bytes = (self.seen.retained_bytes as f64 * share) as u64;
+            self.seen.has_start_moved = true;
+        }
     }
 
     pub fn learn_log_start(&mut self, start: Offset) {
@@ -95,7 +120,8 @@ impl Cursor {
             if start > from {
                 self.seen.skip(from.0 as u64..start.0 as u64);
             }
-            (self.position, self.need) = (start, NextRequest::Records);
+            (self.position, self.retained_from) = (start, start);
+            self.need = NextRequest::Records;
         } else {
             self.need = NextRequest::HighWatermark;
         }
@@ -107,10 +133,14 @@ impl Cursor {
             if batch.end_offset() <= self.position {
                 continue;
             }
-            if !batch.is_control() && self.read_batch(&batch, role, context).is_none() {
+            if self.read_batch(&batch, role, context).is_none() {
                 self.seen.corrupt += batch.record_count().max(1) as u64;
             }
+            self.seen.retained_bytes += batch.as_bytes().len() as u64;
             self.position = batch.end_offset();
+        }
+        if let Role::Live { subscription } = role {
+            (context.shared).note_position(subscription, self.partition, self.position);
         }
     }
 
@@ -131,12 +161,17 @@ impl Cursor {
         let (before, mut oldest_due) = (self.seen.distinct, now);
 
         batch.verify_crc().ok()?;
+        let mut next = self.position.max(self.run_start);
         let step = meter.step(now, window);
         let mut samples = Samples::new(&mut step.end_to_end, now, window);
         for record in batch.records(scratch).ok()? {
             let record = record.ok()?;
+            if record.offset > next {
+                self.seen.skip_hole(next.0 as u64..record.offset.0 as u64);
+            }
+            next = next.max(record.offset + 1);
             let value = record.value.unwrap_or_default();
-            let ours = Stamp::read(value).filter(|stamp| stamp.run == layout.run);
+            let ours = Stamp::read(value).filter(|it| it.run == layout.run && !batch.is_control());
             let Some(stamp) = ours.filter(|_| record.offset >= self.position) else {
                 continue;
             };
@@ -150,6 +185,9 @@ impl Cursor {
             }
         }
         drop(samples);
+        if batch.end_offset() > next {
+            (self.seen).skip_hole(next.0 as u64..batch.end_offset().0 as u64);
+        }
 
         let delivered = self.seen.distinct - before;
         if delivered > 0 && role == Role::COUNTED {

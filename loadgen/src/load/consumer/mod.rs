@@ -1,4 +1,4 @@
-//! One consumer of some partitions of one topic. It belongs to no group and commits nothing.
+//! One consumer of some partitions of one topic. If it is in a group, another thread commits for it.
 //!
 //! Once the producers are done it drains. A partition is finished when every record that may be
 //! there has been read, or when the log provably ends: a fetch one past the high watermark is out
@@ -11,38 +11,29 @@ use acklog_protocol::Offset;
 use kafka_protocol::ResponseError::OffsetOutOfRange;
 
 use super::actor::{
-    Actor, AuditReport, BrokerSlot, Context, METADATA_REFRESH_DELAY, Network,
-    TIMEOUT_CHECK_INTERVAL,
+    Actor, BrokerSlot, Context, METADATA_REFRESH_DELAY, Network, TIMEOUT_CHECK_INTERVAL,
 };
-use super::layout::Topic;
-use super::requests::{BadReply, PartitionReply, Reply, Request, Session};
+use super::audit::AuditReport;
+use super::layout::{ConsumerPlace, Topic};
+use super::requests::{BadReply, FetchLimits, Header, PartitionReply, Reply, Request, Session};
 use super::run_state::RunState;
 use super::schedule::{MILLISECOND, NEVER, Nanos, nanos};
+use super::workload::MetadataRefresh;
 use crate::results::Acks;
+pub(super) use cursor::Role;
 use cursor::{Cursor, NextRequest};
 
 /// A drain cannot ask its questions until the last fetch is back, so the wait is short.
-const FETCH_WAIT_MS: i32 = 100;
-const DRAIN_WAIT_MS: i32 = 10;
+const DRAIN_WAIT: Nanos = 10 * MILLISECOND;
+/// A drain drops the connection of an earlier fetch that may wait for longer than this.
+const LONGEST_WAIT_IN_DRAIN: Nanos = 100 * MILLISECOND;
 const ERROR_BACKOFF: Nanos = 10 * MILLISECOND;
-/// For all partitions of a fetch, unless one alone may have more. It bounds how long a reply
-/// keeps the thread from its other work.
-const FETCH_BYTES: i32 = 4 << 20;
+const PROBE: FetchLimits = FetchLimits {
+    wait_ms: 0,
+    min_bytes: 1,
+    max_bytes: 1,
+};
 const NO_SESSION: i32 = -1;
-
-/// What a consumer's findings count for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
-    /// Reads records as they are written, and times them.
-    Live { subscription: usize },
-    /// Reads the log afterwards, for the audit alone.
-    Auditor { timeout: Nanos },
-}
-
-impl Role {
-    /// The subscription whose deliveries are counted.
-    const COUNTED: Self = Self::Live { subscription: 0 };
-}
 
 pub(super) struct Consumer {
     topic: Topic,
@@ -69,17 +60,19 @@ struct FetchTarget {
     /// Whether the session may hold other partitions than those to read.
     is_session_stale: bool,
     not_before: Nanos,
+    throttled_until: Nanos,
 }
 
 #[derive(Clone, Copy, Debug)]
 struct Pending {
     need: NextRequest,
     sent: Nanos,
+    /// How long the broker may hold it.
+    wait: Nanos,
 }
 
 impl Consumer {
-    /// Consumer `index` of the `count` that share a topic.
-    pub fn new(shared: &RunState, topic: &Topic, index: usize, count: usize, role: Role) -> Self {
+    pub fn new(shared: &RunState, place: ConsumerPlace<'_>, role: Role) -> Self {
         let producers = shared.layout.workload.producers as usize;
         // Only an ack shows that a shortened log put records below the offset where the run began.
         let may_lie_anywhere = matches!(role, Role::Auditor { .. })
@@ -94,16 +87,10 @@ impl Consumer {
             cursor
         };
         Self {
-            topic: topic.clone(),
+            topic: place.topic.clone(),
             role,
-            stride: count,
-            cursors: topic
-                .partitions
-                .clone()
-                .skip(index)
-                .step_by(count)
-                .map(cursor)
-                .collect(),
+            stride: place.count,
+            cursors: place.partitions().map(cursor).collect(),
             sources: Vec::new(),
             last_progress: None,
             has_caught_up: false,
@@ -120,13 +107,23 @@ impl Consumer {
         let Some(out) = network.output(to) else {
             return;
         };
+        let workload = &context.shared.layout.workload;
+        let wait = match self.last_progress {
+            Some(_) => DRAIN_WAIT,
+            None => nanos(workload.fetch_wait),
+        };
         source.correlation = source.correlation.wrapping_add(1);
         source.pending = Some(Pending {
             need,
             sent: context.now,
+            wait,
         });
+        let header = Header {
+            client_id: &workload.client_id,
+            correlation: source.correlation,
+        };
         if need == NextRequest::Records {
-            return self.write_fetch(to, out, context);
+            return self.write_fetch(to, out, header, wait, context);
         }
 
         let cursors = source.cursors.iter().map(|&index| &self.cursors[index]);
@@ -136,8 +133,8 @@ impl Consumer {
             epoch: NO_SESSION,
         };
         let mut request = match need {
-            NextRequest::Probe => Request::fetch(out, source.correlation, 0, 1, sessionless),
-            _ => Request::list_offsets(out, source.correlation),
+            NextRequest::Probe => Request::fetch(out, header, PROBE, sessionless),
+            _ => Request::list_offsets(out, header),
         };
         request.topic(&self.topic.name, cursors.clone().count());
         for cursor in cursors {
@@ -151,7 +148,14 @@ impl Consumer {
         request.end();
     }
 
-    fn write_fetch(&mut self, to: BrokerSlot, out: &mut Vec<u8>, context: &Context) {
+    fn write_fetch(
+        &mut self,
+        to: BrokerSlot,
+        out: &mut Vec<u8>,
+        header: Header<'_>,
+        wait: Nanos,
+        context: &Context,
+    ) {
         let source = &mut self.sources[to.0];
         let is_draining = self.last_progress.is_some();
         if is_draining {
@@ -169,14 +173,18 @@ impl Consumer {
             cursor.need == NextRequest::Records && !is_remembered
         };
 
-        let partition_bytes = context.shared.layout.workload.fetch_bytes as i32;
-        let wait_ms = if is_draining {
-            DRAIN_WAIT_MS
-        } else {
-            FETCH_WAIT_MS
+        let workload = &context.shared.layout.workload;
+        let partition_bytes = workload.fetch_bytes as i32;
+        let limits = FetchLimits {
+            wait_ms: (wait / MILLISECOND).min(i32::MAX as u64) as i32,
+            min_bytes: if is_draining {
+                1
+            } else {
+                workload.fetch_min_bytes as i32
+            },
+            max_bytes: partition_bytes.max(workload.fetch_max_bytes as i32),
         };
-        let bytes = FETCH_BYTES.max(partition_bytes);
-        let mut request = Request::fetch(out, source.correlation, wait_ms, bytes, source.session);
+        let mut request = Request::fetch(out, header, limits, source.session);
         let named = source
             .cursors
             .iter()
@@ -234,7 +242,7 @@ impl Consumer {
                 context.shared.disturb();
             }
             NextRequest::Records => {
-                cursor.high_watermark = Some(answer.offset);
+                (cursor.high_watermark, cursor.log_start) = (Some(answer.offset), answer.log_start);
                 cursor.read(answer.records, self.role, context);
                 if self.last_progress.is_some() {
                     cursor.horizon.get_or_insert(answer.offset);
@@ -281,6 +289,9 @@ impl Consumer {
         if follows_release && !self.has_caught_up {
             meter.caught_up_at = *now;
             self.has_caught_up = self.cursors.iter().all(|cursor| cursor.has_caught_up);
+            if self.has_caught_up {
+                shared.note_caught_up(*now);
+            }
         }
     }
 
@@ -291,7 +302,10 @@ impl Consumer {
             Role::Live { .. } => nanos(workload.drain_timeout),
             Role::Auditor { timeout } => timeout,
         };
-        let is_late = context.now - *self.last_progress.get_or_insert(context.now) >= timeout;
+        // A pause that a broker asked for is no sign that it has nothing to give.
+        let throttles = self.sources.iter().map(|source| source.throttled_until);
+        let since = throttles.fold(*self.last_progress.get_or_insert(context.now), Nanos::max);
+        let is_late = context.now.saturating_sub(since) >= timeout;
         for cursor in self
             .cursors
             .iter_mut()
@@ -349,11 +363,13 @@ impl Actor for Consumer {
         context: &mut Context,
     ) -> Result<(), BadReply> {
         let source = &mut self.sources[from.0];
-        let Pending { need, sent } = source.pending.take().ok_or(BadReply)?;
+        let Pending { need, sent, .. } = source.pending.take().ok_or(BadReply)?;
         let mut reply = Reply::open(frame, source.correlation)?;
         if !matches!(need, NextRequest::Records | NextRequest::Probe) {
             return reply.offsets(|answer| self.handle_answer(from, need, answer, context));
         }
+        let throttle_time = reply.throttle_time()?;
+        (context.meter).throttle(&mut source.throttled_until, throttle_time, context.now);
         let Ok(id) = reply.session()? else {
             // The broker has evicted the session, or restarted.
             source.session = Session::default();
@@ -392,13 +408,26 @@ impl Actor for Consumer {
         } else if context.shared.holds_consumers(now) {
             return wake;
         }
-        let wait = FETCH_WAIT_MS as Nanos * MILLISECOND;
-        let timeout = nanos(context.shared.layout.workload.request_timeout);
+        let (workload, is_draining) = (
+            &context.shared.layout.workload,
+            self.last_progress.is_some(),
+        );
+        let timeout = nanos(workload.request_timeout);
+        let is_eager = is_draining || workload.behaviour().refresh == MetadataRefresh::Eager;
         for slot in (0..self.sources.len()).map(BrokerSlot) {
-            let source = &self.sources[slot.0];
+            let source = &mut self.sources[slot.0];
+            if is_draining
+                && source
+                    .pending
+                    .take_if(|it| it.wait > LONGEST_WAIT_IN_DRAIN)
+                    .is_some()
+            {
+                network.close(slot);
+            }
+            let not_before = source.not_before.max(source.throttled_until);
             match source
                 .pending
-                .map(|pending| (now - pending.sent).saturating_sub(wait))
+                .map(|it| (now - it.sent).saturating_sub(it.wait))
             {
                 Some(overdue) if overdue >= timeout => {
                     network.close(slot);
@@ -406,10 +435,10 @@ impl Actor for Consumer {
                     wake = now;
                 }
                 Some(overdue) if overdue >= METADATA_REFRESH_DELAY => {
-                    context.needs_metadata |= !source.cursors.is_empty();
+                    context.needs_metadata |= is_eager && !source.cursors.is_empty();
                 }
                 Some(_) => {}
-                None if now < source.not_before => wake = wake.min(source.not_before),
+                None if now < not_before => wake = wake.min(not_before),
                 None => self.ask(slot, network, context),
             }
         }

@@ -11,13 +11,10 @@ use super::stream::{Batch, PartitionQueue, Readiness, Record};
 use crate::load::actor::{BrokerSlot, Context, METADATA_REFRESH_DELAY, Network};
 use crate::load::failure::Failure;
 use crate::load::payload::Stamp;
-use crate::load::requests::{BadReply, Reply, Request};
+use crate::load::requests::{BadReply, Header, Reply, Request};
 use crate::load::schedule::{MILLISECOND, Nanos};
-use crate::load::{Compression, Keys};
+use crate::load::workload::{Compression, Keys, MetadataRefresh};
 use crate::results::{Acks, Rate};
-
-/// As Java's `max.request.size`. A single batch may be larger.
-const MAX_REQUEST_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Default)]
 pub(super) struct BrokerLink {
@@ -33,6 +30,7 @@ pub(super) struct BrokerLink {
     stuck_since: Option<Nanos>,
     /// At acks=0: when the first request that no marker follows was sent.
     unmarked_since: Option<Nanos>,
+    throttled_until: Nanos,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,10 +52,17 @@ impl BrokerLink {
         !self.requests.is_empty() || self.unmarked_since.is_some()
     }
 
-    fn mark(&mut self, out: &mut Vec<u8>, ends_warmup: bool, now: Nanos) {
+    fn next_header<'a>(&mut self, context: &'a Context) -> Header<'a> {
         self.correlation = self.correlation.wrapping_add(1);
-        Request::marker(out, self.correlation);
-        self.expect(Kind::Marker { ends_warmup }, now);
+        Header {
+            client_id: &context.shared.layout.workload.client_id,
+            correlation: self.correlation,
+        }
+    }
+
+    fn mark(&mut self, out: &mut Vec<u8>, ends_warmup: bool, context: &Context) {
+        Request::marker(out, self.next_header(context));
+        self.expect(Kind::Marker { ends_warmup }, context.now);
         (self.unmarked_since, self.stuck_since) = (None, None);
     }
 
@@ -87,6 +92,11 @@ impl Producer {
         context: &mut Context,
     ) -> bool {
         let (now, opens) = (context.now, context.window.opens);
+        let throttled_until = self.links[to.0].throttled_until;
+        if now < throttled_until {
+            self.next_ready = self.next_ready.min(throttled_until);
+            return false;
+        }
         self.links[to.0]
             .stuck_since
             .take_if(|_| network.output(to).is_some());
@@ -99,13 +109,12 @@ impl Producer {
             return false;
         };
         if now >= opens && link.unmarked_since.is_some_and(|since| since < opens) {
-            link.mark(out, true, now);
+            link.mark(out, true, context);
         }
 
-        link.correlation = link.correlation.wrapping_add(1);
+        let header = link.next_header(context);
         let timeout_ms = (self.request_timeout / MILLISECOND).min(i32::MAX as u64) as i32;
-        let mut request =
-            Request::produce(out, link.correlation, self.acks.wire_value(), timeout_ms);
+        let mut request = Request::produce(out, header, self.acks.wire_value(), timeout_ms);
         let batches = self.chosen.len();
         request.topic(&self.topic.name, batches);
         for index in 0..batches {
@@ -113,7 +122,7 @@ impl Producer {
             let batch = self.streams[partition].send(to, now, &self.policy);
             self.write_batch(partition, &batch, &mut request, context);
             match self.acks {
-                Acks::Zero => self.streams[partition].succeed(batch.first, now),
+                Acks::Zero => self.settle(partition, |stream, _| stream.succeed(batch.first, now)),
                 _ => self.links[to.0].batches.push_back((partition, batch.first)),
             }
         }
@@ -128,14 +137,14 @@ impl Producer {
     }
 
     /// At acks=0, asks each broker to say when it has handled all that was sent.
-    pub(super) fn send_markers(&mut self, network: &mut dyn Network, now: Nanos) {
+    pub(super) fn send_markers(&mut self, network: &mut dyn Network, context: &Context) {
         for (slot, link) in self.links.iter_mut().enumerate() {
             match link
                 .unmarked_since
                 .map(|_| network.output(BrokerSlot(slot)))
             {
-                Some(Some(out)) => link.mark(out, false, now),
-                Some(None) => _ = link.stuck_since.get_or_insert(now),
+                Some(Some(out)) => link.mark(out, false, context),
+                Some(None) => _ = link.stuck_since.get_or_insert(context.now),
                 None => {}
             }
         }
@@ -169,7 +178,7 @@ impl Producer {
                 .map(|&(partition, _)| partition)
         };
         asked().for_each(|partition| self.answers[partition] = None);
-        reply.produced(|answer| {
+        let throttle_time = reply.produced(|answer| {
             *self.answers.get_mut(answer.partition).ok_or(BadReply)? = Some(match answer.error {
                 Some(code) if code != DuplicateSequenceNumber.into() => Err(Failure::Broker(code)),
                 _ => Ok(answer.offset),
@@ -181,6 +190,7 @@ impl Producer {
         }
 
         link.requests.pop_front();
+        (context.meter).throttle(&mut link.throttled_until, throttle_time, context.now);
         for _ in 0..batches {
             let (partition, first) = self.links[from.0].batches.pop_front().expect("counted");
             match self.answers[partition].expect("checked above") {
@@ -218,10 +228,13 @@ impl Producer {
             .front()
             .map(|request| request.sent)
             .or(link.stuck_since);
-        let Some(silence) = since.map(|since| context.now - since) else {
+        let Some(silence) =
+            since.map(|since| context.now.saturating_sub(since.max(link.throttled_until)))
+        else {
             return;
         };
-        let is_suspect = silence >= METADATA_REFRESH_DELAY;
+        let is_eager = self.policy.behaviour.refresh == MetadataRefresh::Eager;
+        let is_suspect = is_eager && silence >= METADATA_REFRESH_DELAY;
         context.needs_metadata |= is_suspect;
         let leaders = &context.routes.leaders[self.topic.partitions.clone()];
         let has_moved = || {
@@ -265,7 +278,9 @@ impl Producer {
                 }
                 Readiness::Ready(records) => {
                     bytes += batch::HEADER_BYTES + records * self.policy.record_bytes;
-                    if bytes > MAX_REQUEST_BYTES && !self.chosen.is_empty() {
+                    let is_full = bytes > self.policy.request_bytes
+                        || self.policy.behaviour.has_one_partition_per_request;
+                    if is_full && !self.chosen.is_empty() {
                         break;
                     }
                     self.chosen.push(partition);
@@ -295,7 +310,7 @@ impl Producer {
         } = context;
         let (layout, stream, now) = (&shared.layout, &mut self.streams[partition], *now);
         let is_first_attempt = batch.attempts == 1;
-        if is_first_attempt && self.rate == Rate::Max {
+        if is_first_attempt && self.rate == Rate::Max && self.policy.buffer_records.is_none() {
             stream.restart_clock(batch, now);
         }
 
@@ -348,14 +363,12 @@ impl Producer {
         let batch = stream.batch(first);
         meter.acked(dues(stream, &batch), *now, window);
         meter.waited(stream.starved_since.unwrap_or(*now), *now, window);
-        if offset >= Offset(0) {
-            shared.note_ack(
-                self.topic.partitions.start + partition,
-                offset,
-                batch.records,
-            );
-        }
-        stream.succeed(first, *now);
+        shared.note_ack(
+            self.topic.partitions.start + partition,
+            offset,
+            batch.records,
+        );
+        self.settle(partition, |stream, _| stream.succeed(first, *now));
     }
 
     fn fail(&mut self, partition: usize, first: u64, failure: Failure, context: &mut Context) {
@@ -369,7 +382,9 @@ impl Producer {
         let stream = &mut self.streams[partition];
         meter.failed(failure, stream.batch(first).records.into(), *now, window);
         shared.last_failure.store(Some(failure));
-        stream.fail(first, failure, *now, window, &self.policy);
+        self.settle(partition, |stream, policy| {
+            stream.fail(first, failure, *now, window, policy)
+        });
         if failure.may_have_appended() {
             shared.disturb();
         }

@@ -7,9 +7,8 @@ mod stream;
 
 use acklog_protocol::{Offset, ProducerId};
 
-use super::actor::{
-    Actor, AuditReport, BrokerSlot, Context, Network, Routes, TIMEOUT_CHECK_INTERVAL,
-};
+use super::actor::{Actor, BrokerSlot, Context, Network, Routes, TIMEOUT_CHECK_INTERVAL};
+use super::audit::AuditReport;
 use super::failure::Failure;
 use super::layout::{Layout, Topic};
 use super::requests::BadReply;
@@ -22,6 +21,8 @@ use stream::{PartitionQueue, Policy, Record};
 /// Records queued and not yet sent, over all producers, at 16 bytes each. Later ones stay in the
 /// schedule, with their due times.
 const MAX_WAITING_RECORDS: usize = 1 << 20;
+/// The same for producers that run flat out and have a buffer, whose size decides their latency.
+const MAX_BUFFERED_RECORDS: usize = 64 << 20;
 
 pub(super) struct Producer {
     topic: Topic,
@@ -43,6 +44,8 @@ pub(super) struct Producer {
     /// Records in `streams` that were never sent.
     waiting: usize,
     max_waiting: usize,
+    /// Records in `streams`.
+    buffered: usize,
     phase: Phase,
     next_timeout_check: Nanos,
     /// When it meant to send next.
@@ -82,6 +85,7 @@ impl Producer {
             )),
             _ => None,
         };
+        let partitioner = Partitioner::new(workload.keys, partitions, &policy, index, key_seed);
         let share = (MAX_WAITING_RECORDS / all).max(policy.batch_records);
         Self {
             topic: topic.clone(),
@@ -92,14 +96,10 @@ impl Producer {
             request_timeout: nanos(workload.request_timeout),
             policy,
             schedule,
-            partitioner: Partitioner::new(
-                workload.keys,
-                partitions,
-                policy.batch_records,
-                index,
-                key_seed,
-            ),
-            streams: (0..partitions).map(|_| PartitionQueue::default()).collect(),
+            streams: (partitioner.key_periods().into_iter())
+                .map(PartitionQueue::new)
+                .collect(),
+            partitioner,
             stream_ids: topic
                 .partitions
                 .clone()
@@ -107,7 +107,11 @@ impl Producer {
                 .collect(),
             links: Vec::new(),
             waiting: 0,
+            buffered: 0,
             max_waiting: match workload.rate {
+                Rate::Max if policy.buffer_records.is_some() => {
+                    share.max(MAX_BUFFERED_RECORDS / all)
+                }
                 Rate::Max => share.min(partitions * policy.batch_records),
                 _ => share,
             },
@@ -144,15 +148,17 @@ impl Producer {
     fn admit(&mut self, context: &mut Context) {
         let (now, window) = (context.now, context.window);
         if self.rate == Rate::Max && now < window.closes {
-            while self.waiting < self.max_waiting {
-                self.queue(now, self.max_waiting - self.waiting, &context.routes);
+            while self.room() > 0 {
+                self.queue(now, self.room(), &context.routes);
             }
         } else if self.rate == Rate::Serial && now < window.closes && self.is_quiet() {
             self.queue(now, 1, &context.routes);
         }
-        while let Some(schedule) = &mut self.schedule {
+        while self.room() > 0
+            && let Some(schedule) = &mut self.schedule
+        {
             let due = schedule.next_due();
-            if due > now || due >= window.closes || self.waiting >= self.max_waiting {
+            if due > now || due >= window.closes {
                 break;
             }
             schedule.advance();
@@ -161,15 +167,33 @@ impl Producer {
         }
     }
 
+    /// How many more records it can queue.
+    #[inline]
+    fn room(&self) -> usize {
+        let in_buffer =
+            (self.policy.buffer_records).map_or(usize::MAX, |most| most - self.buffered);
+        in_buffer.min(self.max_waiting - self.waiting)
+    }
+
+    /// Gives a batch its outcome, which may free room in the buffer.
+    #[inline]
+    fn settle(&mut self, partition: usize, settle: impl FnOnce(&mut PartitionQueue, &Policy)) {
+        let stream = &mut self.streams[partition];
+        self.buffered -= stream.buffered();
+        settle(stream, &self.policy);
+        self.buffered += stream.buffered();
+    }
+
     /// Queues from one to `most` records.
     #[inline]
     fn queue(&mut self, due: Nanos, most: usize, routes: &Routes) {
-        let (partition, key, count) = self.partitioner.next(most, |partition| {
+        let (partition, key, count) = self.partitioner.next(most, due, |partition| {
             routes.leaders[self.topic.partitions.start + partition].is_some()
                 && self.streams[partition].waiting() < self.policy.batch_records
         });
         self.streams[partition].push(Record { due, key }, count);
         self.waiting += count;
+        self.buffered += count;
         self.list(partition, routes);
     }
 
@@ -197,7 +221,7 @@ impl Producer {
     /// wake-up: it is admitted later, with the due time that it had.
     fn next_chance(&self, context: &Context) -> Nanos {
         let is_open = |link: &BrokerLink| link.is_leader && !self.is_saturated(link);
-        let can_take_more = self.waiting < self.max_waiting && self.links.iter().any(is_open);
+        let can_take_more = self.room() > 0 && self.links.iter().any(is_open);
         let Some(schedule) = self.schedule.as_ref().filter(|_| can_take_more) else {
             return NEVER;
         };
@@ -232,7 +256,7 @@ impl Producer {
             context.meter.unsent += never_queued;
             self.discard_waiting(context);
         }
-        self.send_markers(network, now);
+        self.send_markers(network, context);
         if self.links.iter().any(BrokerLink::is_busy) {
             return;
         }
@@ -253,7 +277,7 @@ impl Producer {
                 context.meter.unsent += measured.count() as u64;
             }
         }
-        self.waiting = 0;
+        self.buffered -= std::mem::take(&mut self.waiting);
     }
 }
 
@@ -308,7 +332,7 @@ impl Actor for Producer {
             }
             self.pump(network, context);
             if self.rate == Rate::Serial {
-                self.send_markers(network, now);
+                self.send_markers(network, context);
             }
             self.next_action = self.next_ready.min(self.next_chance(context));
         }

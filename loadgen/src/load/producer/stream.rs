@@ -10,8 +10,8 @@ use acklog_protocol::batch::HEADER_BYTES;
 use crate::load::actor::BrokerSlot;
 use crate::load::audit::SendOutcomes;
 use crate::load::failure::Failure;
-use crate::load::schedule::{Nanos, Window, nanos};
-use crate::load::workload::{IDEMPOTENT_WINDOW, Keys, Workload};
+use crate::load::schedule::{Backoff, Nanos, Window, nanos};
+use crate::load::workload::{Behaviour, IDEMPOTENT_WINDOW, Keys, Workload};
 
 const KEY_BYTES: usize = size_of::<u64>();
 
@@ -21,9 +21,13 @@ pub(super) struct Policy {
     /// The most that one record takes in a batch.
     pub record_bytes: usize,
     pub batch_records: usize,
+    pub request_bytes: usize,
+    /// The most records without an outcome, if the producer has a buffer.
+    pub buffer_records: Option<usize>,
     pub linger: Nanos,
+    pub behaviour: Behaviour,
     retries: u32,
-    retry_backoff: Nanos,
+    retry_backoff: Backoff,
     delivery_timeout: Nanos,
     idempotence: bool,
 }
@@ -43,12 +47,23 @@ impl Policy {
         // The attributes, the time, the key's length and the count of headers take a byte each.
         let body = 4 + varint_bytes(batch / value) + key + varint_bytes(value) + value;
         let record_bytes = varint_bytes(body) + body;
+        let limit = |most: u64| (most > 0).then_some(most as usize);
+        let fitting = batch.saturating_sub(HEADER_BYTES) / record_bytes;
+        let buffer = [
+            limit(workload.buffer_bytes).map(|bytes| (bytes / record_bytes).max(1)),
+            limit(workload.buffer_records.into()),
+        ];
+        let buffer_records = buffer.into_iter().flatten().min();
+        let batch_limits = [limit(workload.batch_records.into()), buffer_records];
         Self {
             record_bytes,
-            batch_records: (batch.saturating_sub(HEADER_BYTES) / record_bytes).max(1),
+            batch_records: (batch_limits.into_iter().flatten()).fold(fitting.max(1), usize::min),
+            request_bytes: workload.request_bytes as usize,
+            buffer_records,
+            behaviour: workload.behaviour(),
             linger: nanos(workload.linger),
             retries: workload.retries,
-            retry_backoff: nanos(workload.retry_backoff),
+            retry_backoff: Backoff::new(workload.retry_backoff, workload.retry_backoff_max),
             delivery_timeout: nanos(workload.delivery_timeout),
             idempotence: workload.idempotence,
         }
@@ -102,7 +117,7 @@ pub(super) struct PartitionQueue {
     /// From the oldest that is not settled.
     batches: VecDeque<Batch>,
     in_flight: usize,
-    /// Where the batches in flight went.
+    /// Where the latest batch went.
     flying_to: Option<BrokerSlot>,
     to_retry: usize,
     /// No batch before this sequence is to be retried.
@@ -129,6 +144,12 @@ struct Epoch {
 }
 
 impl PartitionQueue {
+    pub fn new(key_period: Option<u64>) -> Self {
+        let mut queue = Self::default();
+        queue.outcomes.key_period = key_period;
+        queue
+    }
+
     #[inline]
     pub fn push(&mut self, record: Record, copies: usize) {
         self.starved_since.get_or_insert(record.due);
@@ -142,6 +163,12 @@ impl PartitionQueue {
     #[inline]
     pub fn waiting(&self) -> usize {
         self.records.len() - self.position(self.outcomes.sent)
+    }
+
+    /// Records that have no outcome yet, and those behind the first such.
+    #[inline]
+    pub fn buffered(&self) -> usize {
+        self.records.len()
     }
 
     /// Whether every record that it was given has an outcome.
@@ -164,7 +191,9 @@ impl PartitionQueue {
         if is_behind_old_leader || policy.idempotence && self.is_held_for_order(retry) {
             return Readiness::Blocked;
         }
-        if now < self.not_before {
+        let skips_backoff =
+            policy.behaviour.retries_at_once_on_new_leader && self.flying_to != Some(leader);
+        if now < self.not_before && !skips_backoff {
             return Readiness::Waiting {
                 until: self.not_before,
                 room: usize::MAX,
@@ -184,7 +213,9 @@ impl PartitionQueue {
     /// Puts the batch that is [`Readiness::Ready`] in flight.
     pub fn send(&mut self, to: BrokerSlot, now: Nanos, policy: &Policy) -> Batch {
         self.in_flight += 1;
-        self.flying_to = Some(to);
+        if self.flying_to.replace(to) != Some(to) {
+            self.not_before = 0;
+        }
         let batch = match self.next_retry() {
             Some(index) => {
                 self.to_retry -= 1;
@@ -269,7 +300,7 @@ impl PartitionQueue {
             self.epoch.is_broken |= retries;
         }
         if !failure.is_out_of_sequence() && (retries || failure.may_have_appended()) {
-            self.not_before = now + policy.retry_backoff;
+            self.not_before = now + policy.retry_backoff.after(batch.attempts, now);
         }
         if retries {
             batch.state = State::ToRetry;

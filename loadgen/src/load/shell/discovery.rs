@@ -4,12 +4,12 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use acklog_protocol::client::{self, Client, Cluster, Error, ErrorCode, Position};
-use acklog_protocol::security::Connector;
 use acklog_protocol::{Offset, ProducerId};
 use kafka_protocol::messages::InitProducerIdRequest;
 
+use crate::load::audit::Cleanup;
 use crate::load::layout::Topic;
-use crate::load::requests::{CLIENT_ID, FETCH, LIST_OFFSETS, PRODUCE};
+use crate::load::requests::{FETCH, LIST_OFFSETS, PRODUCE};
 use crate::load::{InvalidWorkload, LoadError, Options, Workload};
 
 /// Kafka takes some seconds to open a thousand new partitions.
@@ -18,7 +18,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 pub(in crate::load) struct Discovery {
     pub brokers: Vec<client::Broker>,
-    pub security: Connector,
+    pub bootstrap: String,
+    pub client_options: client::Options,
     pub topics: Vec<Topic>,
     /// As the cluster describes `topics`.
     pub described: Vec<client::Topic>,
@@ -39,9 +40,10 @@ pub(in crate::load) fn discover(
         return Err(InvalidWorkload("name at least one topic, and each once".into()).into());
     }
     let mut client_options = client::Options::from(options.security.clone());
-    client_options.client_id = CLIENT_ID.into();
+    client_options.client_id = workload.client_id.clone();
     client_options.retry_for = SETUP_TIMEOUT;
-    let mut cluster = Cluster::connect_with(&options.bootstrap.join(","), client_options)?;
+    let bootstrap = options.bootstrap.join(",");
+    let mut cluster = Cluster::connect_with(&bootstrap, client_options.clone())?;
 
     let (mut topics, mut described, mut start_offsets) = (Vec::new(), Vec::new(), Vec::new());
     for name in &options.topics {
@@ -72,11 +74,24 @@ pub(in crate::load) fn discover(
     Ok(Discovery {
         producer_ids: producer_ids.collect::<Result<_, _>>()?,
         brokers: cluster.brokers()?,
-        security: options.security.clone(),
+        bootstrap,
+        client_options,
         topics,
         described,
         start_offsets,
     })
+}
+
+impl Discovery {
+    /// The topics' settings as they are now. `None` for one that the cluster does not describe.
+    pub fn cleanups(&self) -> Vec<Option<Cleanup>> {
+        let mut cluster = Cluster::connect_with(&self.bootstrap, self.client_options.clone()).ok();
+        let cleanup = |topic: &Topic| {
+            let settings = cluster.as_mut()?.topic_settings(&topic.name).ok()?;
+            Cleanup::from_settings(|name| settings.get(name)?.value.as_deref())
+        };
+        self.topics.iter().map(cleanup).collect()
+    }
 }
 
 fn check_versions(broker: &Client) -> Result<(), Error> {

@@ -6,20 +6,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use acklog_protocol::connection::Connection;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 use rustix::time::{
     ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec,
 };
 
-use super::MetadataPoller;
+use super::metadata::MetadataPoller;
 use super::sockets::{Socket, Sockets, owner};
-use crate::load::actor::{Actor, AuditReport, BrokerSlot, Context, Network};
+use crate::load::actor::{Actor, BrokerSlot, Context, Network};
+use crate::load::audit::AuditCollector;
+use crate::load::audit::AuditReport;
 use crate::load::meter::Meter;
-use crate::load::results::AuditCollector;
 use crate::load::run_state::RunState;
-use crate::load::schedule::{NEVER, Nanos, nanos};
+use crate::load::schedule::{Backoff, NEVER, Nanos, nanos};
 use crate::results::Rate;
 
 const TIMER: Token = Token(usize::MAX);
@@ -152,12 +152,7 @@ impl EventLoop {
             }
             sockets.fatal.map_or(Ok(()), Err)?;
             // One actor at a time, since a broker's queue of connections to accept may be short.
-            let is_dialling = |entry: &ActorSlot| {
-                entry
-                    .sockets
-                    .iter()
-                    .any(|s| matches!(s, Socket::Dialling { .. }))
-            };
+            let is_dialling = |entry: &ActorSlot| entry.sockets.iter().any(Socket::is_dialling);
             while self.actors[index].as_ref().is_some_and(is_dialling)
                 && started.elapsed() < CONNECT_TIMEOUT
             {
@@ -215,10 +210,12 @@ impl EventLoop {
     fn reroute(&mut self) {
         self.routes_version = self.handle.metadata.version();
         self.context.routes = self.handle.metadata.routes();
+        let workload = &self.handle.shared.layout.workload;
+        let backoff = Backoff::new(workload.reconnect_backoff, workload.reconnect_backoff_max);
         for entry in self.actors.iter_mut().flatten() {
             entry
                 .sockets
-                .resize_with(self.context.routes.brokers.len(), Socket::default);
+                .resize_with(self.context.routes.brokers.len(), || Socket::new(backoff));
             entry.actor.reroute(&mut self.context);
             entry.wake = 0;
         }
@@ -247,14 +244,14 @@ impl EventLoop {
         sockets.fatal.map_or(Ok(()), Err)?;
 
         for (slot, socket) in entry.sockets.iter_mut().enumerate() {
-            if let Socket::Open(connection) = socket
+            if let Some(connection) = socket.open()
                 && !connection.output.is_empty()
             {
                 if connection.flush().is_err() {
                     // Replies that arrived before the break are still to be read.
                     entry.has_input = true;
                     if !connection.is_readable() {
-                        socket.close(context.now);
+                        socket.fail(context.now);
                         entry.actor.disconnected(BrokerSlot(slot), context);
                     }
                 } else if was_full && connection.output.is_empty() {
@@ -354,44 +351,20 @@ impl ActorSlot {
         let reads = if is_flat_out { MAX_READS_PER_TURN } else { 1 };
         (self.has_input, self.wake) = (false, 0);
         for (slot, socket) in self.sockets.iter_mut().enumerate() {
-            let Socket::Open(connection) = socket else {
-                continue;
-            };
+            let from = BrokerSlot(slot);
             let read = |_| {
-                read_once(
-                    connection,
-                    BrokerSlot(slot),
-                    &mut *self.actor,
-                    handle,
+                socket.read(
                     context,
+                    |context| context.now = handle.now(),
+                    |frame, context| self.actor.receive(from, frame, context).ok(),
                 )
             };
             if (0..reads).try_for_each(read).is_some() {
-                self.has_input |= connection.is_readable();
+                self.has_input |= socket.open().is_some_and(|open| open.is_readable());
             } else {
-                socket.close(context.now);
-                self.actor.disconnected(BrokerSlot(slot), context);
+                socket.fail(context.now);
+                self.actor.disconnected(from, context);
             }
         }
     }
-}
-
-/// `None` if the connection is broken, or the broker makes no sense.
-fn read_once(
-    connection: &mut Connection,
-    from: BrokerSlot,
-    actor: &mut dyn Actor,
-    handle: &RunHandle,
-    context: &mut Context,
-) -> Option<()> {
-    if connection.is_readable() {
-        let filled = connection.fill();
-        context.now = handle.now();
-        filled.ok()?;
-        while let Some(frame) = connection.input.frame().ok()? {
-            actor.receive(from, frame, context).ok()?;
-            connection.input.consume();
-        }
-    }
-    Some(())
 }

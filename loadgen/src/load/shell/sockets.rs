@@ -1,6 +1,7 @@
 //! One actor's connections.
 
 use std::io;
+use std::mem::replace;
 
 use acklog_protocol::connection::Connection;
 use mio::event::Event;
@@ -9,16 +10,22 @@ use rustix::io::Errno;
 
 use super::dialler::Dialler;
 use crate::load::actor::{BrokerSlot, Network, Routes};
-use crate::load::schedule::{MILLISECOND, NEVER, Nanos};
+use crate::load::schedule::{Backoff, MILLISECOND, NEVER, Nanos};
 
 /// No request is begun behind this many unwritten bytes. It is what one write takes at most,
 /// unless a single request is larger, and it stays in the processor's cache.
 const MAX_UNWRITTEN_BYTES: usize = 256 << 10;
-const REDIAL_PAUSE: Nanos = 10 * MILLISECOND;
 const DIAL_TIMEOUT: Nanos = 5000 * MILLISECOND;
 const SLOT_BITS: u32 = 16;
 
-pub(super) enum Socket {
+pub(super) struct Socket {
+    state: State,
+    backoff: Backoff,
+    /// Connections in a row that ended without a reply.
+    failures: u32,
+}
+
+enum State {
     Closed {
         redial_at: Nanos,
     },
@@ -30,18 +37,34 @@ pub(super) enum Socket {
     Open(Connection),
 }
 
-impl Default for Socket {
-    fn default() -> Self {
-        Self::Closed { redial_at: 0 }
-    }
-}
+const NEVER_DIALLED: State = State::Closed { redial_at: 0 };
 
 impl Socket {
+    pub fn new(backoff: Backoff) -> Self {
+        Self {
+            state: NEVER_DIALLED,
+            backoff,
+            failures: 0,
+        }
+    }
+
+    #[inline]
+    pub fn open(&mut self) -> Option<&mut Connection> {
+        match &mut self.state {
+            State::Open(connection) => Some(connection),
+            _ => None,
+        }
+    }
+
+    pub fn is_dialling(&self) -> bool {
+        matches!(self.state, State::Dialling { .. })
+    }
+
     pub fn notice(&mut self, event: &Event) {
-        if let Self::Open(connection) = self {
+        if let State::Open(connection) = &mut self.state {
             return connection.notice(event);
         }
-        let Self::Dialling { connection, .. } = self else {
+        let State::Dialling { connection, .. } = &mut self.state else {
             return;
         };
         connection.notice(event);
@@ -50,15 +73,49 @@ impl Socket {
             true => event.is_writable() || event.is_error(),
             false => connection.fill().is_err() || connection.is_established(),
         };
-        if is_over && let Self::Dialling { connection, .. } = std::mem::take(self) {
-            *self = Self::Open(connection);
+        if is_over
+            && let State::Dialling { connection, .. } = replace(&mut self.state, NEVER_DIALLED)
+        {
+            self.state = State::Open(connection);
         }
     }
 
-    pub fn close(&mut self, now: Nanos) {
-        *self = Self::Closed {
-            redial_at: now + REDIAL_PAUSE,
+    /// Reads once, calls `has_read`, and hands over each reply. `None` if the connection is broken,
+    /// or the broker makes no sense.
+    #[inline]
+    pub fn read<C>(
+        &mut self,
+        context: &mut C,
+        has_read: impl FnOnce(&mut C),
+        mut receive: impl FnMut(&[u8], &mut C) -> Option<()>,
+    ) -> Option<()> {
+        let State::Open(connection) = &mut self.state else {
+            return Some(());
         };
+        if !connection.is_readable() {
+            return Some(());
+        }
+        let filled = connection.fill();
+        has_read(context);
+        filled.ok()?;
+        while let Some(frame) = connection.input.frame().ok()? {
+            let is_login = match &mut connection.renewal {
+                Some(login) => login.takes_reply(frame, connection.output.buffer()).ok()?,
+                None => false,
+            };
+            if !is_login {
+                receive(frame, context)?;
+            }
+            connection.input.consume();
+            self.failures = 0;
+        }
+        Some(())
+    }
+
+    pub fn fail(&mut self, now: Nanos) {
+        self.failures = self.failures.saturating_add(1);
+        let redial_at = now + self.backoff.after(self.failures, now);
+        self.state = State::Closed { redial_at };
     }
 }
 
@@ -81,7 +138,7 @@ pub(super) struct Sockets<'a> {
     /// When a connection that was asked for can be dialled again.
     pub redial_at: Nanos,
     pub has_failed_to_dial: bool,
-    /// Whether a request was held back for want of a write.
+    /// Whether a request was held back because earlier ones were still unwritten.
     pub was_full: bool,
     /// A failure of this machine, which no retry mends.
     pub fatal: Option<io::Error>,
@@ -112,14 +169,14 @@ impl<'a> Sockets<'a> {
 
     #[cold]
     fn dial(&mut self, BrokerSlot(slot): BrokerSlot) {
-        let dialled = self.dialler.connection(self.routes.brokers[slot]);
+        let dialled = self.dialler.connection(&self.routes.brokers[slot]);
         let registered = dialled.and_then(|mut connection| {
             connection.register(self.registry, Token(self.actor << SLOT_BITS | slot))?;
             Ok(connection)
         });
         match registered {
             Ok(connection) => {
-                self.sockets[slot] = Socket::Dialling {
+                self.sockets[slot].state = State::Dialling {
                     connection,
                     since: self.now,
                 }
@@ -134,7 +191,7 @@ impl<'a> Sockets<'a> {
             }
             Err(_) => {
                 self.has_failed_to_dial = true;
-                self.sockets[slot].close(self.now);
+                self.sockets[slot].fail(self.now);
             }
         }
     }
@@ -142,26 +199,31 @@ impl<'a> Sockets<'a> {
 
 impl Network for Sockets<'_> {
     fn output(&mut self, to: BrokerSlot) -> Option<&mut Vec<u8>> {
-        match self.sockets[to.0] {
-            Socket::Closed { redial_at } if self.now >= redial_at => self.dial(to),
-            Socket::Dialling { since, .. } if self.now >= since + DIAL_TIMEOUT => self.dial(to),
+        match self.sockets[to.0].state {
+            State::Closed { redial_at } if self.now >= redial_at => self.dial(to),
+            State::Dialling { since, .. } if self.now >= since + DIAL_TIMEOUT => self.dial(to),
             _ => {}
         }
-        match &mut self.sockets[to.0] {
-            Socket::Open(connection) => {
+        match &mut self.sockets[to.0].state {
+            State::Open(connection) => {
+                if let Some(login) = &mut connection.renewal
+                    && login.holds_requests(connection.output.buffer())
+                {
+                    return None;
+                }
                 let is_full = connection.output.len() >= MAX_UNWRITTEN_BYTES;
                 self.was_full |= is_full;
                 (!is_full).then(|| connection.output.buffer())
             }
-            Socket::Closed { redial_at } => {
+            State::Closed { redial_at } => {
                 self.redial_at = self.redial_at.min(*redial_at);
                 None
             }
-            Socket::Dialling { .. } => None,
+            State::Dialling { .. } => None,
         }
     }
 
     fn close(&mut self, to: BrokerSlot) {
-        self.sockets[to.0] = Socket::default();
+        self.sockets[to.0].state = NEVER_DIALLED;
     }
 }

@@ -22,6 +22,8 @@ pub(super) struct Brokers {
     pub logs: Vec<Log>,
     /// The most partitions that one incremental fetch named, once there has been one.
     pub widest_incremental_fetch: Option<usize>,
+    /// Put in every reply to a Produce or a Fetch.
+    pub throttle_time_ms: i32,
     /// Each session's next epoch, and its partitions' offsets.
     pub sessions: Vec<(i32, BTreeMap<i32, i64>)>,
 }
@@ -142,6 +144,7 @@ impl Brokers {
         Self {
             logs: (0..partitions).map(log).collect(),
             widest_incremental_fetch: None,
+            throttle_time_ms: 0,
             sessions: Vec::new(),
         }
     }
@@ -188,13 +191,17 @@ impl Brokers {
                     .with_base_offset(outcome.unwrap_or(-1))
             });
         let topic = TopicProduceResponse::default().with_partition_responses(answers.collect());
-        (request.acks != 0).then(|| ProduceResponse::default().with_responses(vec![topic]))
+        (request.acks != 0).then(|| {
+            ProduceResponse::default()
+                .with_responses(vec![topic])
+                .with_throttle_time_ms(self.throttle_time_ms)
+        })
     }
 
     fn fetch(&mut self, at: BrokerSlot, request: FetchRequest) -> FetchResponse {
         let named = request.topics.iter().flat_map(|topic| &topic.partitions);
         let mut offsets: BTreeMap<_, _> = named.map(|p| (p.partition, p.fetch_offset)).collect();
-        let mut reply = FetchResponse::default();
+        let mut reply = FetchResponse::default().with_throttle_time_ms(self.throttle_time_ms);
         if request.session_epoch == 0 {
             self.sessions.push((1, offsets.clone()));
             reply.session_id = self.sessions.len() as i32;
@@ -220,6 +227,7 @@ impl Brokers {
                 } else {
                     -1
                 })
+                .with_log_start_offset(log.start)
                 .with_records(Some(outcome.unwrap_or_default().into()))
         });
         reply.with_responses(vec![

@@ -2,14 +2,16 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use acklog_protocol::{Offset, ProducerId};
 use bytes::Bytes;
 
 use super::brokers::Brokers;
-use crate::load::actor::{Actor, BrokerSlot, Context, Network, Routes};
+use crate::load::actor::{Actor, BrokerSlot, Context, Endpoint, Network, Routes};
+use crate::load::audit::{AuditCollector, Cleanup, ReadPass, RemovalRules};
 use crate::load::layout::{Layout, Topic};
-use crate::load::results::{AuditCollector, ReadPass, measurement};
+use crate::load::results::measurement;
 use crate::load::run_state::RunState;
 use crate::load::schedule::{MILLISECOND, Nanos, nanos};
 use crate::load::{Workload, clients};
@@ -28,6 +30,8 @@ pub(super) struct Harness {
     /// How many requests of one connection a broker handles in a millisecond.
     pub speed: usize,
     pub drops_acks: bool,
+    /// The topic's settings. At first, retention may remove anything.
+    pub cleanup: Option<Cleanup>,
     /// A change to the brokers at a given millisecond, which may come while the run is finishing.
     pub planned: Option<(u64, Change)>,
     context: Context,
@@ -84,7 +88,7 @@ impl Harness {
             }],
             start_offsets: vec![Offset(offset); partitions],
             unix_ms: 0,
-            timeline_step: Some(std::time::Duration::from_millis(5)),
+            timeline_step: Some(Duration::from_millis(5)),
         };
         let collector = AuditCollector::new(&layout);
         let shared = Arc::new(RunState::new(layout, 1));
@@ -93,6 +97,10 @@ impl Harness {
             frozen: [false; 2],
             speed: 100,
             drops_acks: false,
+            cleanup: Some(Cleanup {
+                retention_time: Some(Duration::ZERO),
+                ..Cleanup::default()
+            }),
             planned: None,
             context: Context::new(shared.clone(), Arc::default()),
             collector,
@@ -144,16 +152,20 @@ impl Harness {
         if after_faults {
             shared.disturb();
         }
-        if shared.was_disturbed() || !live.is_complete() {
+        let rules = RemovalRules {
+            layout: &shared.layout,
+            cleanups: &[self.cleanup],
+            age: Duration::from_nanos(self.context.now),
+        };
+        if shared.was_disturbed() || !live.is_complete() || self.collector.doubts(&live, &rules) {
             self.add(
                 clients::auditors(&shared, nanos(shared.layout.workload.drain_timeout)),
                 false,
             );
             reread = self.read_to_the_end();
         }
-        let finding = self
-            .collector
-            .audit(shared.layout.workload.acks, &live, &reread);
+        let acked_offsets = |partition| shared.acked_offsets(partition).clone();
+        let finding = self.collector.audit(&live, &reread, &rules, acked_offsets);
         measurement(&shared, vec![self.context.meter.clone()], finding)
     }
 
@@ -178,7 +190,13 @@ impl Harness {
 
     fn reroute(&mut self) {
         self.context.routes = Arc::new(Routes {
-            brokers: vec![([127, 0, 0, 1], 0).into(); 2],
+            brokers: vec![
+                Endpoint {
+                    name: String::new(),
+                    address: ([127, 0, 0, 1], 0).into()
+                };
+                2
+            ],
             leaders: self.brokers.logs.iter().map(|log| log.leader).collect(),
         });
         for entry in &mut self.actors {

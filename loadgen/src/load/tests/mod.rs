@@ -4,6 +4,8 @@ mod brokers;
 mod faults;
 mod harness;
 mod pacing;
+mod profiles;
+mod removal;
 
 use std::time::Duration;
 

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
+use acklog_protocol::client::ConfigFile;
 use acklog_protocol::security::Connector;
 use crossbeam::channel::{self, RecvTimeoutError};
 use serde::Serialize;
@@ -91,7 +92,8 @@ impl Agent {
         let has_nodes = settlement.has_nodes;
         let ip = has_nodes.then(|| own_ip(settlement)).transpose()?;
         let security = match &settlement.command_config {
-            Some(path) => Connector::from_file(path)
+            Some(path) => ConfigFile::read(path)
+                .map(|file| file.security)
                 .map_err(|why| format!("cannot use its `command_config`: {why}"))?,
             None => Connector::default(),
         };

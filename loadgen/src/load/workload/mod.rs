@@ -1,23 +1,36 @@
 //! What load to offer.
 
-use std::fmt;
-use std::str::FromStr;
+mod choices;
+mod client_settings;
+mod keys;
+pub(crate) mod parse;
+mod profile;
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::results::{self, Acks, Rate};
+pub use choices::{Arrivals, ClientProfile, Compression, Keys};
+pub use client_settings::{ClientSetting, ClientSettings};
+pub(super) use profile::{Behaviour, MetadataRefresh, Stickiness};
 
 /// Each record's value begins with its identity and its due time.
 pub(crate) const MIN_RECORD_BYTES: u32 = 24;
 /// With its framing, a record must fit the 100 MiB request that Kafka takes by default.
 const MAX_RECORD_BYTES: u32 = 64 << 20;
+/// A reply is held in memory whole.
+const MAX_FETCH_BYTES: u32 = 100 << 20;
 /// One a nanosecond is the finest schedule that the clock can tell apart.
 const MAX_RATE: u64 = 1_000_000_000;
 const MAX_DURATION: Duration = Duration::from_secs(30 * 86_400);
 /// Each client holds a connection to every broker.
 const MAX_CLIENTS: u32 = 10_000;
-const MAX_IN_FLIGHT: u32 = 100_000;
+const MAX_IN_FLIGHT: u32 = 1_000_000;
+/// Each thread keeps its own copy of the payloads.
+const MAX_PAYLOAD_POOL_BYTES: u64 = 1 << 30;
+/// A group's id, or a client's, goes into every request.
+const MAX_NAME_BYTES: usize = 200;
 const MAX_THREADS: u32 = 256;
 /// A broker remembers this many batches of an idempotent producer.
 pub(super) const IDEMPOTENT_WINDOW: u32 = 5;
@@ -27,6 +40,10 @@ pub(super) const IDEMPOTENT_WINDOW: u32 = 5;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Workload {
+    /// Set it with [`Workload::use_profile`], which also sets that client's defaults.
+    pub client_profile: Option<ClientProfile>,
+    /// Quotas go by it.
+    pub client_id: String,
     pub acks: Acks,
     /// Over all producers and topics. `serial` keeps one record in flight for each producer.
     pub rate: Rate,
@@ -40,6 +57,9 @@ pub struct Workload {
     pub record_bytes: u32,
     /// The share of each value that is random. The rest is zeros.
     pub random_percent: u8,
+    /// How many different values there are, rounded up to a power of two. With zero, none repeats
+    /// within a batch.
+    pub payloads: u32,
     pub keys: Keys,
     pub compression: Compression,
 
@@ -49,9 +69,22 @@ pub struct Workload {
     pub subscriptions: u32,
     /// For each subscription, sharing its partitions. With none, only the audit reads.
     pub consumers: u32,
+    /// Makes each subscription a consumer group, whose id begins with this.
+    pub group: Option<String>,
+    /// How often a group's members commit. With zero, whenever they have read something.
+    #[serde(with = "duration_text")]
+    pub commit_interval: Duration,
 
     /// The most in one partition's batch, before compression. A batch holds at least one record.
     pub batch_bytes: u32,
+    /// The most records in a batch. Zero is no limit.
+    pub batch_records: u32,
+    /// The most in one request, unless a single batch is larger.
+    pub request_bytes: u32,
+    /// What a producer holds of records that have no outcome yet. Zero is no limit. Flat out, a
+    /// producer keeps its buffer full, and the wait there is part of the latency.
+    pub buffer_bytes: u64,
+    pub buffer_records: u32,
     /// How long a record may wait for others to share its batch.
     #[serde(with = "duration_text")]
     pub linger: Duration,
@@ -61,6 +94,13 @@ pub struct Workload {
     pub retries: u32,
     #[serde(with = "duration_text")]
     pub retry_backoff: Duration,
+    /// A backoff doubles with each failure, up to its maximum if that is higher.
+    #[serde(with = "duration_text")]
+    pub retry_backoff_max: Duration,
+    #[serde(with = "duration_text")]
+    pub reconnect_backoff: Duration,
+    #[serde(with = "duration_text")]
+    pub reconnect_backoff_max: Duration,
     pub idempotence: bool,
     #[serde(with = "duration_text")]
     pub request_timeout: Duration,
@@ -69,8 +109,18 @@ pub struct Workload {
     pub delivery_timeout: Duration,
     /// The most that a consumer asks of one partition at a time.
     pub fetch_bytes: u32,
+    /// The same for all partitions of a fetch, unless one alone may have more.
+    pub fetch_max_bytes: u32,
+    /// A broker holds a fetch until it has this much, or for `fetch_wait`.
+    pub fetch_min_bytes: u32,
+    #[serde(with = "duration_text")]
+    pub fetch_wait: Duration,
     /// Consumers pause when the window opens, until this much has piled up.
     pub backlog_bytes: u64,
+    /// Unless zero, the window closes this long after the backlog has drained, or at `duration`
+    /// if that comes first.
+    #[serde(with = "duration_text")]
+    pub after_drain: Duration,
 
     /// How long after the window due records are still sent, and failed ones retried.
     #[serde(with = "duration_text")]
@@ -90,6 +140,8 @@ pub struct Workload {
 impl Default for Workload {
     fn default() -> Self {
         Self {
+            client_profile: None,
+            client_id: "acklog-load".into(),
             acks: Acks::All,
             rate: Rate::Fixed(1000),
             arrivals: Arrivals::Uniform,
@@ -97,21 +149,36 @@ impl Default for Workload {
             duration: Duration::from_secs(10),
             record_bytes: 1024,
             random_percent: 100,
+            payloads: 0,
             keys: Keys::None,
             compression: Compression::None,
             producers: 1,
             subscriptions: 1,
             consumers: 1,
+            group: None,
+            commit_interval: Duration::from_secs(5),
             batch_bytes: 16 << 10,
+            batch_records: 0,
+            request_bytes: 1 << 20,
+            buffer_bytes: 0,
+            buffer_records: 0,
             linger: Duration::ZERO,
             in_flight: 5,
             retries: u32::MAX,
             retry_backoff: Duration::from_millis(10),
+            retry_backoff_max: Duration::ZERO,
+            reconnect_backoff: Duration::from_millis(10),
+            reconnect_backoff_max: Duration::ZERO,
             idempotence: false,
             request_timeout: Duration::from_secs(10),
             delivery_timeout: Duration::from_secs(120),
             fetch_bytes: 1 << 20,
+            // It bounds how long a reply keeps the thread from its other work.
+            fetch_max_bytes: 4 << 20,
+            fetch_min_bytes: 1,
+            fetch_wait: Duration::from_millis(100),
             backlog_bytes: 0,
+            after_drain: Duration::ZERO,
             grace: Duration::from_secs(3),
             give_up_after: Duration::from_secs(2),
             drain_timeout: Duration::from_secs(10),
@@ -124,7 +191,7 @@ impl Default for Workload {
 /// A workload that cannot run. The text names the setting and what it may be.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct InvalidWorkload(pub(super) String);
+pub struct InvalidWorkload(pub(in crate::load) String);
 
 impl Workload {
     /// Checks each setting's range, and that the settings can be had together.
@@ -152,7 +219,7 @@ impl Workload {
             backlog_bytes: self.backlog_bytes,
             warmup_ms: self.warmup.as_millis() as u64,
             duration_ms: self.duration.as_millis() as u64,
-            client_profile: None,
+            client_profile: self.client_profile.map(|profile| profile.to_string()),
         }
     }
 
@@ -171,7 +238,13 @@ impl Workload {
             ("consumers", self.consumers, 0..=MAX_CLIENTS),
             ("the batch size", self.batch_bytes, 0..=MAX_RECORD_BYTES),
             ("requests in flight", self.in_flight, 1..=MAX_IN_FLIGHT),
-            ("the fetch size", self.fetch_bytes, 1..=MAX_RECORD_BYTES),
+            ("the fetch size", self.fetch_bytes, 1..=MAX_FETCH_BYTES),
+            ("the fetch limit", self.fetch_max_bytes, 0..=MAX_FETCH_BYTES),
+            (
+                "the least fetch",
+                self.fetch_min_bytes,
+                0..=MAX_RECORD_BYTES,
+            ),
             ("threads", self.threads, 0..=MAX_THREADS),
         ] {
             let (low, high) = (range.start(), range.end());
@@ -184,6 +257,16 @@ impl Workload {
             ("duration", self.duration, millisecond),
             ("linger", self.linger, zero),
             ("retry backoff", self.retry_backoff, zero),
+            ("longest retry backoff", self.retry_backoff_max, zero),
+            ("reconnect backoff", self.reconnect_backoff, zero),
+            (
+                "longest reconnect backoff",
+                self.reconnect_backoff_max,
+                zero,
+            ),
+            ("fetch wait", self.fetch_wait, zero),
+            ("commit interval", self.commit_interval, zero),
+            ("time after the drain", self.after_drain, zero),
             ("request timeout", self.request_timeout, millisecond),
             ("delivery timeout", self.delivery_timeout, millisecond),
             ("grace", self.grace, zero),
@@ -193,6 +276,15 @@ impl Workload {
             let message = || format!("the {name} must be from {least:?} to 30 days, not {value:?}");
             require((least..=MAX_DURATION).contains(&value), message)?;
         }
+        for name in self.group.iter().chain([&self.client_id]) {
+            require(name.len() <= MAX_NAME_BYTES, || {
+                format!("a client's or a group's id may have at most {MAX_NAME_BYTES} bytes")
+            })?;
+        }
+        let pool_bytes = u64::from(self.payloads) * u64::from(self.record_bytes);
+        require(pool_bytes <= MAX_PAYLOAD_POOL_BYTES, || {
+            format!("the payloads take {pool_bytes} bytes together: use at most 1 GiB")
+        })?;
         match self.rate {
             Rate::Fixed(rate) => require((1..=MAX_RATE).contains(&rate), || {
                 format!("the rate must be from 1 to {MAX_RATE} records a second, not {rate}")
@@ -218,6 +310,9 @@ impl Workload {
                 "idempotence needs retries: allow at least one".into()
             })?;
         }
+        require(self.after_drain.is_zero() || self.backlog_bytes > 0, || {
+            "a time after the drain needs a backlog".into()
+        })?;
         if self.backlog_bytes > 0 {
             require(self.has_consumers(), || {
                 "a backlog needs a consumer to drain it".into()
@@ -242,68 +337,6 @@ fn require(holds: bool, message: impl FnOnce() -> String) -> Result<(), InvalidW
     match holds {
         true => Ok(()),
         false => Err(InvalidWorkload(message())),
-    }
-}
-
-macro_rules! choice {
-    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $word:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        #[non_exhaustive]
-        pub enum $name {
-            $($(#[$about])* #[serde(rename = $word)] $variant,)*
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(match self {
-                    $(Self::$variant => $word,)*
-                })
-            }
-        }
-
-        impl FromStr for $name {
-            type Err = InvalidWorkload;
-
-            fn from_str(text: &str) -> Result<Self, InvalidWorkload> {
-                match text {
-                    $($word => Ok(Self::$variant),)*
-                    _ => {
-                        let words = [$($word),*].join(", ");
-                        Err(InvalidWorkload(format!("{text:?} is not one of {words}")))
-                    }
-                }
-            }
-        }
-    };
-}
-
-choice! {
-    /// How the records of a fixed rate are spaced.
-    Arrivals {
-        Uniform = "uniform",
-        Poisson = "poisson",
-    }
-}
-
-choice! {
-    /// How keys are drawn, which decides each record's partition.
-    Keys {
-        /// A producer stays on one partition for a batch's worth of records, as Java's does.
-        None = "none",
-        /// Ten thousand keys in turn.
-        RoundRobin = "round-robin",
-        Random = "random",
-    }
-}
-
-choice! {
-    Compression {
-        None = "none",
-        Gzip = "gzip",
-        Snappy = "snappy",
-        Lz4 = "lz4",
-        Zstd = "zstd",
     }
 }
 
