@@ -390,7 +390,7 @@ mod tests {
             (b"\0\0\0\x04\0\0\0\x07", "answers no request of ours"),
             (
                 b"\0\0\0\x0a\0\0\0\x01\0\0\x7f\xff\xff\xff",
-                "in `api_keys`, an array claims more",
+                "at byte 6: the message ends too early",
             ),
             (b"", "silent for 200ms"),
         ] {

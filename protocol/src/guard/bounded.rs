@@ -48,7 +48,10 @@ pub(super) fn decode<T: Decodable>(
     match outcome {
         _ if buffer.must_take_bytes => Err(malformed("a length is too large".into())),
         Err(_) if buffer.fields_left == 0 => Err(DecodeError::TooManyFields(fields_max)),
-        Err(error) => Err(malformed(error.to_string().trim_end().into())),
+        Err(error) if error.is::<TryGetError>() || error.is::<NotEnoughBytesError>() => {
+            Err(malformed("the message ends too early".into()))
+        }
+        Err(error) => Err(malformed(error.to_string())),
         Ok(_) if buffer.has_replaced_i32 => {
             T::decode(&mut body.clone(), version).map_err(|error| malformed(error.to_string()))
         }
