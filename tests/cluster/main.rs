@@ -6,6 +6,7 @@ mod common;
 mod connections;
 mod damage;
 mod disks;
+mod environment;
 mod limits;
 mod loops;
 mod metrics;

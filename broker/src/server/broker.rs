@@ -43,7 +43,8 @@ impl Broker {
             polls.push(poll);
         }
         let commons = Arc::new(Commons::new(wakers));
-        let storage = Storage::open(dir.clone(), Now::read())?;
+        let mut storage = Storage::open(dir.clone(), Now::read())?;
+        storage.expect_cluster(settings.cluster_id);
         let (seed, _) = uuid::Uuid::new_v4().as_u64_pair();
         let nodes =
             ReplicaManager::for_each_loop(node_config(&settings), storage, seed, Now::read());

@@ -19,7 +19,7 @@ use std::time::Duration;
 use acklog_engine::{DataDir, DataDirError, OsDisk};
 use acklog_replication::controller::{VoterConfig, VoterError};
 use acklog_replication::membership::Fatal;
-use acklog_replication::metadata::VoterId;
+use acklog_replication::metadata::{ClusterId, UnexpectedCluster, VoterId};
 use acklog_replication::replica::StorageError;
 use acklog_replication::transport::voter::VoterHandle;
 use crossbeam::channel::{Receiver, Sender, bounded};
@@ -49,6 +49,8 @@ pub enum ServerError {
     },
     #[error(transparent)]
     DataDir(#[from] DataDirError),
+    #[error(transparent)]
+    Cluster(#[from] UnexpectedCluster),
     #[error("the stop was not clean: {0}")]
     Stop(StorageError),
     #[error(transparent)]
@@ -87,6 +89,9 @@ impl Server {
     pub fn start(mut settings: Settings) -> Result<Self, ServerError> {
         raise_descriptor_limit();
         let dir = DataDir::open(Arc::new(OsDisk), &settings.data_dir, settings.node_id.0)?;
+        if let Some(stored) = dir.cluster_id()?.and_then(|id| id.parse().ok()) {
+            ClusterId(stored).check(settings.cluster_id)?;
+        }
         let dir = Arc::new(dir);
         let poll = Poll::new()?;
         let (sender, commands) = bounded(MAX_QUEUED_COMMANDS);
@@ -193,6 +198,7 @@ fn start_voter(
     let voters = &settings.network.voters;
     let ids = voters.keys().copied().collect();
     let mut config = VoterConfig::new(VoterId(settings.node_id.0), ids);
+    config.cluster_id = settings.cluster_id;
     config.session_timeout = settings.session_timeout;
     config.rebalance_interval = settings.leader_rebalance_interval;
     let addresses = voters.iter().map(|(&id, address)| (id, address.endpoint()));

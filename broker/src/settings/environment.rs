@@ -1,9 +1,14 @@
 //! Settings from `KAFKA_*` variables, spelt as the apache/kafka image spells them.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use acklog_replication::config::ConfigMap;
+use acklog_replication::metadata::ClusterId;
+use base64::Engine;
+use base64::engine::general_purpose::{GeneralPurpose, NO_PAD, URL_SAFE_NO_PAD};
+use crc_fast::CrcAlgorithm;
+use uuid::Uuid;
 
 use super::error::SettingsError;
 
@@ -40,6 +45,34 @@ pub(super) fn settings(environment: &Environment) -> Result<ConfigMap, SettingsE
         settings.insert(name, value.to_owned());
     }
     Ok(settings)
+}
+
+/// The cluster that `CLUSTER_ID` names. Kafka takes any text for it, and acklog's id has 16 bytes.
+pub(super) fn cluster_id(
+    environment: &Environment,
+    warnings: &mut Vec<String>,
+) -> Option<ClusterId> {
+    /// Ids from tutorials often have stray bits in their last character.
+    const LENIENT: GeneralPurpose = GeneralPurpose::new(
+        &base64::alphabet::URL_SAFE,
+        NO_PAD.with_decode_allow_trailing_bits(true),
+    );
+    let names = ["CLUSTER_ID", "KAFKA_CLUSTER_ID"].map(OsStr::new);
+    let mut given = names.iter().filter_map(|name| environment.get(*name));
+    let text = given.find(|text| !text.is_empty())?.to_string_lossy();
+    let text = text.trim();
+    let decoded = LENIENT.decode(text).ok();
+    let id = (decoded.and_then(|bytes| Uuid::from_slice(&bytes).ok()))
+        .or_else(|| Uuid::parse_str(text).ok())
+        .unwrap_or_else(|| {
+            let hash = |algorithm| crc_fast::checksum(algorithm, text.as_bytes());
+            Uuid::from_u64_pair(hash(CrcAlgorithm::Crc64Nvme), hash(CrcAlgorithm::Crc64Xz))
+        });
+    let shown = URL_SAFE_NO_PAD.encode(id);
+    if shown != text {
+        warnings.push(format!("clients will see CLUSTER_ID as {shown}"));
+    }
+    Some(ClusterId(id))
 }
 
 fn is_setting(name: &str, value: &str) -> bool {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use acklog_protocol::security;
 use acklog_replication::config::{ConfigMap, TOPIC_SETTINGS, TopicSetting, excerpt, suggest};
+use acklog_replication::metadata::ClusterId;
 
 use super::environment::{self, Environment};
 use super::error::SettingsError;
@@ -25,6 +26,7 @@ pub(super) struct Sources<'a> {
 #[derive(Debug, Default)]
 pub(super) struct Given {
     pub(super) node: ConfigMap,
+    pub(super) cluster_id: Option<ClusterId>,
     pub(super) topic_defaults: ConfigMap,
     /// The `ssl.*` and `sasl.*` settings, secrets included.
     pub(super) security: security::Config,
@@ -44,6 +46,7 @@ impl Given {
         let providers = Providers::declared_in(&mut pairs, sources.environment);
 
         let mut given = Self::default();
+        given.cluster_id = environment::cluster_id(sources.environment, &mut given.warnings);
         given.choose_data_dir(&mut pairs);
         let (mut inapplicable, mut unknown) = (Vec::new(), Vec::new());
         for (name, value) in pairs {

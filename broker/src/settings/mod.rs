@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use acklog_protocol::properties;
 use acklog_replication::config::{ConfigMap, TopicConfig};
-use acklog_replication::metadata::{BrokerId, Registration, VoterId};
+use acklog_replication::metadata::{BrokerId, ClusterId, Registration, VoterId};
 
 pub use address::Address;
 pub use environment::Environment;
@@ -34,6 +34,8 @@ pub(crate) use table::NodeSetting;
 #[non_exhaustive]
 pub struct Settings {
     pub(crate) node_id: BrokerId,
+    /// From `CLUSTER_ID`.
+    pub(crate) cluster_id: Option<ClusterId>,
     pub(crate) data_dir: PathBuf,
     pub(crate) rack: Option<String>,
     pub(crate) event_loops: u16,
@@ -158,6 +160,7 @@ impl Settings {
         });
         Ok(Self {
             node_id,
+            cluster_id: given.cluster_id,
             data_dir: data_dir(&given)?,
             rack: given.optional("broker.rack"),
             event_loops: given.optional("num.network.threads").unwrap_or_else(cores),

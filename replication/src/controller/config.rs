@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::metadata::VoterId;
+use crate::metadata::{ClusterId, VoterId};
 
 /// The default of `broker.session.timeout.ms`.
 pub(crate) const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(3);
@@ -15,6 +15,8 @@ pub struct VoterConfig {
     pub id: VoterId,
     /// All of them, this one too.
     pub voters: Vec<VoterId>,
+    /// `CLUSTER_ID`: the id of a new cluster, and the only one that this voter serves.
+    pub cluster_id: Option<ClusterId>,
     /// `broker.session.timeout.ms`.
     pub session_timeout: Duration,
     /// `leader.imbalance.check.interval.seconds`, or `None` without `auto.leader.rebalance.enable`.
@@ -29,6 +31,7 @@ impl VoterConfig {
         Self {
             id,
             voters,
+            cluster_id: None,
             session_timeout: DEFAULT_SESSION_TIMEOUT,
             rebalance_interval: Some(Duration::from_secs(300)),
             compact_after_bytes: 4 << 20,

@@ -20,7 +20,7 @@ impl Voter {
             initial_voters.push(self.raft_id);
             let id = uuid::Builder::from_random_bytes(self.random.u128(..).to_be_bytes());
             self.offered = Some(Bootstrap {
-                cluster_id: ClusterId(id.into_uuid()),
+                cluster_id: (self.config.cluster_id).unwrap_or(ClusterId(id.into_uuid())),
                 initial_voters,
                 level: self.peers.common_level(),
             });
@@ -28,6 +28,7 @@ impl Voter {
         if let Some(bootstrap) = self.offered.take()
             && let Some(blank) = self.blank.take()
         {
+            bootstrap.cluster_id.check(self.config.cluster_id)?;
             tracing::info!("this voter has joined cluster {}", bootstrap.cluster_id);
             let store = blank.form(bootstrap)?;
             self.consensus = Some(Consensus::new(store, self.random.u64(..)));

@@ -63,6 +63,7 @@ impl Voter {
             Opened::Blank(blank) => (blank.raft_id, Some(blank), None),
             Opened::Formed(store) => {
                 let consensus = Consensus::new(*store, random.u64(..));
+                consensus.bootstrap().cluster_id.check(config.cluster_id)?;
                 (consensus.raft_id(), None, Some(consensus))
             }
         };

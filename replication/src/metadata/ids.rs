@@ -64,3 +64,26 @@ impl fmt::Display for PartitionId {
         write!(f, "{}-{}", self.topic, self.index)
     }
 }
+
+/// A node was started for one cluster, and found another.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "CLUSTER_ID stands for cluster {expected}, but this node's data or its voters belong to \
+     cluster {found}: correct or unset CLUSTER_ID, or check log.dirs"
+)]
+pub struct UnexpectedCluster {
+    expected: ClusterId,
+    found: ClusterId,
+}
+
+impl ClusterId {
+    pub fn check(self, expected: Option<Self>) -> Result<(), UnexpectedCluster> {
+        match expected {
+            Some(expected) if expected != self => Err(UnexpectedCluster {
+                expected,
+                found: self,
+            }),
+            _ => Ok(()),
+        }
+    }
+}

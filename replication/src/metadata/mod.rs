@@ -23,7 +23,7 @@ pub use broker::{Broker, BrokerState, Endpoint, Registration};
 pub use durability::{Config, Durability};
 pub use ids::{
     BrokerEpoch, BrokerId, ClusterId, Incarnation, PartitionEpoch, PartitionId, Revision, TopicId,
-    VoterId,
+    UnexpectedCluster, VoterId,
 };
 pub use image::Image;
 pub use level::FeatureLevel;

@@ -125,6 +125,11 @@ impl Storage {
         };
         Ok(Self { dir, startup, logs })
     }
+
+    /// Has the broker join no other cluster than this one.
+    pub fn expect_cluster(&mut self, expected: Option<ClusterId>) {
+        self.startup.cluster_id = self.startup.cluster_id.or(expected);
+    }
 }
 
 impl LogTask {

@@ -195,6 +195,8 @@ impl EventLoop {
                 settings.node_id,
                 addresses.join(", ")
             );
+            // Testcontainers waits for these words of Kafka's.
+            tracing::info!("Transitioning from RECOVERY to RUNNING");
             self.accept();
         }
     }

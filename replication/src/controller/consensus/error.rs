@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::metadata::{ClusterId, VoterId};
+use crate::metadata::{ClusterId, UnexpectedCluster, VoterId};
 
 /// After any of these the voter must be dropped.
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +47,8 @@ pub enum VoterError {
          {theirs}: check controller.quorum.voters and log.dirs"
     )]
     OtherCluster { ours: ClusterId, theirs: ClusterId },
+    #[error(transparent)]
+    UnexpectedCluster(#[from] UnexpectedCluster),
     #[error(
         "the cluster was formed with voters {}, but controller.quorum.voters lists {}: their \
          addresses may change, but not their ids",
