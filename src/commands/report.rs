@@ -15,9 +15,18 @@ pub struct Args {
     /// Write the report here instead of into the run's folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+
+    /// Write only what is worth keeping here: the plan, compressed raw data, Markdown and its charts
+    #[arg(long, value_name = "DIR", conflicts_with = "out")]
+    publish: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if let Some(out) = &args.publish {
+        report::publish(&args.dir, out)?;
+        print(&format!("Report: {}\n", out.join("report.md").display()))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let run = RunFolder::read(&args.dir)?;
     let out = args.out.as_ref().unwrap_or(&args.dir);
     let elsewhere = out.canonicalize().ok() != args.dir.canonicalize().ok();

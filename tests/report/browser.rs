@@ -94,7 +94,7 @@ fn reports_of_any_size_are_sound_on_a_phone_and_a_desktop() {
     let Some(chromium) = chromium() else {
         return crate::common::skip("this needs chromium on PATH, or named in CHROMIUM");
     };
-    let everything = [invented::matrix(), invented::faults(), invented::sweep()].concat();
+    let everything = [invented::table(), invented::faults(), invented::sweep()].concat();
     let runs = [
         Stored::new("hostile", &invented::hostile()),
         Stored::new(

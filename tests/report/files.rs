@@ -16,24 +16,76 @@ fn cells(stored: &Stored) -> Vec<Value> {
     results["cells"].as_array().unwrap().clone()
 }
 
+/// The cells of the Markdown table row that starts with `name`.
+fn row<'a>(markdown: &'a str, name: &str) -> Vec<&'a str> {
+    let line = markdown
+        .lines()
+        .find(|line| line.starts_with(&format!("| {name}")));
+    line.expect(markdown)
+        .trim_matches(['|', ' '])
+        .split(" | ")
+        .collect()
+}
+
 #[test]
-fn the_default_matrix_has_every_file_and_refusals_have_no_latency() {
-    let stored = Stored::new("matrix", &invented::run(invented::matrix(), 2, 0.1, 1));
+fn the_default_run_is_one_table_of_cost_loss_and_availability() {
+    let mut run = invented::run(invented::table(), 6, 0.1, 1);
+    let stored = Stored::new("table", &run);
     let printed = stored.report();
     assert!(
-        printed.contains("refused: NOT_ENOUGH_REPLICAS"),
-        "{printed}"
+        printed
+            .lines()
+            .all(|line| line.starts_with("Report") || line.chars().count() <= 100)
     );
+    assert_eq!(printed.matches("Setting ").count(), 1, "{printed}");
     let findings = unwrapped(&printed);
+    for finding in [
+        "acks=all against acks=1: 1.",
+        "min ISR 3 against min ISR 1: no clear difference in p99",
+        "Refused with NOT_ENOUGH_REPLICAS",
+        "the cluster's share",
+    ] {
+        assert!(findings.contains(finding), "{finding} is not in {printed}");
+    }
+
+    let markdown = stored.read("report.md");
+    let titles = row(&markdown, "Setting");
+    assert_eq!(titles[4], "Records lost: leader cut off");
+    assert_eq!(titles[8], "Writes go on: two brokers down");
+    let lost = "**7,404** (1.23 s)";
+    for (name, expected) in [
+        ("acks=1", [lost, lost, lost, "yes", "yes"]),
+        ("acks=all, min ISR 1", ["0", lost, lost, "yes", "yes"]),
+        ("acks=all, min ISR 3", ["0", "0", lost, "no", "no"]),
+        ("acks=all, min ISR 2, fsync", ["0", "0", "0", "yes", "no"]),
+    ] {
+        let row = row(&markdown, name);
+        assert_eq!(row[4..], expected, "{name}");
+        assert!(
+            row[1..4].iter().all(|figure| figure.contains('–')),
+            "{row:?}"
+        );
+    }
     assert!(
-        findings.contains("under two-followers-down, min ISR 2 and 3 refused writes and 1 did not")
-    );
-    assert!(
-        findings.contains("acks=all against acks=1: 1.5")
-            || findings.contains("acks=all against acks=1: 1.6"),
-        "{printed}"
+        stored
+            .read("charts/headline.svg")
+            .contains("Cost against loss")
     );
 
+    for cell in &mut run.cells[24..30] {
+        (cell.repeats, cell.skipped) = (Vec::new(), Some("power cuts need root".into()));
+    }
+    let printed = unwrapped(&Stored::new("rootless", &run).report());
+    assert!(
+        printed.contains("Skipped: power cuts need root."),
+        "{printed}"
+    );
+}
+
+#[test]
+fn a_matrix_has_every_file_and_refusals_have_no_latency() {
+    let stored = Stored::new("matrix", &invented::run(invented::matrix(), 2, 0.1, 1));
+    stored.report();
     let cells = cells(&stored);
     assert_eq!(
         (cells.len(), stored.read("results.csv").lines().count()),
@@ -74,55 +126,67 @@ fn a_setting_with_a_rate_of_its_own_has_its_latency_in_the_answer() {
     stored.report();
     let markdown = stored.read("report.md");
     let (_, below) = markdown
-        .split_once("**fsync always (latency at 700 records/s)**")
+        .split_once("| **700 records/s** |")
         .expect(&markdown);
     let row = below.lines().nth(1).unwrap();
     assert!(row.contains("on disk") && !row.contains("| – |"), "{row}");
 }
 
 #[test]
-fn findings_name_each_unsafe_setting_and_its_safe_twin() {
-    let stored = Stored::new("twins", &invented::run(invented::faults(), 1, 0.1, 1));
-    let findings = unwrapped(&stored.report());
-    for finding in [
-        "acks=1 lost 1,234 records; acks=all, none",
-        "Under power-cut-all, fsync never lost 1,234 records; fsync always, none",
-        "min ISR 1 lost 1,234 records; min ISR 2, none",
-        "unclean election lost 1,234 records; clean election, none",
-        "retries without idempotence duplicated 77 records; with it, none",
-        "Every loss is one that the settings allow",
-    ] {
-        assert!(findings.contains(finding), "{finding} is not in {findings}");
+fn a_fault_under_other_conditions_has_a_row_of_its_own() {
+    let mut setups = invented::table()[1..2].to_vec();
+    for broker_delay_us in [1000, 0] {
+        let setup = invented::table().remove(13);
+        setups.push(Setup {
+            broker_delay_us,
+            ..setup
+        });
     }
-    let lucky = &cells(&stored)[0];
-    assert_eq!(
-        [&lucky["fault"], &lucky["acks"], &lucky["loss"]],
-        ["kill-leader", "1", "not-observed"]
+    let mut run = invented::run(setups, 1, 0.1, 1);
+    run.cells[1].repeats[0].load.audit.lost = 0;
+    let stored = Stored::new("apart", &run);
+    stored.report();
+    let markdown = stored.read("report.md");
+    assert!(row(&markdown, "acks=1")[4].contains("1,234"), "{markdown}");
+    let (_, below) = markdown
+        .split_once("Faults at 1,000 records/s, 1 ms between brokers")
+        .expect(&markdown);
+    assert_eq!(row(below, "acks=1")[4], r"0\*");
+}
+
+#[test]
+fn a_published_run_is_small_and_rebuilds_to_the_same_figures() {
+    let stored = Stored::new(
+        "whole",
+        &invented::run(invented::table()[..18].into(), 2, 0.1, 1),
     );
+    fs::write(stored.dir.join("plan.toml"), "repeats = 2").unwrap();
+    stored.report();
+    let kept = Stored::new("published", &Run::default());
+    let publish = || acklog("report", &[&stored.dir, Path::new("--publish"), &kept.dir]);
+    assert!(text(&publish().stderr).contains("already holds a run"));
+    fs::remove_file(kept.dir.join("raw.jsonl")).unwrap();
+    assert!(publish().status.success());
+    assert_eq!(
+        kept.names("", ""),
+        ["charts", "plan.toml", "raw.jsonl.zst", "report.md"]
+    );
+    assert_eq!(kept.read("report.md"), stored.read("report.md"));
+    kept.report();
+    assert_eq!(kept.read("results.json"), stored.read("results.json"));
 }
 
 #[test]
-fn the_headline_names_a_setting_that_only_one_fault_has() {
-    let mut setups = invented::faults()[..4].to_vec();
-    setups[2..]
-        .iter_mut()
-        .for_each(|setup| setup.replication_factor = 2);
-    let stored = Stored::new("apart", &invented::run(setups, 1, 0.1, 1));
-    stored.report();
-    let chart = stored.read("charts/headline.svg");
-    assert!(chart.contains(">kill-leader<") && chart.contains(">kill-follower (RF 2)<"));
-}
-
-#[test]
-fn the_headline_names_the_target_of_a_fault_that_only_one_met() {
-    let mut setups = invented::faults()[..4].to_vec();
-    setups[..2]
-        .iter_mut()
-        .for_each(|setup| setup.target = "kafka".into());
-    let stored = Stored::new("targets", &invented::run(setups, 1, 0.1, 1));
-    stored.report();
-    let chart = stored.read("charts/headline.svg");
-    assert!(chart.contains(">kill-leader (kafka)<") && chart.contains(">kill-follower (acklog)<"));
+fn nothing_is_claimed_of_an_ack_on_a_cluster_that_does_not_say() {
+    let mut setup = invented::table().remove(3);
+    setup.target = "external".into();
+    let printed =
+        unwrapped(&Stored::new("foreign", &invented::run(vec![setup], 1, 0.1, 1)).report());
+    assert!(
+        printed.contains("min ISR unknown, fsync unknown"),
+        "{printed}"
+    );
+    assert!(printed.contains("an ack is unknown"), "{printed}");
 }
 
 #[test]
@@ -140,11 +204,10 @@ fn a_broken_guarantee_is_the_first_finding() {
         first.starts_with("- 1,234 records lost although the settings guarantee them."),
         "{first}"
     );
-    assert!(!unwrapped(&printed).contains("Every loss is one that the settings allow"));
 }
 
 #[test]
-fn harm_in_spite_of_a_setting_is_not_blamed_on_its_twin() {
+fn harm_in_spite_of_a_setting_is_an_alarm() {
     let plain = invented::setup(
         Acks::All,
         Fsync::Never,
@@ -165,8 +228,7 @@ fn harm_in_spite_of_a_setting_is_not_blamed_on_its_twin() {
     let findings = unwrapped(&Stored::new("reversed", &run).report());
     assert!(
         findings.contains("7 records duplicated or reordered in spite of idempotence")
-            && findings.contains("9 records lost although")
-            && !findings.contains(", none."),
+            && findings.contains("9 records lost although"),
         "{findings}"
     );
 }
@@ -178,8 +240,7 @@ fn a_crash_is_an_alarm_even_if_another_repeat_succeeded() {
     let stored = Stored::new("crashed", &run);
     let printed = stored.report();
     assert!(
-        printed.contains("valid, but 1 attempt failed")
-            && printed.contains("- 1 attempt failed. See cell 2. The first: broker 2 exited"),
+        printed.contains("- 1 attempt failed. See cell 2. The first: broker 2 exited"),
         "{printed}"
     );
     assert!(stored.read("report.html").contains("1 attempt failed."));
@@ -187,19 +248,24 @@ fn a_crash_is_an_alarm_even_if_another_repeat_succeeded() {
 
 #[test]
 fn a_disturbed_run_is_not_called_healthy() {
-    let setup = invented::setup(Acks::One, Fsync::Never, Rate::Fixed(RATE), Fault::None);
-    let mut run = invented::run(vec![setup], 1, 0.1, 1);
-    for (lost, loss, words) in [
-        (0, "not-observed", "0 under an unknown fault"),
-        (LOST, "allowed", "1,234 under an unknown fault"),
+    for (acks, lost, loss) in [
+        (Acks::One, 0, "not-observed"),
+        (Acks::One, LOST, "allowed"),
+        (Acks::All, LOST, "unexplained"),
     ] {
+        let setup = invented::setup(acks, Fsync::Never, Rate::Fixed(RATE), Fault::None);
+        let mut run = invented::run(vec![setup], 1, 0.1, 1);
         let load = &mut run.cells[0].repeats[0].load;
         (load.disturbed, load.audit.lost) = (true, lost);
         let stored = Stored::new("disturbed", &run);
         assert!(unwrapped(&stored.report()).contains("with no fault planned"));
         assert_eq!(cells(&stored)[0]["loss"], loss);
         let page = stored.read("report.html");
-        assert!(page.contains(words) && !page.contains("while healthy"));
+        assert!(page.contains("a fault that was not planned"));
+        assert_eq!(
+            page.contains("no planned fault explains"),
+            acks == Acks::All
+        );
     }
 }
 
@@ -215,14 +281,7 @@ fn a_cell_that_acknowledged_nothing_has_no_guaranteed_zero() {
     run.cells[0].repeats[0] = Default::default();
     let stored = Stored::new("silent", &run);
     stored.report();
-    let markdown = stored.read("report.md");
-    let row = markdown
-        .lines()
-        .find(|line| line.starts_with("| kill-leader"));
-    assert!(
-        row.is_some_and(|row| row.contains("nothing acknowledged")),
-        "{markdown}"
-    );
+    assert_eq!(row(&stored.read("report.md"), "acks=all")[1], "no acks");
 }
 
 #[test]
@@ -230,7 +289,12 @@ fn hostile_text_stays_text_in_markdown_csv_and_the_terminal() {
     let stored = Stored::new("escaped", &invented::hostile());
     assert!(!stored.report().contains('\u{1b}'));
     let markdown = stored.read("report.md");
-    for line in markdown.lines().filter(|line| !line.starts_with("$ ")) {
+    let is_ours = |line: &str| {
+        ["$ ", "<details>", "</details>"]
+            .iter()
+            .any(|s| line.starts_with(s))
+    };
+    for line in markdown.lines().filter(|line| !is_ours(line)) {
         let unescaped = line.replace("\\<", "").replace("\\[", "");
         assert!(
             !unescaped.contains('<') && !unescaped.contains("[a]"),
@@ -302,7 +366,7 @@ fn every_field_of_the_json_is_documented_and_every_csv_column_is_one() {
             }
         }
     }
-    let setups = vec![invented::faults().remove(0), invented::sweep().remove(20)];
+    let setups = [&invented::faults()[..1], &invented::sweep()[20..22]].concat();
     let stored = Stored::new("schema", &invented::run(setups, 1, 0.1, 1));
     stored.report();
     let mut found = BTreeSet::new();
@@ -311,7 +375,7 @@ fn every_field_of_the_json_is_documented_and_every_csv_column_is_one() {
         &mut found,
     );
     assert!(
-        found.contains("held") && found.contains("at_ms"),
+        found.contains("held") && found.contains("clear") && found.contains("at_ms"),
         "{found:?}"
     );
 
@@ -363,8 +427,8 @@ fn a_run_of_format_version_1_opens() {
     );
     assert!(
         stored
-            .names("charts", ".svg")
-            .contains(&"timeline-isolate-leader.svg".into())
+            .read("report.html")
+            .contains("Leader cut off, over time")
     );
 }
 

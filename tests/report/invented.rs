@@ -26,7 +26,35 @@ pub fn setup(acks: Acks, fsync: Fsync, rate: Rate, fault: Fault) -> Setup {
     }
 }
 
-/// The cells of the default lab.
+/// The cells of the default lab: six settings, each timed, flat out and under five faults.
+pub fn table() -> Vec<Setup> {
+    let columns = [
+        (Rate::Fixed(RATE), Fault::None),
+        (Rate::Max, Fault::None),
+        (Rate::Fixed(1000), Fault::IsolateLeader),
+        (Rate::Fixed(1000), Fault::ShrinkIsrThenLoseLeader),
+        (Rate::Fixed(1000), Fault::PowerCutAll),
+        (Rate::Fixed(1000), Fault::OneFollowerDown),
+        (Rate::Fixed(1000), Fault::TwoFollowersDown),
+    ];
+    let rows = [
+        (Acks::Zero, 1, Fsync::Never),
+        (Acks::One, 1, Fsync::Never),
+        (Acks::All, 1, Fsync::Never),
+        (Acks::All, 2, Fsync::Never),
+        (Acks::All, 3, Fsync::Never),
+        (Acks::All, 2, Fsync::Always),
+    ];
+    let cells = columns.map(|(rate, fault)| {
+        rows.map(|(acks, min_isr, fsync)| Setup {
+            min_isr,
+            ..setup(acks, fsync, rate, fault)
+        })
+    });
+    cells.concat()
+}
+
+/// Every acks level, min ISR and fsync policy.
 pub fn matrix() -> Vec<Setup> {
     let mut setups = Vec::new();
     for rate in [Rate::Fixed(RATE), Rate::Max] {
@@ -278,7 +306,7 @@ fn strike(setup: &Setup, Repeat { load, events, .. }: &mut Repeat) {
         _ => None,
     };
     if let Some(in_sync) = in_sync {
-        if setup.min_isr > in_sync {
+        if setup.acks == Acks::All && setup.min_isr > in_sync {
             let sent = load.audit.sent;
             *load = Measurement {
                 seconds: 10.0,
@@ -322,7 +350,7 @@ fn strike(setup: &Setup, Repeat { load, events, .. }: &mut Repeat) {
         load.timeline.unreplicated[12..16].copy_from_slice(&[300, 600, 900, LOST as u32]);
     }
     let loses = match setup.fault {
-        Fault::IsolateLeader | Fault::LoseLeaderDisk => setup.acks == Acks::One,
+        Fault::IsolateLeader | Fault::LoseLeaderDisk => setup.acks != Acks::All,
         Fault::PowerCutAll => setup.fsync == Fsync::Never,
         _ => setup.min_isr == 1 || setup.unclean_election,
     };

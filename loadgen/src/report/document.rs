@@ -1,15 +1,18 @@
 //! A report's content, apart from its format. All strings are plain text; each format escapes them.
 
 use super::chart::Figure;
+use super::text::join;
 
 pub(super) struct Document {
     pub title: String,
     pub subtitle: String,
+    /// What a reader sees first.
+    pub lead: Vec<Block>,
+    /// Folded away.
     pub sections: Vec<Section>,
 }
 
 pub(super) struct Section {
-    pub anchor: &'static str,
     pub title: &'static str,
     pub blocks: Vec<Block>,
 }
@@ -24,8 +27,6 @@ pub(super) enum Block {
     Command(String),
     Table(Table),
     Figure(Figure),
-    /// Detail that a page shows on request. Folds do not nest.
-    Fold(String, Vec<Block>),
 }
 
 #[derive(Default)]
@@ -38,12 +39,14 @@ pub(super) struct Table {
 
 pub(super) struct Column {
     pub title: String,
+    /// A title over this column and its neighbours with the same one.
+    pub span: String,
     pub numeric: bool,
 }
 
 pub(super) enum Row {
     /// Names what the rows below have in common.
-    Group(Text),
+    Group(String),
     Cells(Vec<Text>),
 }
 
@@ -65,30 +68,10 @@ pub(super) enum Tone {
     Alarm,
 }
 
-impl Document {
-    pub fn figures(&self) -> impl Iterator<Item = &Figure> {
-        let blocks = self.sections.iter().flat_map(|section| &section.blocks);
-        blocks
-            .flat_map(Block::unfolded)
-            .filter_map(|block| match block {
-                Block::Figure(figure) => Some(figure),
-                _ => None,
-            })
-    }
-}
-
-impl Block {
-    /// Whether this is a table with `sign` in some cell's main words.
-    pub fn shows(&self, sign: &str) -> bool {
-        matches!(self, Self::Table(table) if table.cells().flatten().any(|text| text.main.contains(sign)))
-    }
-
-    /// A fold's content, or else the block itself.
-    pub fn unfolded(&self) -> &[Self] {
-        match self {
-            Self::Fold(_, blocks) => blocks,
-            block => std::slice::from_ref(block),
-        }
+impl Column {
+    /// The title with its span, for formats that have one row of titles.
+    pub fn full_title(&self) -> String {
+        join([&self.span, &self.title], ": ")
     }
 }
 
@@ -98,6 +81,7 @@ impl Table {
         let column = |title: T| Column {
             numeric: title.as_ref().starts_with('>'),
             title: title.as_ref().trim_start_matches('>').into(),
+            span: String::new(),
         };
         Self {
             columns: titles.into_iter().map(column).collect(),
@@ -105,9 +89,16 @@ impl Table {
         }
     }
 
+    /// Each run of columns with the same span. Empty if no column has one.
+    pub fn spans(&self) -> Vec<&[Column]> {
+        let has_spans = self.columns.iter().any(|column| !column.span.is_empty());
+        let runs = self.columns.chunk_by(|a, b| a.span == b.span);
+        runs.filter(|_| has_spans).collect()
+    }
+
     /// Does nothing for an empty title.
-    pub fn group(&mut self, title: Text) {
-        if !title.main.is_empty() {
+    pub fn group(&mut self, title: String) {
+        if !title.is_empty() {
             self.rows.push(Row::Group(title));
         }
     }
@@ -131,7 +122,7 @@ impl Table {
     }
 
     /// Drops the columns in which no row says anything.
-    pub fn finish(mut self) -> Block {
+    pub fn finish(mut self) -> Self {
         for index in (0..self.columns.len()).rev() {
             if self.cells().all(|cells| cells[index].main.is_empty()) {
                 self.columns.remove(index);
@@ -142,7 +133,7 @@ impl Table {
                 }
             }
         }
-        Block::Table(self)
+        self
     }
 }
 
@@ -176,48 +167,4 @@ impl Text {
     pub fn tone(self, tone: Tone) -> Self {
         Self { tone, ..self }
     }
-}
-
-/// `text` with spaces for control characters, which would break lines, steer a terminal, reorder
-/// the text around them or make XML invalid.
-pub(super) fn printable(text: &str) -> String {
-    let steers = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
-    };
-    text.replace(steers, " ")
-}
-
-/// `text` with no-break spaces in its short phrases, so that a line ends at a comma.
-pub(super) fn unbroken(text: &str) -> String {
-    const SHORT: usize = 18;
-    let phrase = |words: &str| {
-        if words.len() <= SHORT {
-            words.replace(' ', "\u{a0}")
-        } else {
-            words.into()
-        }
-    };
-    text.split(", ")
-        .map(phrase)
-        .collect::<Vec<String>>()
-        .join(", ")
-}
-
-/// Breaks `text` into lines of at most `width` characters, between words where it can.
-pub(super) fn wrap(text: &str, width: usize) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split_ascii_whitespace() {
-        let letters: Vec<char> = word.chars().collect();
-        for piece in letters.chunks(width.max(1)) {
-            match lines.last_mut() {
-                Some(line) if line.chars().count() + 1 + piece.len() <= width => {
-                    line.push(' ');
-                    line.extend(piece);
-                }
-                _ => lines.push(piece.iter().collect()),
-            }
-        }
-    }
-    lines
 }

@@ -26,12 +26,16 @@ const RESOLUTION: f64 = 0.005;
 /// Shorter outages all count as this long.
 pub(crate) const NOTICEABLE_OUTAGE_MS: f64 = 100.0;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Metric {
+    #[serde(rename = "p50_us")]
     P50,
+    #[serde(rename = "p99_us")]
     P99,
-    /// Records a second. Of a search, the rate found.
+    /// Of a search, the rate found.
+    #[serde(rename = "records_per_second")]
     Throughput,
+    #[serde(rename = "outage_ms")]
     Outage,
 }
 

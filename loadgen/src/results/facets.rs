@@ -1,13 +1,21 @@
 //! A setup as a list of named values, so that cells can be labelled, grouped and paired by
 //! whatever differs between them.
 
+use super::setup::{Rate, Setup};
 use super::units::{count, counted, exact_bytes, round_micros};
-use super::{Fault, Rate, Setup};
 
 /// The keys of [`Setup::extra`] that are facets of their own.
 const PROFILE: &str = "profile";
 const NAME: &str = "name";
 const KILLS: &str = "kills";
+const CLIENT_KEYS: [&str; 6] = [
+    "subscriptions",
+    "retries",
+    "fetch_size",
+    "threads",
+    "request_timeout",
+    "delivery_timeout",
+];
 
 /// One respect in which two cells can differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +34,9 @@ pub(crate) enum Facet {
     /// The name that the plan gives to a workload.
     Name,
     Delay,
+    Zones,
+    ClientProfile,
+    ClientSettings,
     RecordSize,
     Topics,
     Partitions,
@@ -47,7 +58,7 @@ pub(crate) enum Facet {
 }
 
 impl Facet {
-    pub(crate) const ALL: [Self; 30] = [
+    pub(crate) const ALL: [Self; 33] = [
         Self::Target,
         Self::Profile,
         Self::Acks,
@@ -60,6 +71,9 @@ impl Facet {
         Self::Extra,
         Self::Name,
         Self::Delay,
+        Self::Zones,
+        Self::ClientProfile,
+        Self::ClientSettings,
         Self::RecordSize,
         Self::Topics,
         Self::Partitions,
@@ -80,14 +94,14 @@ impl Facet {
         Self::Duration,
     ];
 
-    /// Whether it is the operator's choice, as opposed to the circumstances of the measurement.
+    /// Whether it is the operator's choice or its name, as opposed to the circumstances of the measurement.
     pub(crate) fn is_setting(self) -> bool {
-        self <= Self::Extra
+        self <= Self::Name
     }
 
     /// Whether it describes the load's shape or the network.
     pub(crate) fn is_condition(self) -> bool {
-        (Self::Name..=Self::Backlog).contains(&self)
+        (Self::Delay..=Self::Backlog).contains(&self)
     }
 
     pub(crate) fn is_timing(self) -> bool {
@@ -114,14 +128,23 @@ impl Facet {
             }
             Self::Idempotence => either(setup.idempotence, "idempotent", "not idempotent"),
             Self::Retries => either(load.retries, "retries", "no retries"),
-            Self::Extra => {
-                let others = setup
-                    .extra
-                    .iter()
-                    .filter(|(key, _)| ![PROFILE, NAME, KILLS].contains(&key.as_str()));
-                let pairs = others.map(|(key, value)| format!("{key}={value}"));
-                pairs.collect::<Vec<_>>().join(", ")
+            Self::Extra | Self::ClientSettings => {
+                let pairs = setup.extra.iter().filter(|(key, _)| {
+                    ![PROFILE, NAME, KILLS].contains(&key.as_str())
+                        && CLIENT_KEYS.contains(&key.as_str()) == (self == Self::ClientSettings)
+                });
+                Vec::from_iter(pairs.map(|(key, value)| format!("{key}={value}"))).join(", ")
             }
+            Self::Zones if setup.zones == 0 => "no zones".into(),
+            Self::Zones => format!(
+                "{}, {} apart by round trip",
+                counted(setup.zones.into(), "zone"),
+                round_micros(setup.zone_rtt_us as f64)
+            ),
+            Self::ClientProfile => match &load.client_profile {
+                Some(client) => format!("{client} client profile"),
+                None => "no client profile".into(),
+            },
             Self::Delay => match setup.broker_delay_us {
                 0 => "no added delay".into(),
                 us => format!("{} between brokers", round_micros(us as f64)),
@@ -155,23 +178,11 @@ impl Facet {
                 }
                 Rate::Max => "flat out".into(),
             },
-            Self::Fault if setup.fault == Fault::None => "healthy".into(),
+            Self::Fault if setup.fault.is_none() => "healthy".into(),
             Self::Fault => setup.fault.to_string(),
             Self::Warmup => format!("{} s warm-up", load.warmup_ms as f64 / 1e3),
             Self::Duration => format!("{} s measured", load.duration_ms as f64 / 1e3),
         }
-    }
-
-    /// The facets in which `setups` are not all alike.
-    pub(crate) fn varying<'a>(setups: impl IntoIterator<Item = &'a Setup>) -> Vec<Self> {
-        let setups: Vec<_> = setups.into_iter().collect();
-        let varies = |facet: &Self| {
-            let mut values = setups.iter().map(|setup| facet.of(setup));
-            values
-                .next()
-                .is_some_and(|first| values.any(|value| value != first))
-        };
-        Self::ALL.into_iter().filter(varies).collect()
     }
 
     /// Whether the value is the one that readers assume, so that a label can leave it out.
@@ -181,7 +192,9 @@ impl Facet {
             Self::Idempotence => !setup.idempotence,
             Self::Delay => setup.broker_delay_us == 0,
             Self::Backlog => setup.workload.backlog_bytes == 0,
-            Self::Fault => setup.fault == Fault::None,
+            Self::Zones => setup.zones == 0,
+            Self::ClientProfile => setup.workload.client_profile.is_none(),
+            Self::Fault => setup.fault.is_none(),
             _ => false,
         }
     }
@@ -191,7 +204,7 @@ impl Setup {
     /// A one-line name: the durability settings, the rate, and the fault if there is one.
     pub fn label(&self) -> String {
         use Facet::*;
-        self.describe(&[
+        let facets = [
             Target,
             Profile,
             Acks,
@@ -202,29 +215,14 @@ impl Setup {
             Extra,
             Name,
             Delay,
+            Zones,
+            ClientProfile,
+            ClientSettings,
             Rate,
             Fault,
-        ])
-    }
-
-    /// The values of `facets`, without those that go without saying unless nothing else is left.
-    pub(crate) fn describe(&self, facets: &[Facet]) -> String {
-        let telling: Vec<_> = facets
-            .iter()
-            .copied()
-            .filter(|facet| !facet.goes_without_saying(self))
-            .collect();
-        match self.spell_out(&telling) {
-            words if words.is_empty() => self.spell_out(facets),
-            words => words,
-        }
-    }
-
-    pub(crate) fn spell_out(&self, facets: &[Facet]) -> String {
-        let words = facets
-            .iter()
-            .map(|facet| facet.of(self))
-            .filter(|word| !word.is_empty());
-        words.collect::<Vec<_>>().join(", ")
+        ];
+        let telling = facets.into_iter().filter(|f| !f.goes_without_saying(self));
+        let words = telling.map(|facet| facet.of(self));
+        Vec::from_iter(words.filter(|word| !word.is_empty())).join(", ")
     }
 }

@@ -46,10 +46,6 @@ impl Interval {
             repeats,
         })
     }
-
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        self.low <= other.high && other.low <= self.high
-    }
 }
 
 /// Zero if there are no values.

@@ -31,6 +31,7 @@ mod verdict;
 pub(crate) use about::build;
 pub use about::{About, Host};
 pub use cell::{Cell, Run};
+pub(crate) use difference::NOTICEABLE_OUTAGE_MS;
 pub use difference::{Difference, FALSE_CLAIM_RISK, Metric};
 pub use estimate::{Estimate, Uncertainty};
 pub(crate) use facets::Facet;

@@ -1,9 +1,9 @@
 //! Scales with round ends and labelled ticks.
 
-use crate::results::units::{round_micros, round_number, round_short};
+use crate::results::units::{round_micros, round_short};
 
 #[derive(Clone)]
-pub(in crate::report) struct Axis {
+pub struct Axis {
     low: f64,
     high: f64,
     logarithmic: bool,
@@ -21,30 +21,14 @@ impl Axis {
         Self::logarithmic(values, round_short)
     }
 
-    /// From zero to a round number, in at most `steps` steps of at least 1.
-    pub fn count(values: impl IntoIterator<Item = f64>, steps: u32) -> Self {
-        Self::counting(values, steps, round_short)
+    /// From zero, over records or records a second.
+    pub fn count(values: impl IntoIterator<Item = f64>) -> Self {
+        Self::linear(values, round_short)
     }
 
-    /// Like [`count`](Self::count), over microseconds.
-    pub fn time(values: impl IntoIterator<Item = f64>, steps: u32) -> Self {
-        Self::counting(values, steps, round_micros)
-    }
-
-    /// From zero to exactly `end`.
-    pub fn seconds(end: f64) -> Self {
-        let end = end.max(0.1);
-        let step = round_up(end / 7.0);
-        let ticks = (0..=(end / step + 1e-6) as u32).map(|index| f64::from(index) * step);
-        let ticks = ticks
-            .map(|at| (at, format!("{} s", round_number(at))))
-            .collect();
-        Self {
-            low: 0.0,
-            high: end,
-            logarithmic: false,
-            ticks,
-        }
+    /// From zero, over microseconds.
+    pub fn time(values: impl IntoIterator<Item = f64>) -> Self {
+        Self::linear(values, round_micros)
     }
 
     /// Percentiles by their number of nines, so that 2 is p99, up to `nines`.
@@ -64,16 +48,12 @@ impl Axis {
         }
     }
 
-    fn counting(
-        values: impl IntoIterator<Item = f64>,
-        steps: u32,
-        label: fn(f64) -> String,
-    ) -> Self {
+    fn linear(values: impl IntoIterator<Item = f64>, label: fn(f64) -> String) -> Self {
         let most = values
             .into_iter()
             .filter(|value| value.is_finite())
             .fold(1.0, f64::max);
-        let step = round_up(most / f64::from(steps)).max(1.0);
+        let step = round_up(most / 6.0).max(1.0);
         let last = (most / step).ceil();
         let ticks = (0..=last as u32).map(|index| f64::from(index) * step);
         let ticks = ticks.map(|at| (at, if at == 0.0 { "0".into() } else { label(at) }));
@@ -185,7 +165,7 @@ mod tests {
             ["50 µs", "100 µs", "200 µs"]
         );
         assert_eq!(
-            labels(&Axis::count([130_000.0], 4)),
+            labels(&Axis::count([130_000.0])),
             ["0", "50k", "100k", "150k"]
         );
         assert_eq!(
@@ -199,7 +179,7 @@ mod tests {
     #[test]
     fn axes_without_usable_values_still_place_everything() {
         let odd = [0.0, -1.0, f64::NAN, f64::INFINITY];
-        for axis in [Axis::latency(odd), Axis::count(odd, 4), Axis::seconds(0.0)] {
+        for axis in [Axis::latency(odd), Axis::count(odd)] {
             assert!(
                 odd.iter()
                     .all(|&value| (0.0..=1.0).contains(&axis.place(value, 0.0, 1.0)))

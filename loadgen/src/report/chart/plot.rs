@@ -1,175 +1,158 @@
-//! Lines over two axes.
+//! Lines and points over two axes.
 
-use super::canvas::{Anchor, Font};
-use super::{Axis, Canvas, Dash, PANEL_WIDTH, Style, palette};
+use super::axis::Axis;
+use super::svg::{Anchor, Font, GREY, GRID, Style, Svg, text_width};
 
-const HEIGHT: f64 = 170.0;
-pub(super) const LEFT: f64 = 48.0;
-pub(super) const RIGHT: f64 = PANEL_WIDTH - 24.0;
+/// Narrow enough to be read on a phone. A wide screen shows two side by side.
+pub(super) const PLOT_WIDTH: f64 = 400.0;
+const HEIGHT: f64 = 150.0;
+const LEFT: f64 = 48.0;
+const RIGHT: f64 = PLOT_WIDTH - 24.0;
+/// Markers on a line, so that it can be matched with the legend without colour.
+const MARKERS_PER_LINE: usize = 5;
+/// Events are named in this many lines above the plot. One that finds no room is only marked.
+const EVENT_LINES: usize = 4;
 
-pub(in crate::report) struct Plot {
+pub struct Plot {
+    /// Says what the vertical axis shows.
     pub title: String,
-    /// What the vertical axis shows.
-    pub quantity: &'static str,
     /// What the horizontal axis shows, unless its ticks say so.
-    pub along: &'static str,
+    pub x_title: &'static str,
+    pub x: Axis,
+    pub y: Axis,
     pub series: Vec<Series>,
-    /// Levels to be held, drawn across the plot.
-    pub limits: Vec<f64>,
+    /// Positions on the horizontal axis, and what happened there.
+    pub events: Vec<(f64, String)>,
 }
 
-pub(in crate::report) struct Series {
+pub struct Series {
     pub name: String,
     pub style: Style,
     pub points: Vec<Point>,
 }
 
-#[derive(Clone, Copy, Default)]
-pub(in crate::report) struct Point {
+#[derive(Clone, Copy)]
+pub struct Point {
     pub x: f64,
-    /// Zero leaves a gap in the line.
-    pub y: f64,
-    pub marked: bool,
-    /// Drawn faint or hollow.
-    pub doubtful: bool,
-    pub interval: Option<(f64, f64)>,
+    /// `None` leaves a gap in the line.
+    pub y: Option<f64>,
+    /// The two ends of an error bar.
+    pub whisker: Option<[(f64, f64); 2]>,
 }
 
-/// A rectangle of the canvas and the axes that span it.
-pub(super) struct Frame<'a> {
-    pub x: &'a Axis,
-    pub y: &'a Axis,
-    pub top: f64,
-    pub bottom: f64,
+impl Point {
+    /// A latency of zero means that there was no sample.
+    pub fn latency(x: f64, us: f64) -> Self {
+        Self {
+            x,
+            y: (us > 0.0).then_some(us),
+            whisker: None,
+        }
+    }
+}
+
+impl Series {
+    /// Every place that the axes must hold.
+    pub fn extent(all: &[Self]) -> impl Iterator<Item = (f64, f64)> {
+        let points = all.iter().flat_map(|series| &series.points);
+        points.flat_map(|point| {
+            let own = (point.x, point.y.unwrap_or(0.0));
+            [own].into_iter().chain(point.whisker.into_iter().flatten())
+        })
+    }
 }
 
 impl Plot {
-    pub fn points(&self) -> impl Iterator<Item = &Point> {
-        self.series.iter().flat_map(|series| &series.points)
-    }
+    pub(super) fn draw(&self) -> Svg {
+        let mut svg = Svg::new(PLOT_WIDTH, 0.0);
+        svg.description = self.title.clone();
+        let title_end = svg.paragraph(0.0, 0.0, PLOT_WIDTH, &self.title, Font::STRONG);
+        let labels = self.event_labels();
+        let lines = labels
+            .iter()
+            .filter_map(|label| Some(label.line? + 1))
+            .max();
+        let line_height = Font::QUIET.line_height();
+        let top = title_end + lines.unwrap_or(0) as f64 * line_height + 12.0;
+        let bottom = top + HEIGHT;
+        let place = |(x, y)| (self.x.place(x, LEFT, RIGHT), self.y.place(y, bottom, top));
 
-    /// Everything that the vertical axis must hold.
-    pub fn levels(&self) -> impl Iterator<Item = f64> {
-        let with_interval = |point: &Point| {
-            let (low, high) = point.interval.unwrap_or((point.y, point.y));
-            [point.y, low, high]
-        };
-        self.points()
-            .flat_map(with_interval)
-            .chain(self.limits.iter().copied())
-    }
-
-    pub fn draw(&self, x: &Axis, y: &Axis) -> Canvas {
-        let mut canvas = Canvas::new(PANEL_WIDTH, 0.0);
-        canvas.description = format!("{} {}", self.quantity, self.title);
-        let mut top = canvas.paragraph(0.0, 0.0, PANEL_WIDTH, &self.title, Font::STRONG);
-        top += canvas.paragraph(0.0, top, PANEL_WIDTH, self.quantity, Font::QUIET) + 10.0;
-        let frame = Frame {
-            x,
-            y,
-            top,
-            bottom: top + HEIGHT,
-        };
-        frame.grid(&mut canvas);
-        frame.label_x(&mut canvas);
-        canvas.height = frame.bottom + 24.0;
-        if !self.along.is_empty() {
-            canvas.text(
-                (LEFT + RIGHT) / 2.0,
-                canvas.height + 3.0,
-                self.along,
+        for (x, label) in self.x.marks(LEFT, RIGHT, 40.0) {
+            svg.rule((x, top), (x, bottom), GRID);
+            if let Some(label) = label {
+                svg.text(x, bottom + 14.0, label, Font::QUIET, Anchor::Middle);
+            }
+        }
+        for (y, label) in self.y.marks(bottom, top, 13.0) {
+            svg.rule((LEFT, y), (RIGHT, y), GRID);
+            if let Some(label) = label {
+                svg.text(LEFT - 7.0, y, label, Font::QUIET, Anchor::End);
+            }
+        }
+        svg.height = bottom + 26.0;
+        if !self.x_title.is_empty() {
+            let middle = (LEFT + RIGHT) / 2.0;
+            svg.text(
+                middle,
+                svg.height + 4.0,
+                self.x_title,
                 Font::QUIET,
                 Anchor::Middle,
             );
-            canvas.height += 14.0;
+            svg.height += 14.0;
         }
-        for &limit in &self.limits {
-            let (_, level) = frame.place(0.0, limit);
-            let style = Style {
-                dash: Dash::Dotted,
-                ..Style::plain(palette::INK)
-            };
-            canvas.line(&[(LEFT, level), (RIGHT, level)], style, 1.0);
-            canvas.text(
-                LEFT + 4.0,
-                level - 8.0,
-                "target",
-                Font::QUIET,
-                Anchor::Start,
-            );
+        for label in labels {
+            svg.rule((label.at, top - 6.0), (label.at, bottom), GREY);
+            if let Some(line) = label.line {
+                let y = title_end + (line as f64 + 0.7) * line_height;
+                svg.text(label.from, y, label.text, Font::QUIET, Anchor::Start);
+            }
         }
-        for series in &self.series {
-            canvas.titled(&series.name, |canvas| frame.series(canvas, series));
+        for (index, Series { points, style, .. }) in self.series.iter().enumerate() {
+            for [from, to] in points.iter().filter_map(|point| point.whisker) {
+                svg.line(&[place(from), place(to)], style.solid());
+            }
+            // Each line starts its markers elsewhere, so that those of close lines do not pile up.
+            let step = (points.len() / MARKERS_PER_LINE).max(1);
+            for stretch in points.split(|point| point.y.is_none()) {
+                let placed =
+                    Vec::from_iter(stretch.iter().filter_map(|p| Some(place((p.x, p.y?)))));
+                if placed.len() > 1 {
+                    svg.line(&placed, *style);
+                }
+                let first = index % step.min(placed.len()).max(1);
+                for &at in placed.iter().skip(first).step_by(step) {
+                    svg.marker(at, *style);
+                }
+            }
         }
-        if self.points().all(|point| point.y <= 0.0) {
-            let (x, y) = ((LEFT + RIGHT) / 2.0, top + HEIGHT / 2.0);
-            canvas.text(x, y, "no samples", Font::QUIET, Anchor::Middle);
+        svg
+    }
+
+    fn event_labels(&self) -> Vec<EventLabel<'_>> {
+        let mut ends = [0.0; EVENT_LINES];
+        let mut labels = Vec::new();
+        for (x, text) in &self.events {
+            let (at, width) = (self.x.place(*x, LEFT, RIGHT), text_width(text, Font::QUIET));
+            let from = at.min(PLOT_WIDTH - 4.0 - width);
+            let line = ends.iter().position(|&end| end <= from);
+            if let Some(line) = line {
+                ends[line] = from + width + 6.0;
+            }
+            labels.push(EventLabel {
+                at,
+                from,
+                line,
+                text,
+            });
         }
-        canvas
+        labels
     }
 }
 
-impl Frame<'_> {
-    pub fn place(&self, x: f64, y: f64) -> (f64, f64) {
-        (
-            self.x.place(x, LEFT, RIGHT),
-            self.y.place(y, self.bottom, self.top),
-        )
-    }
-
-    pub fn grid(&self, canvas: &mut Canvas) {
-        for (x, _) in self.x.marks(LEFT, RIGHT, 0.0) {
-            canvas.rule((x, self.top), (x, self.bottom), palette::GRID);
-        }
-        for (y, label) in self.y.marks(self.bottom, self.top, 13.0) {
-            canvas.rule((LEFT, y), (RIGHT, y), palette::GRID);
-            if let Some(label) = label {
-                canvas.text(LEFT - 6.0, y, label, Font::QUIET, Anchor::End);
-            }
-        }
-        canvas.rule((LEFT, self.bottom), (RIGHT, self.bottom), palette::SILVER);
-    }
-
-    pub fn label_x(&self, canvas: &mut Canvas) {
-        for (x, label) in self.x.marks(LEFT, RIGHT, 38.0) {
-            if let Some(label) = label {
-                canvas.text(x, self.bottom + 12.0, label, Font::QUIET, Anchor::Middle);
-            }
-        }
-    }
-
-    pub fn series(&self, canvas: &mut Canvas, Series { points, style, .. }: &Series) {
-        let place = |points: &[Point]| -> Vec<_> {
-            points
-                .iter()
-                .map(|point| self.place(point.x, point.y))
-                .collect()
-        };
-        for stretch in points.split(|point| point.y <= 0.0) {
-            let sure = stretch
-                .iter()
-                .rposition(|point| !point.doubtful)
-                .map_or(0, |last| last + 1);
-            canvas.line(&place(&stretch[..sure]), *style, 1.5);
-            if sure < stretch.len() {
-                let rest = place(&stretch[sure.saturating_sub(1)..]);
-                canvas.faded(0.35, |canvas| canvas.line(&rest, *style, 1.5));
-            }
-            for point in stretch {
-                let (x, y) = self.place(point.x, point.y);
-                if let Some((low, high)) = point.interval {
-                    canvas.rule(
-                        self.place(point.x, low),
-                        self.place(point.x, high),
-                        style.colour,
-                    );
-                }
-                if point.marked {
-                    canvas.marker(x, y, *style, point.doubtful);
-                } else if stretch.len() == 1 {
-                    canvas.rect(x - 1.2, y - 1.2, 2.4, 2.4, style.colour);
-                }
-            }
-        }
-    }
+struct EventLabel<'a> {
+    at: f64,
+    from: f64,
+    line: Option<usize>,
+    text: &'a str,
 }

@@ -1,55 +1,50 @@
-//! Whether one run is better or worse than another, by more than noise explains.
+//! A gate: whether one run is better or worse than another, by more than noise explains.
 
 mod judge;
 
 use std::fmt;
 
-use judge::{ENOUGH_REPEATS, GROSS_FACTOR, Judge, disturbance};
+use serde::Serialize;
 
-use super::document::{Block, Table, Text};
-use super::formats::plain;
-use super::study::{Entry, Study};
-use crate::results::units::{counted, ratio};
-use crate::results::{Facet, Run, Verdict};
+pub use judge::Change;
+use judge::{Check, ENOUGH_REPEATS, Judge, Pair};
 
-/// How the candidate stands to the baseline.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Change {
-    NoClearDifference,
-    /// In some figure, and worse in none.
-    Better,
-    /// In some figure, whatever the others did.
-    Worse,
-}
+use super::document::{Block, Document, Section, Table, Text, Tone};
+use super::formats::{markdown, plain};
+use super::text::{join, list};
+use super::view::{CellView, RunView, differing, facets};
+use crate::results::units::{counted, micros, percent};
+use crate::results::{Facet, Generator, Run, median};
 
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::NoClearDifference => "no clear difference",
-            Self::Better => "better",
-            Self::Worse => "worse",
-        })
-    }
-}
+/// A probe of the machine that is this many times slower in one run shows other work on it.
+const BUSIER_FACTOR: f64 = 4.0;
+/// An idle machine wakes the generator in microseconds. This much is a wait for a time slice.
+const BUSY_LATENESS_US: f64 = 1000.0;
+const BUSY_STEAL: f64 = 0.05;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the runs have no measured cell in common: compare two runs of the same plan")]
 pub struct CompareError;
 
 /// Displays as a table of the figures, and a conclusion on the last line.
-#[derive(Debug)]
+#[derive(Debug, Serialize)]
 pub struct Comparison {
+    #[serde(rename = "result")]
     pub change: Change,
-    text: String,
+    tolerance: f64,
+    remarks: Vec<String>,
+    cells: Vec<ComparedCell>,
 }
 
-impl fmt::Display for Comparison {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
+#[derive(Debug, Serialize)]
+struct ComparedCell {
+    name: String,
+    baseline_cell: usize,
+    candidate_cell: Option<usize>,
+    checks: Vec<Check>,
 }
 
-/// Compares the cells that both runs measured. A facet with one value in each run, such as the
+/// Judges each cell that the baseline measured. A facet with one value in each run, such as the
 /// target or the delay between brokers, may differ: that is then the change under test.
 ///
 /// `tolerance` is the share by which a median or a throughput may differ without counting.
@@ -58,102 +53,153 @@ pub fn compare(
     candidate: &Run,
     tolerance: f64,
 ) -> Result<Comparison, CompareError> {
-    let (old, new) = (Study::new(baseline), Study::new(candidate));
-    let keys: Vec<Facet> = Facet::ALL
-        .into_iter()
-        .filter(|f| {
-            !f.is_timing()
-                && (old.varying.contains(f) || new.varying.contains(f) || *f == Facet::Fault)
-        })
-        .collect();
-    let mut unmatched: Vec<&Entry> = new.entries.iter().collect();
-    let (mut pairs, mut newly_failed) = (Vec::new(), Vec::new());
-    for before in old.measured() {
-        let Some(position) = unmatched
+    let (old, new) = (RunView::new(baseline), RunView::new(candidate));
+    let keys = facets(|facet| {
+        let varies = old.varying.contains(&facet) || new.varying.contains(&facet);
+        facet == Facet::Fault || (varies && !facet.is_timing())
+    });
+    let mut unmatched: Vec<&CellView> = new.cells.iter().collect();
+    let matches = Vec::from_iter(old.measured().map(|before| {
+        let position = unmatched
             .iter()
-            .position(|after| after.key(&keys) == before.key(&keys))
-        else {
-            continue;
-        };
-        match unmatched.remove(position) {
-            after if after.summary.repeats > 0 => pairs.push((before, after)),
-            after if after.summary.verdict == Verdict::Failed => newly_failed.push(after),
-            _ => {}
-        }
-    }
-    if pairs.is_empty() && newly_failed.is_empty() {
+            .position(|after| after.key(&keys) == before.key(&keys));
+        (before, position.map(|position| unmatched.remove(position)))
+    }));
+    if matches.iter().all(|(_, after)| after.is_none()) {
         return Err(CompareError);
     }
-
-    let mut table = Table::new(["figure", ">baseline", ">candidate", ">ratio", "change"]);
-    let mut changes = Vec::new();
-    let judge = Judge::new(&old, &new, &pairs, tolerance);
-    for &(before, after) in &pairs {
-        table.group(Text::new(new.name(after)));
-        for check in judge.checks(before, after) {
-            let ratio = check.ratio.map(ratio).unwrap_or_default();
-            table.push(
-                [
-                    check.figure,
-                    check.baseline,
-                    check.candidate,
-                    ratio,
-                    check.change.to_string(),
-                ]
-                .map(Text::new),
-            );
-            changes.push(check.change);
-        }
-    }
-    for after in newly_failed {
-        table.group(Text::new(new.name(after)));
-        table.push(["verdict", "measured", "failed", "", "worse"].map(Text::new));
-        changes.push(Change::Worse);
-    }
-
-    let change = changes
+    let pairs = matches
         .iter()
-        .copied()
-        .max()
-        .unwrap_or(Change::NoClearDifference);
-    let tally = |kind| changes.iter().filter(|&&change| change == kind).count();
-    let mut blocks = vec![table.finish()];
-    blocks.extend(
-        remarks(&old, &new, &pairs)
-            .into_iter()
-            .map(Block::Paragraph),
-    );
-    let figures = counted(changes.len() as u64, "figure");
-    blocks.push(Block::Paragraph(match (change, tally(Change::Better)) {
-        (Change::NoClearDifference, _) => format!("Result: {change} in {figures}."),
-        (Change::Better, better) => format!("Result: better in {better} of {figures}."),
-        (Change::Worse, 0) => format!("Result: worse in {} of {figures}.", tally(change)),
-        (Change::Worse, better) => {
-            format!(
-                "Result: worse in {} of {figures}, and better in {better}.",
-                tally(change)
-            )
-        }
+        .filter_map(|&(before, after)| Some([before, after?]));
+    let pairs: Vec<Pair> = pairs
+        .filter(|[_, after]| after.summary.repeats > 0)
+        .collect();
+    let busier = [why_busier(&old, &new), why_busier(&new, &old)];
+    let judge = Judge {
+        tolerance,
+        comparisons: pairs.iter().map(|&pair| Judge::metrics(pair).len()).sum(),
+        busier: busier.each_ref().map(Option::is_some),
+    };
+    let cells = Vec::from_iter(matches.iter().map(|&(before, after)| ComparedCell {
+        name: old.name(before),
+        baseline_cell: before.number,
+        candidate_cell: after.map(|after| after.number),
+        checks: match after {
+            Some(after) if after.summary.repeats > 0 => judge.checks([before, after]),
+            _ => {
+                let fate = after.map_or("missing".into(), |cell| cell.summary.verdict.to_string());
+                vec![Check::of_words(
+                    "cell",
+                    ["measured".into(), fate],
+                    Change::Worse,
+                )]
+            }
+        },
     }));
+
+    let changes = cells
+        .iter()
+        .flat_map(|cell| &cell.checks)
+        .map(|check| check.change);
+    let change = changes.clone().max().unwrap_or(Change::TooLittleData);
+    let mut remarks = differences_of_setup(&old, &new, &pairs);
+    for (name, why) in ["baseline", "candidate"].into_iter().zip(busier) {
+        remarks.extend(why.map(|why| format!(
+            "The machine was busier during the {name}: {why}. So only a tenfold slowdown is held \
+             against that run. Measure it again on a quiet machine."
+        )));
+    }
+    if !unmatched.is_empty() {
+        remarks.push(format!(
+            "Only the candidate has {}.",
+            counted(unmatched.len() as u64, "cell")
+        ));
+    }
+    if changes
+        .into_iter()
+        .any(|change| change == Change::TooLittleData)
+    {
+        remarks.push(format!(
+            "Too little data: a cell without a fault has under {ENOUGH_REPEATS} repeats, or a figure \
+             looks worse and its repeats cannot confirm that. Run both with --repeats 10."
+        ));
+    }
     Ok(Comparison {
         change,
-        text: plain::render(&blocks),
+        tolerance,
+        remarks,
+        cells,
     })
 }
 
-/// What a reader must know to interpret the table.
-fn remarks(old: &Study, new: &Study, pairs: &[(&Entry, &Entry)]) -> Vec<String> {
+impl Comparison {
+    pub fn json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("a comparison has only string keys") + "\n"
+    }
+
+    /// For a pull request: the result and what changed, with every figure folded away.
+    pub fn markdown(&self) -> String {
+        let changed = self.table(|change| change != Change::NoClearDifference);
+        let mut lead = Vec::from_iter((!changed.rows.is_empty()).then_some(Block::Table(changed)));
+        lead.extend(self.remarks.iter().cloned().map(Block::Paragraph));
+        markdown::render(&Document {
+            title: format!("acklog compare: {}", self.change),
+            subtitle: self.conclusion(),
+            lead,
+            sections: vec![Section {
+                title: "Every figure",
+                blocks: vec![Block::Table(self.table(|_| true))],
+            }],
+        })
+    }
+
+    fn table(&self, shows: fn(Change) -> bool) -> Table {
+        let mut table = Table::new(["Figure", ">Baseline", ">Candidate", ">Ratio", "Change"]);
+        for cell in &self.cells {
+            let mut heading = cell.name.clone();
+            for check in cell.checks.iter().filter(|check| shows(check.change)) {
+                table.group(std::mem::take(&mut heading));
+                let tone = if check.change == Change::Worse {
+                    Tone::Alarm
+                } else {
+                    Tone::Plain
+                };
+                let change = Text::new(check.change.to_string()).tone(tone);
+                table.push(check.words.iter().map(Text::new).chain([change]));
+            }
+        }
+        table.finish()
+    }
+
+    fn conclusion(&self) -> String {
+        let checks = || self.cells.iter().flat_map(|cell| &cell.checks);
+        let figures = counted(checks().count() as u64, "figure");
+        let tallies = [Change::Worse, Change::TooLittleData, Change::Better].map(|change| {
+            let count = checks().filter(|check| check.change == change).count();
+            (count > 0).then(|| format!("{change} in {count}"))
+        });
+        match list(tallies.into_iter().flatten()) {
+            none if none.is_empty() => format!("Result: {} in {figures}.", self.change),
+            tallies => format!("Result: {tallies} of {figures}."),
+        }
+    }
+}
+
+impl fmt::Display for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut blocks = vec![Block::Table(self.table(|_| true))];
+        let sentences = self.remarks.iter().cloned().chain([self.conclusion()]);
+        blocks.extend(sentences.map(Block::Paragraph));
+        f.write_str(&plain::render(&blocks))
+    }
+}
+
+fn differences_of_setup(old: &RunView, new: &RunView, pairs: &[Pair]) -> Vec<String> {
     let mut remarks = Vec::new();
-    if let Some((before, after)) = pairs.first() {
-        let changed = Facet::ALL
-            .into_iter()
-            .filter(|&facet| before.word(facet) != after.word(facet));
-        let changed: Vec<Facet> = changed.collect();
+    if let Some(pair) = pairs.first() {
+        let changed = differing(pair, |_| true);
+        let [was, is] = pair.map(|cell| join(cell.key(&changed), ", "));
         if !changed.is_empty() {
-            let (was, is) = (
-                before.setup().spell_out(&changed),
-                after.setup().spell_out(&changed),
-            );
             remarks.push(format!("The baseline has: {was}. The candidate has: {is}."));
         }
     }
@@ -164,30 +210,35 @@ fn remarks(old: &Study, new: &Study, pairs: &[(&Entry, &Entry)]) -> Vec<String> 
     if old.about.is_debug_build() != new.about.is_debug_build() {
         remarks.push("One of the runs was made with a debug build.".into());
     }
-    for (name, run, other) in [("baseline", old, new), ("candidate", new, old)] {
-        remarks.extend(disturbance(run, other).map(|evidence| format!(
-        "The machine was busier during the {name}: {evidence}. So only a gross slowdown counts \
-         against that run. Measure it again on a quiet machine."
-    )));
-    }
-    let alone = old.measured().count() + new.measured().count() - 2 * pairs.len();
-    if alone > 0 {
-        remarks.push(format!(
-            "Measured in only one of the runs: {}.",
-            counted(alone as u64, "cell")
-        ));
-    }
-    let few = pairs
-        .iter()
-        .filter(|(a, b)| a.summary.repeats.min(b.summary.repeats) < ENOUGH_REPEATS)
-        .count();
-    if few > 0 {
-        remarks.push(format!(
-            "Too few repeats to tell a moderate change from noise in {few} of {}: only a gross one, \
-             such as {GROSS_FACTOR} times the median latency, is found. Run both with --repeats \
-             {ENOUGH_REPEATS} or more.",
-            counted(pairs.len() as u64, "cell")
-        ));
-    }
     remarks
+}
+
+/// The evidence that the machine was busier during `run` than during `other`, from figures that
+/// do not pass through the broker.
+fn why_busier(run: &RunView, other: &RunView) -> Option<String> {
+    let exceeds = |figure: fn(&Generator) -> f64, least: f64| {
+        let [ours, theirs] = [run, other].map(|run| {
+            let loads = run.measured().flat_map(|cell| cell.stored.loads());
+            median(loads.map(|load| figure(&load.generator)))
+        });
+        (ours >= least && ours >= BUSIER_FACTOR * theirs).then_some([ours, theirs])
+    };
+    let late = exceeds(|generator| generator.lateness_p99_us, BUSY_LATENESS_US).map(|both| {
+        let [ours, theirs] = both.map(micros);
+        format!("the generator woke {ours} late at p99, against {theirs}")
+    });
+    let stolen = exceeds(|generator| generator.steal, BUSY_STEAL);
+    let stolen = stolen.map(|[ours, _]| format!("steal time was {}", percent(ours)));
+    late.or(stolen).or_else(|| {
+        let (ours, theirs) = (
+            run.about.floors.fsync_us?.p50,
+            other.about.floors.fsync_us?.p50,
+        );
+        let why = format!(
+            "a bare fsync took {}, against {}",
+            micros(ours),
+            micros(theirs)
+        );
+        (ours >= BUSIER_FACTOR * theirs).then_some(why)
+    })
 }

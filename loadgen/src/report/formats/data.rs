@@ -4,9 +4,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::hlog;
-use crate::report::document::printable;
-use crate::report::study::Study;
-use crate::results::{About, Event, SearchStep, Summary};
+use crate::report::text::printable;
+use crate::report::view::{self, RunView};
+use crate::results::{About, Event, Metric, SearchStep, Summary};
 
 /// Adding a field does not change it.
 const VERSION: u32 = 1;
@@ -16,6 +16,18 @@ struct Results<'a> {
     version: u32,
     #[serde(flatten)]
     about: &'a About,
+    differences: Vec<DifferenceRecord>,
+}
+
+#[derive(Serialize)]
+struct DifferenceRecord {
+    baseline_cell: usize,
+    candidate_cell: usize,
+    figure: Metric,
+    ratio: f64,
+    low: f64,
+    high: f64,
+    clear: bool,
 }
 
 #[derive(Serialize)]
@@ -30,24 +42,37 @@ struct CellRecord<'a> {
 }
 
 /// One line for each cell, which keeps a published run small and its diffs readable.
-pub(in crate::report) fn json(study: &Study) -> String {
+pub(in crate::report) fn json(run: &RunView) -> String {
     const INFALLIBLE: &str = "results have only string keys";
-    let cells = study.entries.iter().map(|entry| {
-        let repeats = || entry.cell.repeats.iter();
+    let cells = run.cells.iter().map(|cell| {
+        let repeats = || cell.stored.repeats.iter();
         let record = CellRecord {
-            number: entry.number,
-            summary: &entry.summary,
+            number: cell.number,
+            summary: &cell.summary,
             events: repeats().map(|repeat| &repeat.events[..]).collect(),
             search_steps: repeats()
                 .filter_map(|r| Some(&r.search.as_ref()?.steps[..]))
                 .collect(),
-            hlog_files: hlog::file_names(study, entry),
+            hlog_files: hlog::file_names(run, cell),
         };
         format!("    {}", serde_json::to_string(&record).expect(INFALLIBLE))
     });
     let head = Results {
         version: VERSION,
-        about: study.about,
+        about: run.about,
+        differences: (view::contrasts(run)
+            .iter()
+            .flat_map(|contrast| &contrast.figures))
+        .map(|figure| DifferenceRecord {
+            baseline_cell: figure.cells[0].number,
+            candidate_cell: figure.cells[1].number,
+            figure: figure.metric,
+            ratio: figure.difference.ratio,
+            low: figure.difference.low,
+            high: figure.difference.high,
+            clear: figure.difference.is_clear(),
+        })
+        .collect(),
     };
     let head = serde_json::to_string_pretty(&head).expect(INFALLIBLE);
     let cells = cells.collect::<Vec<_>>().join(",\n");
@@ -72,9 +97,11 @@ const CSV_COLUMNS: &str = "target acks replication_factor min_isr fsync unclean_
     intervals.p99_us.{low,high} intervals.outage_ms.{median,high} intervals.rate_found.{median} \
     brokers.{cores,cpu_seconds_per_gigabyte,resident_bytes,anonymous_bytes} \
     stages.{queue_us,append_us,fsync_us,replication_us,reply_us} \
-    generator.{busiest_thread,lateness_p99_us,steal}";
+    generator.{busiest_thread,lateness_p99_us,steal} zones zone_rtt_us workload.client_profile \
+    uncertainty.p50_us.{low,high} uncertainty.p99_us.{low,high} \
+    uncertainty.records_per_second.{low,high} intervals.lost_ms.median";
 
-pub(in crate::report) fn csv(study: &Study) -> String {
+pub(in crate::report) fn csv(run: &RunView) -> String {
     const INFALLIBLE: &str = "rows of equal length go into a Vec";
     let paths: Vec<String> = CSV_COLUMNS
         .split(' ')
@@ -92,13 +119,13 @@ pub(in crate::report) fn csv(study: &Study) -> String {
     writer
         .write_record(["number"].into_iter().chain(paths.iter().map(|p| &**p)))
         .expect(INFALLIBLE);
-    for entry in &study.entries {
-        let cell = serde_json::to_value(&entry.summary).expect("results have only string keys");
+    for cell in &run.cells {
+        let json = serde_json::to_value(&cell.summary).expect("results have only string keys");
         let fields = paths
             .iter()
-            .map(|path| field(path.split('.').fold(&cell, |at, key| &at[key])));
+            .map(|path| field(path.split('.').fold(&json, |at, key| &at[key])));
         writer
-            .write_record([entry.number.to_string()].into_iter().chain(fields))
+            .write_record([cell.number.to_string()].into_iter().chain(fields))
             .expect(INFALLIBLE);
     }
     String::from_utf8(writer.into_inner().expect(INFALLIBLE)).expect("every field is a String")

@@ -2,23 +2,20 @@
 //!
 //! Lines carry no tag, because HdrHistogram's tools pass over tagged lines unless told otherwise.
 
-use crate::report::GENERATED_MARK;
-use crate::report::document::printable;
-use crate::report::study::{Entry, Study, slug};
+use crate::report::text::{GENERATED_MARK, printable, slug};
+use crate::report::view::{CellView, RunView};
 use crate::results::{Latencies, Measurement, Slice};
 
 /// Each log's file name and content.
-pub(in crate::report) fn files(study: &Study) -> Vec<(String, String)> {
-    let logs = study.measured().flat_map(|entry| {
-        kinds(entry).map(|kind| (file_name(study, entry, kind), log(study, entry, kind)))
+pub(in crate::report) fn files(run: &RunView) -> Vec<(String, String)> {
+    let logs = run.measured().flat_map(|cell| {
+        kinds(cell).map(|kind| (file_name(run, cell, kind), log(run, cell, kind)))
     });
     logs.collect()
 }
 
-pub(super) fn file_names(study: &Study, entry: &Entry) -> Vec<String> {
-    kinds(entry)
-        .map(|kind| file_name(study, entry, kind))
-        .collect()
+pub(super) fn file_names(run: &RunView, cell: &CellView) -> Vec<String> {
+    kinds(cell).map(|kind| file_name(run, cell, kind)).collect()
 }
 
 #[derive(Clone, Copy)]
@@ -28,7 +25,7 @@ struct Kind {
     part: fn(&Slice) -> &Latencies,
 }
 
-fn kinds(entry: &Entry) -> impl Iterator<Item = Kind> + use<> {
+fn kinds(cell: &CellView) -> impl Iterator<Item = Kind> + use<> {
     let ack = Kind {
         name: "ack",
         whole: |load| &load.ack,
@@ -39,7 +36,7 @@ fn kinds(entry: &Entry) -> impl Iterator<Item = Kind> + use<> {
         whole: |load| &load.end_to_end,
         part: |slice| &slice.end_to_end,
     };
-    let summary = &entry.summary;
+    let summary = &cell.summary;
     [
         summary.ack_latency_us.map(|_| ack),
         summary.end_to_end_latency_us.map(|_| end_to_end),
@@ -48,17 +45,17 @@ fn kinds(entry: &Entry) -> impl Iterator<Item = Kind> + use<> {
     .flatten()
 }
 
-fn file_name(study: &Study, entry: &Entry, kind: Kind) -> String {
+fn file_name(run: &RunView, cell: &CellView, kind: Kind) -> String {
     format!(
         "cell-{:03}-{}.{}.hlog",
-        entry.number,
-        slug(&study.name(entry)),
+        cell.number,
+        slug(&run.name(cell)),
         kind.name
     )
 }
 
-fn log(study: &Study, entry: &Entry, kind: Kind) -> String {
-    let loads = || entry.cell.repeats.iter().map(|repeat| &repeat.load);
+fn log(run: &RunView, cell: &CellView, kind: Kind) -> String {
+    let loads = || cell.stored.repeats.iter().map(|repeat| &repeat.load);
     let start_ms = loads().map(|load| load.started_unix_ms).min().unwrap_or(0);
     let start = start_ms as f64 / 1e3;
     let mut text = format!(
@@ -69,7 +66,7 @@ fn log(study: &Study, entry: &Entry, kind: Kind) -> String {
          #[BaseTime: {start:.3} (seconds since epoch)]\n\
          \"StartTimestamp\",\"Interval_Length\",\"Interval_Max\",\"Interval_Compressed_Histogram\"\n",
         kind.name,
-        printable(&study.name(entry)),
+        printable(&run.name(cell)),
     );
     let mut add = |from: f64, length: f64, latencies: &Latencies| {
         let max_ms = latencies.max_us() / 1e3;

@@ -2,8 +2,8 @@
 
 use askama::Template;
 
-use crate::report::chart::Body;
-use crate::report::document::{Block, Column, Document, Row, Text, Tone, unbroken};
+use crate::report::document::{Block, Document, Row, Tone};
+use crate::report::text::unbroken;
 
 #[derive(Template)]
 #[template(path = "report.html")]
@@ -17,17 +17,6 @@ pub(in crate::report) fn render(document: &Document) -> String {
         .expect("the template only formats strings")
 }
 
-impl Column {
-    /// A title that lists settings breaks between them. Others may break at any space.
-    fn heading(&self) -> String {
-        if self.title.contains(", ") {
-            unbroken(&self.title)
-        } else {
-            self.title.clone()
-        }
-    }
-}
-
 impl Tone {
     fn class(self) -> &'static str {
         match self {
@@ -36,18 +25,5 @@ impl Tone {
             Self::Caution => "caution",
             Self::Alarm => "alarm",
         }
-    }
-}
-
-/// These are kept on one line where the screen allows.
-impl Text {
-    /// Such as a figure with its unit.
-    fn is_short(&self) -> bool {
-        self.main.contains([' ', '-']) && self.main.chars().count() <= 12
-    }
-
-    /// Such as a row's name.
-    fn is_label(&self) -> bool {
-        self.main.chars().count() <= 42
     }
 }

@@ -1,17 +1,34 @@
 //! The report as GitHub-flavoured Markdown, with its charts as files beside it.
 
-use crate::report::document::{Block, Document, Row, Table, Text, Tone, printable};
+use crate::report::chart::Figure;
+use crate::report::document::{Block, Document, Row, Table, Text, Tone};
+use crate::report::text::{join, printable};
 
 pub(in crate::report) fn render(document: &Document) -> String {
+    let blocks = |blocks: &[Block]| join(blocks.iter().map(block), "\n\n");
     let mut parts = vec![
         format!("# {}", escape(&document.title)),
         escape(&document.subtitle),
+        blocks(&document.lead),
     ];
     for section in &document.sections {
-        parts.push(format!("## {}", section.title));
-        parts.extend(section.blocks.iter().map(block));
+        let (title, content) = (section.title, blocks(&section.blocks));
+        if !content.is_empty() {
+            parts.push(format!(
+                "<details><summary>{title}</summary>\n\n{content}\n\n</details>"
+            ));
+        }
     }
-    parts.join("\n\n") + "\n"
+    join(parts, "\n\n") + "\n"
+}
+
+/// The charts that [`render`] refers to.
+pub(in crate::report) fn figures(document: &Document) -> impl Iterator<Item = &Figure> {
+    let folded = document.sections.iter().flat_map(|section| &section.blocks);
+    (document.lead.iter().chain(folded)).filter_map(|block| match block {
+        Block::Figure(figure) if !figure.page_only => Some(figure),
+        _ => None,
+    })
 }
 
 fn block(content: &Block) -> String {
@@ -34,11 +51,8 @@ fn block(content: &Block) -> String {
         // No line of the command can close a fence, since it is one line and starts with `$`.
         Block::Command(text) => format!("```\n$ {}\n```", printable(text)),
         Block::Table(content) => table(content),
+        Block::Figure(figure) if figure.page_only => String::new(),
         Block::Figure(figure) => format!("![{}]({})", escape(&figure.title), figure.path()),
-        Block::Fold(summary, blocks) => {
-            let content: Vec<_> = blocks.iter().map(block).collect();
-            format!("**{}**\n\n{}", escape(summary), content.join("\n\n"))
-        }
     }
 }
 
@@ -50,7 +64,7 @@ fn table(table: &Table) -> String {
             table
                 .columns
                 .iter()
-                .map(|column| escape(&column.title))
+                .map(|column| escape(&column.full_title()))
                 .collect(),
         ),
         line(
@@ -66,7 +80,7 @@ fn table(table: &Table) -> String {
         Row::Group(title) => {
             format!(
                 "| **{}** |{}",
-                escape(&title.joined()),
+                escape(title),
                 " |".repeat(table.columns.len().saturating_sub(1))
             )
         }

@@ -1,15 +1,15 @@
 //! Text for a terminal.
 
-use crate::report::document::{Block, Row, Table, Text, printable, wrap};
+use crate::report::document::{Block, Row, Table, Text};
+use crate::report::text::{printable, unbroken, wrap};
 
 const LINE_WIDTH: usize = 100;
+/// Longer words in a cell of a table are wrapped.
+const COLUMN_WIDTH: usize = 22;
+const GAP: &str = "  ";
 
 pub(in crate::report) fn render(blocks: &[Block]) -> String {
-    let parts = blocks
-        .iter()
-        .flat_map(Block::unfolded)
-        .map(block)
-        .filter(|lines| !lines.is_empty());
+    let parts = blocks.iter().map(block).filter(|lines| !lines.is_empty());
     let parts = parts.map(|lines| {
         lines
             .iter()
@@ -39,7 +39,7 @@ fn block(content: &Block) -> Vec<String> {
                 .collect()
         }
         Block::Table(content) => table(content),
-        Block::Figure(_) | Block::Fold(..) => Vec::new(),
+        Block::Figure(_) => Vec::new(),
     }
 }
 
@@ -57,40 +57,75 @@ fn hanging(lead: &str, text: &str) -> Vec<String> {
         .collect()
 }
 
-/// Shows each cell's main words, without its detail.
+/// A cell's detail stands under its main words.
 fn table(table: &Table) -> Vec<String> {
-    let widths: Vec<usize> = (0..table.columns.len())
-        .map(|index| {
-            let texts = table.cells().map(|cells| &cells[index].main);
-            texts
-                .chain([&table.columns[index].title])
-                .map(|t| t.chars().count())
-                .max()
-                .unwrap_or(0)
-        })
-        .collect();
-    let line = |texts: Vec<&String>| {
-        let padded =
-            texts
-                .iter()
-                .zip(&table.columns)
-                .zip(&widths)
-                .map(|((text, column), &width)| {
-                    if column.numeric {
-                        format!("{text:>width$}")
-                    } else {
-                        format!("{text:width$}")
+    let lines_of = |cell: &Text| -> Vec<String> {
+        let parts = [&cell.main, &cell.detail].map(|part| wrap(&unbroken(part), COLUMN_WIDTH));
+        parts
+            .concat()
+            .iter()
+            .map(|line| line.replace('\u{a0}', " "))
+            .collect()
+    };
+    let mut widths = vec![0; table.columns.len()];
+    for (index, (column, width)) in table.columns.iter().zip(&mut widths).enumerate() {
+        let content = table.cells().flat_map(|cells| lines_of(&cells[index]));
+        let longest = content.map(|line| line.chars().count()).max().unwrap_or(0);
+        // Titles are wrapped between words, into four lines at most.
+        let word = column
+            .title
+            .split(' ')
+            .map(|word| word.chars().count())
+            .max();
+        let fits = |width: &usize| wrap(&column.title, *width).len() <= 4;
+        *width = (longest.max(word.unwrap_or(0))..)
+            .find(fits)
+            .unwrap_or(longest);
+    }
+    let mut spans = Vec::new();
+    let mut rest = &mut widths[..];
+    for columns in table.spans() {
+        let own;
+        (own, rest) = rest.split_at_mut(columns.len());
+        let title = &columns[0].span;
+        let width = own.iter().sum::<usize>() + GAP.len() * (own.len() - 1);
+        own[0] += title.chars().count().saturating_sub(width);
+        spans.push(match title.as_str() {
+            "" => " ".repeat(width),
+            _ if title.chars().count() + 4 > width => format!("{title:>width$}"),
+            _ => format!("{:─^width$}", format!(" {title} ")),
+        });
+    }
+    let side_by_side = |cells: Vec<Vec<String>>| -> Vec<String> {
+        let line = |row: usize| {
+            let padded =
+                (cells.iter().zip(&table.columns).zip(&widths)).map(|((lines, column), &width)| {
+                    let text = lines.get(row).map_or("", String::as_str);
+                    match column.numeric {
+                        true => format!("{text:>width$}"),
+                        false => format!("{text:width$}"),
                     }
                 });
-        padded.collect::<Vec<_>>().join("  ")
+            Vec::from_iter(padded).join(GAP)
+        };
+        (0..cells.iter().map(Vec::len).max().unwrap_or(0))
+            .map(line)
+            .collect()
     };
-    let mut lines = vec![line(
-        table.columns.iter().map(|column| &column.title).collect(),
-    )];
-    for row in &table.rows {
+
+    let titles = table.columns.iter().zip(&widths);
+    let mut lines = Vec::from_iter((!spans.is_empty()).then(|| spans.join(GAP)));
+    lines.extend(side_by_side(
+        titles.map(|(c, &width)| wrap(&c.title, width)).collect(),
+    ));
+    lines.push(Vec::from_iter(widths.iter().map(|&width| "─".repeat(width))).join(GAP));
+    for (index, row) in table.rows.iter().enumerate() {
         match row {
-            Row::Group(title) => lines.extend([String::new(), format!("[{}]", title.joined())]),
-            Row::Cells(cells) => lines.push(line(cells.iter().map(|cell| &cell.main).collect())),
+            Row::Group(title) => {
+                lines.extend((index > 0).then(String::new));
+                lines.extend(wrap(&format!("[{title}]"), LINE_WIDTH));
+            }
+            Row::Cells(cells) => lines.extend(side_by_side(cells.iter().map(lines_of).collect())),
         }
     }
     lines

@@ -1,13 +1,14 @@
 //! How the run was made, in enough detail to judge it and to repeat it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, UNIX_EPOCH};
 
-use super::tables::{bytes_written, per_cell};
-use super::words::{list, numbers};
+use super::tables::per_cell;
+use super::words::numbers;
 use crate::report::document::{Block, Text};
-use crate::report::study::{Group, Study, group_by};
+use crate::report::view::{Group, RunView};
 use crate::results::units::{bytes, count, counted, micros, percent};
-use crate::results::{Facet, Floor, Floors, Host, Interval, Machine, Verdict};
+use crate::results::{FALSE_CLAIM_RISK, Facet, Floor, Floors, Host, Machine, Verdict};
 
 const UNKNOWN: &str = "not reported by this machine";
 
@@ -23,35 +24,38 @@ const PERCENTILES: &str = "Every sample goes into an HdrHistogram with buckets u
     Histograms of repeats are merged, never averaged. The maximum is exact.";
 const AUDIT: &str = "Every record carries an identity and is looked for in the log, so a \
     duplicate cannot hide a loss.";
-const RAW_DATA: &str = "raw.jsonl holds every repeat, and “acklog report” rebuilds this report from \
-    it, with results.json, results.csv, the charts and the interval logs.";
+const INTERVALS: &str = "Each figure's 95% interval comes from how its repeats differ, or with one \
+    repeat how its seconds do. With fewer than six it is their range, which holds the true median \
+    with 75% confidence for three and 94% for five.";
+const RAW_DATA: &str = "“acklog report” rebuilds this report from the raw data beside it, with a page \
+    that adds the charts over time, results.json, results.csv and the interval logs.";
 
-pub fn blocks(study: &Study) -> Vec<Block> {
+pub fn blocks(run: &RunView) -> Vec<Block> {
     let mut blocks = Vec::new();
-    if !study.about.command.is_empty() {
-        blocks.push(Block::Command(study.about.command.clone()));
+    if !run.about.command.is_empty() {
+        blocks.push(Block::Command(run.about.command.clone()));
     }
-    let about = study.about;
+    let about = run.about;
     let mut parts = vec![
-        ("The run".to_owned(), run(study)),
-        ("Notes".into(), notes(study)),
+        ("The run".to_owned(), circumstances(run)),
+        ("Notes".into(), notes(run)),
     ];
     if about.hosts.is_empty() {
         parts.push((
             "The machine".into(),
-            machine(study, &about.machine, &about.floors),
+            machine(run, &about.machine, &about.floors),
         ));
     }
     let hosts = about.hosts.iter();
-    parts.extend(hosts.map(|each| (format!("Host {}", each.number), host(study, each))));
-    parts.push(("How the figures are made".into(), rules(study)));
+    parts.extend(hosts.map(|each| (format!("Host {}", each.number), host(run, each))));
+    parts.push(("How the figures are made".into(), rules(run)));
     for (heading, mut facts) in parts {
         facts.retain(|(_, value)| !value.is_empty());
         if !facts.is_empty() {
             blocks.extend([Block::Heading(heading), Block::Facts(facts)]);
         }
     }
-    blocks.extend(settings(study));
+    blocks.extend(settings(run));
     blocks
 }
 
@@ -63,13 +67,13 @@ fn owned<const N: usize>(facts: [(&str, String); N]) -> Vec<(String, String)> {
 }
 
 /// Every value that the run gives to the facets that pass `test`.
-fn values(study: &Study, test: fn(Facet) -> bool) -> String {
+fn values(run: &RunView, test: fn(Facet) -> bool) -> String {
     let each = Facet::ALL
         .into_iter()
         .filter(|&facet| test(facet))
         .map(|facet| {
             let mut seen = BTreeSet::new();
-            let words = study.entries.iter().map(|entry| entry.word(facet));
+            let words = run.cells.iter().map(|cell| cell.word(facet));
             words
                 .filter(|word| !word.is_empty() && seen.insert(*word))
                 .collect::<Vec<_>>()
@@ -80,9 +84,18 @@ fn values(study: &Study, test: fn(Facet) -> bool) -> String {
         .join("; ")
 }
 
-fn run(study: &Study) -> Vec<(String, String)> {
-    let about = study.about;
-    let most_written = study.measured().map(bytes_written).fold(0.0, f64::max);
+/// In RFC 3339, which ends with the year 9999.
+pub fn started(run: &RunView) -> String {
+    let seconds = (run.about.started_unix_ms / 1000).min(253_402_300_799);
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds)).to_string()
+}
+
+fn circumstances(run: &RunView) -> Vec<(String, String)> {
+    let about = run.about;
+    let most_written = run
+        .measured()
+        .map(|cell| cell.bytes_written())
+        .fold(0.0, f64::max);
     let against_memory = about
         .machine
         .memory_bytes
@@ -101,7 +114,7 @@ fn run(study: &Study) -> Vec<(String, String)> {
         _ => "",
     };
     let mut facts = owned([
-        ("Started", super::started(study)),
+        ("Started", started(run)),
         ("Generator", about.build.clone()),
         ("Seed", about.seed.to_string()),
     ]);
@@ -118,11 +131,11 @@ fn run(study: &Study) -> Vec<(String, String)> {
         ),
         (
             "Settings",
-            values(study, |facet| facet.is_setting() && facet != Facet::Target),
+            values(run, |facet| facet.is_setting() && facet != Facet::Target),
         ),
-        ("Workload", values(study, Facet::is_condition)),
-        ("Rates", values(study, |facet| facet == Facet::Rate)),
-        ("Length", values(study, Facet::is_timing)),
+        ("Workload", values(run, Facet::is_condition)),
+        ("Rates", values(run, |facet| facet == Facet::Rate)),
+        ("Length", values(run, Facet::is_timing)),
         (
             "Data written",
             format!(
@@ -132,29 +145,18 @@ fn run(study: &Study) -> Vec<(String, String)> {
             ),
         ),
     ]));
-    let named = study
-        .entries
-        .iter()
-        .filter(|entry| !entry.word(Facet::Name).is_empty());
-    facts.extend(group_by(named, &[Facet::Name]).iter().map(|cells| {
-        (
-            format!("“{}”", cells[0].word(Facet::Name)),
-            cells[0].setup().spell_out(&cells[0].implied),
-        )
-    }));
     facts
 }
 
-fn notes(study: &Study) -> Vec<(String, String)> {
+fn notes(run: &RunView) -> Vec<(String, String)> {
     let mut by_note: BTreeMap<&str, Group> = BTreeMap::new();
-    for entry in &study.entries {
-        entry
-            .summary
+    for cell in &run.cells {
+        cell.summary
             .notes
             .iter()
-            .for_each(|note| by_note.entry(note).or_default().push(entry));
+            .for_each(|note| by_note.entry(note).or_default().push(cell));
     }
-    let general = study
+    let general = run
         .about
         .notes
         .iter()
@@ -165,7 +167,7 @@ fn notes(study: &Study) -> Vec<(String, String)> {
     general.chain(particular).collect()
 }
 
-fn host(study: &Study, host: &Host) -> Vec<(String, String)> {
+fn host(run: &RunView, host: &Host) -> Vec<(String, String)> {
     let mut facts = owned([
         ("Ran", host.runs.clone()),
         ("Build", host.build.clone()),
@@ -174,11 +176,11 @@ fn host(study: &Study, host: &Host) -> Vec<(String, String)> {
             format!("{} at best, through ssh", micros(host.ssh_round_trip_us)),
         ),
     ]);
-    facts.extend(machine(study, &host.machine, &host.floors));
+    facts.extend(machine(run, &host.machine, &host.floors));
     facts
 }
 
-fn machine(study: &Study, machine: &Machine, floors: &Floors) -> Vec<(String, String)> {
+fn machine(run: &RunView, machine: &Machine, floors: &Floors) -> Vec<(String, String)> {
     let known = |fact: &Option<String>| fact.clone().unwrap_or_else(|| UNKNOWN.into());
     let floor = |floor: Option<Floor>, what: &str| match floor {
         Some(Floor {
@@ -207,7 +209,7 @@ fn machine(study: &Study, machine: &Machine, floors: &Floors) -> Vec<(String, St
         ),
         (
             "Pinning",
-            study.about.pinning.clone().unwrap_or_else(|| "none".into()),
+            run.about.pinning.clone().unwrap_or_else(|| "none".into()),
         ),
         ("Governor", known(&machine.governor)),
         ("Idle states", known(&machine.idle_states)),
@@ -225,7 +227,7 @@ fn machine(study: &Study, machine: &Machine, floors: &Floors) -> Vec<(String, St
         ("Clock source", known(&machine.clock_source)),
     ]);
     facts.extend(match &machine.disk {
-        None if !study.about.hosts.is_empty() => Vec::new(),
+        None if !run.about.hosts.is_empty() => Vec::new(),
         None => owned([(
             "Brokers",
             "Not started by this run. These facts are of the generator's machine.".into(),
@@ -266,47 +268,36 @@ fn machine(study: &Study, machine: &Machine, floors: &Floors) -> Vec<(String, St
     facts
 }
 
-fn rules(study: &Study) -> Vec<(String, String)> {
-    let counts: BTreeSet<usize> = study
-        .measured()
-        .map(|entry| entry.summary.repeats)
-        .collect();
-    let confidences = counts
-        .iter()
-        .filter(|&&repeats| repeats > 1)
-        .filter_map(|&repeats| {
-            let confidence = Interval::of(vec![0.0; repeats])?.confidence;
-            Some(format!("{:.1}% for {repeats} repeats", confidence * 100.0))
-        });
-    let repeats = match list(confidences) {
-        none if none.is_empty() => "Each cell ran once, so there are no intervals.".into(),
-        confidences => format!(
-            "An interval is the range of a figure over the repeats, trimmed from nine repeats on. \
-             It holds the true median with a confidence of {confidences}."
-        ),
-    };
-    let order = if are_interleaved(study) {
-        "Every cell ran once before any ran again. "
+fn rules(run: &RunView) -> Vec<(String, String)> {
+    let differences = format!(
+        "Cells are compared round by round, by the trimmed mean of the logarithms of their ratios. \
+         The intervals of all ratios in this report hold together with {} confidence. A difference \
+         is claimed only if its interval excludes 1 and it is at least 10%.",
+        percent(1.0 - FALSE_CLAIM_RISK)
+    );
+    let order = if are_interleaved(run) {
+        "The healthy cells took turns, one repeat each. "
     } else {
         ""
     };
     owned([
-        ("Clock", clock(study)),
+        ("Clock", clock(run)),
         ("Pacing", PACING.into()),
         ("Percentiles", PERCENTILES.into()),
-        ("Repeats", format!("{order}{repeats}")),
+        ("Intervals", format!("{order}{INTERVALS}")),
+        ("Differences", differences),
         ("Audit", AUDIT.into()),
         ("Verdicts", Verdict::rules()),
         ("Raw data", RAW_DATA.into()),
     ])
 }
 
-fn clock(study: &Study) -> String {
-    let errors = study
+fn clock(run: &RunView) -> String {
+    let errors = run
         .measured()
-        .filter_map(|entry| entry.summary.clock_error_us);
+        .filter_map(|cell| cell.summary.clock_error_us);
     match errors.reduce(f64::max) {
-        _ if study.about.hosts.is_empty() => CLOCK.into(),
+        _ if run.about.hosts.is_empty() => CLOCK.into(),
         None => CLOCK_ON_HOSTS.into(),
         Some(error) => format!(
             "{CLOCK_ON_HOSTS} Each generator's window and timeline lie within ±{} of the lab's \
@@ -318,33 +309,32 @@ fn clock(study: &Study) -> String {
 }
 
 /// Taken from the repeats' start times, since resuming after a failure can break the order.
-fn are_interleaved(study: &Study) -> bool {
+fn are_interleaved(run: &RunView) -> bool {
     let starts = |round: usize| {
-        study
-            .measured()
-            .filter_map(move |e| Some(e.cell.repeats.get(round)?.load.started_unix_ms))
+        run.healthy()
+            .filter_map(move |e| Some(e.stored.repeats.get(round)?.load.started_unix_ms))
     };
-    let rounds = study
-        .measured()
-        .map(|entry| entry.summary.repeats)
+    let rounds = run
+        .healthy()
+        .map(|cell| cell.summary.repeats)
         .max()
         .unwrap_or(0);
     rounds > 1
-        && study.measured().count() > 1
+        && run.healthy().count() > 1
         && (1..rounds).all(|round| starts(round - 1).max() < starts(round).min())
 }
 
 /// What the broker said of the topic: once where all cells agree, and else for each cell.
-fn settings(study: &Study) -> Option<Block> {
+fn settings(run: &RunView) -> Vec<Block> {
     let mut values: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
-    for (name, value) in study.measured().flat_map(|entry| &entry.summary.settings) {
+    for (name, value) in run.measured().flat_map(|cell| &cell.summary.settings) {
         values.entry(name).or_default().insert(value);
     }
     let (same, differing): (Vec<_>, Vec<_>) = values.iter().partition(|(name, values)| {
         values.len() == 1
-            && study
+            && run
                 .measured()
-                .all(|entry| entry.summary.settings.contains_key(**name))
+                .all(|cell| cell.summary.settings.contains_key(**name))
     });
     let mut blocks = Vec::new();
     if !same.is_empty() {
@@ -355,16 +345,21 @@ fn settings(study: &Study) -> Option<Block> {
     }
     for part in differing.chunks(4) {
         let names: Vec<&str> = part.iter().map(|(name, _)| **name).collect();
-        blocks.push(per_cell(study, &names, |entry| {
-            let settings = Some(&entry.summary.settings).filter(|settings| !settings.is_empty())?;
+        blocks.push(Block::Table(per_cell(run, &names, |cell| {
+            let settings = Some(&cell.summary.settings).filter(|settings| !settings.is_empty())?;
             Some(
                 names
                     .iter()
                     .map(|&name| Text::new(settings.get(name).map_or("–", |v| v)))
                     .collect(),
             )
-        }));
+        })));
     }
-    (!blocks.is_empty())
-        .then(|| Block::Fold("Settings as read back from the broker".into(), blocks))
+    if !blocks.is_empty() {
+        blocks.insert(
+            0,
+            Block::Heading("Settings as read back from the broker".into()),
+        );
+    }
+    blocks
 }

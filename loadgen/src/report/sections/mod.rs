@@ -1,116 +1,113 @@
-//! What the report says, section by section.
+//! What the report says: one table, one chart and the findings, and then the details.
 
 mod answer;
-mod costs;
-mod digest;
-mod faults;
+mod charts;
 mod findings;
-mod headline;
-mod latency;
-mod lines;
-mod loss_matrix;
 mod method;
+mod single;
 mod tables;
-mod throughput;
 mod words;
 
 use std::collections::BTreeSet;
-use std::time::{Duration, UNIX_EPOCH};
 
-pub(super) use digest::digest;
-
+use super::chart::Figure;
 use super::document::{Block, Document, Section};
-use super::study::Study;
+use super::text::list;
+use super::view::{RunView, row_groups};
 use crate::results::units::counted;
 
 const DEFAULT_TITLE: &str = "What each durability setting costs, and what it loses";
 
-pub(super) fn document(study: &Study) -> Document {
-    let sections = [
-        ("answer", "The answer", answer::blocks(study)),
-        ("latency", "Latency", latency::distributions(study)),
-        ("throughput", "Throughput", throughput::bars(study)),
-        ("load", "Latency against load", latency::load_curves(study)),
-        ("targets", "Side by side", costs::side_by_side(study)),
-        ("faults", "Faults", faults::blocks(study)),
-        ("time", "Where the time goes", throughput::time_split(study)),
-        ("cells", "Every cell", tables::blocks(study)),
-        ("method", "Method", method::blocks(study)),
+pub(super) fn document(run: &RunView) -> Document {
+    let groups = row_groups(run);
+    let mut figures = [
+        Vec::from_iter(charts::cost_against_loss(&groups)),
+        charts::against_load(run),
+        charts::by_percentile(run),
+        charts::faults_over_time(run),
+        charts::healthy_over_time(run),
     ];
-    let mut sections: Vec<Section> = sections
-        .into_iter()
-        .filter(|(_, _, blocks)| !blocks.is_empty())
-        .map(|(anchor, title, blocks)| Section {
-            anchor,
-            title,
-            blocks,
-        })
-        .collect();
+    let headline = figures.iter_mut().find(|figures| !figures.is_empty());
+    let headline = headline.map(|figures| Figure {
+        name: "headline".into(),
+        page_only: false,
+        ..figures.remove(0)
+    });
     let mut names = BTreeSet::new();
-    sections
-        .iter_mut()
-        .for_each(|section| name_uniquely(&mut section.blocks, &mut names));
-
-    let title = match study.about.title.trim() {
-        "" => DEFAULT_TITLE,
-        title => title,
-    };
-    Document {
-        title: title.into(),
-        subtitle: subtitle(study),
-        sections,
-    }
-}
-
-fn name_uniquely(blocks: &mut [Block], taken: &mut BTreeSet<String>) {
-    for block in blocks {
-        match block {
-            Block::Fold(_, blocks) => name_uniquely(blocks, taken),
-            Block::Figure(figure) => {
-                let stem = figure.name.clone();
-                let mut copy = 1;
-                while !taken.insert(figure.name.clone()) {
-                    copy += 1;
-                    figure.name = format!("{stem}-{copy}");
-                }
-            }
-            _ => {}
+    for figure in figures.iter_mut().flatten() {
+        while !names.insert(figure.name.clone()) {
+            figure.name += &format!("-{}", names.len());
         }
     }
+    let [_, by_load, by_percentile, faults, over_time] =
+        figures.map(|figures| Vec::from_iter(figures.into_iter().map(Block::Figure)));
+
+    let findings = findings::all(run);
+    let mut lead = vec![
+        Block::Paragraph(run.about.description.trim().into()),
+        Block::Findings(findings.alarms),
+    ];
+    lead.extend(answer::blocks(run, &groups, true));
+    lead.extend(headline.map(Block::Figure));
+    lead.push(Block::Findings(findings.main));
+    lead.retain(|block| !is_empty(block));
+
+    let sections = [
+        ("More comparisons", vec![Block::Findings(findings.further)]),
+        ("Latency by percentile", by_percentile),
+        ("Latency against load", by_load),
+        ("Latency over time", over_time),
+        (
+            "Faults",
+            tables::faults(run).into_iter().chain(faults).collect(),
+        ),
+        ("Every cell", tables::cells(run)),
+        ("Method", method::blocks(run)),
+    ];
+    let sections = sections.into_iter().filter_map(|(title, mut blocks)| {
+        blocks.retain(|block| !is_empty(block));
+        (!blocks.is_empty()).then_some(Section { title, blocks })
+    });
+    let title = Some(run.about.title.trim()).filter(|title| !title.is_empty());
+    Document {
+        title: title.unwrap_or(DEFAULT_TITLE).into(),
+        subtitle: subtitle(run),
+        lead,
+        sections: sections.collect(),
+    }
 }
 
-fn subtitle(study: &Study) -> String {
-    let targets: BTreeSet<&str> = study.entries.iter().map(|e| &*e.setup().target).collect();
-    let repeats = study
-        .entries
-        .iter()
-        .map(|entry| entry.summary.repeats)
-        .max()
-        .unwrap_or(0);
+/// The short form, which ends with the table.
+pub(super) fn terminal(run: &RunView) -> Vec<Block> {
+    if let [cell] = &run.cells[..]
+        && cell.summary.repeats > 0
+    {
+        return single::blocks(cell);
+    }
+    let findings = findings::all(run);
+    let mut blocks = vec![Block::Findings([findings.alarms, findings.main].concat())];
+    blocks.extend(answer::blocks(run, &row_groups(run), false));
+    blocks
+}
+
+fn is_empty(block: &Block) -> bool {
+    match block {
+        Block::Paragraph(text) | Block::Note(text) => text.is_empty(),
+        Block::Findings(findings) => findings.is_empty(),
+        _ => false,
+    }
+}
+
+fn subtitle(run: &RunView) -> String {
+    let targets: BTreeSet<&str> = run.cells.iter().map(|cell| &*cell.setup().target).collect();
     let parts = [
-        Vec::from_iter(targets).join(" and "),
-        counted(study.entries.len() as u64, "cell"),
-        counted(repeats as u64, "repeat"),
-        match study.about.hosts.len() {
-            0 => format!("{}-core machine", study.about.machine.cores),
+        list(targets),
+        counted(run.cells.len() as u64, "cell"),
+        match run.about.hosts.len() {
+            0 => format!("{}-core machine", run.about.machine.cores),
             hosts => counted(hosts as u64, "host"),
         },
-        started(study)[..10].into(),
+        method::started(run)[..10].into(),
     ];
     parts.join(" · ")
-}
-
-/// In RFC 3339, which ends with the year 9999.
-fn started(study: &Study) -> String {
-    let seconds = (study.about.started_unix_ms / 1000).min(253_402_300_799);
-    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds)).to_string()
-}
-
-/// The first `open` of `blocks` as they are, and the rest behind `summary`.
-fn fold_after(open: usize, summary: &str, mut blocks: Vec<Block>) -> Vec<Block> {
-    if blocks.len() > open {
-        let rest = blocks.split_off(open);
-        blocks.push(Block::Fold(summary.into(), rest));
-    }
-    blocks
 }

@@ -1,303 +1,268 @@
 //! Every figure of every cell.
 
-use super::words::{self, MAX, P50, P90, P99, P999, P9999, percentile, tally, whole};
+use super::words::{self, PERCENTILE_TITLES, whole};
 use crate::report::document::{Block, Table, Text};
-use crate::report::study::{Entry, Study, group_by, with};
+use crate::report::text::{capitalised, join};
+use crate::report::view::{CellView, FAULT_COLUMN, Group, RunView, facets, group_by};
 use crate::results::units::{bytes, count, micros, number, percent};
-use crate::results::{Facet, Interval, Loss, Percentiles, Rate, Summary};
+use crate::results::{Facet, Percentiles, Summary};
 
-pub fn blocks(study: &Study) -> Vec<Block> {
-    let fold = |summary: &str, note: &str, table| {
-        let note = Block::Note(format!("{note} {}", words::signs(&table)));
-        Block::Fold(summary.into(), vec![table, note])
-    };
-    let distribution = |summary, note: &str, which: fn(&Summary) -> Option<Percentiles>| {
-        let titles = [
-            ">Samples", ">Mean", ">p50", ">p90", ">p99", ">p99.9", ">p99.99", ">Max",
-        ];
-        let table = per_cell(study, &titles, |entry| {
-            let latency = which(&entry.summary)?;
-            let head = [
-                Text::new(count(latency.count)),
-                Text::new(micros(latency.mean)),
-            ];
-            let points = [P50, P90, P99, P999, P9999, MAX].map(|q| percentile(Some(latency), q));
-            Some(head.into_iter().chain(points).collect())
-        });
-        fold(summary, note, table)
-    };
-    let overview = overview(study);
-    let signs = Block::Note(words::signs(&overview));
-    let mut blocks = vec![
-        overview,
-        signs,
-        distribution(
-            "Ack latency",
-            "From when a record was due until its ack.",
-            |s| s.ack_latency_us,
-        ),
-        distribution(
-            "End-to-end latency",
-            "From when a record was due until a consumer had it.",
-            |s| s.end_to_end_latency_us,
-        ),
-        distribution(
-            "Send delay",
-            "From when a record was due until it was sent. Both latencies include it.",
-            |s| s.send_delay_us,
-        ),
-        fold(
-            "Every repeat",
-            "In the order measured. Latency is of acks, or at acks=0 end to end.",
-            repeats(study),
-        ),
-        fold(
-            "Rates, batches and errors",
-            "Errors count the records in failed attempts.",
-            rates(study),
-        ),
-        fold(
-            "The audit",
-            "Of every record, those of the warm-up too.",
-            audit(study),
-        ),
-        fold(
-            "Brokers",
-            "CPU is of all brokers together. Memory is the peak of the largest.",
-            brokers(study),
-        ),
-        fold(
-            "Generator health",
-            "The worst of any repeat, but CPU is the mean. Lateness excludes back-pressure.",
-            generator(study),
-        ),
-    ];
-    blocks.retain(|block| !matches!(block, Block::Note(note) if note.is_empty()));
-    blocks.retain(
-        |block| !matches!(block.unfolded(), [Block::Table(table), ..] if table.rows.is_empty()),
-    );
-    blocks
-}
-
-/// A table with a row for each cell for which `row` has figures, grouped by circumstances.
+/// A table with a row for each cell for which `row` has figures, grouped by load and fault.
 pub fn per_cell(
-    study: &Study,
+    run: &RunView,
     titles: &[&str],
-    row: impl Fn(&Entry) -> Option<Vec<Text>>,
-) -> Block {
+    row: impl Fn(&CellView) -> Option<Vec<Text>>,
+) -> Table {
     let mut table = Table::new(["Cell"].iter().chain(titles));
-    let headings = with(
-        &study.facets(|f| !f.is_setting() && !f.is_timing()),
-        &[Facet::Rate],
-    );
-    let labels = with(&study.facets(Facet::is_setting), &[Facet::Acks]);
-    for group in group_by(&study.entries, &headings) {
-        let mut heading = group[0].describe(&headings);
-        for entry in group {
-            let Some(texts) = row(entry) else { continue };
-            table.group(Text::new(std::mem::take(&mut heading)));
-            let name = format!("{}. {}", entry.number, entry.describe(&labels));
-            table.push([Text::new(name)].into_iter().chain(texts));
+    for group in group_by(&run.cells, &facets(|f| !f.is_setting() && !f.is_timing())) {
+        let heading = [group[0].describe(&FAULT_COLUMN), run.load_of(group[0])];
+        let mut heading = capitalised(&join(heading, ", "));
+        for cell in group {
+            let Some(texts) = row(cell) else { continue };
+            table.group(std::mem::take(&mut heading));
+            let name = Text::new(format!("{}. {}", cell.number, cell.setting));
+            table.push([name].into_iter().chain(texts));
         }
     }
     table.finish()
 }
 
-/// The main figures of a cell, or blanks if it has none.
-pub fn main_figures(entry: &Entry) -> Vec<Text> {
-    let summary = &entry.summary;
-    if summary.repeats == 0 {
-        return vec![Text::muted("–"); 8];
+/// Nothing if the table has no rows.
+fn titled(title: &str, note: &str, table: Table) -> Vec<Block> {
+    if table.rows.is_empty() {
+        return Vec::new();
     }
-    let mut row = vec![Text::new(whole(
-        entry.capacity().map_or(summary.records_per_second, |c| c.0),
-    ))];
-    row.extend([P50, P99, P999].map(|quantile| percentile(summary.ack_latency_us, quantile)));
-    row.extend([P50, P99].map(|quantile| percentile(summary.end_to_end_latency_us, quantile)));
-    row.extend([
-        Text {
-            detail: String::new(),
-            ..words::loss(entry)
-        },
-        tally(summary.audit.duplicated),
-    ]);
-    if summary.loss == Some(Loss::NotObserved) {
-        row[6].main += "*";
-    }
-    row
+    let note = Block::Note(join([note, &words::signs([&table])], " "));
+    vec![Block::Heading(title.into()), Block::Table(table), note]
 }
 
-fn overview(study: &Study) -> Block {
+/// Blank where a figure is `None`, and a column of blanks is dropped.
+fn texts<const N: usize>(figures: [Option<String>; N]) -> Vec<Text> {
+    figures
+        .map(|figure| Text::new(figure.unwrap_or_default()))
+        .into()
+}
+
+fn nonzero(records: u64) -> Option<String> {
+    (records > 0).then(|| count(records))
+}
+
+fn measured<'a>(cell: &'a CellView) -> Option<&'a Summary> {
+    Some(&cell.summary).filter(|summary| summary.repeats > 0)
+}
+
+pub fn faults(run: &RunView) -> Vec<Block> {
+    let cells: Group = run.faulted().collect();
+    if cells.is_empty() {
+        return Vec::new();
+    }
+    let stories = group_by(run.faulted(), &[Facet::Fault])
+        .into_iter()
+        .map(|cells| {
+            let fault = cells[0].setup().fault;
+            (
+                capitalised(cells[0].word(Facet::Fault)),
+                format!("{} ({fault})", fault.story()),
+            )
+        });
     let titles = [
-        ">Records/s",
-        ">Ack p50",
-        ">Ack p99",
-        ">Ack p99.9",
-        ">End-to-end p50",
-        ">End-to-end p99",
+        ">p99",
+        ">Outage",
         ">Lost",
         ">Duplicated",
+        ">Unknown",
+        ">Refused",
+        ">Unreplicated",
+        "Records in failed attempts",
+    ];
+    let table = per_cell(run, &titles, |cell| {
+        let summary = measured(cell).filter(|_| !cell.setup().fault.is_none())?;
+        let outage = match &summary.intervals.outage_ms {
+            _ if cell.is_refused() => Text::new("throughout"),
+            Some(ms) => Text::new(words::time_range(ms)),
+            None => words::absent(),
+        };
+        let mut row = vec![
+            words::latency(summary.uncertainty.p99_us),
+            outage,
+            words::loss(cell),
+        ];
+        let audit = summary.audit;
+        row.extend([audit.duplicated, audit.unknown, audit.refused].map(|n| Text::new(count(n))));
+        row.extend(texts([summary
+            .peak_unreplicated
+            .map(|peak| count(peak.into()))]));
+        row.push(Text::muted(words::errors(cell)));
+        Some(row)
+    });
+    let note = format!(
+        "An outage is the longest pause in acks. {} A record is refused if no attempt reached the \
+         log, and unknown if one may have. At acks=1, unreplicated is the most records at any time \
+         that were acknowledged but above the high watermark.",
+        words::outage_client(&cells)
+    );
+    let mut blocks = vec![Block::Facts(stories.collect())];
+    blocks.extend(titled("What each fault did", &note, table));
+    blocks
+}
+
+pub fn cells(run: &RunView) -> Vec<Block> {
+    let distribution = |which: fn(&Summary) -> Option<Percentiles>| {
+        per_cell(run, &PERCENTILE_TITLES, |cell| {
+            which(&cell.summary).map(words::percentiles)
+        })
+    };
+    let tables = [
+        (
+            "Rates and verdicts",
+            "Rates are records a second.",
+            rates(run),
+        ),
+        (
+            "Ack latency",
+            "From when a record was due until its ack.",
+            distribution(|s| s.ack_latency_us),
+        ),
+        (
+            "End-to-end latency",
+            "Until a consumer had it.",
+            distribution(|s| s.end_to_end_latency_us),
+        ),
+        (
+            "The audit",
+            "Of every record, those of the warm-up too.",
+            audit(run),
+        ),
+        (
+            "Brokers",
+            "CPU is of all together, and memory the peak of the largest. Stages are a request's mean time in the leader.",
+            brokers(run),
+        ),
+        (
+            "The generator",
+            "The worst of any repeat. Both latencies include the send delay. Lateness leaves out back-pressure.",
+            generator(run),
+        ),
+    ];
+    let blocks = tables
+        .into_iter()
+        .map(|(title, note, table)| titled(title, note, table));
+    blocks.flatten().collect()
+}
+
+fn rates(run: &RunView) -> Table {
+    let titles = [
+        ">Repeats",
+        ">Offered",
+        ">Completed",
+        ">Delivered",
+        ">MB/s",
+        ">Batch",
+        ">Backlog MB/s",
+        ">Retries",
         "Verdict",
     ];
-    per_cell(study, &titles, |entry| {
-        Some([main_figures(entry), vec![words::verdict(entry)]].concat())
-    })
-}
-
-fn measured<'a>(entry: &'a Entry) -> Option<&'a Summary> {
-    Some(&entry.summary).filter(|summary| summary.repeats > 0)
-}
-
-fn optional<T>(value: Option<T>, format: impl Fn(T) -> String) -> Text {
-    Text::new(value.map(format).unwrap_or_default())
-}
-
-fn repeats(study: &Study) -> Block {
-    per_cell(
-        study,
-        &["Records/s", "p50", "p99", "Lost", ">Confidence"],
-        |entry| {
-            let intervals = &measured(entry)?.intervals;
-            let each = |interval: Option<&Interval>, format: fn(f64) -> String| {
-                let values = interval.into_iter().flat_map(|interval| &interval.repeats);
-                let values = values.map(|&value| format(value).replace(' ', "\u{a0}"));
-                Text::new(values.collect::<Vec<_>>().join(" · "))
-            };
-            let rates = intervals
-                .rate_found
-                .as_ref()
-                .or(intervals.records_per_second.as_ref());
-            let latency = |interval: &Option<Interval>| {
-                each(interval.as_ref().filter(|_| !entry.is_refused()), micros)
-            };
-            Some(vec![
-                each(rates, whole),
-                latency(&intervals.p50_us),
-                latency(&intervals.p99_us),
-                each(intervals.lost.as_ref(), whole),
-                optional(rates.filter(|i| i.repeats.len() > 1), |i| {
-                    format!("{:.1}%", i.confidence * 100.0)
-                }),
-            ])
-        },
-    )
-}
-
-fn rates(study: &Study) -> Block {
-    let titles = [
-        ">Offered/s",
-        ">Completed/s",
-        ">Delivered/s",
-        ">MB/s",
-        ">Records a batch",
-        ">Batch size",
-        ">Backlog drain",
-        ">Retries",
-        "Errors",
-    ];
-    per_cell(study, &titles, |entry| {
-        let summary = measured(entry)?;
-        let scheduled = matches!(entry.setup().rate, Rate::Fixed(_) | Rate::Search { .. });
-        Some(vec![
-            optional(scheduled.then_some(summary.offered_per_second), whole),
-            Text::new(whole(summary.records_per_second)),
-            Text::new(whole(summary.delivered_per_second)),
-            Text::new(number(summary.megabytes_per_second)),
-            optional(summary.records_per_batch, number),
-            optional(summary.bytes_per_batch, bytes),
-            optional(summary.drain_megabytes_per_second, |rate| {
-                format!("{} MB/s", number(rate))
-            }),
-            tally(summary.retries),
-            Text::muted(words::errors(entry)),
-        ])
-    })
-}
-
-fn audit(study: &Study) -> Block {
-    let titles = [
-        ">Sent",
-        ">Acked",
-        ">Refused",
-        ">Unknown",
-        ">Read",
-        ">Lost",
-        ">Duplicated",
-        ">Reordered",
-        ">Unavailable",
-        ">Expired",
-        ">Corrupt",
-        ">Phantom",
-    ];
-    per_cell(study, &titles, |entry| {
-        let a = measured(entry)?.audit;
-        let mut row: Vec<Text> = [a.sent, a.acked, a.refused, a.unknown, a.read]
-            .map(tally)
-            .into();
-        row.extend([words::loss(entry), tally(a.duplicated), tally(a.reordered)]);
-        let rare = [a.unavailable, a.expired, a.corrupt, a.phantom];
-        row.extend(rare.map(|records| optional((records > 0).then_some(records), count)));
+    per_cell(run, &titles, |cell| {
+        let summary = measured(cell);
+        let mut row = texts([
+            Some(cell.summary.repeats.to_string()),
+            summary.map(|s| whole(s.offered_per_second)),
+            summary.map(|s| whole(s.records_per_second)),
+            summary.map(|s| whole(s.delivered_per_second)),
+            summary.map(|s| number(s.megabytes_per_second)),
+            cell.summary.bytes_per_batch.map(bytes),
+            cell.summary.drain_megabytes_per_second.map(number),
+            nonzero(cell.summary.retries),
+        ]);
+        row.push(words::verdict(cell));
         Some(row)
     })
 }
 
-fn brokers(study: &Study) -> Block {
+fn audit(run: &RunView) -> Table {
+    let titles = [
+        ">Lost",
+        ">Sent",
+        ">Acked",
+        ">Read",
+        ">Refused",
+        ">Unknown",
+        ">Duplicated",
+        ">Reordered",
+        ">Unavailable",
+        ">Expired",
+        ">Compacted",
+        ">Corrupt",
+        ">Phantom",
+    ];
+    per_cell(run, &titles, |cell| {
+        let a = measured(cell)?.audit;
+        let counts = [
+            a.sent,
+            a.acked,
+            a.read,
+            a.refused,
+            a.unknown,
+            a.duplicated,
+            a.reordered,
+            a.unavailable,
+            a.expired,
+            a.compacted,
+            a.corrupt,
+            a.phantom,
+        ];
+        Some([vec![words::loss(cell)], texts(counts.map(nonzero))].concat())
+    })
+}
+
+fn brokers(run: &RunView) -> Table {
     let titles = [
         ">Cores",
         ">CPU s/GB",
         ">Resident",
         ">Anonymous",
-        ">Written a repeat",
         ">Segments rolled",
         "Retention",
+        ">Queue",
+        ">Append",
+        ">Fsync",
+        ">Replicate",
+        ">Reply",
     ];
-    per_cell(study, &titles, |entry| {
-        let brokers = entry.summary.brokers?;
-        Some(vec![
-            Text::new(number(brokers.cores)),
-            optional(brokers.cpu_seconds_per_gigabyte, number),
-            Text::new(bytes(brokers.resident_bytes as f64)),
-            Text::new(bytes(brokers.anonymous_bytes as f64)),
-            Text::new(bytes(bytes_written(entry))),
-            optional(brokers.segments_rolled, count),
-            optional(brokers.retention_ran, |ran| {
-                if ran { "ran" } else { "did not run" }.into()
-            }),
-        ])
+    per_cell(run, &titles, |cell| {
+        let (brokers, stages) = (cell.summary.brokers?, cell.summary.stages);
+        Some(texts([
+            Some(number(brokers.cores)),
+            brokers.cpu_seconds_per_gigabyte.map(number),
+            Some(bytes(brokers.resident_bytes as f64)),
+            Some(bytes(brokers.anonymous_bytes as f64)),
+            brokers.segments_rolled.map(count),
+            brokers
+                .retention_ran
+                .map(|ran| if ran { "ran" } else { "idle" }.into()),
+            stages.map(|stage| micros(stage.queue_us)),
+            stages.map(|stage| micros(stage.append_us)),
+            stages.map(|stage| micros(stage.fsync_us)),
+            stages.map(|stage| micros(stage.replication_us)),
+            stages.map(|stage| micros(stage.reply_us)),
+        ]))
     })
 }
 
-/// Record values on all replicas in one repeat, before compression.
-pub fn bytes_written(entry: &Entry) -> f64 {
-    let (audit, setup) = (entry.summary.audit, entry.setup());
-    let records =
-        audit.sent.saturating_sub(audit.refused) as f64 / entry.summary.repeats.max(1) as f64;
-    records * f64::from(setup.workload.record_bytes) * f64::from(setup.replication_factor)
-}
-
-fn generator(study: &Study) -> Block {
+fn generator(run: &RunView) -> Table {
     let titles = [
-        ">Cores",
         ">Busiest thread",
-        ">Lateness p50",
         ">Lateness p99",
+        ">Send delay p99",
         ">Steal",
-        "Verdict",
     ];
-    per_cell(study, &titles, |entry| {
-        let Summary {
-            generator, seconds, ..
-        } = measured(entry)?;
-        Some(vec![
-            optional(
-                (*seconds > 0.0).then(|| generator.cpu_seconds / seconds),
-                number,
-            ),
-            Text::new(percent(generator.busiest_thread)),
-            Text::new(micros(generator.lateness_p50_us)),
-            Text::new(micros(generator.lateness_p99_us)),
-            Text::new(percent(generator.steal)),
-            words::verdict(entry),
-        ])
+    per_cell(run, &titles, |cell| {
+        let generator = measured(cell)?.generator;
+        Some(texts([
+            Some(percent(generator.busiest_thread)),
+            Some(micros(generator.lateness_p99_us)),
+            cell.summary.send_delay_us.map(|delay| micros(delay.p99)),
+            Some(percent(generator.steal)),
+        ]))
     })
 }

@@ -2,64 +2,53 @@
 
 use std::fmt::{self, Write};
 
-use crate::report::document::{printable, wrap};
+use crate::report::text::{printable, wrap};
 
-/// The hues are Okabe and Ito's, which stay distinct under the common kinds of colour blindness.
-pub(in crate::report) mod palette {
-    pub const BLUE: &str = "#0072b2";
-    pub const SKY: &str = "#56b4e9";
-    pub const GREEN: &str = "#009e73";
-    pub const ORANGE: &str = "#e69f00";
-    pub const VERMILION: &str = "#d55e00";
-    /// Vermilion, dark enough for text.
-    pub const RUST: &str = "#b34700";
-    pub const INK: &str = "#1c2127";
-    pub const GREY: &str = "#5f6b7a";
-    pub const SILVER: &str = "#b4bcc6";
-    pub const GRID: &str = "#e4e8ec";
-    pub const WHITE: &str = "#fff";
-}
+pub(super) const INK: &str = "#1c2127";
+pub(super) const GREY: &str = "#5f6b7a";
+pub(super) const GRID: &str = "#e4e8ec";
+
+/// Okabe and Ito's hues, which stay distinct under the common kinds of colour blindness.
+const COLOURS: [&str; 7] = [
+    "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", INK,
+];
+const DASHES: [&str; 5] = ["none", "7 3", "2 2", "9 3 2 3", "4 4"];
+/// Outlines around a point: circle, square, triangle, diamond, cross and upturned triangle.
+const MARKERS: [&str; 6] = [
+    "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0",
+    "m-3.5-3.5h7v7h-7z",
+    "m0-5l4.5 8h-9z",
+    "m0-5l5 5l-5 5l-5-5z",
+    "m-4-4l8 8m0-8l-8 8",
+    "m0 5l4.5-8h-9z",
+];
 
 /// Fonts with the same metrics, so that the estimate of a text's width holds everywhere.
 const FONTS: &str = "Helvetica,Arial,'Liberation Sans',sans-serif";
 const MEAN_LETTER_WIDTH: f64 = 0.53;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(in crate::report) struct Style {
-    pub colour: &'static str,
-    pub dash: Dash,
-    /// Says what the colour says, for readers without colour.
-    pub shape: Shape,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(in crate::report) enum Dash {
-    Solid,
-    Dashed,
-    Dotted,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(in crate::report) enum Shape {
-    None,
-    Circle,
-    Square,
-    Triangle,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Style {
+    colour: &'static str,
+    dash: &'static str,
+    marker: &'static str,
 }
 
 impl Style {
-    pub const fn grey(self) -> Self {
+    /// The three lists have lengths without a common factor. So of the first 30 styles any two
+    /// differ in dash or marker, and can be told apart without colour.
+    pub fn nth(index: usize) -> Self {
         Self {
-            colour: palette::SILVER,
-            ..self
+            colour: COLOURS[index % COLOURS.len()],
+            dash: DASHES[index % DASHES.len()],
+            marker: MARKERS[index % MARKERS.len()],
         }
     }
 
-    pub const fn plain(colour: &'static str) -> Self {
+    pub(super) fn solid(self) -> Self {
         Self {
-            colour,
-            dash: Dash::Solid,
-            shape: Shape::None,
+            dash: DASHES[0],
+            ..self
         }
     }
 }
@@ -74,7 +63,7 @@ pub(super) struct Font {
 impl Font {
     pub const LABEL: Self = Self {
         size: 12.0,
-        colour: palette::INK,
+        colour: INK,
         bold: false,
     };
     pub const STRONG: Self = Self {
@@ -85,13 +74,10 @@ impl Font {
         size: 17.0,
         ..Self::STRONG
     };
-    pub const VALUE: Self = Self {
-        size: 11.0,
-        ..Self::LABEL
-    };
     pub const QUIET: Self = Self {
-        colour: palette::GREY,
-        ..Self::VALUE
+        size: 11.0,
+        colour: GREY,
+        bold: false,
     };
 
     pub fn line_height(self) -> f64 {
@@ -119,7 +105,7 @@ pub(super) enum Anchor {
 }
 
 /// A drawing. It displays as an `<svg>` element.
-pub(in crate::report) struct Canvas {
+pub struct Svg {
     pub(super) width: f64,
     pub(super) height: f64,
     /// For screen readers. Without one the drawing counts as decoration.
@@ -136,7 +122,7 @@ impl fmt::Display for Px {
     }
 }
 
-impl Canvas {
+impl Svg {
     pub(super) fn new(width: f64, height: f64) -> Self {
         Self {
             width,
@@ -161,63 +147,24 @@ impl Canvas {
         ));
     }
 
-    /// Gives what `draw` draws a tooltip.
-    pub(super) fn titled(&mut self, title: &str, draw: impl FnOnce(&mut Self)) {
-        self.add(format_args!("<g><title>{}</title>", escape(title)));
-        draw(self);
-        self.body += "</g>";
+    pub(super) fn rule(&mut self, from: (f64, f64), to: (f64, f64), colour: &str) {
+        let path = path(&[from, to]);
+        self.add(format_args!(r#"<path d="{path}" stroke="{colour}"/>"#));
     }
 
-    pub(super) fn faded(&mut self, opacity: f64, draw: impl FnOnce(&mut Self)) {
-        self.add(format_args!(r#"<g opacity="{opacity}">"#));
-        draw(self);
-        self.body += "</g>";
+    pub(super) fn line(&mut self, points: &[(f64, f64)], style: Style) {
+        let dash = format!(r#" stroke-dasharray="{}""#, style.dash);
+        self.stroke(&path(points), style, &dash);
     }
 
-    pub(super) fn rect(&mut self, x: f64, y: f64, width: f64, height: f64, fill: &str) {
-        let [x, y, width, height] = [x, y, width.max(0.0), height.max(0.0)].map(Px);
+    /// Hollow, so that one does not hide another in the same place.
+    pub(super) fn marker(&mut self, at: (f64, f64), style: Style) {
+        self.stroke(&(path(&[at]) + style.marker), style, "");
+    }
+
+    fn stroke(&mut self, path: &str, Style { colour, .. }: Style, more: &str) {
         self.add(format_args!(
-            r#"<rect x="{x}" y="{y}" width="{width}" height="{height}" fill="{fill}"/>"#
-        ));
-    }
-
-    pub(super) fn rule(&mut self, from: (f64, f64), to: (f64, f64), colour: &'static str) {
-        self.line(&[from, to], Style::plain(colour), 1.0);
-    }
-
-    pub(super) fn line(&mut self, points: &[(f64, f64)], style: Style, width: f64) {
-        if points.len() < 2 {
-            return;
-        }
-        let dash = match style.dash {
-            Dash::Solid => "",
-            Dash::Dashed => r#" stroke-dasharray="6 3""#,
-            Dash::Dotted => r#" stroke-dasharray="2 2""#,
-        };
-        let (path, colour) = (path(points), style.colour);
-        self.add(format_args!(
-            r#"<path d="{path}" fill="none" stroke="{colour}" stroke-width="{width}"{dash}/>"#
-        ));
-    }
-
-    pub(super) fn polygon(&mut self, points: &[(f64, f64)], fill: &str) {
-        self.add(format_args!(
-            r#"<path d="{}Z" fill="{fill}"/>"#,
-            path(points)
-        ));
-    }
-
-    pub(super) fn marker(&mut self, x: f64, y: f64, style: Style, hollow: bool) {
-        let outline = match style.shape {
-            Shape::None => return,
-            Shape::Circle => "m-3 0a3 3 0 1 0 6 0a3 3 0 1 0-6 0",
-            Shape::Square => "m-2.6-2.6h5.2v5.2h-5.2",
-            Shape::Triangle => "m0-3.4l3.3 5.8h-6.6",
-        };
-        let (x, y, colour) = (Px(x), Px(y), style.colour);
-        let fill = if hollow { palette::WHITE } else { colour };
-        self.add(format_args!(
-            r#"<path d="M{x} {y}{outline}z" fill="{fill}" stroke="{colour}" stroke-width="1.3"/>"#
+            r#"<path d="{path}" fill="none" stroke="{colour}" stroke-width="1.6"{more}/>"#
         ));
     }
 
@@ -269,7 +216,7 @@ impl Canvas {
     }
 }
 
-impl fmt::Display for Canvas {
+impl fmt::Display for Svg {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (width, height) = (self.width.ceil(), self.height.ceil());
         write!(
@@ -298,4 +245,15 @@ fn escape(text: &str) -> String {
     text.replace('<', "&lt;")
         .replace('>', "&gt;")
         .replace('"', "&quot;")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn thirty_lines_differ_even_in_black_and_white() {
+        let looks = (0..30).map(Style::nth).map(|s| (s.dash, s.marker));
+        assert_eq!(std::collections::BTreeSet::from_iter(looks).len(), 30);
+    }
 }
