@@ -15,6 +15,8 @@ const RISK: f64 = 0.05;
 /// The range of this many parts holds their true median with over 95% confidence. With fewer,
 /// the interval is their range.
 const ENOUGH_PARTS: usize = 6;
+/// In the search for each end of a percentile's interval.
+const STEPS: u32 = 32;
 
 /// A figure, and the interval that holds its true value.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -84,14 +86,40 @@ impl Uncertainty {
 }
 
 impl Estimate {
-    /// Woodruff's interval: that of the share of samples under the figure, mapped back through
-    /// the merged distribution.
+    /// The interval holds each latency for which the parts' shares of samples under it are, by
+    /// Student's t, compatible with `quantile`. The error is taken anew at each latency, so a tail
+    /// that comes from a single stall gets an interval that reaches down to the other parts' tails.
     fn of_quantile(parts: &[&Latencies], merged: &Latencies, quantile: f64) -> Option<Self> {
         let value = merged.quantile_us(quantile);
-        let share = |part: &&Latencies| (part.count_up_to_us(value) as f64, part.count() as f64);
-        let margin = Mean::of_ratio(&Vec::from_iter(parts.iter().map(share)))?.margin(RISK);
-        let ends = [-margin, margin].map(|by| merged.quantile_us((quantile + by).clamp(0.0, 1.0)));
-        Self::within(value, ends, parts.iter().map(|p| p.quantile_us(quantile)))
+        let own = Vec::from_iter(parts.iter().map(|part| part.quantile_us(quantile)));
+        let cumulative = Vec::from_iter(parts.iter().map(|part| part.cumulative()));
+        let is_plausible = |us: &f64| {
+            let shares = cumulative.iter().zip(parts).map(|(buckets, part)| {
+                let under = buckets[..buckets.partition_point(|(low, _)| low <= us)].last();
+                (
+                    under.map_or(0, |(_, count)| *count) as f64,
+                    part.count() as f64,
+                )
+            });
+            Mean::of_ratio(&Vec::from_iter(shares))
+                .is_some_and(|share| (share.value - quantile).abs() <= share.margin(RISK))
+        };
+        // From the furthest part inwards. The last step before a plausible one errs on the safe side.
+        let end = |furthest: f64| {
+            let at =
+                |step: u32| furthest * (value / furthest).powf(f64::from(step) / f64::from(STEPS));
+            let outside = (1..STEPS)
+                .take_while(|&step| !is_plausible(&at(step)))
+                .last();
+            at(outside.unwrap_or(0))
+        };
+        let ends = [f64::min, f64::max].map(|further| own.iter().copied().fold(value, further));
+        let ends = if own.len() < ENOUGH_PARTS {
+            ends
+        } else {
+            ends.map(end)
+        };
+        Self::within(value, ends, own.into_iter())
     }
 
     /// Each part is a count of records and its seconds.

@@ -97,9 +97,14 @@ impl Latencies {
         self.histogram.value_at_quantile(quantile).min(self.max_ns) as f64 / 1e3
     }
 
-    /// The samples up to the end of the bucket that holds `us`.
-    pub(super) fn count_up_to_us(&self, us: f64) -> u64 {
-        self.histogram.count_between(0, (us * 1e3).round() as u64)
+    /// For each bucket in use, its lower end in microseconds and the samples up to its upper end.
+    pub(super) fn cumulative(&self) -> Vec<(f64, u64)> {
+        let buckets = self.histogram.iter_recorded().scan(0, |below, bucket| {
+            *below += bucket.count_at_value();
+            let ns = self.histogram.lowest_equivalent(bucket.value_iterated_to());
+            Some((ns as f64 / 1e3, *below))
+        });
+        buckets.collect()
     }
 
     pub fn max_us(&self) -> f64 {

@@ -78,7 +78,7 @@ impl Mean {
 /// The t that is exceeded in either direction with probability `risk`.
 fn student_quantile(degrees: u32, risk: f64) -> f64 {
     let (mut low, mut high) = (0.0, FRAC_PI_2);
-    for _ in 0..50 {
+    for _ in 0..36 {
         let angle = (low + high) / 2.0;
         if student_within(degrees, angle) < 1.0 - risk {
             low = angle;

@@ -110,6 +110,13 @@ fn intervals_hold_the_true_figures_about_as_often_as_they_say() {
 }
 
 #[test]
+fn a_p99_that_one_stall_made_has_an_interval_down_to_the_calm_repeats() {
+    let cell = cell((0..ROUNDS).map(|round| if round == 5 { 1000.0 } else { 1.0 }));
+    let p99 = Uncertainty::of(&cell).p99_us.unwrap();
+    assert!(p99.value > 100_000.0 && p99.low < 130.0, "{p99:?}");
+}
+
+#[test]
 fn limits_tell_a_breach_from_a_figure_that_is_missing() {
     let mut run = Run {
         cells: vec![cell([1.0].into_iter())],
