@@ -177,6 +177,19 @@ fn a_published_run_is_small_and_rebuilds_to_the_same_figures() {
 }
 
 #[test]
+fn figures_under_a_quota_say_so() {
+    for cells in [1, 2] {
+        let mut run = invented::run(invented::table()[..cells].into(), 1, 0.1, 1);
+        run.cells[0].repeats[0].load.throttled_ms = 1500.0;
+        let printed = unwrapped(&Stored::new("throttled", &run).report());
+        assert!(
+            printed.contains("for 1.50 s") && printed.contains("of a quota"),
+            "{printed}"
+        );
+    }
+}
+
+#[test]
 fn nothing_is_claimed_of_an_ack_on_a_cluster_that_does_not_say() {
     let mut setup = invented::table().remove(3);
     setup.target = "external".into();

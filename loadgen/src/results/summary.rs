@@ -40,6 +40,9 @@ pub struct Summary {
     pub loss: Option<Loss>,
     pub errors: BTreeMap<String, u64>,
     pub retries: u64,
+    pub throttled_ms: f64,
+    pub commits: u64,
+    pub failed_commits: u64,
     pub records_per_batch: Option<f64>,
     pub bytes_per_batch: Option<f64>,
     /// Only at acks=1, since acks=all waits for replication.
@@ -134,6 +137,9 @@ impl Cell {
             loss: (!self.repeats.is_empty()).then(|| Loss::of(self, &setup, &audit)),
             errors,
             retries: self.loads().map(|load| load.retries).sum(),
+            throttled_ms: self.loads().fold(0.0, |sum, load| sum + load.throttled_ms),
+            commits: self.loads().map(|load| load.commits).sum(),
+            failed_commits: self.loads().map(|load| load.failed_commits).sum(),
             records_per_batch: per(total(|load| load.batch_records), batches),
             bytes_per_batch: per(total(|load| load.batch_bytes), batches),
             peak_unreplicated: self

@@ -22,7 +22,7 @@ pub struct Findings {
 pub fn all(run: &RunView) -> Findings {
     let mut main = Vec::from_iter(contrasts(run).iter().map(|each| contrast(run, each)));
     let further = main.split_off(main.len().min(LEADING_CONTRASTS));
-    let others = [outages, duplicates, unknown_faults, doubts];
+    let others = [outages, duplicates, unknown_faults, throttling, doubts];
     main.extend(others.into_iter().filter_map(|finding| finding(run)));
     let mut alarms = defects(run);
     alarms.extend(failures(run));
@@ -190,6 +190,22 @@ fn unknown_faults(run: &RunView) -> Option<Text> {
         numbers(&cells)
     );
     let finding = Text::new("The cluster met a fault that was not planned.").detail(detail);
+    (!cells.is_empty()).then(|| finding.tone(Tone::Caution))
+}
+
+fn throttling(run: &RunView) -> Option<Text> {
+    let cells: Group = run
+        .measured()
+        .filter(|cell| cell.summary.throttled_ms > 0.0)
+        .collect();
+    let total = words::millis(cells.iter().map(|cell| cell.summary.throttled_ms).sum());
+    let finding = Text::new(format!(
+        "The brokers throttled the clients for {total} in all."
+    ))
+    .detail(format!(
+        "The figures of {} are those of a quota.",
+        numbers(&cells)
+    ));
     (!cells.is_empty()).then(|| finding.tone(Tone::Caution))
 }
 

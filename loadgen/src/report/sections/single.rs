@@ -124,6 +124,25 @@ fn facts(cell: &CellView) -> Vec<(String, String)> {
                 )
             }),
         ),
+        (
+            "throttled",
+            (summary.throttled_ms > 0.0).then(|| {
+                format!(
+                    "for {}, so these figures are those of a quota",
+                    words::millis(summary.throttled_ms)
+                )
+            }),
+        ),
+        (
+            "commits",
+            (summary.commits + summary.failed_commits > 0).then(|| {
+                format!(
+                    "{}, and {} failed",
+                    count(summary.commits),
+                    count(summary.failed_commits)
+                )
+            }),
+        ),
         ("notes", Some(summary.notes.join(" "))),
         ("verdict", Some(words::verdict(cell).joined())),
     ];
