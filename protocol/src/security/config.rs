@@ -51,6 +51,8 @@ pub struct ListenerConfig<'a> {
     config: &'a Config,
     prefix: String,
     pub(super) protocol: Protocol,
+    /// A client accepts what stock clients accept. A node is stricter.
+    pub(super) is_client: bool,
 }
 
 /// A setting that was given. Its text may be a secret.
@@ -68,6 +70,7 @@ impl Config {
     pub fn listener(&self, name: &str, protocol: Protocol) -> ListenerConfig<'_> {
         ListenerConfig {
             prefix: format!("listener.name.{}.", name.to_ascii_lowercase()),
+            is_client: false,
             ..self.client(protocol)
         }
     }
@@ -85,6 +88,7 @@ impl Config {
         ListenerConfig {
             config: self,
             prefix: String::new(),
+            is_client: true,
             protocol,
         }
     }

@@ -10,7 +10,7 @@ use super::config::Value;
 use super::jaas::{Jaas, Login};
 use super::mechanism::{Credentials, Mechanism};
 use super::tls::Tls;
-use super::tls_config::{self, Fallback};
+use super::tls_config;
 use super::{Config, ConfigError, ListenerConfig, Protocol, SecurityError, Session};
 
 /// A dialler's security. The default is plain text.
@@ -27,7 +27,7 @@ impl Connector {
     /// For a node that dials other nodes' listeners of this name. The setting `mechanism` names
     /// the SASL mechanism; without it, the listener's first is used.
     pub fn for_node(config: &ListenerConfig<'_>, mechanism: &str) -> Result<Self, ConfigError> {
-        let mut connector = Self::with_tls(config, Fallback::Nobody)?;
+        let mut connector = Self::with_tls(config)?;
         if config.protocol.has_sasl() {
             let mechanism = match config.first_of(&[mechanism]) {
                 Some(value) => Mechanism::parse(value.text, value)?,
@@ -88,18 +88,18 @@ impl Connector {
             None => Protocol::Plaintext,
         };
         let config = config.client(protocol);
-        let mut connector = Self::with_tls(&config, Fallback::SystemAuthorities)?;
+        let mut connector = Self::with_tls(&config)?;
         if protocol.has_sasl() {
             connector.credentials = Some(client_credentials(&config)?);
         }
         Ok(connector)
     }
 
-    fn with_tls(config: &ListenerConfig<'_>, fallback: Fallback) -> Result<Self, ConfigError> {
+    fn with_tls(config: &ListenerConfig<'_>) -> Result<Self, ConfigError> {
         if !config.protocol.has_tls() {
             return Ok(Self::default());
         }
-        let (tls, subject) = tls_config::client(config, fallback)?;
+        let (tls, subject) = tls_config::client(config)?;
         Ok(Self {
             tls: Some(tls),
             subject,

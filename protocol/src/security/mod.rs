@@ -7,21 +7,23 @@
 //! No error and no `Debug` output of this module holds a password or a key.
 
 mod acceptor;
+mod certificate;
 mod config;
 mod connector;
 mod error;
 mod jaas;
+mod keystore;
 mod mechanism;
-mod pem;
 mod renewal;
 mod sasl;
 mod scram;
 mod session;
-mod subject;
+mod stores;
 #[cfg(test)]
 mod tests;
 mod tls;
 mod tls_config;
+mod verifier;
 
 pub use acceptor::{Acceptor, Peers};
 pub use config::{Config, ListenerConfig, Protocol};

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::ops::Range;
 
 use super::SecurityError;
-use super::subject::subject;
+use super::certificate::Certificate;
 
 /// rustls reads 4 KiB at a time, so we read for it, with a buffer that doubles when it is filled.
 /// A connection keeps it, so it stays small.
@@ -41,7 +41,7 @@ impl Tls {
 
     /// Of the other end's certificate, which the handshake has verified.
     pub fn subject(&self) -> Option<String> {
-        subject(self.connection.peer_certificates()?.first()?)
+        Certificate::parse(self.connection.peer_certificates()?.first()?)?.subject()
     }
 
     /// Fills `room`, or else hands over all that has been taken from the socket.

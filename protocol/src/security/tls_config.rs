@@ -3,17 +3,17 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{Resumption, verify_server_cert_signed_by_trust_anchor};
-use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::{NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier};
+use rustls::client::Resumption;
+use rustls::crypto::{self, CryptoProvider};
+use rustls::pki_types::CertificateDer;
+use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
+use super::certificate::Certificate;
 use super::config::Value;
-use super::subject::subject;
-use super::{ConfigError, ListenerConfig, Protocol, pem};
+use super::verifier::{HostCheck, Trust, Verifier};
+use super::{ConfigError, ListenerConfig, Protocol, stores};
 
 // Java's names, then librdkafka's.
 const KEY: [&str; 4] = [
@@ -34,6 +34,8 @@ const TRUST: [&str; 4] = [
     "ssl.ca.pem",
     "ssl.ca.location",
 ];
+/// How librdkafka is told to use the system's authorities.
+const PROBE: &str = "probe";
 /// Debian's, Red Hat's and Alpine's.
 const SYSTEM_BUNDLES: [&str; 3] = [
     "/etc/ssl/certs/ca-certificates.crt",
@@ -47,13 +49,6 @@ pub(super) enum ClientAuth {
     None,
     Requested,
     Required,
-}
-
-/// Whom a dialler trusts if no trust store is set.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fallback {
-    SystemAuthorities,
-    Nobody,
 }
 
 pub(super) fn client_auth(config: &ListenerConfig<'_>) -> Result<ClientAuth, ConfigError> {
@@ -83,7 +78,7 @@ pub(super) fn server(config: &ListenerConfig<'_>) -> Result<Arc<ServerConfig>, C
     let verifier = match client_auth(config)? {
         ClientAuth::None => WebPkiClientVerifier::no_client_auth(),
         asked => {
-            let roots = roots(config, Fallback::Nobody)?;
+            let roots = Arc::new(trusted(config)?.0);
             let mut verifier = WebPkiClientVerifier::builder_with_provider(roots, provider.clone());
             if asked == ClientAuth::Requested {
                 verifier = verifier.allow_unauthenticated();
@@ -105,23 +100,33 @@ pub(super) fn server(config: &ListenerConfig<'_>) -> Result<Arc<ServerConfig>, C
 /// With the subject of the certificate that it shows, if it has one.
 pub(super) fn client(
     config: &ListenerConfig<'_>,
-    fallback: Fallback,
 ) -> Result<(Arc<ClientConfig>, Option<String>), ConfigError> {
-    let (provider, roots) = (provider(config)?, roots(config, fallback)?);
+    let provider = provider(config)?;
+    let trust = match verifies_certificates(config)? {
+        true => Some(trusted(config)?),
+        false => None,
+    };
+    let verifier = Verifier {
+        trust: trust.map(|(roots, all)| Trust {
+            roots,
+            pinned: if config.is_client { all } else { Vec::new() },
+        }),
+        host_check: match (verifies_host_names(config)?, config.is_client) {
+            (false, _) => HostCheck::None,
+            (true, false) => HostCheck::AlternativeNames,
+            (true, true) => HostCheck::CommonNameToo,
+        },
+        algorithms: provider.signature_verification_algorithms,
+    };
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(rustls::ALL_VERSIONS)
-        .expect("there is a cipher suite");
-    let builder = if verifies_host_names(config)? {
-        builder.with_root_certificates(roots)
-    } else {
-        let algorithms = provider.signature_verification_algorithms;
-        let verifier = Arc::new(AnyHost { roots, algorithms });
-        builder
-            .dangerous()
-            .with_custom_certificate_verifier(verifier)
-    };
+        .expect("there is a cipher suite")
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
     let identity = identity(config, &provider)?;
-    let name = identity.as_ref().and_then(|own| subject(&own.cert[0]));
+    let name = identity
+        .as_ref()
+        .and_then(|own| Certificate::parse(&own.cert[0])?.subject());
     let mut client = match identity {
         Some(own) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own))),
         None => builder.with_no_client_auth(),
@@ -130,11 +135,24 @@ pub(super) fn client(
     Ok((Arc::new(client), name))
 }
 
+/// Only a client can switch it off, by librdkafka's setting.
+fn verifies_certificates(config: &ListenerConfig<'_>) -> Result<bool, ConfigError> {
+    let value =
+        (config.is_client).then(|| config.first_of(&["enable.ssl.certificate.verification"]));
+    value.flatten().map_or(Ok(true), |value| {
+        match value.text.to_ascii_lowercase().as_str() {
+            "true" | "t" | "1" => Ok(true),
+            "false" | "f" | "0" => Ok(false),
+            _ => Err(value.error("expected true or false")),
+        }
+    })
+}
+
 pub(super) fn verifies_host_names(config: &ListenerConfig<'_>) -> Result<bool, ConfigError> {
     let value = config.even_if_empty("ssl.endpoint.identification.algorithm");
-    value.map_or(Ok(true), |value| {
+    value.map_or(verifies_certificates(config), |value| {
         match value.text.to_ascii_lowercase().as_str() {
-            "https" => Ok(true),
+            "https" => verifies_certificates(config),
             "" | "none" => Ok(false),
             _ => Err(value.error("expected https, or nothing to accept any host name")),
         }
@@ -177,14 +195,15 @@ fn identity(
     config: &ListenerConfig<'_>,
     provider: &CryptoProvider,
 ) -> Result<Option<CertifiedKey>, ConfigError> {
-    require_pem(config, "ssl.keystore.type")?;
+    check_store_type(config, "ssl.keystore.type")?;
     let (key, chain) = match (config.first_of(&KEY), config.first_of(&CHAIN)) {
         (None, None) => return Ok(None),
         (Some(key), Some(chain)) => (key, chain),
         (Some(key), None) => return Err(key.error(format!("a key needs {} too", CHAIN[0]))),
         (None, Some(chain)) => return Err(chain.error(format!("it needs {} too", KEY[0]))),
     };
-    let (private, certificates) = (pem::private_key(key)?, pem::certificates(chain)?);
+    let private = stores::private_key(config, key)?;
+    let certificates = stores::certificates(config, chain)?;
     let identity = CertifiedKey::from_der(certificates, private, provider);
     identity.map(Some).map_err(|error| match error {
         rustls::Error::InconsistentKeys(_) => key.error(
@@ -197,77 +216,42 @@ fn identity(
     })
 }
 
-fn roots(
+/// The trusted certificates as authorities, and as they are.
+fn trusted(
     config: &ListenerConfig<'_>,
-    fallback: Fallback,
-) -> Result<Arc<RootCertStore>, ConfigError> {
-    require_pem(config, "ssl.truststore.type")?;
+) -> Result<(RootCertStore, Vec<CertificateDer<'static>>), ConfigError> {
+    check_store_type(config, "ssl.truststore.type")?;
     let system = || {
         let text = (SYSTEM_BUNDLES.into_iter()).find(|path| Path::new(path).exists())?;
         let name = TRUST[1];
-        (fallback == Fallback::SystemAuthorities).then_some(Value { name, text })
+        config.is_client.then_some(Value { name, text })
     };
-    let value = config.first_of(&TRUST).or_else(system).ok_or_else(|| {
-        let what = "name a PEM file with the authority that signs the other end's certificate";
-        config.lacks(TRUST[1], what)
-    })?;
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(pem::certificates(value)?);
+    let value = config
+        .first_of(&TRUST)
+        .filter(|it| it.text != PROBE)
+        .or_else(system)
+        .ok_or_else(|| {
+            let what = "name a PEM file with the authority that signs the other end's certificate";
+            config.lacks(TRUST[1], what)
+        })?;
+    let (mut roots, all) = (RootCertStore::empty(), stores::certificates(config, value)?);
+    roots.add_parsable_certificates(all.iter().cloned());
     if roots.is_empty() {
         return Err(value.error("none of its certificates can be read"));
     }
-    Ok(Arc::new(roots))
+    Ok((roots, all))
 }
 
-fn require_pem(config: &ListenerConfig<'_>, name: &str) -> Result<(), ConfigError> {
-    match config.first_of(&[name]) {
-        Some(value) if !value.text.eq_ignore_ascii_case("PEM") => Err(value.error(
+fn check_store_type(config: &ListenerConfig<'_>, name: &str) -> Result<(), ConfigError> {
+    let Some(value) = config.first_of(&[name]) else {
+        return Ok(());
+    };
+    // A file's content tells which it is, as it does for Java.
+    match (value.text.to_ascii_uppercase().as_str(), config.is_client) {
+        ("PEM", _) | ("JKS" | "PKCS12", true) => Ok(()),
+        (_, true) => Err(value.error("expected PEM, PKCS12 or JKS")),
+        (_, false) => Err(value.error(
             "expected PEM; convert a PKCS12 store with `openssl pkcs12 -nodes -in STORE -out FILE`",
         )),
-        _ => Ok(()),
-    }
-}
-
-/// Checks everything about a server's certificate but the name in it.
-#[derive(Debug)]
-struct AnyHost {
-    roots: Arc<RootCertStore>,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for AnyHost {
-    fn verify_server_cert(
-        &self,
-        own: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let (own, algorithms) = (ParsedCertificate::try_from(own)?, self.algorithms.all);
-        verify_server_cert_signed_by_trust_anchor(&own, &self.roots, chain, now, algorithms)?;
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
     }
 }

@@ -1,17 +1,15 @@
+mod clients;
+mod hostile;
+
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
-use kafka_protocol::messages::{
-    ApiVersionsRequest, MetadataRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
-};
 use mio::{Events, Poll, Token};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
-use super::mechanism::{Mechanism, Users};
 use super::*;
 use crate::connection::Connection;
-use crate::guard::encode_request;
 
 const USERS: &str = r#"sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
 sasl.jaas.config=x.PlainLoginModule required user_alice="hunter2" "user_a,b=c"='q"; \\'z';
@@ -338,141 +336,4 @@ fn frames_of_any_size_cross_tls_both_ways_whole_and_in_order() {
         }
     }
     assert!(pair.received == expected);
-}
-
-#[test]
-fn a_stranger_gets_no_request_served_no_large_frame_and_little_time() {
-    let listener = acceptor("SASL_PLAINTEXT", USERS);
-    let stranger = || Pair::new(&listener, &Connector::default(), "");
-    let metadata = encode_request(&MetadataRequest::default(), 1, 0, "").unwrap();
-    let too_large = (1u32 << 20).to_be_bytes();
-    for (bytes, cause) in [
-        (&metadata[..], "Metadata without logging in"),
-        (&too_large, "above the limit"),
-    ] {
-        let mut pair = stranger();
-        pair.ends[0].output.buffer().extend(bytes);
-        assert_refused(pair.outcome(), cause);
-    }
-    let (pair, now) = (stranger(), Instant::now());
-    let later = now + Duration::from_secs(11);
-    assert!(pair.ends[1].is_overdue(later) && !pair.ends[0].is_overdue(later));
-    assert!(!stranger().ends[1].is_overdue(now));
-}
-
-#[test]
-fn an_old_client_sends_its_token_bare_and_a_request_right_behind_it() {
-    let mut pair = Pair::new(
-        &acceptor("SASL_PLAINTEXT", USERS),
-        &Connector::default(),
-        "",
-    );
-    let handshake = SaslHandshakeRequest::default().with_mechanism("PLAIN".into());
-    let handshake = encode_request(&handshake, 0, 0, "").unwrap();
-    pair.ends[0].output.share(handshake);
-    pair.send(0, "\0alice\0hunter2".into());
-    pair.send(0, "request".into());
-    pair.run_until(|pair| pair.received[1] == [b"request"] && pair.received[0].len() == 2);
-    assert_eq!(pair.ends[1].principal(), Some("alice"));
-}
-
-#[test]
-fn no_mangled_exchange_logs_in_without_the_password() {
-    let seed = 5;
-    println!("seed {seed}");
-    let mut random = fastrand::Rng::with_seed(seed);
-    let (user, password) = ("alice".to_owned(), "hunter2".to_owned());
-    let alice = jaas::Login { user, password };
-    let offered =
-        [Mechanism::Plain, Mechanism::ScramSha256].map(|it| Users::new(it, [alice.clone()]));
-    let offered: std::sync::Arc<[Users]> = offered.into();
-    let choose = |name: &'static str, version| {
-        encode_request(
-            &SaslHandshakeRequest::default().with_mechanism(name.into()),
-            version,
-            0,
-            "",
-        )
-    };
-    let token = |text: &'static str| {
-        encode_request(
-            &SaslAuthenticateRequest::default().with_auth_bytes(text.into()),
-            2,
-            0,
-            "",
-        )
-    };
-    let frames = [
-        encode_request(&ApiVersionsRequest::default(), 3, 0, ""),
-        choose("PLAIN", 0),
-        choose("PLAIN", 1),
-        choose("SCRAM-SHA-256", 1),
-        token("\0alice\0wrong"),
-        token("n,,n=alice,r=abc"),
-        token("c=biws,r=abc,p="),
-    ];
-    let frames = frames.map(|frame| frame.unwrap()[4..].to_vec());
-    let mut longest = 0;
-    for _ in 0..20_000 {
-        let mut server = sasl::Server::new(offered.clone(), Vec::new);
-        for step in 0.. {
-            let mut frame = frames[random.usize(..frames.len())].clone();
-            let at = random.usize(..frame.len());
-            match random.u8(..4) {
-                0 => frame[at] = random.u8(..),
-                1 => frame.truncate(at),
-                _ => {}
-            }
-            match server.handle(frame.into(), &mut Vec::new()) {
-                Ok(sasl::Progress::Continues) => longest = longest.max(step + 1),
-                Ok(sasl::Progress::Succeeded(user)) => panic!("{user:?} got in"),
-                Err(_) => break,
-            }
-        }
-    }
-    assert!(
-        (4..=5).contains(&longest),
-        "exchanges go deep and end: {longest}"
-    );
-}
-
-#[test]
-fn mistakes_in_settings_name_the_setting_and_repeat_no_secret() {
-    let authority = Authority::new("ca");
-    let tls = |text: &str| format!("security.protocol=SSL\n{}{text}", authority.member("a"));
-    let jaas = |text| {
-        format!("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl.jaas.config={text}")
-    };
-    let other_key = KeyPair::generate()
-        .unwrap()
-        .serialize_pem()
-        .replace('\n', " ");
-    #[rustfmt::skip]
-    let cases = [
-        ("sasl.password=hunter2".to_owned(), "security.protocol: it is not set"),
-        ("security.protocol=TLS".to_owned(), "SASL_SSL"),
-        ("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=GSSAPI".to_owned(), "expected PLAIN"),
-        (jaas("x.PlainLoginModule required password=\"hunter2;"), "quote is not closed"),
-        (jaas("x.PlainLoginModule required username=a password hunter2;"), "option 2"),
-        (jaas("x.PlainLoginModule required password=hunter2;"), "add username"),
-        (jaas("x.PlainLoginModule required username=a password=\"${file:/hunter2}\";"), "config provider"),
-        (jaas("x.Krb5LoginModule required hunter2=1;"), "only PlainLoginModule"),
-        (jaas("hunter2"), "login module"),
-        (tls("ssl.truststore.type=JKS"), "ssl.truststore.type: expected PEM"),
-        (tls("ssl.truststore.certificates=\nssl.ca.location=/dev/null"), "not a PEM file"),
-        (tls("ssl.keystore.key=-----BEGIN ENCRYPTED PRIVATE KEY----- hunter2 -----END X"), "encrypted"),
-        (tls("ssl.keystore.key=-----BEGIN PRIVATE KEY----- hunter2! -----END X"), "base64"),
-        (tls("ssl.keystore.key=\nssl.key.location=-----BEGIN PRIVATE KEY----- hunter2"), "not PEM text"),
-        (tls("ssl.keystore.key=\nssl.key.location=/key\\\nsasl.password=hunter2"), "backslash"),
-        (tls(&format!("ssl.keystore.key={other_key}")), "not that of the first certificate"),
-        (tls("ssl.enabled.protocols=TLSv1"), "TLSv1.3, TLSv1.2"),
-    ];
-    for (text, cause) in cases {
-        let error = Connector::for_client(&config(&text)).expect_err(cause);
-        let shown = format!("{error} {error:?} {:?}", config(&text));
-        assert!(
-            shown.contains(cause) && !shown.contains("hunter2"),
-            "{shown}"
-        );
-    }
 }
