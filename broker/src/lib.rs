@@ -1,10 +1,9 @@
-//! The acklog server process: event loops, Kafka's API, consumer groups and settings.
+//! The acklog server. [`core`] decides, without a socket, a clock or a thread. [`Server`] runs it
+//! on the real ones.
 
-mod admin;
-mod api;
-mod core;
+pub mod core;
+mod io;
 mod metrics;
-mod server;
 pub mod settings;
 
-pub use server::{Server, ServerError, Stopper};
+pub use io::{Server, ServerError, Stopper};

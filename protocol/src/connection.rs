@@ -129,19 +129,9 @@ impl Connection {
         if self.secured.is_some() {
             return self.fill_secured();
         }
-        let room = self.input.make_room();
-        let offered = room.len();
-        if offered == 0 {
-            return Ok(());
-        }
-        match io::Read::read(&mut self.stream, room) {
-            Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
-            Ok(count) => {
-                self.input.end += count;
-                self.input.was_filled = count == offered;
-                // A short read drained the socket, which saves the call that would say so.
-                self.readable = count == offered || self.hung_up;
-            }
+        match self.input.fill_from(&mut self.stream) {
+            // A short read drained the socket, which saves the call that would say so.
+            Ok(may_have_more) => self.readable = may_have_more || self.hung_up,
             Err(error) => return self.read_failed(error),
         }
         Ok(())
@@ -195,7 +185,7 @@ pub struct Input {
 }
 
 impl Input {
-    fn new(max_frame_bytes: usize) -> Self {
+    pub fn new(max_frame_bytes: usize) -> Self {
         Self {
             buffer: Vec::new(),
             start: 0,
@@ -207,6 +197,23 @@ impl Input {
 
     pub fn set_max_frame_bytes(&mut self, max_frame_bytes: usize) {
         self.max_frame_bytes = max_frame_bytes;
+    }
+
+    /// Reads once, and says whether the source may have more. Its end is `UnexpectedEof`.
+    #[inline]
+    pub fn fill_from(&mut self, source: &mut impl io::Read) -> io::Result<bool> {
+        let room = self.make_room();
+        let offered = room.len();
+        if offered == 0 {
+            return Ok(true);
+        }
+        match source.read(room)? {
+            0 => Err(io::ErrorKind::UnexpectedEof.into()),
+            count => {
+                (self.end, self.was_filled) = (self.end + count, count == offered);
+                Ok(self.was_filled)
+            }
+        }
     }
 
     /// The first whole frame, without its length. It stays first until it is consumed.
@@ -367,6 +374,19 @@ impl Output {
     #[inline]
     pub fn capacity(&self) -> usize {
         self.own.capacity()
+    }
+
+    /// [`Connection::flush`] for a sink that is no socket. It stops at `WouldBlock`.
+    pub fn flush_to(&mut self, sink: &mut impl Write) -> io::Result<()> {
+        self.close_piece();
+        while self.unsent > 0 {
+            match self.write_to(sink) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                outcome => outcome?,
+            }
+        }
+        self.settle();
+        Ok(())
     }
 
     /// Gives back the unused part of that buffer.

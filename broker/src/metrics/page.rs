@@ -3,7 +3,7 @@
 use acklog_replication::controller::VoterStats;
 use acklog_replication::replica::{Health, IsrChanges, ReplicaManager, ReplicaStatus};
 
-use super::{Meters, Totals};
+use super::meters::{Meters, Totals};
 
 /// How much a scrape asks for. A probe must not cost a walk over every partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,10 +12,10 @@ use prometheus_client::registry::Registry;
 use rustix::process::{Resource, getrlimit};
 
 use super::histogram::Histogram;
-use super::page::Share;
-use super::{ACKS, Page, STAGE_NAMES, Totals};
+use super::meters::{ACKS, STAGE_NAMES, Totals};
+use super::page::{Page, Share};
 
-pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// A metric's name, its help, and how to read it from a `T`.
 type Row<T, Value> = (&'static str, &'static str, fn(&T) -> Value);
@@ -87,7 +87,7 @@ const REPLICA_GAUGES: [Row<ReplicaStatus, i64>; 5] = [
     }),
 ];
 
-pub(super) fn render(page: Page) -> String {
+pub(crate) fn render(page: Page) -> String {
     let (mut registry, mut text) = (Registry::default(), String::new());
     registry.register_collector(Box::new(page));
     prometheus_client::encoding::text::encode(&mut text, &registry).expect("a string takes all");

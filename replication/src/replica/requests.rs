@@ -119,6 +119,11 @@ impl<T> LeaderPartition<'_, T> {
         self.log.high_watermark()
     }
 
+    /// Whether the log has this producer's sequence, and so can tell a gap in it.
+    pub fn knows_producer(&self, id: acklog_engine::ProducerId) -> bool {
+        self.log.knows_producer(id)
+    }
+
     /// What the topic demands of a batch.
     pub fn rules(&self) -> &Rules {
         &self.metadata.topic.config.rules

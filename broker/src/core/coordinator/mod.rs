@@ -15,13 +15,15 @@ use acklog_replication::metadata::PartitionId;
 use acklog_replication::replica::{Acks, LeaderPartition, LoopId, PartitionError, Write};
 use bytes::Bytes;
 
-use crate::admin::{Close, offsets_topic};
-use crate::api::{ClientId, ReplicaManager, Ticket};
+use crate::core::close::Close;
+use crate::core::ids::ConnectionId;
+use crate::core::offsets_topic;
+use crate::core::ticket::{ReplicaManager, Ticket};
 use crate::settings::Settings;
 use group::Coordinator;
 
 /// Names a request to the event loop that has its connection.
-pub(crate) type ReplyToken = ClientId;
+pub(crate) type ReplyToken = ConnectionId;
 
 pub(crate) struct Request<'a> {
     pub(crate) token: ReplyToken,
@@ -56,7 +58,7 @@ pub(crate) enum Message {
 
 /// Names an append until it is settled, with the offset that its batch was given.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct AppendId(group::AppendId, Offset);
+pub struct AppendId(group::AppendId, Offset);
 
 /// Loaded for one partition in one turn of the loop, so that clients are served meanwhile.
 const LOAD_BYTES_PER_TURN: usize = 256 << 10;

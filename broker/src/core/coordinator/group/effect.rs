@@ -8,7 +8,8 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::Encodable;
 
-use crate::admin::{Close, encode};
+use crate::core::close::Close;
+use crate::core::reply::encode;
 
 /// Names a request to the event loop, which chooses both numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -24,7 +24,7 @@ use acklog_protocol::wire::RequestHeader;
 use acklog_replication::metadata::Image;
 use bytes::Bytes;
 
-use crate::admin::Close;
+use crate::core::close::Close;
 use crate::settings::GroupSettings;
 use effect::Outbox;
 pub(crate) use effect::{AppendId, Effect, ReplyToken};
@@ -45,7 +45,7 @@ pub(crate) struct Coordinator {
     rng: fastrand::Rng,
 }
 
-/// A request for which [`route`](crate::admin::route) said `Groups`.
+/// A request of one of the group APIs.
 #[derive(Debug)]
 pub(crate) struct Request<'a> {
     pub(crate) token: ReplyToken,

@@ -15,7 +15,7 @@ use super::journal::{Journal, WriteError};
 use super::record::{ENTRY_BYTES, Record};
 use super::store::StoredGroup;
 use super::waiter::Waiter;
-use crate::admin::offsets_topic;
+use crate::core::offsets_topic;
 use crate::settings::GroupSettings;
 
 /// Many groups may expire together. They go in steps, so that commits are not crowded out.

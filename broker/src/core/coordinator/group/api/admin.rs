@@ -12,11 +12,11 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::Api;
-use crate::admin::{distinct, text};
 use crate::core::coordinator::group::classic::Group;
 use crate::core::coordinator::group::effect::Caller;
 use crate::core::coordinator::group::record::Record;
 use crate::core::coordinator::group::waiter::{Deletion, Waiter};
+use crate::core::reply::{distinct, text};
 
 const GROUP_TYPE: &str = "classic";
 /// Kafka's bits for all that can be done to a group. There are no ACLs, so all is allowed.

@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
 };
 
 use super::Api;
-use crate::admin::Close;
+use crate::core::close::Close;
 use crate::core::coordinator::group::classic::{Identity, Join, refuse_join, refuse_sync};
 use crate::core::coordinator::group::effect::{Caller, error_code};
 use crate::core::coordinator::group::record::Profile;

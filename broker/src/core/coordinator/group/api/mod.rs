@@ -15,7 +15,8 @@ use kafka_protocol::messages::ApiKey;
 use super::effect::{Caller, Outbox};
 use super::shard::Shard;
 use super::{Coordinator, Request};
-use crate::admin::{Close, offsets_topic};
+use crate::core::close::Close;
+use crate::core::offsets_topic;
 use crate::settings::GroupSettings;
 
 /// What a handler works with.

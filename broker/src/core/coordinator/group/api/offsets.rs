@@ -23,12 +23,13 @@ use kafka_protocol::messages::{
 };
 
 use super::Api;
-use crate::admin::{Close, distinct, limit_partitions, text};
+use crate::core::close::Close;
 use crate::core::coordinator::group::classic::Identity;
 use crate::core::coordinator::group::effect::{Caller, error_code};
 use crate::core::coordinator::group::record::{Committed, Record};
 use crate::core::coordinator::group::shard::Shard;
 use crate::core::coordinator::group::waiter::Waiter;
+use crate::core::reply::{distinct, limit_partitions, text};
 
 /// From here on a commit to a missing group gets GROUP_ID_NOT_FOUND.
 const COMMIT_NOT_FOUND_VERSION: i16 = 9;

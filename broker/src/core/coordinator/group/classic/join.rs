@@ -8,9 +8,9 @@ use kafka_protocol::messages::JoinGroupResponse;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 
 use super::{Group, Identity, Member, Phase, Save, refuse_sync};
-use crate::admin::text;
 use crate::core::coordinator::group::effect::{Caller, Outbox};
 use crate::core::coordinator::group::record::Profile;
+use crate::core::reply::text;
 use crate::settings::GroupSettings;
 
 /// From here on a newcomer is first given an id and asked to come back with it, so that retries

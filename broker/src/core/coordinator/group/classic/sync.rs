@@ -9,8 +9,8 @@ use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Group, Identity, Phase, Save, refuse_join};
-use crate::admin::text;
 use crate::core::coordinator::group::effect::{Caller, Outbox};
+use crate::core::reply::text;
 
 pub(crate) fn refuse_sync(caller: Caller, error: ResponseError, out: &mut Outbox) {
     let response = SyncGroupResponse::default().with_error_code(error.code());

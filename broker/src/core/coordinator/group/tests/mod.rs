@@ -25,8 +25,9 @@ use kafka_protocol::messages::{
 };
 
 use super::*;
-use crate::admin::tests::{Fixture, on_the_wire, read_reply, topic, versions};
-use crate::admin::{offsets_topic, text};
+use crate::core::handlers::tests::{Fixture, on_the_wire, read_reply, topic, versions};
+use crate::core::offsets_topic;
+use crate::core::reply::text;
 
 const GROUP: &str = "g";
 const SESSION: Duration = Duration::from_secs(10);

@@ -1,0 +1,118 @@
+//! Reads one partition for a fetch, on the loop that owns it.
+
+use acklog_engine::batch::Batches;
+use acklog_engine::{LeaderEpoch, Offset};
+use acklog_replication::replica::{LeaderPartition, PartitionError};
+use bytes::Bytes;
+use kafka_protocol::ResponseError as Code;
+
+use super::request::FetchPartition;
+use crate::core::error_codes;
+use crate::core::ticket::{ReplicaManager, Ticket};
+
+/// One partition's part of a reply.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PartitionData {
+    pub(crate) error: Option<Code>,
+    pub(crate) high_watermark: Option<Offset>,
+    pub(crate) log_start: Option<Offset>,
+    pub(crate) diverging: Option<(LeaderEpoch, Offset)>,
+    /// A view of the log, which costs no memory but keeps its segment on disk.
+    pub(crate) records: Bytes,
+    /// Of the records, even after the view has been dropped.
+    pub(crate) size: usize,
+    /// More is committed than this read gave, so waiting would gain nothing.
+    has_more: bool,
+    pub(crate) waits_for_disk: bool,
+    /// The session's client knows all this.
+    pub(crate) is_omitted: bool,
+}
+
+impl PartitionData {
+    /// The reply's first batch comes whole whatever the budget, so that a reader always gets on.
+    pub(crate) fn read(
+        partition: &FetchPartition,
+        replicas: &mut ReplicaManager,
+        budget: usize,
+        is_first: bool,
+    ) -> Self {
+        let mut data = Self::default();
+        let outcome = partition.target.map(|target| {
+            replicas.on_leader(target.partition, partition.leader_epoch, |leader| {
+                data.high_watermark = Some(leader.high_watermark());
+                data.log_start = Some(leader.start_offset());
+                data.read_from(leader, partition, budget, is_first)
+            })
+        });
+        let error = match outcome {
+            Ok(Ok(())) => return data,
+            Ok(Err(PartitionError::NotYet)) => {
+                // Without offsets, the log is still being opened. If the reply cannot wait for
+                // that, it must not say "timed out", which Java's consumer cannot handle.
+                let is_opening = data.high_watermark.is_none();
+                data.error = is_opening.then_some(Code::NotLeaderOrFollower);
+                data.waits_for_disk = true;
+                return data;
+            }
+            Ok(Err(error)) => error_codes::of_partition(&error),
+            Err(code) => code,
+        };
+        Self {
+            error: Some(error),
+            ..Self::default()
+        }
+    }
+
+    /// Whether the fetch must be answered at once.
+    pub(crate) fn is_urgent(&self) -> bool {
+        (self.error.is_some() && !self.waits_for_disk) || self.diverging.is_some() || self.has_more
+    }
+
+    /// Whether only the size of its records is known.
+    pub(crate) fn lacks_records(&self) -> bool {
+        self.records.len() < self.size
+    }
+
+    /// What [`read`](Self::read) would have given under a smaller budget.
+    pub(crate) fn limited_to(&self, budget: usize, is_first: bool) -> Self {
+        let mut data = self.clone();
+        if self.size > budget && self.lacks_records() {
+            data.has_more = true;
+        } else if self.size > budget {
+            data.size = 0;
+            for size in Batches::new(&self.records).flatten().map(|it| it.size()) {
+                if data.size + size > budget && !(is_first && data.size == 0) {
+                    break;
+                }
+                data.size += size;
+            }
+            data.records.truncate(data.size);
+            data.has_more |= data.size < self.size;
+        }
+        data
+    }
+
+    fn read_from(
+        &mut self,
+        leader: &mut LeaderPartition<'_, Ticket>,
+        partition: &FetchPartition,
+        budget: usize,
+        is_first: bool,
+    ) -> Result<(), PartitionError> {
+        if let Some(last_fetched) = partition.last_fetched_epoch {
+            let known = leader.end_of_epoch(last_fetched);
+            let known = known.filter(|_| partition.offset >= leader.start_offset());
+            let (epoch, end) = known.ok_or(PartitionError::OutOfRange)?;
+            if epoch < last_fetched || end < partition.offset {
+                self.diverging = Some((epoch, end));
+                return Ok(());
+            }
+        }
+        let chunk = leader.read(partition.offset, budget)?;
+        self.has_more = !chunk.bytes.is_empty() && chunk.next < leader.high_watermark();
+        if is_first || chunk.bytes.len() <= budget {
+            (self.size, self.records) = (chunk.bytes.len(), chunk.bytes);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,32 @@
+//! Who waits for a write to complete.
+
+use acklog_engine::Offset;
+use acklog_engine::batch::Producer;
+use acklog_replication::metadata::PartitionId;
+use kafka_protocol::ResponseError;
+
+use super::coordinator::AppendId;
+use super::gather::Responder;
+use super::ids::ConnectionId;
+use super::produce::pipeline::Place;
+
+pub(crate) type ReplicaManager = acklog_replication::replica::ReplicaManager<Ticket>;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Ticket {
+    Produce(ProduceTicket),
+    /// With the log start that the deletion leads to.
+    DeleteRecords(Responder<Result<Offset, ResponseError>>, Offset),
+    Coordinator(AppendId),
+    Nobody,
+}
+
+/// One partition's batch in a Produce request.
+#[derive(Clone, Copy, Debug)]
+pub struct ProduceTicket {
+    pub(crate) connection: ConnectionId,
+    /// Of its error code in the connection's replies.
+    pub(crate) place: Place,
+    pub(crate) partition: PartitionId,
+    pub(crate) producer: Option<Producer>,
+}
