@@ -1,12 +1,10 @@
 //! Deciding that a cluster is up, by asking it as a client would.
 
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use acklog_protocol::guard;
-use kafka_protocol::messages::MetadataRequest;
+use acklog_protocol::client::{self, Client};
 
 use super::error::Error;
 use super::lifecycle::Cluster;
@@ -17,9 +15,6 @@ use super::role::NodeId;
 /// A starting broker may accept long before it answers. Giving up soon keeps the wait watching
 /// for dead nodes and for Ctrl-C.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
-const METADATA_VERSION: i16 = 9;
-/// Ample for the list of a hundred brokers.
-const REPLY_BYTES_MAX: u32 = 64 << 10;
 
 impl Cluster {
     /// Waits until every broker that is running, and neither frozen nor isolated, lists all such
@@ -64,24 +59,8 @@ impl Cluster {
     }
 }
 
-fn listed_brokers(address: SocketAddr) -> Result<Vec<NodeId>, Box<dyn std::error::Error>> {
-    let mut socket = TcpStream::connect_timeout(&address, PROBE_TIMEOUT)?;
-    socket.set_read_timeout(Some(PROBE_TIMEOUT))?;
-    let no_topics = MetadataRequest::default().with_topics(Some(Vec::new()));
-    socket.write_all(&guard::encode_request(
-        &no_topics,
-        METADATA_VERSION,
-        0,
-        "acklog-cluster",
-    )?)?;
-    let mut length = [0; 4];
-    socket.read_exact(&mut length)?;
-    let mut frame = vec![0; u32::from_be_bytes(length).min(REPLY_BYTES_MAX) as usize];
-    socket.read_exact(&mut frame)?;
-    let (_, reply) = guard::decode_response::<MetadataRequest>(frame.into(), METADATA_VERSION)?;
-    Ok(reply
-        .brokers
-        .iter()
-        .map(|broker| broker.node_id.0)
-        .collect())
+fn listed_brokers(address: SocketAddr) -> Result<Vec<NodeId>, client::Error> {
+    let options = client::Options::default().with_timeout(PROBE_TIMEOUT);
+    let metadata = Client::connect_with(&address.to_string(), &options)?.metadata(&[])?;
+    Ok(metadata.brokers.iter().map(|broker| broker.id).collect())
 }

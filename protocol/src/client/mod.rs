@@ -67,6 +67,15 @@ impl From<Connector> for Options {
 }
 
 impl Options {
+    /// Sets the time for connecting, and for each request.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self {
+            connect_timeout: timeout,
+            request_timeout: timeout,
+            ..self
+        }
+    }
+
     fn request_timeout_ms(&self) -> i32 {
         self.request_timeout
             .as_millis()

@@ -32,8 +32,6 @@ impl Dialler {
     }
 
     pub fn client(&self, to: &Endpoint, timeout: Duration) -> Option<Client> {
-        let mut options = self.0.clone();
-        (options.connect_timeout, options.request_timeout) = (timeout, timeout);
-        Client::connect_with(&to.name, &options).ok()
+        Client::connect_with(&to.name, &self.0.clone().with_timeout(timeout)).ok()
     }
 }
