@@ -1,4 +1,4 @@
-"""One command line for five clients, so that the same tests run on each.
+"""One command line for every client, so that the same tests run on each.
 
     DRIVER produce BOOTSTRAP TOPIC acks=0|1|all compression.type=CODEC [NAME=VALUE]...
 
@@ -23,6 +23,8 @@ HERE = Path(__file__).parent
 BUILT = HERE.parent.parent / "target" / "interop" / "bin"
 
 CLIENTS = ["kafka-go", "franz-go", "java", "confluent-kafka", "kcat"]
+# These run fewer tests, which keeps the suite short.
+MORE_CLIENTS = ["sarama", "kafkajs", "aiokafka", "kafka-python"]
 
 
 def java(main_class: str, *arguments: str) -> list[str]:
@@ -63,5 +65,9 @@ def _driver(client: str) -> list[str]:
             return java("Driver")
         case "confluent-kafka":
             return [sys.executable, str(HERE / "python" / "driver.py")]
+        case "aiokafka" | "kafka-python":
+            return [sys.executable, str(HERE / "python" / "pure.py"), client]
+        case "kafkajs":
+            return ["node", str(BUILT.parent / "node" / "driver.mjs")]
         case _:
             return [str(BUILT / "driver"), client]

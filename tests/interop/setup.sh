@@ -1,4 +1,4 @@
-# Sourced by `run` and `lint`: enters this folder and makes the Python environment under target/.
+# Sourced by `run` and `lint`: enters this folder and installs Python's and Node's packages under target/.
 
 cd "$(dirname "${BASH_SOURCE[0]}")" || exit
 root=$(cd ../.. && pwd)
@@ -24,3 +24,13 @@ if ! cmp -s requirements.txt "$work/venv/requirements.txt"; then
     cp requirements.txt "$work/venv/"
 fi
 export PATH=$work/venv/bin:$PATH
+
+# Node looks for packages beside a script, so the scripts are copied to where those are installed.
+need npm npm
+if ! cmp -s node/package.json "$work/node/installed.json"; then
+    mkdir -p "$work/node"
+    cp node/package.json "$work/node/"
+    npm install --prefix "$work/node" --silent --ignore-scripts --no-audit --no-fund
+    cp node/package.json "$work/node/installed.json"
+fi
+cp node/*.mjs "$work/node/"

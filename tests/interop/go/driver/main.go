@@ -1,4 +1,4 @@
-// The driver puts kafka-go and franz-go behind the command line that clients.py describes.
+// The driver puts the Go clients behind the command line that clients.py describes.
 package main
 
 import (
@@ -23,9 +23,9 @@ type client interface {
 
 func main() {
 	if len(os.Args) < 5 {
-		log.Fatal("usage: driver kafka-go|franz-go produce|consume BOOTSTRAP TOPIC [NAME=VALUE]...")
+		log.Fatal("usage: driver kafka-go|franz-go|sarama produce|consume BOOTSTRAP TOPIC [NAME=VALUE]...")
 	}
-	chosen := map[string]client{"kafka-go": kafkaGo{}, "franz-go": franzGo{}}[os.Args[1]]
+	chosen := map[string]client{"kafka-go": kafkaGo{}, "franz-go": franzGo{}, "sarama": saramaClient{}}[os.Args[1]]
 	brokers, topic := strings.Split(os.Args[3], ","), os.Args[4]
 	options := map[string]string{}
 	for _, pair := range os.Args[5:] {
