@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde::{Deserialize, Serialize};
 
 use crate::disk::{Disk, LockGuard, if_present};
+use crate::limits::SharedLimits;
 use crate::small_file::{self, Format, SmallFileError, TEMPORARY_SUFFIX};
 
 const LOCK: &str = ".lock";
@@ -109,6 +110,7 @@ pub struct DataDir {
     _lock: Box<dyn Any + Send + Sync>,
     /// A lock on the directory itself, which stands for one on each log's folder.
     logs_lock: Mutex<Option<LockGuard>>,
+    limits: Arc<SharedLimits>,
 }
 
 impl DataDir {
@@ -132,6 +134,7 @@ impl DataDir {
             node_id,
             _lock: lock,
             logs_lock: Mutex::default(),
+            limits: Arc::default(),
         };
         match dir.read::<Identity>(&dir.path.join(IDENTITY))? {
             Some(identity) if identity.node_id == node_id => {}
@@ -184,6 +187,10 @@ impl DataDir {
             *held = Some(self.disk.lock(&self.path)?);
         }
         Ok(())
+    }
+
+    pub(crate) fn limits(&self) -> &Arc<SharedLimits> {
+        &self.limits
     }
 
     pub(crate) fn exists(disk: &dyn Disk, path: &Path) -> bool {
@@ -343,7 +350,18 @@ pub(crate) fn remove_folder(disk: &dyn Disk, path: &Path) -> io::Result<()> {
     let tag = crc_fast::crc64_nvme(path.as_os_str().as_encoded_bytes());
     let doomed = parent.join(format!("{tag:016x}{DELETED_SUFFIX}"));
     if_present(disk.remove_dir(&doomed))?;
-    disk.rename(path, &doomed)?;
+    match disk.rename(path, &doomed) {
+        // A rename may need space, and deleting the records is what frees some.
+        Err(error) if crate::disk::is_full(&error) => {
+            let names = disk.list(path)?;
+            let is_segment = |name: &&String| name.ends_with(".log") || name.ends_with(".next");
+            for name in names.iter().filter(is_segment) {
+                disk.remove_file(&path.join(name))?;
+            }
+            disk.rename(path, &doomed)?;
+        }
+        other => other?,
+    }
     disk.sync_dir(parent)?;
     disk.remove_dir(&doomed)
 }

@@ -28,6 +28,31 @@ impl Epochs {
         after.checked_sub(1).map(|index| self.0[index].0)
     }
 
+    /// Where the first epoch after that of `offset` begins.
+    pub(crate) fn next_start(&self, offset: Offset) -> Option<Offset> {
+        let after = self.0.partition_point(|&(_, first)| first <= offset);
+        self.0.get(after).map(|&(_, first)| first)
+    }
+
+    /// Renumbers the epoch that begins at `offset`, if there is one and the order allows it.
+    pub(crate) fn relabel(&mut self, offset: Offset, epoch: LeaderEpoch) -> bool {
+        let Some(place) = self.0.iter().position(|&(_, first)| first == offset) else {
+            return false;
+        };
+        let fits = self.0[..place]
+            .last()
+            .is_none_or(|&(before, _)| before <= epoch)
+            && self
+                .0
+                .get(place + 1)
+                .is_none_or(|&(after, _)| epoch <= after);
+        if fits {
+            self.0[place].0 = epoch;
+            self.0.dedup_by_key(|&mut (epoch, _)| epoch);
+        }
+        fits
+    }
+
     pub(crate) fn end_of(
         &self,
         epoch: LeaderEpoch,

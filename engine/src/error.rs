@@ -16,7 +16,7 @@ pub struct Damage {
     pub file: PathBuf,
     /// Where in the file the first bad batch starts.
     pub position: u64,
-    /// The first offset that cannot be served. Truncating here repairs the log.
+    /// The first offset that cannot be served.
     pub offset: Offset,
     pub flaw: Flaw,
 }
@@ -44,7 +44,7 @@ pub enum Flaw {
 
 /// A failure of the disk under a log.
 ///
-/// After `Damaged` the log serves its sound batches and refuses appends until it is truncated.
+/// After `Damaged` the log serves its sound batches and refuses appends until it is repaired.
 /// After any other it is offline: it does nothing more until it is opened again.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -98,6 +98,16 @@ pub enum OpenError {
     Checkpoint(SmallFileError),
     #[error("{} is in use by a broker or another open log; stop that first", path.display())]
     Locked { path: PathBuf },
+}
+
+/// Why a repair did not go on.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum RepairError {
+    /// They are not the missing batches. Nothing was changed; truncating at the damage still works.
+    #[error("the other replica's batches do not fit: {0}")]
+    Mismatch(Flaw),
+    #[error(transparent)]
+    Disk(#[from] Fault),
 }
 
 /// Why nothing was appended.

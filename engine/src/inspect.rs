@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::batch::Batch;
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, reserve};
 use crate::disk::{Disk, DiskFile, parent};
 use crate::epochs::check_order;
-use crate::segment::{Folder, Mark, Name, Scanner, end_of_data, index, read_producers};
+use crate::segment::{
+    Folder, Mark, Name, ProducerFile, Scanner, end_of_data, index, read_producers,
+};
 use crate::small_file::SmallFileError;
 use crate::{
     Damage, DataDir, DataDirError, Fault, Flaw, LeaderEpoch, Log, LogConfig, Now, Offset, OpenError,
@@ -59,9 +61,9 @@ pub enum InspectError {
 #[non_exhaustive]
 pub struct Cut {
     pub damage: Damage,
-    /// The offsets that left the log, as far as it could still tell.
+    /// The offsets whose records were given up. It is empty if the batch could be mended.
     pub removed: Range<Offset>,
-    /// The files that now hold them.
+    /// The files that now hold their bytes.
     pub set_aside: Vec<PathBuf>,
 }
 
@@ -82,24 +84,21 @@ pub fn walk(
     if !is_log(&*disk, path) {
         return walk_file(&*disk, path, &mut visit);
     }
-    let folder = Folder {
-        disk,
-        dir: path.into(),
-    };
+    let folder = Folder::new(disk, path);
     let checkpoint = match Checkpoint::read(&folder) {
         Ok(checkpoint) => checkpoint,
         Err(SmallFileError::Damaged { .. }) => None,
         Err(error) => return Err(OpenError::Checkpoint(error).into()),
     };
+    let names = folder.list()?;
+    let (recorded, _) = reserve::recorded_start(&folder, &names)?;
     let checkpoint = checkpoint.map(|mut checkpoint| {
-        for name in folder.list().unwrap_or_default() {
-            if let Name::Start(start) = name {
-                checkpoint.marks.start = checkpoint.marks.start.max(start);
-            }
-        }
+        checkpoint.settle_replacement(&names);
+        let start = recorded.map_or(Offset(0), |snapshot| snapshot.start);
+        checkpoint.marks.start = checkpoint.marks.start.max(start);
         checkpoint
     });
-    let segments = open_order(&folder)?;
+    let segments = folder.segments_among(&names);
     let mut walker = Walker::new(checkpoint.as_ref(), &mut visit);
     match walker.folder(&folder, segments) {
         ControlFlow::Break(Some(fault)) => Err(fault.into()),
@@ -107,8 +106,9 @@ pub fn walk(
     }
 }
 
-/// Checks a whole log and, if it is damaged, cuts it at the first bad batch so that it takes appends
-/// again. All that is cut stays in the folder as `*.aside` files. `None` if it is not damaged.
+/// Checks a whole log and, if it is damaged, cuts out the first damaged range. That range becomes
+/// a gap, so every other record keeps its offset, and its bytes stay in the folder in an `*.aside`
+/// file. `None` if the log is not damaged; call it until then.
 ///
 /// This gives records up, so it is for a log that has no intact replica. It fails while a broker
 /// uses the data directory, and makes that broker's next start count as an unclean one.
@@ -134,17 +134,12 @@ pub fn cut_at_damage(
     if lock.is_some() {
         DataDir::forget_clean_stop(&*disk, &data_dir)?;
     }
-    let synced = Checkpoint::read(&Folder {
-        disk,
-        dir: dir.into(),
-    })
-    .ok()
-    .flatten();
-    let end = log
-        .end_offset()
-        .max(synced.unwrap_or_default().marks.synced);
-    let set_aside = log.truncate(damage.offset, now)?;
-    let removed = log.end_offset()..end;
+    let missing = log.begin_repair(now)?;
+    let (damage, removed, set_aside) = match (missing, log.damage().cloned()) {
+        (Some(missing), Some(damage)) => (damage, missing, log.fill_with_gap(now)?),
+        _ => (damage.clone(), damage.offset..damage.offset, None),
+    };
+    let set_aside = set_aside.into_iter().collect();
     log.close(now)?;
     Ok(Some(Cut {
         damage,
@@ -177,21 +172,6 @@ fn walk_file(disk: &dyn Disk, path: &Path, visit: Visit<'_>) -> Result<(), Inspe
         ControlFlow::Break(Some(fault)) => Err(fault.into()),
         _ => Ok(()),
     }
-}
-
-/// The segment files with their base offsets, in order.
-fn open_order(folder: &Folder) -> Result<Vec<(Offset, Name)>, Fault> {
-    let base_of = |name| match name {
-        Name::Log(base) => Some((base, name)),
-        Name::Spare(_) => {
-            let file = folder.disk.open_read_only(&folder.path(name)).ok()?;
-            Some((Scanner::first_batch(&*file)?.start, name))
-        }
-        _ => None,
-    };
-    let mut segments: Vec<_> = folder.list()?.into_iter().filter_map(base_of).collect();
-    segments.sort_unstable();
-    Ok(segments)
 }
 
 struct Walker<'a> {
@@ -228,6 +208,10 @@ impl<'a> Walker<'a> {
         // Where the next batch should be. Unknown after a flaw, which was shown already.
         let mut next = start.map(|start| folder.damage(Name::Log(start), 0, start, Flaw::Missing));
         for (base, name) in segments {
+            // The cleaner has merged it into an earlier one, and not yet removed it.
+            if vouched.iter().any(|it| it.base < base && base < it.end) {
+                continue;
+            }
             let gap = next
                 .take()
                 .filter(|next| next.offset < base && Some(base) > start);
@@ -244,7 +228,9 @@ impl<'a> Walker<'a> {
                 if index::read(folder, summary).is_none() {
                     self.show(Seen::Rebuildable(folder.path(Name::Index(base))))?;
                 }
-                if read_producers(folder, summary).is_none() {
+                if summary.producers == ProducerFile::Saved
+                    && read_producers(folder, summary).is_none()
+                {
                     self.show(Seen::Rebuildable(folder.path(Name::Producers(base))))?;
                 }
             }

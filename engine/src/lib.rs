@@ -9,6 +9,7 @@ mod epochs;
 mod error;
 mod ids;
 pub mod inspect;
+mod limits;
 mod log;
 mod producers;
 mod segment;
@@ -21,7 +22,9 @@ pub use checkpoint::Snapshot;
 pub use config::{FlushPolicy, LogConfig};
 pub use data_dir::{DataDir, DataDirError, PartitionDir};
 pub use disk::{Disk, OsDisk};
-pub use error::{AppendError, Damage, Fault, Flaw, OpenError, ReadError, SequenceError};
+pub use error::{
+    AppendError, Damage, Fault, Flaw, OpenError, ReadError, RepairError, SequenceError,
+};
 pub use ids::{LeaderEpoch, Now, Offset, ProducerId, Timestamp};
 pub use log::{Appended, Chunk, Job, JobDone, Log, Recovery, TimeMatch};
 pub use segment::MAX_BATCH_BYTES;

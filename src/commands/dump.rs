@@ -23,9 +23,9 @@ pub struct Args {
     /// Print only the problems and the totals
     #[arg(long, conflicts_with = "records")]
     verify: bool,
-    /// Cut a partition folder's log at its first damaged batch, so that it takes writes again.
-    /// The cut bytes stay in the folder as *.aside files. Only for a log with no intact replica,
-    /// and only while its broker is stopped
+    /// Cut the damaged batches out of a partition folder's log, so that it is served again. All
+    /// other records keep their offsets, and the cut bytes stay in the folder as *.aside files.
+    /// Only for a log with no intact replica, and only while its broker is stopped
     #[arg(long, conflicts_with_all = ["records", "verify"])]
     cut: bool,
 }
@@ -84,15 +84,24 @@ fn logs_in(path: &Path) -> Vec<PathBuf> {
 }
 
 fn cut(dir: &Path) -> anyhow::Result<()> {
-    let Some(cut) = inspect::cut_at_damage(Arc::new(OsDisk), dir, Now::read())? else {
+    let mut was_damaged = false;
+    while let Some(cut) = inspect::cut_at_damage(Arc::new(OsDisk), dir, Now::read())? {
+        was_damaged = true;
+        println!("{}", cut.damage);
+        match (cut.removed.start, cut.removed.end - cut.removed.start) {
+            (_, 0) => println!("Mended it. No record was lost."),
+            (first, 1) => println!("Gave up offset {first}. It will not be used again."),
+            (first, count) => println!(
+                "Gave up {count} offsets, {first} to {}. They will not be used again.",
+                cut.removed.end - 1
+            ),
+        }
+        for file in &cut.set_aside {
+            println!("Kept {}", file.display());
+        }
+    }
+    if !was_damaged {
         println!("{} is not damaged, and was not cut.", dir.display());
-        return Ok(());
-    };
-    let (end, count) = (cut.removed.start, cut.removed.end - cut.removed.start);
-    println!("{}", cut.damage);
-    println!("Cut {count} records off. New records will take their offsets, from {end} on.");
-    for file in &cut.set_aside {
-        println!("Kept {}", file.display());
     }
     Ok(())
 }

@@ -26,6 +26,15 @@ fn cut_in_half(path: &Path) {
     file.set_len(file.metadata().unwrap().len() / 2).unwrap();
 }
 
+/// Says whether `acklog dump` succeeded.
+fn dump(flag: &str, folder: &Path) -> bool {
+    let output = Command::new(ACKLOG)
+        .args(["dump", flag])
+        .arg(folder)
+        .output();
+    output.unwrap().status.success()
+}
+
 /// The place of a record's value in the folder's files.
 fn find(folder: &Path, value: &str) -> (std::path::PathBuf, u64) {
     let mut candidates = [files(folder, "log"), files(folder, "next")].concat();
@@ -97,13 +106,29 @@ fn a_lone_damaged_copy_keeps_its_files_until_the_operator_cuts_it() {
     rig.cluster.stop(1).unwrap();
     assert!(fs::read(&segment).unwrap() == damaged);
 
-    let mut cut = Command::new(ACKLOG);
-    let cut = cut.args(["dump", "--cut"]).arg(rig.folder(1)).output();
-    assert!(cut.as_ref().unwrap().status.success(), "{cut:?}");
+    assert!(dump("--cut", &rig.folder(1)));
     rig.cluster.heal().unwrap();
     rig.wait_for_isr(&[1]);
-    rig.connect(1).expect(&values[..6]);
-    assert_eq!(rig.connect(1).write(ALL, "again"), Ok(6));
+    rig.connect(1)
+        .expect(&[&values[..6], &values[7..]].concat());
+    assert_eq!(rig.connect(1).write(ALL, "again"), Ok(10));
+}
+
+#[test]
+fn damage_to_records_that_were_never_synced_stays_known_after_a_restart() {
+    let mut rig = Rig::new(spec().brokers(1), &[]);
+    let values = rig.connect(1).fill(0..100, 800);
+    let (segment, position) = find(&rig.folder(1), &values[3]);
+    overwrite(&segment, position, b"?");
+    rig.wait_for_log(1, "is damaged at offset 3");
+    rig.cluster.stop(1).unwrap();
+    assert!(!dump("--verify", &rig.folder(1)));
+
+    rig.cluster.heal().unwrap();
+    wait_for("the damage to be reported again", || {
+        rig.log_text(1).matches("is damaged at offset 3").count() > 1
+    });
+    assert_eq!(rig.connect(1).write(1, "no"), Err(KafkaStorageError));
 }
 
 #[test]

@@ -1,12 +1,15 @@
 //! Disks that fail, hang and fill.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
+use acklog_loadgen::cluster::{ClusterSpec, FileSystem};
 use kafka_protocol::ResponseError::KafkaStorageError;
 
 use crate::support::*;
+
+const DISK_BYTES: u64 = 320 << 20;
 
 /// `strace` on a running broker, tampering with its system calls.
 pub struct Tamperer(Child);
@@ -45,6 +48,28 @@ impl Drop for Tamperer {
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
+}
+
+/// The smallest disks that XFS allows.
+pub fn on_disks(file_system: FileSystem) -> ClusterSpec {
+    spec().loop_disks(DISK_BYTES).file_system(file_system)
+}
+
+/// Allocates all of the first broker's disk but `spare_bytes`, and returns the file that holds it.
+fn fill_disk(rig: &Rig, spare_bytes: u64) -> std::path::PathBuf {
+    let ballast = rig.cluster.node(1).data_dir().with_file_name("ballast");
+    let (file, mut size, mut step) = (File::create(&ballast).unwrap(), 0, DISK_BYTES);
+    while step >= 4096 {
+        match rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), size, step) {
+            Ok(()) => size += step,
+            Err(_) => step /= 2,
+        }
+    }
+    if spare_bytes > 0 {
+        file.set_len(size - spare_bytes).unwrap();
+    }
+    file.sync_all().unwrap();
+    ballast
 }
 
 /// Writes some records, and waits until the leader's segment has its final name.
@@ -90,8 +115,12 @@ fn a_failed_device_takes_the_log_offline_on_both_sync_paths() {
     if !has_loop_disks() {
         return;
     }
-    for (switch, path) in [("1", "syncs=io_uring"), ("0", "syncs=threads")] {
-        let spec = spec().env("ACKLOG_IO_URING", switch).loop_disks(256 << 20);
+    for (switch, path, file_system) in [
+        ("1", "syncs=io_uring", FileSystem::Xfs),
+        ("1", "syncs=io_uring", FileSystem::Ext4),
+        ("0", "syncs=threads", FileSystem::Ext4),
+    ] {
+        let spec = on_disks(file_system).env("ACKLOG_IO_URING", switch);
         let mut rig = Rig::new(spec, &[SYNCED]);
         let is_used = rig.log_text(1).contains(path);
         if !has(is_used.then_some(()).ok_or(format!("no {path} here"))) {
@@ -134,13 +163,16 @@ fn a_full_disk_refuses_writes_serves_reads_and_recovers() {
         return;
     }
     // With small segments it fills at a roll, and with large ones while a segment grows.
-    for settings in [&[SMALL_SEGMENTS][..], &[], &[SYNCED, SMALL_SEGMENTS]] {
-        let rig = Rig::new(spec().brokers(1).loop_disks(64 << 20), settings);
-        let ballast = rig.cluster.node(1).data_dir().with_file_name("ballast");
-        let mut file = File::create(&ballast).unwrap();
-        file.write_all(&vec![1; 44 << 20]).unwrap();
-        file.sync_all().unwrap();
-        drop(file);
+    let cases = [
+        (FileSystem::Ext4, &[SMALL_SEGMENTS][..]),
+        (FileSystem::Ext4, &[]),
+        (FileSystem::Ext4, &[SYNCED, SMALL_SEGMENTS]),
+        (FileSystem::Xfs, &[]),
+        (FileSystem::Xfs, &[SYNCED, SMALL_SEGMENTS]),
+    ];
+    for (file_system, settings) in cases {
+        let rig = Rig::new(on_disks(file_system).brokers(1), settings);
+        let ballast = fill_disk(&rig, 8 << 20);
 
         let (mut client, mut values) = (rig.connect(1), Vec::new());
         let refusal = (0..1_000).find_map(|number| {
@@ -159,5 +191,46 @@ fn a_full_disk_refuses_writes_serves_reads_and_recovers() {
         values.push(resumed);
         values.extend(client.fill(0..30, 100_000));
         client.expect(&values);
+    }
+}
+
+#[test]
+fn on_a_disk_with_no_free_block_a_lower_retention_lets_writes_resume() {
+    if !has_loop_disks() {
+        return;
+    }
+    for file_system in [FileSystem::Xfs, FileSystem::Ext4] {
+        let rig = Rig::new(on_disks(file_system).brokers(1), &[SMALL_SEGMENTS]);
+        let (mut client, large) = (rig.connect(1), value(0, 100_000));
+        client.fill(0..80, 100_000);
+        fill_disk(&rig, 0);
+        wait_for("the disk to be full", || client.write(ALL, &large).is_err());
+        // Whatever the broker has given back since is taken too, down to the last inode.
+        let taken = rig.cluster.node(1).data_dir().with_file_name("inodes");
+        for number in 0..10_000 {
+            if fs::write(taken.with_extension(number.to_string()), [1; 4096]).is_err() {
+                break;
+            }
+        }
+
+        let lower = [("retention.bytes", Some("1"))];
+        rig.admin().alter_topic_settings(TOPIC, &lower).unwrap();
+        wait_for("writes to resume", || client.write(ALL, &large).is_ok());
+    }
+}
+
+#[test]
+fn a_file_system_that_shuts_down_under_unsynced_appends_does_not_end_the_broker() {
+    if !has_loop_disks() {
+        return;
+    }
+    for file_system in [FileSystem::Xfs, FileSystem::Ext4] {
+        let mut rig = Rig::new(on_disks(file_system).brokers(1), &[]);
+        let mut client = rig.connect(1);
+        warm_up(&rig);
+        rig.cluster.fail_disk(1).unwrap();
+        let refusal = (0..1_000).find_map(|_| client.write(1, &value(0, 4_000)).err());
+        assert_eq!(refusal, Some(KafkaStorageError));
+        wait_for_metric(&rig, 1, "acklog_faulty_replicas", 1);
     }
 }

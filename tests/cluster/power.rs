@@ -1,8 +1,8 @@
-//! Power cuts on loop-mounted ext4, which really discard what was not synced.
+//! Power cuts on loop-mounted ext4 and XFS, which really discard what was not synced.
 
 use std::time::Duration;
 
-use acklog_loadgen::cluster::Controllers;
+use acklog_loadgen::cluster::{Controllers, FileSystem};
 use acklog_loadgen::load::{Load, Options, Workload};
 use acklog_loadgen::results::{Audit, Rate};
 
@@ -48,9 +48,10 @@ fn with_a_sync_before_the_ack_a_cut_of_all_brokers_loses_nothing() {
     println!("seed {seed}");
     let mut random = fastrand::Rng::with_seed(seed);
     let mut acked = 0;
-    for io_uring in ["1", "0"] {
+    for (io_uring, file_system) in [("1", FileSystem::Xfs), ("0", FileSystem::Ext4)] {
         let spec = (spec().controllers(Controllers::Combined(3)))
             .loop_disks(DISK_BYTES + cuts * (8 << 20))
+            .file_system(file_system)
             .env("ACKLOG_IO_URING", io_uring);
         // Segments roll every 500 records, so that cuts fall in and just after rolls.
         let mut rig = Rig::new(spec, &[SYNCED, SMALL_SEGMENTS]);

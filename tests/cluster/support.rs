@@ -215,18 +215,19 @@ pub trait Raw {
 
     /// Every value below the high watermark.
     fn read_all(&mut self) -> Result<Vec<String>, ResponseError> {
-        let mut values = Vec::new();
+        let (mut values, mut next) = (Vec::new(), 0);
         loop {
-            let (high_watermark, bytes) = self.fetch(values.len() as i64)?;
+            let (high_watermark, bytes) = self.fetch(next)?;
             for batch in Batches::new(&bytes) {
                 let (batch, mut scratch) = (batch.unwrap(), Vec::new());
                 batch.verify_crc().unwrap();
+                next = batch.end_offset().0;
                 for record in batch.records(&mut scratch).unwrap() {
                     let value = record.unwrap().value.unwrap();
                     values.push(String::from_utf8(value.to_vec()).unwrap());
                 }
             }
-            if values.len() as i64 >= high_watermark {
+            if next >= high_watermark {
                 return Ok(values);
             }
         }

@@ -5,6 +5,7 @@
 
 mod builder;
 mod codec;
+mod gap;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ mod varint;
 
 pub use builder::BatchBuilder;
 pub use codec::{Codec, MAX_INFLATED_BYTES};
+pub(crate) use gap::{MAX_GAP, gap};
 pub use record::{Header, Headers, Record, Records};
 pub use validate::{Accepted, Rules, TimestampType, Validator, single};
 

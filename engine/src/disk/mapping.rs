@@ -20,6 +20,7 @@ use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw, UncheckedAdvice};
 use rustix::mm::MremapFlags;
 
 use super::Mapping;
+use super::sigbus::Guard;
 
 /// Populating keeps a processor, and a lock that the process's other mappings need, so it is done
 /// in pieces of this size. Huge pages are not asked for: zeroing them holds up the event loops.
@@ -36,6 +37,8 @@ fn registry() -> MutexGuard<'static, BTreeMap<Key, Weak<OsMapping>>> {
 
 #[derive(Debug)]
 pub(super) struct OsMapping {
+    /// Before `raw`, so that it is dropped while the addresses are still this mapping's.
+    guard: Guard,
     raw: MmapRaw,
     /// The file position of the first mapped byte, on a page boundary.
     start: u64,
@@ -58,6 +61,7 @@ impl OsMapping {
         let metadata = file.metadata()?;
         let key = (metadata.dev(), metadata.ino(), raw.as_ptr() as usize);
         let mapping = Arc::new(Self {
+            guard: Guard::new(raw.as_ptr().addr(), raw.len()),
             raw,
             start,
             lent: AtomicU64::new(0),
@@ -174,13 +178,21 @@ impl Mapping for OsMapping {
         Ok(())
     }
 
+    #[inline]
+    fn check(&self) -> io::Result<()> {
+        match self.guard.has_faulted() {
+            true => Err(io::Error::from_raw_os_error(libc::EIO)),
+            false => Ok(()),
+        }
+    }
+
     fn release(&self, range: Range<u64>) {
         let (from, to) = (page_floor(range.start), page_floor(range.end));
         if from < to {
             let length = (to - from) as usize;
             let at = self.locate(from, length);
             // SAFETY: the pages are shared with the file, so they fault back in unchanged. (A
-            // detached mapping has private ones, but is never used again.)
+            // detached or failed mapping has private ones, but is never used again.)
             let _ = unsafe {
                 self.raw
                     .unchecked_advise_range(UncheckedAdvice::DontNeed, at, length)

@@ -7,8 +7,10 @@
 //! - rewriting part of a sector does not harm the rest of it;
 //! - allocated space reads as zeros.
 
+mod kernel;
 mod mapping;
 mod os;
+mod sigbus;
 mod write_back;
 
 use std::any::Any;
@@ -21,6 +23,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub use kernel::check_kernel;
 pub use os::OsDisk;
 
 /// Holds a lock until it is dropped.
@@ -109,6 +112,11 @@ pub trait Mapping: Debug + Send + Sync {
     fn populate_for_read(&self, range: Range<u64>) -> io::Result<()>;
     /// Takes the page faults of a later write now.
     fn populate_for_write(&self, range: Range<u64>) -> io::Result<()>;
+    /// Fails once the disk has refused a page. That page has read as zeros since, and what was
+    /// written to it is lost.
+    fn check(&self) -> io::Result<()> {
+        Ok(())
+    }
     /// Gives a range's page table entries back. The contents stay.
     fn release(&self, range: Range<u64>);
 }

@@ -1,9 +1,11 @@
 //! The methods that do their disk work on the calling thread.
 
 use super::job::{Outcome, Work};
-use super::{Chunk, Log};
+use super::parts::checkpointer::plan_seal;
+use super::parts::window::Chunk;
+use super::parts::writer::plan_naming;
+use super::state::{Log, view};
 use crate::data_dir::remove_folder;
-use crate::segment::Name;
 use crate::{AppendError, Appended, Fault, LeaderEpoch, Now, Offset, ReadError};
 
 impl Log {
@@ -29,7 +31,7 @@ impl Log {
             let _ = self.run_jobs(now);
             appended = self.append(bytes, epoch, now);
         }
-        self.set_high_watermark(self.end);
+        self.set_high_watermark(self.segments.end);
         let _ = self.run_jobs(now);
         self.failure
             .as_ref()
@@ -64,49 +66,43 @@ impl Log {
     /// **Blocks.** Reads and checks every batch, and fails with the first damage.
     pub fn verify(&mut self, now: Now) -> Result<(), Fault> {
         self.recall_jobs(now)?;
-        let mut from = self.start;
+        let mut from = self.segments.start;
         while let Some(work) = self.plan_check(from) {
-            match self.guarded(|log| log.run_here(work, now)) {
-                Ok(()) => from = self.cold.scrubbed_to,
+            match self.guarded(|log| log.run_here(Some(work))) {
+                Ok(()) => from = self.reader.scrubbed_to,
                 Err(Fault::Damaged(_)) => break,
                 Err(fault) => return Err(fault),
             }
         }
-        self.damage()
-            .map_or(Ok(()), |damage| Err(damage.clone().into()))
+        (self.damage()).map_or(Ok(()), |damage| Err(damage.clone().into()))
     }
 
     /// **Blocks.** Syncs, trims and checkpoints, so that the next open scans nothing and Kafka's
-    /// tools can read the segments. It writes nothing if nothing changed since the open.
+    /// tools can read the segments. It writes nothing if nothing changed since the open. Known
+    /// damage stays known.
     pub fn close(mut self, now: Now) -> Result<(), Fault> {
         self.recall_jobs(now)?;
-        self.sync_here(now)?;
-        self.name_here(now)?;
-        self.remove_spare()?;
-        while let Some(oldest) = self.segments.get(self.sealed) {
-            self.run_here(self.plan_seal(oldest), now)?;
-        }
-        self.save_here(now)
+        self.seal_all_here(now)
     }
 
     /// **Blocks.** Removes the log's folder with all that is in it. After a crash, the folder is
     /// either whole or gone. An offline log can be deleted too.
     pub fn delete(mut self) -> Result<(), Fault> {
-        self.schedule.lanes.recall();
-        let (folder, _locks) = (self.folder.clone(), std::mem::take(&mut self.locks));
+        self.scheduler.lanes.recall();
+        let (folder, _locks) = (self.context.folder.clone(), std::mem::take(&mut self.locks));
         drop(self);
         remove_folder(&*folder.disk, &folder.dir).map_err(Fault::io(&folder.dir))
     }
 
     /// Afterwards no job is out, and the log knows all that they did.
     pub(super) fn recall_jobs(&mut self, now: Now) -> Result<(), Fault> {
-        for outcome in self.schedule.lanes.recall() {
+        for (lane, outcome) in self.scheduler.lanes.recall() {
             // The log keeps any fault.
-            let _ = self.apply(outcome, now);
+            let _ = self.absorb(lane, outcome, now);
         }
-        self.write_staged();
-        self.sync.cancel();
-        self.space.working_on = None;
+        self.flush_buffer();
+        self.syncer.cancel();
+        self.writer.cancel();
         self.failure.clone().map_or(Ok(()), Err)
     }
 
@@ -115,58 +111,57 @@ impl Log {
         &mut self,
         work: impl FnOnce(&mut Self) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        work(self).inspect_err(|fault| {
-            let _ = self.suffer(fault.clone());
-        })
+        work(self).inspect_err(|fault| drop(self.record_fault(fault.clone())))
     }
 
-    /// Unlike a job's, this outcome fails on a shortage too.
-    pub(super) fn run_here(&mut self, work: Work, now: Now) -> Result<(), Fault> {
-        match work.run() {
-            Outcome::Synced(result) => self.on_synced(result),
-            Outcome::Prepared(result) => self.on_prepared(result),
-            Outcome::Purged(result) => self.on_purged(result),
-            Outcome::Kept(result) => self.on_kept(result),
-            Outcome::Scrubbed(result) => self.on_scrubbed(result),
-            other => self.apply(other, now),
-        }
+    /// Unlike a job, it fails on a shortage too.
+    fn run_here(&mut self, work: Option<Work>) -> Result<(), Fault> {
+        work.map_or(Ok(()), |work| self.apply(work.run()))
     }
 
     pub(super) fn sync_here(&mut self, now: Now) -> Result<(), Fault> {
-        self.plan_full_sync(now)
-            .map_or(Ok(()), |work| self.run_here(work, now))
+        let task = self.syncer.plan_all(&self.segments, &self.context, now);
+        self.run_here(task.map(Work::Sync))
     }
 
-    pub(super) fn name_here(&mut self, now: Now) -> Result<(), Fault> {
-        self.plan_naming()
-            .map_or(Ok(()), |work| self.run_here(work, now))
+    pub(super) fn name_here(&mut self) -> Result<(), Fault> {
+        let task = plan_naming(&self.segments, &self.context);
+        self.run_here(task.map(|task| Work::of(task, Outcome::Prepared)))
     }
 
-    pub(super) fn save_here(&mut self, now: Now) -> Result<(), Fault> {
-        while self.has_unsaved_state() {
-            let work = self.plan_checkpoint();
-            self.run_here(work, now)?;
+    /// Seals segments until `count` are.
+    pub(super) fn seal_here(&mut self, count: usize) -> Result<(), Fault> {
+        let more = count.saturating_sub(self.segments.sealed);
+        let task = plan_seal(self.segments.unsealed().take(more), &self.context);
+        self.run_here(task.map(|task| Work::of(task, Outcome::Checkpointed)))
+    }
+
+    /// Leaves the files as a clean stop does.
+    pub(super) fn seal_all_here(&mut self, now: Now) -> Result<(), Fault> {
+        self.sync_here(now)?;
+        self.name_here()?;
+        self.writer.remove_spare(&self.context.folder)?;
+        self.seal_here(self.segments.list.len())?;
+        self.save_here()
+    }
+
+    pub(super) fn save_here(&mut self) -> Result<(), Fault> {
+        while self.checkpointer.has_unsaved_state(self.view()) {
+            let task = self.checkpointer.plan_save(view!(self), &self.context);
+            self.run_here(Some(Work::of(task, Outcome::Checkpointed)))?;
         }
-        self.plan_purge()
-            .map_or(Ok(()), |work| self.run_here(work, now))
+        self.run_here(self.plan_deletion())
     }
 
     /// Prepares for the next append. If space is short, jobs go on trying.
-    pub(super) fn make_room_here(&mut self, now: Now) -> Result<(), Fault> {
-        self.space.want(1);
-        while let Some(work) = self.plan_space(now) {
-            match self.run_here(work, now) {
+    pub(super) fn allocate_here(&mut self, now: Now) -> Result<(), Fault> {
+        self.writer.want(1);
+        while let work @ Some(_) = self.plan_allocation(now) {
+            match self.run_here(work) {
                 Err(fault) if fault.is_shortage() => break,
                 other => other?,
             }
         }
         Ok(())
-    }
-
-    pub(super) fn remove_spare(&mut self) -> Result<(), Fault> {
-        let spare = self.space.spare.take();
-        spare.map_or(Ok(()), |spare| {
-            self.folder.remove(Name::Spare(spare.number))
-        })
     }
 }

@@ -10,11 +10,12 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::retention::Purged;
-use super::source::Fetched;
-use super::space::Prepared;
-use super::sync::SyncWork;
-use super::upkeep::Kept;
+use super::parts::checkpointer::Checkpointed;
+use super::parts::context::Task;
+use super::parts::retention::Deleted;
+use super::parts::segment_reader::Fetched;
+use super::parts::syncer::SyncTask;
+use super::parts::writer::Prepared;
 use crate::{Fault, Offset};
 
 /// How often a waiter looks for a completion that the kernel has posted and nobody has collected.
@@ -24,23 +25,23 @@ const REAP_INTERVAL: Duration = Duration::from_micros(500);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Lane {
     Sync,
-    Space,
+    Allocate,
     Read,
-    Purge,
-    Upkeep,
+    Delete,
+    Checkpoint,
     Scrub,
-    Tidy,
+    Release,
 }
 
 impl Lane {
     pub(super) const ALL: [Self; 7] = [
         Self::Sync,
-        Self::Space,
+        Self::Allocate,
         Self::Read,
-        Self::Purge,
-        Self::Upkeep,
+        Self::Delete,
+        Self::Checkpoint,
         Self::Scrub,
-        Self::Tidy,
+        Self::Release,
     ];
 }
 
@@ -54,25 +55,25 @@ pub(crate) enum Urgency {
     Read,
     /// Whoever needs the disk space. It includes no sync.
     Free,
-    /// A request to delete records, at most.
-    Upkeep,
+    /// At most a request to delete records.
+    Checkpoint,
     /// Nobody, and it may take seconds.
     Bulk,
 }
 
 pub(super) enum Work {
-    Sync(SyncWork),
+    Sync(SyncTask),
     Other(Box<dyn FnOnce() -> Outcome + Send>),
 }
 
 impl Work {
-    pub(super) fn new(work: impl FnOnce() -> Outcome + Send + 'static) -> Self {
-        Self::Other(Box::new(work))
+    pub(super) fn of<T: 'static>(task: Task<T>, wrap: fn(Result<T, Fault>) -> Outcome) -> Self {
+        Self::Other(Box::new(move || wrap(task())))
     }
 
     pub(super) fn run(self) -> Outcome {
         match self {
-            Self::Sync(sync) => sync.run(),
+            Self::Sync(sync) => Outcome::Synced(sync.run()),
             Self::Other(work) => work(),
         }
     }
@@ -83,10 +84,10 @@ pub(super) enum Outcome {
     Synced(Result<Offset, Fault>),
     Prepared(Result<Prepared, Fault>),
     Fetched(Result<Fetched, Fault>),
-    Purged(Result<Purged, Fault>),
-    Kept(Result<Kept, Fault>),
+    Deleted(Result<Deleted, Fault>),
+    Checkpointed(Result<Checkpointed, Fault>),
     Scrubbed(Result<Offset, Fault>),
-    Tidied,
+    Released,
 }
 
 /// Disk work for one log. Every job must be run, and its result given to
@@ -109,6 +110,12 @@ pub struct JobDone {
     lane: Lane,
 }
 
+impl JobDone {
+    pub(super) fn lane(&self) -> Lane {
+        self.lane
+    }
+}
+
 impl Job {
     /// **Blocks.**
     pub fn run(self) -> JobDone {
@@ -125,12 +132,12 @@ impl Job {
 
     pub(crate) fn urgency(&self) -> Urgency {
         match (&self.work, self.ticket.lane) {
-            (Work::Sync(sync), _) if sync.by_policy => Urgency::Ack,
+            (Work::Sync(sync), _) if sync.is_awaited => Urgency::Ack,
             (_, Lane::Sync | Lane::Scrub) => Urgency::Bulk,
-            (_, Lane::Space) => Urgency::Append,
+            (_, Lane::Allocate) => Urgency::Append,
             (_, Lane::Read) => Urgency::Read,
-            (_, Lane::Purge | Lane::Tidy) => Urgency::Free,
-            (_, Lane::Upkeep) => Urgency::Upkeep,
+            (_, Lane::Delete | Lane::Release) => Urgency::Free,
+            (_, Lane::Checkpoint) => Urgency::Checkpoint,
         }
     }
 
@@ -185,7 +192,7 @@ impl Started {
         let Work::Sync(sync) = self.work else {
             unreachable!("only a sync is given to the kernel");
         };
-        self.running.finish(sync.outcome(result))
+        self.running.finish(Outcome::Synced(sync.conclude(result)))
     }
 }
 
@@ -281,7 +288,7 @@ impl Lanes {
     }
 
     /// Voids the jobs that have not started, waits for the others, and returns their outcomes.
-    pub(super) fn recall(&mut self) -> Vec<Outcome> {
+    pub(super) fn recall(&mut self) -> Vec<(Lane, Outcome)> {
         self.generation += 1;
         self.out = Default::default();
         let mut state = self.gate.state();
@@ -301,7 +308,7 @@ impl Lanes {
                 }
             }
             if let Slot::Finished(outcome) = std::mem::take(&mut state.lanes[lane as usize]) {
-                outcomes.push(outcome);
+                outcomes.push((lane, outcome));
             }
         }
         state.has_waiter = false;

@@ -4,8 +4,10 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Log, Recovery};
+use super::recover::Recovery;
+use super::state::Log;
 use crate::disk::{Disk, parent};
+use crate::segment::Folder;
 use crate::{DataDir, Fault, LogConfig, Now, OpenError};
 
 impl Log {
@@ -32,14 +34,15 @@ impl Log {
             disk.create_dir(dir).map_err(Fault::io(dir))?;
         }
         locks.push(disk.lock(dir).map_err(refused(dir))?);
-        let (mut log, recovery) = Self::open_locked(disk, dir, config, now)?;
+        let (mut log, recovery) =
+            Self::open_locked(Folder::new(disk, dir), config, Arc::default(), now)?;
         log.locks = locks;
         Ok((log, recovery))
     }
 
     /// **Blocks.** Like [`open`](Self::open), for the owner of many logs. One lock covers the whole
     /// of `data_dir`, so that an idle log keeps no file open. The owner opens each folder once, and
-    /// keeps `data_dir` for as long as its logs.
+    /// keeps `data_dir` for as long as its logs. They share one limit on producers.
     pub fn open_in(
         data_dir: &DataDir,
         dir: &Path,
@@ -47,7 +50,8 @@ impl Log {
         now: Now,
     ) -> Result<(Self, Recovery), OpenError> {
         data_dir.lock_logs().map_err(refused(data_dir.path()))?;
-        Self::open_locked(data_dir.disk().clone(), dir, config, now)
+        let folder = Folder::new(data_dir.disk().clone(), dir);
+        Self::open_locked(folder, config, data_dir.limits().clone(), now)
     }
 }
 

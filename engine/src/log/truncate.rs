@@ -7,12 +7,15 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Log, Segment};
+use super::parts::segments::Segment;
+use super::parts::syncer::Syncer;
+use super::state::Log;
 use crate::checkpoint::{Checkpoint, Snapshot};
 use crate::disk::DiskFile;
 use crate::producers::Producers;
 use crate::segment::{
-    BadSectors, Mark, Name, Scanner, Summary, end_of_data, index, read_producers, write_companions,
+    BadSectors, Folder, Keep, Mark, Name, Scanner, Summary, end_of_data, index, read_producers,
+    write_companions,
 };
 use crate::{Fault, Flaw, Now, Offset};
 
@@ -20,7 +23,7 @@ use crate::{Fault, Flaw, Now, Offset};
 const ZERO_MARGIN_BYTES: u64 = 4096;
 
 /// The segment that will be the last, as it will be.
-struct Stump {
+struct TruncatedSegment {
     place: usize,
     summary: Summary,
     marks: Vec<Mark>,
@@ -35,30 +38,51 @@ impl Log {
     /// then kept in files named `*.aside`, whose paths are returned. Damage that is met on the way
     /// is returned as a fault with nothing changed: cut again, at its offset.
     pub fn truncate(&mut self, offset: Offset, now: Now) -> Result<Vec<PathBuf>, Fault> {
+        self.truncate_and_keep(offset, None, now)
+    }
+
+    /// **Blocks.** [`truncate`](Self::truncate), for records that may have been committed. The
+    /// bytes that go are always kept, in files named `*.committed.aside`.
+    pub fn truncate_keeping(&mut self, offset: Offset, now: Now) -> Result<Vec<PathBuf>, Fault> {
+        self.truncate_and_keep(offset, Some(Keep::Forever), now)
+    }
+
+    fn truncate_and_keep(
+        &mut self,
+        offset: Offset,
+        keep: Option<Keep>,
+        now: Now,
+    ) -> Result<Vec<PathBuf>, Fault> {
         self.recall_jobs(now)?;
+        let keep = keep.or(self.damage().map(|_| Keep::Bounded));
         match self.damage() {
             Some(damage) if damage.offset < offset => return Err(damage.clone().into()),
-            None if offset >= self.end => return Ok(Vec::new()),
+            None if offset >= self.segments.end => return Ok(Vec::new()),
             _ => {}
         }
         self.guarded(|log| {
-            log.name_here(now)?;
+            log.name_here()?;
             let offset = offset.max(Offset(0));
-            let stump = if offset > log.start {
-                log.find_stump(offset)?
+            let last = if offset > log.segments.start {
+                log.find_cut(offset)?
             } else {
                 None
             };
-            match stump {
-                Some(stump) if stump.summary.end > log.start => log.cut(stump, now),
+            match last {
+                Some(last) if last.summary.end > log.segments.start => log.cut(last, keep, now),
                 _ => {
                     let base = log
                         .segments
+                        .list
                         .front()
                         .map_or(offset, |first| first.summary.base);
-                    let whole = if offset > log.start { base } else { offset };
-                    let start = stump.map_or(whole, |stump| stump.summary.end);
-                    log.empty(log.snapshot_at(start), now)
+                    let whole = if offset > log.segments.start {
+                        base
+                    } else {
+                        offset
+                    };
+                    let start = last.map_or(whole, |last| last.summary.end);
+                    log.empty(log.segments.snapshot_at(start), keep, now)
                 }
             }
         })
@@ -72,13 +96,14 @@ impl Log {
     /// and producers. A damaged log's segments are kept aside, as by [`truncate`](Self::truncate).
     pub fn reset(&mut self, snapshot: Snapshot, now: Now) -> Result<Vec<PathBuf>, Fault> {
         self.recall_jobs(now)?;
-        self.guarded(|log| log.empty(snapshot, now))
+        let keep = self.damage().map(|_| Keep::Bounded);
+        self.guarded(|log| log.empty(snapshot, keep, now))
     }
 
     /// `None` if not one batch would remain.
-    fn find_stump(&self, offset: Offset) -> Result<Option<Stump>, Fault> {
-        let place = self.find(offset - 1);
-        let segment = &self.segments[place];
+    fn find_cut(&self, offset: Offset) -> Result<Option<TruncatedSegment>, Fault> {
+        let place = self.segments.find(offset - 1);
+        let segment = &self.segments.list[place];
         let (file, mut marks) = self.open_for_cut(segment)?;
         let from = index::floor(&marks, |mark| mark.offset <= offset);
         let from = from.unwrap_or(Mark::first(segment.summary.base));
@@ -89,7 +114,8 @@ impl Log {
                 .next(|_| Ok(()))
                 .and_then(|next| next.ok_or(Flaw::EndsEarly));
             scanned.map_err(|flaw| {
-                self.folder
+                self.context
+                    .folder
                     .damage(segment.name, cut.position, cut.offset, flaw)
             })?;
             if scanner.mark().offset > offset {
@@ -101,11 +127,11 @@ impl Log {
             return if place == 0 {
                 Ok(None)
             } else {
-                self.find_stump(cut.offset)
+                self.find_cut(cut.offset)
             };
         }
         marks.retain(|mark| mark.position < cut.position);
-        Ok(Some(Stump {
+        Ok(Some(TruncatedSegment {
             place,
             summary: segment.summary.up_to(cut),
             marks,
@@ -114,182 +140,194 @@ impl Log {
     }
 
     fn open_for_cut(&self, segment: &Segment) -> Result<(Arc<dyn DiskFile>, Vec<Mark>), Fault> {
-        if let Some(live) = &segment.live {
-            return Ok((live.room.file.clone(), live.room.index.marks().to_vec()));
+        if let Some(open) = &segment.open {
+            return Ok((open.file.file.clone(), open.file.index.marks().to_vec()));
         }
-        let file = self.folder.open_segment(segment.summary.base)?;
+        let file = self.context.folder.open_segment(segment.summary.base)?;
         // Damage below the cut is met by the scan from the last mark.
-        let (marks, _) = index::load(&self.folder, &segment.summary, &*file);
+        let (marks, _) = index::load(&self.context.folder, &segment.summary, &*file);
         Ok((file, marks))
     }
 
-    fn cut(&mut self, stump: Stump, now: Now) -> Result<Vec<PathBuf>, Fault> {
-        let (end, name) = (stump.summary.end, Name::Log(stump.summary.base));
-        let producers = self.producers_at(&stump)?;
-        let size_before = self.segments[stump.place].summary.size;
-        let keeps_files = !self.damage.is_empty();
+    fn cut(
+        &mut self,
+        last: TruncatedSegment,
+        keep: Option<Keep>,
+        now: Now,
+    ) -> Result<Vec<PathBuf>, Fault> {
+        let (folder, base, end) = (
+            self.context.folder.clone(),
+            last.summary.base,
+            last.summary.end,
+        );
+        let producers = self.producers_at(&last)?;
+        let size_before = self.segments.list[last.place].summary.size;
 
-        self.remove_spare()?;
-        self.segments.truncate(stump.place + 1);
-        self.sealed = self.sealed.min(self.segments.len());
+        self.writer.remove_spare(&folder)?;
+        self.segments.list.truncate(last.place + 1);
+        self.segments.sealed = self.segments.sealed.min(last.place + 1);
         self.sync_here(now)?;
-        while self.sealed < stump.place {
-            self.run_here(self.plan_seal(&self.segments[self.sealed]), now)?;
-        }
-        let live = self.segments[stump.place].live.take();
-        let at_base = live
-            .filter(|live| live.resumed.is_none())
-            .map(|live| live.producers_before);
-        self.segments[stump.place].summary = stump.summary;
-        self.producers = producers;
-        self.epochs.truncate(end);
+        self.seal_here(last.place)?;
+        let segment = &mut self.segments.list[last.place];
+        let at_base = segment.producers_at_base().cloned();
+        segment.summary = last.summary;
+        self.segments.producers = producers;
+        self.segments.epochs.truncate(end);
         self.restart_at(end);
 
-        self.folder.remove(Name::Index(stump.summary.base))?;
-        self.folder.sync()?;
-        self.save_here(now)?;
-        let mut aside = self.clear_files(Some(stump.summary.base), keeps_files)?;
-        if keeps_files {
-            let size = stump
-                .file
-                .size()
-                .map_err(Fault::io(&self.folder.path(name)))?;
-            // A batch may end in zeros, so only those beyond all known batches are left out.
-            let end = end_of_data(&*stump.file, stump.summary.size..size);
-            let padded = if end > stump.summary.size {
-                end + ZERO_MARGIN_BYTES
-            } else {
-                end
-            };
-            let tail = stump.summary.size..size.min(padded.max(size_before));
-            if !tail.is_empty() {
-                aside.insert(
-                    0,
-                    self.folder
-                        .copy_aside(name, &*stump.file, tail, BadSectors::Skip)?,
-                );
-            }
+        folder.remove(Name::Index(base))?;
+        folder.sync()?;
+        self.save_here()?;
+        let mut aside = clear_files(&folder, Some(base), keep)?;
+        if let Some(keep) = keep {
+            aside.splice(..0, copy_tail_aside(&folder, &last, size_before, keep)?);
         }
-        self.folder.trim(name, &*stump.file, stump.summary.size)?;
-        write_companions(
-            &self.folder,
-            &stump.summary,
-            &stump.marks,
-            at_base.as_deref(),
-        )?;
-        self.make_room_here(now)?;
-        Ok(aside)
+        folder.trim(Name::Log(base), &*last.file, last.summary.size)?;
+        write_companions(&folder, &last.summary, &last.marks, at_base.as_ref())?;
+        self.finish_cut(aside, now)
     }
 
-    pub(super) fn empty(&mut self, snapshot: Snapshot, now: Now) -> Result<Vec<PathBuf>, Fault> {
-        let keeps_files = !self.damage.is_empty();
-        self.remove_spare()?;
-        self.segments.clear();
-        (self.start, self.high_watermark) = (snapshot.start, snapshot.start);
-        (self.epochs, self.producers) = (snapshot.epochs, snapshot.producers);
+    pub(super) fn empty(
+        &mut self,
+        snapshot: Snapshot,
+        keep: Option<Keep>,
+        now: Now,
+    ) -> Result<Vec<PathBuf>, Fault> {
+        let folder = self.context.folder.clone();
+        self.writer.remove_spare(&folder)?;
+        let segments = &mut self.segments;
+        segments.list.clear();
+        (segments.start, segments.high_watermark) = (snapshot.start, snapshot.start);
+        (segments.epochs, segments.producers) = (snapshot.epochs, snapshot.producers);
         self.restart_at(snapshot.start);
-        self.upkeep.doomed.clear();
-        self.expired.clear();
+        self.checkpointer.forget_obsolete();
+        self.retention.reset();
 
-        // Files that are to be kept must be out of the way before a crash could get them deleted.
-        // Until the checkpoint is replaced, the log then still counts as damaged.
-        let aside = if keeps_files {
-            self.clear_files(None, true)?
-        } else {
-            Vec::new()
-        };
         let emptying = Checkpoint {
             emptying: true,
-            ..self.checkpoint()
+            keeps_emptied_files: keep,
+            ..self.checkpointer.checkpoint(self.view())
         };
-        emptying.write(&self.folder)?;
-        self.clear_files(None, false)?;
-        self.save_here(now)?;
-        self.make_room_here(now)?;
-        Ok(aside)
+        emptying.write(&folder)?;
+        let aside = clear_files(&folder, None, keep)?;
+        self.save_here()?;
+        self.finish_cut(aside, now)
     }
 
     /// Brings the rest of the state in line with segments that are all synced and sealed.
     fn restart_at(&mut self, end: Offset) {
-        for segment in &mut self.segments {
-            segment.live = None;
-        }
-        self.sealed = self.segments.len();
-        self.size = self
-            .segments
-            .iter()
-            .map(|segment| segment.summary.size)
-            .sum();
-        self.end = end;
-        self.high_watermark = self.high_watermark.min(end);
-        (self.sync, self.cold, self.cooling) = Default::default();
-        self.sync.synced = end;
-        (self.space.torn, self.space.in_use) = (false, false);
+        self.segments.end = end;
+        self.segments.close_all();
+        self.syncer = Syncer::starting_at(end);
+        self.writer.restart();
+        (self.reader, self.context.releaser) = Default::default();
+        (self.scheduler.last_sweep, self.patch) = (None, None);
         self.damage.clear();
-        self.cut_at = None;
-        (self.upkeep.owed, self.upkeep.must_save) = (Offset(0), true);
+        self.checkpointer.cut_at = None;
+        self.checkpointer.mark_changed();
     }
 
-    /// Durably clears away the files of all segments after the one at `last`, newest first.
-    fn clear_files(&self, last: Option<Offset>, keep: bool) -> Result<Vec<PathBuf>, Fault> {
-        let (mut aside, mut changed) = (Vec::new(), false);
-        for name in self.folder.list()?.into_iter().rev() {
-            match name {
-                Name::Checkpoint => continue,
-                Name::Log(base) | Name::Index(base) | Name::Producers(base) | Name::Start(base)
-                    if Some(base) <= last =>
-                {
-                    continue;
-                }
-                Name::Log(_) | Name::Spare(_) if keep => aside.push(self.folder.move_aside(name)?),
-                _ => self.folder.remove(name)?,
-            }
-            changed = true;
+    fn finish_cut(&mut self, aside: Vec<PathBuf>, now: Now) -> Result<Vec<PathBuf>, Fault> {
+        if !aside.is_empty() {
+            self.prune_aside(u64::MAX)?;
         }
-        if changed || last.is_none() {
-            self.folder.sync()?;
-        }
-        aside.reverse();
+        self.allocate_here(now)?;
         Ok(aside)
     }
 
-    /// The producer state at the stump's end: from memory if that reaches back far enough, and
+    /// The producer state at the cut: from memory if that reaches back far enough, and
     /// otherwise replayed from the nearest segment whose snapshot is intact.
-    fn producers_at(&self, stump: &Stump) -> Result<Producers, Fault> {
-        let end = stump.summary.end;
-        if self.producers.reaches_back_to(end) {
-            return Ok(self.producers.before(end));
+    fn producers_at(&self, last: &TruncatedSegment) -> Result<Producers, Fault> {
+        let end = last.summary.end;
+        if self.segments.producers.reaches_back_to(end) {
+            return Ok(self.segments.producers.before(end));
         }
         let snapshot_of = |place: usize| {
-            let segment = &self.segments[place];
-            let held = segment
-                .live
-                .as_deref()
-                .filter(|live| live.resumed.is_none());
-            let held = held.map(|live| Producers::clone(&live.producers_before));
+            let segment = &self.segments.list[place];
+            let held = segment.producers_at_base().cloned();
             Some((
                 place,
-                held.or_else(|| read_producers(&self.folder, &segment.summary))?,
+                held.or_else(|| read_producers(&self.context.folder, &segment.summary))?,
             ))
         };
-        let (first, mut producers) = (0..=stump.place)
-            .rev()
-            .find_map(snapshot_of)
-            .unwrap_or_else(|| (0, self.producers.before(self.segments[0].summary.base)));
+        let (first, mut producers) =
+            (0..=last.place)
+                .rev()
+                .find_map(snapshot_of)
+                .unwrap_or_else(|| {
+                    (
+                        0,
+                        self.segments
+                            .producers
+                            .before(self.segments.list[0].summary.base),
+                    )
+                });
 
-        for Segment { summary, name, .. } in self.segments.range(first..=stump.place) {
-            let file = self.folder.open_segment(summary.base)?;
+        for Segment { summary, name, .. } in self.segments.list.range(first..=last.place) {
+            let file = self.context.folder.open_segment(summary.base)?;
             let mut scanner = Scanner::new(&*file, Mark::first(summary.base), summary.size);
             while scanner.mark().offset < end.min(summary.end) {
                 let at = scanner.mark();
                 let next = scanner
                     .next(|_| Ok(()))
                     .and_then(|next| next.ok_or(Flaw::EndsEarly));
-                let (_, batch) =
-                    next.map_err(|flaw| self.folder.damage(*name, at.position, at.offset, flaw))?;
+                let (_, batch) = next.map_err(|flaw| {
+                    self.context
+                        .folder
+                        .damage(*name, at.position, at.offset, flaw)
+                })?;
                 producers.record(&batch, summary.written);
             }
         }
         Ok(producers)
     }
+}
+
+/// Durably clears away the files of all segments after the one at `last`, newest first.
+fn clear_files(
+    folder: &Folder,
+    last: Option<Offset>,
+    keep: Option<Keep>,
+) -> Result<Vec<PathBuf>, Fault> {
+    let (mut aside, mut changed) = (Vec::new(), false);
+    for name in folder.list()?.into_iter().rev() {
+        match (name, keep) {
+            (Name::Checkpoint, _) => continue,
+            (Name::Reserve, _) if last.is_some() => continue,
+            (Name::Log(at) | Name::Index(at) | Name::Producers(at), _) if Some(at) <= last => {
+                continue;
+            }
+            (Name::Start(at) | Name::StartSnapshot(at), _) if Some(at) <= last => continue,
+            (Name::Log(_) | Name::Spare(_), Some(keep)) => {
+                aside.push(folder.move_aside(name, keep)?)
+            }
+            _ => folder.remove(name)?,
+        }
+        changed = true;
+    }
+    if changed || last.is_none() {
+        folder.sync()?;
+    }
+    aside.reverse();
+    Ok(aside)
+}
+
+/// Keeps what follows the cut. `size_before` is where the segment's known batches ended.
+fn copy_tail_aside(
+    folder: &Folder,
+    last: &TruncatedSegment,
+    size_before: u64,
+    keep: Keep,
+) -> Result<Option<PathBuf>, Fault> {
+    let (name, cut) = (Name::Log(last.summary.base), last.summary.size);
+    let size = last.file.size().map_err(Fault::io(&folder.path(name)))?;
+    // A batch may end in zeros, so only those beyond all known batches are left out.
+    let end = match end_of_data(&*last.file, cut..size) {
+        end if end > size_before => end + ZERO_MARGIN_BYTES,
+        _ => size_before,
+    };
+    let tail = cut..size.min(end);
+    (!tail.is_empty())
+        .then(|| folder.copy_aside(name, &*last.file, tail, BadSectors::Skip, keep))
+        .transpose()
 }

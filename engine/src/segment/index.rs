@@ -5,10 +5,13 @@
 
 use std::sync::Arc;
 
-use super::{Folder, Name, Scanner, Summary};
-use crate::batch::{Batch, crc32c};
+use super::folder::{Folder, Name};
+use super::scan::Scanner;
+use super::summary::{Mark, Summary};
+use crate::batch::crc32c;
 use crate::disk::DiskFile;
-use crate::{Damage, Offset, Timestamp};
+use crate::epochs::Epochs;
+use crate::{Damage, Fault, Offset, Timestamp};
 
 /// Bytes of log between two marks. A gigabyte takes 1.5 MB of index, in memory only while its
 /// segment is in use.
@@ -21,34 +24,6 @@ const MAGIC: &[u8; 4] = b"ACKI";
 const VERSION: u16 = 1;
 const HEADER_BYTES: usize = 46;
 const ENTRY_BYTES: usize = 24;
-
-/// The start of a batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Mark {
-    pub(crate) offset: Offset,
-    pub(crate) position: u64,
-    /// Over the segment's earlier batches, so it never falls along a segment.
-    pub(crate) max_timestamp_before: Timestamp,
-}
-
-impl Mark {
-    pub(crate) fn first(base: Offset) -> Self {
-        Self {
-            offset: base,
-            position: 0,
-            max_timestamp_before: Timestamp(i64::MIN),
-        }
-    }
-
-    /// The mark after `batch`, which starts at this one.
-    pub(crate) fn after(self, batch: &Batch<'_>) -> Self {
-        Self {
-            offset: batch.end_offset(),
-            position: self.position + batch.size() as u64,
-            max_timestamp_before: self.max_timestamp_before.max(batch.max_timestamp()),
-        }
-    }
-}
 
 /// An index in memory. A segment's first batch needs no mark.
 #[derive(Debug, Default)]
@@ -144,7 +119,11 @@ pub(crate) fn vouched_end(folder: &Folder, base: Offset) -> Option<Offset> {
     Some(Offset(i64::from_be_bytes(*header[14..].first_chunk()?)))
 }
 
-pub(crate) fn encode(summary: &Summary, marks: &[Mark]) -> Vec<u8> {
+pub(crate) fn write(folder: &Folder, summary: &Summary, marks: &[Mark]) -> Result<(), Fault> {
+    folder.write_rebuildable(Name::Index(summary.base), &encode(summary, marks))
+}
+
+fn encode(summary: &Summary, marks: &[Mark]) -> Vec<u8> {
     let (mut bytes, seed) = encode_header(summary, marks.len());
     for (number, mark) in marks.iter().enumerate() {
         let start = bytes.len();
@@ -162,27 +141,49 @@ pub(crate) fn rebuild(
     summary: &Summary,
     segment: &dyn DiskFile,
 ) -> (Vec<Mark>, Option<Damage>) {
+    let (marks, damage) = scan(folder, summary, segment, &Epochs::default());
+    if damage.is_none() {
+        let path = folder.path(Name::Index(summary.base));
+        match write(folder, summary, &marks) {
+            Ok(()) => tracing::warn!("rebuilt {}, which was missing or damaged", path.display()),
+            Err(fault) => tracing::warn!("an index is missing or damaged, and stays so: {fault}"),
+        }
+    }
+    (marks, damage)
+}
+
+/// Checks every batch of a segment that may be damaged. If none is, it gets an index.
+pub(crate) fn verify(
+    folder: &Folder,
+    summary: &Summary,
+    segment: &dyn DiskFile,
+    epochs: &Epochs,
+) -> Result<(), Fault> {
+    match scan(folder, summary, segment, epochs) {
+        (_, Some(damage)) => Err(damage.into()),
+        (marks, None) => write(folder, summary, &marks),
+    }
+}
+
+fn scan(
+    folder: &Folder,
+    summary: &Summary,
+    segment: &dyn DiskFile,
+    epochs: &Epochs,
+) -> (Vec<Mark>, Option<Damage>) {
     let mut index = Index::default();
     let mut scanner = Scanner::new(segment, Mark::first(summary.base), summary.size);
     loop {
-        match scanner.next(|_| Ok(())) {
+        match scanner.next(|batch| epochs.confirm(batch.leader_epoch(), batch.base_offset())) {
             Ok(Some((mark, _))) => index.add(mark),
-            Ok(None) => break,
+            Ok(None) => return (index.marks, None),
             Err(flaw) => {
                 let (name, at) = (Name::Log(summary.base), scanner.mark());
-                return (
-                    index.marks,
-                    Some(folder.damage(name, at.position, at.offset, flaw)),
-                );
+                let damage = folder.damage(name, at.position, at.offset, flaw);
+                return (index.marks, Some(damage));
             }
         }
     }
-    let path = folder.path(Name::Index(summary.base));
-    match super::write_companions(folder, summary, &index.marks, None) {
-        Ok(()) => tracing::warn!("rebuilt {}, which was missing or damaged", path.display()),
-        Err(fault) => tracing::warn!("an index is missing or damaged, and stays so: {fault}"),
-    }
-    (index.marks, None)
 }
 
 struct IndexFile {

@@ -4,10 +4,14 @@
 use std::io::ErrorKind;
 use std::ops::Range;
 
-use super::{MAX_BATCH_BYTES, Mark};
+use super::summary::Mark;
 use crate::batch::{self, Batch, BatchError, HEADER_BYTES, PREFIX_BYTES};
 use crate::disk::DiskFile;
 use crate::{Flaw, Offset};
+
+/// No log takes a larger batch, so a scan never trusts a length above it. It exceeds Kafka's
+/// default limit on a whole request.
+pub const MAX_BATCH_BYTES: u64 = 128 << 20;
 
 /// Reads start small, since many scans end within a few batches, and double up to a size that
 /// still fits the processor's cache.
@@ -61,7 +65,16 @@ impl<'a> Scanner<'a> {
     }
 
     pub(crate) fn try_first_batch(file: &dyn DiskFile) -> Result<Range<Offset>, Flaw> {
-        let mut scanner = Scanner::new(file, Mark::first(Offset(0)), u64::MAX);
+        Self::batch_at(file, 0)
+    }
+
+    /// The offsets of the intact batch at `position`, whatever they are.
+    pub(crate) fn batch_at(file: &dyn DiskFile, position: u64) -> Result<Range<Offset>, Flaw> {
+        let at = Mark {
+            position,
+            ..Mark::first(Offset(0))
+        };
+        let mut scanner = Scanner::new(file, at, u64::MAX);
         let bytes = scanner.load_batch()?;
         let batch = check_batch(&scanner.buffer[bytes], None)?;
         Ok(batch.base_offset()..batch.end_offset())

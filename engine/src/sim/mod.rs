@@ -53,6 +53,8 @@ struct State {
     failing_step: Option<u64>,
     failing_syncs: u32,
     full: bool,
+    /// A full disk refuses new names too.
+    names_need_space: bool,
 }
 
 impl State {
@@ -118,6 +120,12 @@ impl MemDisk {
         self.state().full = full;
     }
 
+    /// Like [`set_full`](Self::set_full), and no file can be made or renamed either, as on XFS.
+    pub fn set_exhausted(&self, exhausted: bool) {
+        let mut state = self.state();
+        (state.full, state.names_need_space) = (exhausted, exhausted);
+    }
+
     /// Flips one bit of a file, on the disk and in the cache.
     pub fn flip_bit(&self, path: &Path, position: u64, bit: u8) -> io::Result<()> {
         let content = self.state().tree.file(path)?;
@@ -155,6 +163,13 @@ impl MemDisk {
         change(&mut state.tree)
     }
 
+    fn add_name<T>(&self, change: impl FnOnce(&mut Tree) -> io::Result<T>) -> io::Result<T> {
+        if self.state().names_need_space {
+            return Err(ErrorKind::StorageFull.into());
+        }
+        self.change(change)
+    }
+
     fn handle(&self, content: Arc<Mutex<Content>>) -> Arc<dyn DiskFile> {
         Arc::new(MemFile::new(self.clone(), content))
     }
@@ -162,7 +177,7 @@ impl MemDisk {
 
 impl Disk for MemDisk {
     fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
-        let content = self.change(|tree| tree.file_or_new(path))?;
+        let content = self.add_name(|tree| tree.file_or_new(path))?;
         lock(&content).resize(0);
         Ok(self.handle(content))
     }
@@ -185,7 +200,7 @@ impl Disk for MemDisk {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        self.change(|tree| tree.rename(from, to))
+        self.add_name(|tree| tree.rename(from, to))
     }
 
     fn remove_file(&self, path: &Path) -> io::Result<()> {

@@ -1,22 +1,23 @@
 //! The shell that runs jobs off an event loop, and reports them through one descriptor.
 
+mod outbox;
 mod pool;
 mod priority;
 #[cfg_attr(not(feature = "io-uring"), path = "no_ring.rs")]
 mod ring;
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossbeam::channel::{Receiver, Sender, unbounded};
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
+use crossbeam::channel::Receiver;
 
-use crate::log::Urgency;
-use crate::{Job, JobDone};
-use pool::Pool;
-use priority::Priority::{Background, Prompt};
+use crate::Job;
+pub use outbox::Finished;
+use outbox::Outbox;
+pub(crate) use outbox::Signal;
+use pool::Pools;
 use ring::Ring;
 
 /// Set this to `0` to keep io_uring unused.
@@ -39,19 +40,10 @@ impl std::fmt::Display for SyncBackend {
     }
 }
 
-/// Something that [`Workers`] have finished.
-#[derive(Debug)]
-pub enum Finished<Tag> {
-    /// Give the result to [`Log::complete`](crate::Log::complete).
-    Job(Tag, JobDone),
-    /// What a task returned.
-    Task(Tag),
-}
-
 /// Runs [`Job`]s and other blocking tasks. Threads start as they are needed.
 ///
 /// Each kind of work has threads of its own, so that a sync never queues behind housekeeping. The
-/// queues are bounded by their users: a log has at most seven jobs out.
+/// queues are bounded by their users: a log has at most one job of each kind out.
 ///
 /// Dropping it waits for nothing; work that was submitted still runs. With io_uring, the submitting
 /// thread's `epoll_wait` may return `EINTR`.
@@ -60,13 +52,7 @@ pub struct Workers<Tag> {
     outbox: Outbox<Tag>,
     finished: Receiver<Finished<Tag>>,
     ring: Option<Arc<Ring<Tag>>>,
-    syncs: Pool,
-    space: Pool,
-    reads: Pool,
-    free: Pool,
-    upkeep: Pool,
-    bulk: Pool,
-    tasks: Pool,
+    pools: Arc<Pools>,
 }
 
 impl<Tag: Send + 'static> Workers<Tag> {
@@ -79,27 +65,27 @@ impl<Tag: Send + 'static> Workers<Tag> {
     }
 
     /// Falls back to threads if the kernel refuses io_uring, as it does under Docker's defaults.
+    /// Fails on a kernel that is [too old](crate::disk::check_kernel).
     pub fn with_backend(preferred: SyncBackend) -> io::Result<Self> {
-        let (sender, finished) = unbounded();
-        let signal = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let outbox = Outbox {
-            sender,
-            signal: Arc::new(signal),
-        };
-        let ring = (preferred == SyncBackend::IoUring).then(|| Ring::new(outbox.clone()));
+        crate::disk::check_kernel()?;
+        Self::with_pools(preferred, Arc::new(Pools::new()?))
+    }
+
+    /// Workers for another event loop. They share these threads, and have a descriptor of their own.
+    pub fn sibling(&self) -> io::Result<Self> {
+        Self::with_pools(self.backend(), self.pools.clone())
+    }
+
+    fn with_pools(preferred: SyncBackend, pools: Arc<Pools>) -> io::Result<Self> {
+        let (outbox, finished) = Outbox::new()?;
+        let ring =
+            (preferred == SyncBackend::IoUring).then(|| Ring::new(outbox.clone(), pools.clone()));
         let explain = |error: &io::Error| tracing::info!("io_uring is not available: {error}");
         Ok(Self {
             ring: ring.and_then(|ring| ring.inspect_err(explain).ok()),
             outbox,
             finished,
-            // Disks reward many syncs at once, and one that hangs must not hold up the others.
-            syncs: Pool::new("log-sync", 32, Prompt)?,
-            space: Pool::new("log-space", 4, Background)?,
-            reads: Pool::new("log-read", 4, Background)?,
-            free: Pool::new("log-free", 4, Background)?,
-            upkeep: Pool::new("log-upkeep", 4, Background)?,
-            bulk: Pool::new("log-bulk", 2, Background)?,
-            tasks: Pool::new("log-task", 8, Prompt)?,
+            pools,
         })
     }
 
@@ -114,20 +100,13 @@ impl<Tag: Send + 'static> Workers<Tag> {
     /// Starts a job. It comes back as [`Finished::Job`] with `tag`.
     pub fn submit(&mut self, tag: Tag, job: Job) {
         let (tag, job) = match &self.ring {
-            Some(ring) => match ring.submit(tag, job, &mut self.syncs) {
+            Some(ring) => match ring.submit(tag, job) {
                 Some(declined) => declined,
                 None => return,
             },
             None => (tag, job),
         };
-        let pool = match job.urgency() {
-            Urgency::Ack => &mut self.syncs,
-            Urgency::Append => &mut self.space,
-            Urgency::Read => &mut self.reads,
-            Urgency::Free => &mut self.free,
-            Urgency::Upkeep => &mut self.upkeep,
-            Urgency::Bulk => &mut self.bulk,
-        };
+        let pool = self.pools.for_urgency(job.urgency());
         let outbox = self.outbox.clone();
         pool.run(move || outbox.send(Finished::Job(tag, job.run())));
     }
@@ -136,7 +115,9 @@ impl<Tag: Send + 'static> Workers<Tag> {
     /// Tasks may run at the same time and finish in any order.
     pub fn spawn(&mut self, task: impl FnOnce() -> Tag + Send + 'static) {
         let outbox = self.outbox.clone();
-        self.tasks.run(move || outbox.send(Finished::Task(task())));
+        self.pools
+            .tasks
+            .run(move || outbox.send(Finished::Task(task())));
     }
 
     /// Adds all that has finished to `into`. Call it when the descriptor is readable.
@@ -170,51 +151,4 @@ impl<Tag> AsRawFd for Workers<Tag> {
     fn as_raw_fd(&self) -> RawFd {
         self.as_fd().as_raw_fd()
     }
-}
-
-/// The workers' descriptor, for a thread that does not hold them.
-#[derive(Debug)]
-pub(crate) struct Signal(Arc<OwnedFd>);
-
-impl Signal {
-    pub(crate) fn raise(&self) {
-        raise(&self.0);
-    }
-
-    pub(crate) fn wait(&self, timeout: Option<Duration>) {
-        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-        // An interruption is an early return, which callers allow for.
-        let _ = rustix::event::poll(
-            &mut [PollFd::new(&*self.0, PollFlags::IN)],
-            timeout.as_ref(),
-        );
-    }
-}
-
-#[derive(Debug)]
-struct Outbox<Tag> {
-    sender: Sender<Finished<Tag>>,
-    signal: Arc<OwnedFd>,
-}
-
-impl<Tag> Outbox<Tag> {
-    fn send(&self, finished: Finished<Tag>) {
-        if self.sender.send(finished).is_ok() {
-            raise(&self.signal);
-        }
-    }
-}
-
-impl<Tag> Clone for Outbox<Tag> {
-    fn clone(&self) -> Self {
-        Self {
-            sender: self.sender.clone(),
-            signal: self.signal.clone(),
-        }
-    }
-}
-
-fn raise(signal: &OwnedFd) {
-    // It fails only when the counter is full, and then it is readable anyway.
-    let _ = rustix::io::write(signal, &1u64.to_ne_bytes());
 }

@@ -5,7 +5,8 @@ use std::io;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::{Finished, Outbox, Pool};
+use super::outbox::{Finished, Outbox};
+use super::pool::Pools;
 use crate::Job;
 
 /// No value of it exists.
@@ -13,7 +14,7 @@ use crate::Job;
 pub(super) struct Ring<Tag>(Infallible, PhantomData<fn(Tag)>);
 
 impl<Tag> Ring<Tag> {
-    pub(super) fn new(_: Outbox<Tag>) -> io::Result<Arc<Self>> {
+    pub(super) fn new(_: Outbox<Tag>, _: Arc<Pools>) -> io::Result<Arc<Self>> {
         Err(io::Error::other("it was left out of this build"))
     }
 
@@ -21,7 +22,7 @@ impl<Tag> Ring<Tag> {
         match self.0 {}
     }
 
-    pub(super) fn submit(&self, _: Tag, _: Job, _: &mut Pool) -> Option<(Tag, Job)> {
+    pub(super) fn submit(&self, _: Tag, _: Job) -> Option<(Tag, Job)> {
         match self.0 {}
     }
 

@@ -9,9 +9,10 @@ use io_uring::types::{Fd, FsyncFlags};
 use io_uring::{IoUring, Probe, opcode};
 use rustc_hash::FxHashMap;
 
-use super::{Finished, Outbox, Pool};
+use super::outbox::{Finished, Outbox};
+use super::pool::Pools;
 use crate::Job;
-use crate::log::{Reap, Started};
+use crate::log::{Reap, Started, Urgency};
 
 /// Each entry is submitted at once, so the submission queue can be short.
 const SUBMISSION_ENTRIES: u32 = 64;
@@ -23,6 +24,7 @@ const KERNEL_WORKERS: u32 = 64;
 pub(super) struct Ring<Tag> {
     state: Mutex<State<Tag>>,
     outbox: Outbox<Tag>,
+    pools: Arc<Pools>,
 }
 
 struct State<Tag> {
@@ -34,7 +36,7 @@ struct State<Tag> {
 }
 
 impl<Tag: Send + 'static> Ring<Tag> {
-    pub(super) fn new(outbox: Outbox<Tag>) -> io::Result<Arc<Self>> {
+    pub(super) fn new(outbox: Outbox<Tag>, pools: Arc<Pools>) -> io::Result<Arc<Self>> {
         let ring = IoUring::builder()
             .setup_cqsize(MAX_IN_FLIGHT)
             .build(SUBMISSION_ENTRIES)?;
@@ -52,7 +54,11 @@ impl<Tag: Send + 'static> Ring<Tag> {
             submitted: 0,
             broken: false,
         });
-        Ok(Arc::new(Self { state, outbox }))
+        Ok(Arc::new(Self {
+            state,
+            outbox,
+            pools,
+        }))
     }
 
     pub(super) fn is_working(&self) -> bool {
@@ -60,12 +66,7 @@ impl<Tag: Send + 'static> Ring<Tag> {
     }
 
     /// Gives the job back unless it is a lone sync and there is room for it.
-    pub(super) fn submit(
-        self: &Arc<Self>,
-        tag: Tag,
-        job: Job,
-        fallback: &mut Pool,
-    ) -> Option<(Tag, Job)> {
+    pub(super) fn submit(self: &Arc<Self>, tag: Tag, job: Job) -> Option<(Tag, Job)> {
         let Some(descriptor) = job.lone_sync().map(|fd| fd.as_raw_fd()) else {
             return Some((tag, job));
         };
@@ -97,8 +98,7 @@ impl<Tag: Send + 'static> Ring<Tag> {
             Err(error) => {
                 tracing::warn!("io_uring refused a sync, so threads take over: {error}");
                 state.broken = true;
-                let outbox = self.outbox.clone();
-                fallback.run(move || outbox.send(Finished::Job(tag, started.run())));
+                self.run_on_thread(tag, started);
             }
         }
         None
@@ -107,14 +107,32 @@ impl<Tag: Send + 'static> Ring<Tag> {
     pub(super) fn collect(&self, mut deliver: impl FnMut(Finished<Tag>)) {
         let state = &mut *self.state();
         for completion in state.ring.completion() {
-            if let Some((tag, started)) = state.in_flight.remove(&completion.user_data()) {
-                let result = match completion.result() {
-                    code if code < 0 => Err(io::Error::from_raw_os_error(-code)),
-                    _ => Ok(()),
-                };
-                deliver(Finished::Job(tag, started.synced(result)));
+            if let Some((tag, started)) = state.in_flight.remove(&completion.user_data())
+                && let Some(finished) = self.conclude(tag, started, completion.result())
+            {
+                deliver(finished);
             }
         }
+    }
+
+    /// `None` if the kernel never ran the sync, and a thread now does.
+    fn conclude(&self, tag: Tag, started: Started, code: i32) -> Option<Finished<Tag>> {
+        let result = match -code {
+            // The kernel cancels what it has not begun when it cannot start a worker, or when the
+            // submitting thread ends. That says nothing about the disk.
+            libc::ECANCELED => {
+                self.run_on_thread(tag, started);
+                return None;
+            }
+            errno @ 1.. => Err(io::Error::from_raw_os_error(errno)),
+            _ => Ok(()),
+        };
+        Some(Finished::Job(tag, started.synced(result)))
+    }
+
+    fn run_on_thread(&self, tag: Tag, started: Started) {
+        let (outbox, pool) = (self.outbox.clone(), self.pools.for_urgency(Urgency::Ack));
+        pool.run(move || outbox.send(Finished::Job(tag, started.run())));
     }
 
     fn state(&self) -> MutexGuard<'_, State<Tag>> {
@@ -141,6 +159,43 @@ fn enter(ring: &IoUring) -> io::Result<()> {
             Ok(_) => return Ok(()),
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) => return Err(error),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::batch::{BatchBuilder, Codec};
+    use crate::sim::MemDisk;
+    use crate::{LeaderEpoch, Log, LogConfig, Now, Offset};
+
+    #[test]
+    fn a_cancelled_sync_is_run_again_and_a_failed_one_is_not() {
+        let (outbox, finished) = Outbox::new().unwrap();
+        let Ok(ring) = Ring::new(outbox, Arc::new(Pools::new().unwrap())) else {
+            assert!(std::env::var_os("CI").is_none(), "CI must allow io_uring");
+            return println!("skipped: the kernel refuses io_uring");
+        };
+        for (errno, synced) in [(libc::ECANCELED, 1), (libc::EIO, 0)] {
+            let (disk, now) = (Arc::new(MemDisk::new()), Now::read());
+            let (mut log, _) = Log::open(disk, Path::new("/t"), LogConfig::default(), now).unwrap();
+            let mut builder = BatchBuilder::new();
+            builder.push(now.wall, None, None);
+            log.append(builder.finish(Codec::None, None), LeaderEpoch(0), now)
+                .unwrap();
+            log.request_sync();
+
+            let started = log.poll_job(now).unwrap().start(None).unwrap();
+            let concluded = ring.conclude((), started, -errno);
+            let Finished::Job((), done) = concluded.unwrap_or_else(|| finished.recv().unwrap())
+            else {
+                panic!("no task was started");
+            };
+            assert_eq!(log.complete(done, now).is_ok(), synced == 1);
+            assert_eq!(log.synced_offset(), Offset(synced));
         }
     }
 }

@@ -145,7 +145,28 @@ fn the_scrub_finds_damage_that_nobody_reads_and_a_restart_remembers_it() {
 }
 
 #[test]
-fn the_operators_cut_keeps_every_byte() {
+fn damage_in_unsynced_records_stays_known_after_a_stop_or_a_crash() {
+    for is_clean in [true, false] {
+        let config = acklog_engine::LogConfig::default();
+        let mut fixture = Fixture::filled(config, 100);
+        flip(0, 3 * BATCH_BYTES + 90)(&fixture.disk);
+        assert!(fixture.log.request_scrub());
+        assert!(fixture.log.run_jobs(fixture.now).is_err());
+        fixture.pass(Duration::ZERO);
+        assert_eq!(inspected(&fixture.disk)[0].offset, Offset(3));
+
+        let (mut fixture, recovery) = match is_clean {
+            true => fixture.restart(|_| {}),
+            false => fixture.crash(MemDisk::lose_unsynced),
+        };
+        assert_eq!(recovery.damage.unwrap().offset, Offset(3));
+        assert_eq!(fixture.append(None), Err(AppendError::Damaged));
+        assert_eq!(inspected(&fixture.disk)[0].offset, Offset(3));
+    }
+}
+
+#[test]
+fn the_operators_cut_gives_up_only_the_damaged_batch_and_keeps_its_bytes() {
     let fixture = Fixture::filled(small(FlushPolicy::Never), 25);
     let (disk, now) = (fixture.disk.clone(), fixture.now);
     fixture.log.close(now).unwrap();
@@ -153,20 +174,18 @@ fn the_operators_cut_keeps_every_byte() {
     assert!(cut().is_none() && inspected(&disk).is_empty());
 
     flip(10, 4 * BATCH_BYTES + 70)(&disk);
-    let [middle, last] = [10, 20].map(|base| disk.read(&file(base, "log")).unwrap());
+    let damaged = disk.read(&file(10, "log")).unwrap();
     let done = cut().unwrap();
-    assert_eq!(done.removed, Offset(14)..Offset(25));
+    assert_eq!(done.removed, Offset(14)..Offset(15));
     disk.lose_unsynced();
-    let kept: Vec<_> = done
-        .set_aside
-        .iter()
-        .map(|path| disk.read(path).unwrap())
-        .collect();
-    assert_eq!(kept, [&middle[4 * BATCH_BYTES as usize..], &last]);
+    let kept = disk.read(&done.set_aside[0]).unwrap();
+    assert_eq!(kept, damaged.chunks(BATCH_BYTES as usize).nth(4).unwrap());
+    assert!(cut().is_none() && inspected(&disk).is_empty());
 
     let (mut fixture, recovery) = Fixture::open(disk, small(FlushPolicy::Never), now);
     assert_eq!(recovery.damage, None);
-    assert_eq!(fixture.append(None).unwrap().first, Offset(14));
+    assert_eq!(fixture.append(None).unwrap().first, Offset(25));
+    assert!(fixture.offsets().into_iter().eq((0..14).chain(15..26)));
 }
 
 #[test]

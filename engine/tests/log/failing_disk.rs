@@ -4,9 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use acklog_engine::batch::{BatchBuilder, Codec};
+use acklog_engine::batch::{BatchBuilder, Codec, Producer};
+use acklog_engine::sim::MemDisk;
 use acklog_engine::{
-    AppendError, Fault, FlushPolicy, LeaderEpoch, Log, LogConfig, Offset, ReadError, Snapshot,
+    AppendError, Fault, FlushPolicy, LeaderEpoch, Log, LogConfig, Offset, ProducerId, ReadError,
+    Snapshot,
 };
 
 use crate::support::{BATCH_BYTES, DIR, Fixture, file, numbered, small};
@@ -115,7 +117,7 @@ fn a_full_disk_refuses_appends_serves_reads_and_recovers() {
 #[test]
 fn retention_frees_space_on_a_disk_too_full_for_a_checkpoint() {
     let mut fixture = Fixture::filled(small(FlushPolicy::BeforeAck), 35);
-    fixture.disk.set_full(true);
+    fixture.disk.set_exhausted(true);
     fixture.log.advance_start(Offset(20));
     fixture.pass(Duration::ZERO);
     assert_eq!(fixture.files_ending(".log").len(), 2);
@@ -126,7 +128,7 @@ fn retention_frees_space_on_a_disk_too_full_for_a_checkpoint() {
         (None, Offset(20))
     );
     assert_eq!(fixture.read_from(20).unwrap().len(), 15);
-    fixture.disk.set_full(false);
+    fixture.disk.set_exhausted(false);
     fixture.pass(Duration::from_secs(1));
     assert_eq!(
         (
@@ -135,6 +137,47 @@ fn retention_frees_space_on_a_disk_too_full_for_a_checkpoint() {
         ),
         (2, 0)
     );
+}
+
+#[test]
+fn freeing_space_needs_none_and_forgets_no_producer() {
+    let producer = |base_sequence| {
+        Some(Producer {
+            id: ProducerId(1),
+            epoch: 0,
+            base_sequence,
+        })
+    };
+    for (set_full, start) in [MemDisk::set_full, MemDisk::set_exhausted]
+        .into_iter()
+        .flat_map(|it| [(it, 20), (it, 35)])
+    {
+        let mut fixture = Fixture::new(small(FlushPolicy::BeforeAck));
+        for sequence in 0..35 {
+            fixture.append(producer(sequence)).unwrap();
+        }
+        set_full(&fixture.disk, true);
+        fixture.log.advance_start(Offset(start));
+        fixture.pass(Duration::ZERO);
+        assert_eq!(
+            fixture.files_ending(".log").len() as i64,
+            (35 - start + 9) / 10
+        );
+
+        let (mut fixture, recovery) = fixture.crash(|disk| {
+            disk.power_cut(1);
+            set_full(disk, false);
+        });
+        assert_eq!(recovery.damage, None);
+        assert!(
+            fixture
+                .offsets()
+                .into_iter()
+                .eq(fixture.log.start_offset().0..35)
+        );
+        assert!(fixture.append(producer(34)).unwrap().duplicate.is_some());
+        assert_eq!(fixture.append(producer(35)).unwrap().first, Offset(35));
+    }
 }
 
 #[test]

@@ -5,10 +5,11 @@ use std::time::Duration;
 use acklog_engine::batch::{self, BatchBuilder, Codec, Producer};
 use acklog_engine::sim::MemDisk;
 use acklog_engine::{
-    AppendError, Flaw, FlushPolicy, LeaderEpoch, Offset, ProducerId, SequenceError, Snapshot,
+    AppendError, Flaw, FlushPolicy, LeaderEpoch, LogConfig, Offset, ProducerId, SequenceError,
+    Snapshot,
 };
 
-use crate::support::{Fixture, file, numbered, small};
+use crate::support::{BATCH_BYTES, Fixture, file, numbered, small};
 
 const ID: ProducerId = ProducerId(7);
 
@@ -84,6 +85,65 @@ fn truncation_restores_the_window_even_from_damaged_snapshots() {
     }
 }
 
+/// Neither a sync nor a checkpoint ever finishes, so retention deletes what only a scan would find.
+#[test]
+fn a_crash_after_a_deletion_that_outran_the_checkpoint_forgets_no_producer() {
+    let mut fixture = Fixture::new(LogConfig {
+        retention_bytes: Some(1),
+        ..small(FlushPolicy::Never)
+    });
+    let mut stuck = Vec::new();
+    for number in 0..55 {
+        let producer = (number < 8).then_some(Producer {
+            id: ID,
+            epoch: 0,
+            base_sequence: number,
+        });
+        let (log, now) = (&mut fixture.log, fixture.now);
+        log.append(&mut numbered(0, now.wall, producer), LeaderEpoch(3), now)
+            .unwrap();
+        log.set_high_watermark(log.end_offset());
+        while let Some(job) = log.poll_job(now) {
+            match job.is_sync() || format!("{job:?}").contains("Checkpoint") {
+                true => stuck.push(job),
+                false => log.complete(job.run(), now).unwrap(),
+            }
+        }
+    }
+    let (mut fixture, _) = fixture.crash(|_| {});
+    let start = fixture.log.start_offset();
+    assert!(start >= Offset(40));
+    assert_eq!(fixture.log.epoch_at(start - 1), Some(LeaderEpoch(3)));
+    assert_window_ends_at(&mut fixture, 8);
+}
+
+#[test]
+fn the_state_of_many_producers_is_not_saved_beside_every_small_segment() {
+    let segment_bytes = 100 * BATCH_BYTES;
+    let mut fixture = Fixture::new(LogConfig {
+        segment_bytes,
+        ..LogConfig::default()
+    });
+    let producer = |id: i64| {
+        Some(Producer {
+            id: ProducerId(1000 + id),
+            epoch: 0,
+            base_sequence: 0,
+        })
+    };
+    for id in 0..2000 {
+        fixture.append(producer(id)).unwrap();
+    }
+    for sequence in 0..250 {
+        send(&mut fixture, 0, sequence).unwrap();
+    }
+    assert_eq!(fixture.files_ending(".producers").len(), 10);
+
+    fixture.log.truncate(Offset(2120), fixture.now).unwrap();
+    assert_eq!(send(&mut fixture, 0, 115), Ok((2115, true)));
+    assert!(fixture.append(producer(1500)).unwrap().duplicate.is_some());
+}
+
 #[test]
 fn a_new_epoch_starts_at_zero_and_fences_the_old() {
     let mut fixture = sent(3);
@@ -135,7 +195,7 @@ fn a_snapshot_reads_back_from_both_versions() {
 #[test]
 fn past_the_limit_the_longest_silent_producers_are_forgotten_and_can_go_on() {
     const LIMIT: i64 = 100_000;
-    let mut fixture = Fixture::new(acklog_engine::LogConfig::default());
+    let mut fixture = Fixture::new(LogConfig::default());
     let mut is_duplicate = |id| {
         let producer = Producer {
             id: ProducerId(id),

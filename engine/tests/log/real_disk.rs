@@ -145,3 +145,50 @@ fn threads_share_a_log_and_each_append_is_synced_on_return() {
     let last = log.read(Offset(399), 1).unwrap();
     assert_eq!(Batch::parse(&last.bytes).unwrap().end_offset(), Offset(400));
 }
+
+/// Cutting the file from outside raises the same signal as a file system that has shut down.
+#[test]
+fn a_disk_error_under_the_mapping_takes_the_log_offline_and_not_the_process() {
+    let dir = tempfile::tempdir().unwrap();
+    let (mut log, now) = (open(dir.path(), 1 << 20, FlushPolicy::Never), Now::read());
+    fill(&mut log, 0..3);
+    let lent = log.read(Offset(0), Offset::MAX, 1 << 20).unwrap().bytes;
+    std::fs::File::create(dir.path().join(format!("{:020}.log", 0))).unwrap();
+
+    let appended = log.append(&mut numbered(3, now.wall, None), LeaderEpoch(0), now);
+    assert_eq!(appended, Err(AppendError::Offline));
+    assert!(log.ack_offset() <= Offset(3) && Batch::parse(&lent).is_err());
+}
+
+#[test]
+fn a_slow_or_idle_log_maps_only_its_tail() {
+    let dir = tempfile::tempdir().unwrap();
+    let mapped = || -> u64 {
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        let own = maps
+            .lines()
+            .filter(|line| line.contains(dir.path().to_str().unwrap()));
+        let length = |line: &str| {
+            let mut bounds = line.split(['-', ' ']).map(|it| u64::from_str_radix(it, 16));
+            let start = bounds.next().unwrap().unwrap();
+            bounds.next().unwrap().unwrap() - start
+        };
+        own.map(length).sum()
+    };
+    let (mut log, now) = (open(dir.path(), 1 << 30, FlushPolicy::Never), Now::read());
+    assert!(mapped() < 2 << 20);
+    let mut builder = BatchBuilder::new();
+    for _ in 0..40 {
+        builder.push(now.wall, None, Some(&[7; 100_000]));
+        log.append_blocking(builder.finish(Codec::None, None), LeaderEpoch(0), now)
+            .unwrap();
+    }
+    assert_eq!(mapped(), 1 << 30);
+    for minutes in 1..4 {
+        log.run_jobs(now + Duration::from_secs(60 * minutes))
+            .unwrap();
+    }
+    assert!(mapped() < 2 << 20);
+    fill(&mut log, 40..41);
+    assert_eq!(read_all(&mut log, Offset(0), now).unwrap().len(), 41);
+}

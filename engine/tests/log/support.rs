@@ -56,6 +56,8 @@ pub fn file(base: i64, suffix: &str) -> PathBuf {
     Path::new(DIR).join(format!("{base:020}.{suffix}"))
 }
 
+pub type Record = (i64, Option<String>, Option<String>);
+
 pub struct Fixture {
     pub disk: MemDisk,
     pub log: Log,
@@ -99,6 +101,44 @@ impl Fixture {
 
     pub fn read_from(&mut self, from: i64) -> Result<Vec<Vec<u8>>, ReadError> {
         read_all(&mut self.log, Offset(from), self.now)
+    }
+
+    /// The offsets of the records that a consumer gets.
+    pub fn offsets(&mut self) -> Vec<i64> {
+        self.records()
+            .into_iter()
+            .map(|(offset, ..)| offset)
+            .collect()
+    }
+
+    /// Each record's offset, key and value, as a consumer gets them.
+    pub fn records(&mut self) -> Vec<Record> {
+        let (mut from, mut records) = (self.log.start_offset(), Vec::new());
+        while from < self.log.end_offset() {
+            let chunk = match self.log.read_records(from, Offset::MAX, 1 << 20) {
+                Err(ReadError::Cold) => {
+                    self.pass(Duration::ZERO);
+                    continue;
+                }
+                other => other.unwrap(),
+            };
+            for batch in Batches::new(&chunk.bytes).map(Result::unwrap) {
+                batch.verify_crc().unwrap();
+                assert!(batch.record_count() > 0 || batch.size() == chunk.bytes.len());
+                let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+                for record in batch.records(&mut Vec::new()).unwrap().map(Result::unwrap) {
+                    if record.offset >= from {
+                        records.push((
+                            record.offset.0,
+                            record.key.map(text),
+                            record.value.map(text),
+                        ));
+                    }
+                }
+                from = batch.end_offset();
+            }
+        }
+        records
     }
 
     /// Stops cleanly, lets `meanwhile` at the disk, and starts again.

@@ -1,85 +1,49 @@
-//! What the jobs of the read and scrub lanes do with one segment.
+//! What the jobs of the reader do with one segment.
 
-use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use bytes::Bytes;
-
-use super::Chunk;
+use super::context::Context;
+use super::segments::Segments;
+use super::window::{TimeMatch, Window};
 use crate::batch::{self, Batch, BatchError};
-use crate::disk::{DiskFile, is_shortage};
+use crate::disk::{DiskFile, Mapping, is_shortage};
 use crate::epochs::Epochs;
 use crate::segment::{Folder, MAX_BATCH_BYTES, Mark, Name, Scanner, Summary, check_batch, index};
-use crate::{Damage, Fault, Flaw, LeaderEpoch, Offset, Timestamp};
+use crate::{Damage, Fault, Flaw, Offset, Timestamp};
 
 /// What one scrub job reads.
 const SCRUB_BYTES: u64 = 1 << 20;
 
-/// The first record at or after some time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TimeMatch {
-    pub offset: Offset,
-    pub timestamp: Timestamp,
-    pub epoch: LeaderEpoch,
-}
-
 /// A search of one segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Query {
-    pub(super) time: Timestamp,
-    pub(super) from: Offset,
+pub struct TimeQuery {
+    pub time: Timestamp,
+    pub from: Offset,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Answer {
+pub enum TimeResult {
     Found(TimeMatch),
     NothingBefore(Offset),
 }
 
 #[derive(Debug)]
-pub(super) enum Fetched {
+pub enum Fetched {
     /// The sound batches, and the damage that they end at.
     Window(Window, Option<Damage>),
-    Time(Query, Answer),
-}
-
-#[derive(Debug)]
-pub(super) struct Window {
-    bytes: Bytes,
-    /// The offset and place of each batch's start, and then of the last one's end.
-    bounds: Vec<(Offset, usize)>,
-    pub(super) is_used: bool,
-}
-
-impl Window {
-    pub(super) fn offsets(&self) -> Range<Offset> {
-        self.bounds[0].0..self.bounds[self.bounds.len() - 1].0
-    }
-
-    pub(super) fn read(&self, from: Offset, until: Offset, max_bytes: u64) -> Chunk {
-        let first = self.bounds.partition_point(|&(offset, _)| offset <= from) - 1;
-        let (start, ends) = (self.bounds[first].1, &self.bounds[first + 1..]);
-        if ends[0].0 > until {
-            return Chunk::empty(from);
-        }
-        let fitting =
-            ends.partition_point(|&(end, at)| end <= until && (at - start) as u64 <= max_bytes);
-        let (next, end) = ends[fitting.max(1) - 1];
-        let bytes = self.bytes.slice(start..end);
-        Chunk { bytes, next }
-    }
+    Time(TimeQuery, TimeResult),
+    Nothing,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Seek {
+pub enum Seek {
     Offset(Offset),
-    Time(Query),
+    Time(TimeQuery),
 }
 
 impl Seek {
     /// Whether nothing that is sought lies before the mark.
-    pub(super) fn is_early(self, mark: &Mark) -> bool {
+    pub fn is_early(self, mark: &Mark) -> bool {
         match self {
             Self::Offset(offset) => mark.offset <= offset,
             Self::Time(query) => {
@@ -90,19 +54,40 @@ impl Seek {
 }
 
 /// What a job needs to read one segment.
-pub(super) struct Source {
-    pub(super) folder: Arc<Folder>,
-    pub(super) summary: Summary,
-    pub(super) presence: Weak<()>,
-    pub(super) epochs: Epochs,
-    /// For a live segment, its file and where to begin.
-    pub(super) open: Option<(Arc<dyn DiskFile>, Mark)>,
-    pub(super) seek: Seek,
+pub struct SegmentReader {
+    folder: Arc<Folder>,
+    summary: Summary,
+    presence: Weak<()>,
+    epochs: Epochs,
+    /// For an open segment, its file and where to begin.
+    open: Option<(Arc<dyn DiskFile>, Mark)>,
+    seek: Seek,
     /// The owner reads from here on without a job, so these pages must stay in the cache.
-    pub(super) hot_from: u64,
+    hot_from: u64,
 }
 
-impl Source {
+impl SegmentReader {
+    /// For the segment that holds `offset`.
+    pub fn new(offset: Offset, seek: Seek, segments: &Segments, context: &Context) -> Option<Self> {
+        let segment = segments.holding(offset)?;
+        let (summary, open) = (segment.summary, segment.open.as_deref());
+        Some(Self {
+            folder: context.folder.clone(),
+            summary,
+            presence: Arc::downgrade(&segment.presence),
+            epochs: segments.epochs.clone(),
+            open: open.map(|open| {
+                let mark = index::floor(open.file.index.marks(), |mark| seek.is_early(mark));
+                (
+                    open.file.file.clone(),
+                    mark.unwrap_or(Mark::first(summary.base)),
+                )
+            }),
+            hot_from: open.map_or(u64::MAX, |open| open.hot_from),
+            seek,
+        })
+    }
+
     fn open(&self) -> Result<(Arc<dyn DiskFile>, Mark), Fault> {
         if let Some(open) = &self.open {
             return Ok(open.clone());
@@ -136,7 +121,7 @@ impl Source {
             .damage(Name::Log(self.summary.base), at.position, at.offset, flaw)
     }
 
-    pub(super) fn page_in(&self, from: Offset, wanted: u64) -> Result<Fetched, Fault> {
+    pub fn page_in(&self, from: Offset, wanted: u64) -> Result<Fetched, Fault> {
         let (file, start) = self.open()?;
         let io = |error| Fault::io(&self.folder.path(Name::Log(self.summary.base)))(error);
         let present = self.summary.size.min(file.size().map_err(io)?);
@@ -152,7 +137,8 @@ impl Source {
                 // A scan finds which batch it is that the disk cannot read.
                 Err(error) => return self.verify(&*file, start, end).and_then(|_| Err(io(error))),
             }
-            let (window, stop) = self.verify_window(map.lend(start.position..end), start);
+            let (window, stop) = self.verify_window(map, start, end);
+            window.map.check().map_err(io)?;
             let Some((at, flaw)) = stop else {
                 let short = end == present && present < self.summary.size;
                 let at = Mark {
@@ -180,8 +166,14 @@ impl Source {
         }
     }
 
-    /// The sound batches at the front of `bytes`, and what ends them if the bytes do not.
-    fn verify_window(&self, bytes: Bytes, start: Mark) -> (Window, Option<(Mark, Flaw)>) {
+    /// The sound batches from `start` on, and what stops them short of the position `end`.
+    fn verify_window(
+        &self,
+        map: Arc<dyn Mapping>,
+        start: Mark,
+        end: u64,
+    ) -> (Window, Option<(Mark, Flaw)>) {
+        let bytes = map.clone().lend(start.position..end);
         let (mut mark, mut at, mut stop) = (start, 0, None);
         let mut bounds = vec![(start.offset, 0)];
         while at < bytes.len() && stop.is_none() {
@@ -197,6 +189,7 @@ impl Source {
         let is_used = true;
         (
             Window {
+                map,
                 bytes,
                 bounds,
                 is_used,
@@ -205,7 +198,7 @@ impl Source {
         )
     }
 
-    pub(super) fn search(&self, query: Query) -> Result<Fetched, Fault> {
+    pub fn search(&self, query: TimeQuery) -> Result<Fetched, Fault> {
         let (file, start) = self.open()?;
         let mut scanner = Scanner::new(&*file, start, self.summary.size);
         let mut scratch = Vec::new();
@@ -213,7 +206,7 @@ impl Source {
             let at = scanner.mark();
             let next = scanner.next(|batch| self.confirm(batch));
             let Some((_, batch)) = next.map_err(|flaw| self.damage(at, flaw))? else {
-                break Answer::NothingBefore(self.summary.end);
+                break TimeResult::NothingBefore(self.summary.end);
             };
             if batch.max_timestamp() < query.time || batch.end_offset() <= query.from {
                 continue;
@@ -222,7 +215,7 @@ impl Source {
             if let Some(record) =
                 records.find(|r| r.timestamp >= query.time && r.offset >= query.from)
             {
-                break Answer::Found(TimeMatch {
+                break TimeResult::Found(TimeMatch {
                     offset: record.offset,
                     timestamp: record.timestamp,
                     epoch: batch.leader_epoch(),
@@ -233,7 +226,11 @@ impl Source {
     }
 
     /// Returns the offset that it reached.
-    pub(super) fn scrub(&self) -> Result<Offset, Fault> {
+    pub fn scrub(&self) -> Result<Offset, Fault> {
+        if self.folder.aside_bytes() > 0 {
+            // An operator may have deleted some.
+            self.folder.prune_aside(u64::MAX)?;
+        }
         let (file, start) = self.open()?;
         let range = start.position..self.summary.size.min(start.position + SCRUB_BYTES);
         // Before, to check the disk and not the cache; after, to leave the cache to the readers.

@@ -1,4 +1,4 @@
-//! How far the space lane works ahead of the appends.
+//! How far the writer works ahead of the appends.
 //!
 //! Space is added a step at a time. The step follows the log's rate, so an idle log holds 16 KiB
 //! ahead and a busy one up to 64 MiB. A long step whose pages are populated is taken in strides.
@@ -14,11 +14,11 @@ const STRIDES_POPULATED: u64 = 2;
 /// a host take all its processors for tens of milliseconds.
 const MAX_POPULATED_STRIDE_BYTES: u64 = 512 << 10;
 /// What an idle log keeps.
-pub(super) const IDLE_LEAD_BYTES: u64 = MIN_STEP_BYTES * STEPS_ALLOCATED;
+pub const IDLE_LEAD_BYTES: u64 = MIN_STEP_BYTES * STEPS_ALLOCATED;
 
 /// How allocated space is made ready for appends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fill {
+pub enum Fill {
     Nothing,
     /// Its page faults are taken ahead.
     Pages,
@@ -38,35 +38,47 @@ impl Fill {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Pace {
+pub struct Pace {
     step: u64,
+    /// When the rate was last measured, and the bytes appended since.
     adapted: Option<Instant>,
+    appended: u64,
 }
 
 impl Pace {
     /// How far past the appends space is allocated.
-    pub(super) fn lead(&self) -> u64 {
+    pub fn lead(&self) -> u64 {
         self.step.max(MIN_STEP_BYTES) * STEPS_ALLOCATED
     }
 
     /// How far past the appends pages are populated.
-    pub(super) fn populated_lead(&self) -> u64 {
+    pub fn populated_lead(&self) -> u64 {
         self.stride(Fill::Pages) * STRIDES_POPULATED
     }
 
-    /// How far appends go before the lane's next job.
-    pub(super) fn stride(&self, fill: Fill) -> u64 {
+    /// How far appends go before the next extension.
+    pub fn stride(&self, fill: Fill) -> u64 {
         match fill {
             Fill::Pages => self.step.min(MAX_POPULATED_STRIDE_BYTES),
             Fill::Nothing | Fill::Zeros => self.step,
         }
     }
 
-    /// Call it after each stride. `wanted` is the size of a batch that found no room.
-    pub(super) fn adapt(&mut self, fill: Fill, wanted: u64, now: Instant) {
+    #[inline]
+    pub fn note_append(&mut self, bytes: u64) {
+        self.appended += bytes;
+    }
+
+    /// Call it before each extension and each spare. `wanted` is the size of a batch that found no
+    /// space. Only a whole stride of appends shows the rate: frequent rolls say nothing about it.
+    pub fn adapt(&mut self, fill: Fill, wanted: u64, now: Instant) {
         let (max_step, span) = fill.step_limits();
-        let strides = self.step.checked_div(self.stride(fill)).unwrap_or(1) as u32;
-        let step_lasts = self.adapted.replace(now).map(|then| (now - then) * strides);
+        let mut step_lasts = None;
+        if self.appended >= self.stride(fill) {
+            let steps = std::mem::take(&mut self.appended) as f64 / self.step.max(1) as f64;
+            let elapsed = self.adapted.replace(now).map(|then| now - then);
+            step_lasts = elapsed.map(|elapsed| elapsed.div_f64(steps));
+        }
         let step = match step_lasts {
             Some(lasts) if lasts < span / 8 => self.step * 4,
             Some(lasts) if lasts < span => self.step * 2,
@@ -85,6 +97,7 @@ mod tests {
         let mut now = pace.adapted.unwrap_or_else(Instant::now);
         for _ in 0..50 {
             now += Duration::from_secs_f64(pace.stride(Fill::Pages) as f64 / bytes_per_second);
+            pace.note_append(pace.stride(Fill::Pages));
             pace.adapt(Fill::Pages, 0, now);
         }
     }

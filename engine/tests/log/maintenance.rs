@@ -121,7 +121,7 @@ fn retention_keeps_up_without_a_single_sync() {
         retention_bytes: Some(20 * BATCH_BYTES),
         ..small(FlushPolicy::Never)
     };
-    for (seed, hung) in (0..16).zip([["Sync", "Upkeep"], ["Sync", "Purge"]].iter().cycle()) {
+    for (seed, hung) in (0..16).zip([["Sync", "Checkpoint"], ["Sync", "Delete"]].iter().cycle()) {
         let (mut fixture, mut stuck) = (Fixture::filled(config.clone(), 25), Vec::new());
         for _ in 0..200 {
             let (log, now) = (&mut fixture.log, fixture.now);
@@ -136,7 +136,7 @@ fn retention_keeps_up_without_a_single_sync() {
             }
         }
         // If deletion itself hangs, it is the appends that stop.
-        let deletes = hung[1] != "Purge";
+        let deletes = hung[1] != "Delete";
         assert_eq!(fixture.log.end_offset() == Offset(225), deletes);
         assert!(fixture.files_ending(".log").len() <= if deletes { 4 } else { 8 });
         for marker in fixture.files_ending(".start") {
@@ -253,4 +253,83 @@ fn an_idle_log_gives_its_space_back_and_asks_for_nothing() {
         (ahead(&fixture), fixture.log.next_deadline()),
         (16 << 10, None)
     );
+}
+
+#[test]
+fn a_log_with_rare_appends_rolls_by_age_and_so_expires() {
+    let mut fixture = Fixture::new(LogConfig {
+        segment_age: 4 * SECOND,
+        retention_age: Some(10 * SECOND),
+        ..LogConfig::default()
+    });
+    fixture.fill(1);
+    for _ in 0..7 {
+        (0..6).for_each(|_| fixture.pass(SECOND));
+        fixture.fill(1);
+    }
+    assert_eq!(
+        (fixture.log.start_offset(), fixture.log.end_offset()),
+        (Offset(6), Offset(8))
+    );
+}
+
+#[test]
+fn a_crash_does_not_make_a_segment_young_again() {
+    let mut fixture = Fixture::filled(
+        LogConfig {
+            segment_age: 10 * SECOND,
+            ..LogConfig::default()
+        },
+        1,
+    );
+    fixture.pass(6 * SECOND);
+    let (mut fixture, _) = fixture.crash(|_| {});
+    fixture.pass(6 * SECOND);
+    fixture.fill(1);
+    assert_eq!(fixture.log.segment_count(), 2);
+}
+
+/// Syncs never finish, so no segment is sealed.
+#[test]
+fn frequent_rolls_allocate_little() {
+    let segment_age = Duration::from_millis(1);
+    let mut fixture = Fixture::new(LogConfig {
+        segment_age,
+        ..LogConfig::default()
+    });
+    let mut stuck = Vec::new();
+    for number in 0..200 {
+        fixture.now = fixture.now + 2 * segment_age;
+        let (log, now) = (&mut fixture.log, fixture.now);
+        while let Some(job) = log.poll_job(now) {
+            match job.is_sync() {
+                true => stuck.push(job),
+                false => log.complete(job.run(), now).unwrap(),
+            }
+        }
+        log.append(&mut numbered(number, now.wall, None), LeaderEpoch(0), now)
+            .unwrap();
+    }
+    let size = |name| {
+        fixture
+            .disk
+            .open(&Path::new(DIR).join(name))
+            .unwrap()
+            .size()
+            .unwrap()
+    };
+    assert!(fixture.files_ending("").into_iter().map(size).sum::<u64>() < 1 << 20);
+    assert_eq!(fixture.log.segment_count(), 16);
+}
+
+#[test]
+fn under_a_periodic_policy_the_sync_of_a_roll_is_the_policys_own() {
+    let mut fixture = Fixture::filled(small(FlushPolicy::from_settings(None, Some(SECOND))), 10);
+    let (log, now) = (&mut fixture.log, fixture.now);
+    log.append(&mut numbered(10, now.wall, None), LeaderEpoch(0), now)
+        .unwrap();
+    let sync = log.poll_job(now).unwrap();
+    assert_eq!(log.syncing_since(), Some(now.instant));
+    log.complete(sync.run(), now).unwrap();
+    assert_eq!(log.synced_offset(), Offset(11));
 }

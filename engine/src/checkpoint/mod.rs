@@ -1,0 +1,8 @@
+//! What the disk says about a log besides its batches.
+
+mod file;
+pub(crate) mod reserve;
+mod snapshot;
+
+pub(crate) use file::{Checkpoint, Marks};
+pub use snapshot::Snapshot;

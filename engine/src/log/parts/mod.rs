@@ -1,0 +1,30 @@
+//! The parts of a log. Each owns its state, and none knows the [`Log`](crate::Log).
+//!
+//! The thread that owns a log only ever touches memory. So a part that needs the disk has a `plan`
+//! method, which returns the work as a [`Task`](context::Task), and a method that takes its result.
+//!
+//! | Part | Owns | Its tasks |
+//! |---|---|---|
+//! | `segments` | the list of segments, with the offsets, epochs and producers in them | |
+//! | `damage` | what is known to be damaged | |
+//! | `writer` | the space ahead of the appends | allocating, populating, making and naming spares |
+//! | `syncer` | the synced offset | group commit, and the sync of a rolled segment |
+//! | `reader` | windows onto cold bytes | paging in, lookups by time, the background check |
+//! | `checkpointer` | what the checkpoint says | sealing, and writing the checkpoint |
+//! | `retention` | expired segments | deleting them |
+//! | `releaser` | what is no longer used | unmapping, trimming and closing |
+
+pub(super) mod checkpointer;
+pub(super) mod context;
+pub(super) mod damage;
+mod pace;
+pub(super) mod reader;
+pub(super) mod releaser;
+pub(super) mod retention;
+pub(super) mod segment_file;
+pub(super) mod segment_reader;
+pub(super) mod segments;
+pub(super) mod syncer;
+pub(super) mod window;
+mod write_buffer;
+pub(super) mod writer;
