@@ -229,6 +229,9 @@ fn a_file_system_that_shuts_down_under_unsynced_appends_does_not_end_the_broker(
         let mut client = rig.connect(1);
         warm_up(&rig);
         rig.cluster.fail_disk(1).unwrap();
+        // The file system shuts down when it next fails to write its journal.
+        let probe = File::create(rig.cluster.node(1).data_dir().with_file_name("probe"));
+        assert!(probe.and_then(|file| file.sync_all()).is_err());
         let refusal = (0..1_000).find_map(|_| client.write(1, &value(0, 4_000)).err());
         assert_eq!(refusal, Some(KafkaStorageError));
         wait_for_metric(&rig, 1, "acklog_faulty_replicas", 1);

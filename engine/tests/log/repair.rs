@@ -82,20 +82,20 @@ fn a_flip_of_any_header_byte_costs_at_most_its_own_batch() {
 #[test]
 fn lost_sectors_and_files_are_fetched_or_given_up_alone() {
     type Harm = fn(&MemDisk);
-    let cases: [(Harm, &[Range<i64>]); 6] = [
-        (|disk| zero(disk, 10, 400..900), &[12..16]),
-        (|disk| zero(disk, 20, 0..200), &[20..22]),
+    let cases: [(Harm, &[(i64, i64)]); 6] = [
+        (|disk| zero(disk, 10, 400..900), &[(12, 16)]),
+        (|disk| zero(disk, 20, 0..200), &[(20, 22)]),
         (
             |disk| disk.remove_file(&file(10, "log")).unwrap(),
-            &[10..20],
+            &[(10, 20)],
         ),
         (
             |disk| disk.remove_file(&file(20, "log")).unwrap(),
-            &[20..25],
+            &[(20, 25)],
         ),
         (
             |disk| disk.open(&file(0, "log")).unwrap().set_size(1200).unwrap(),
-            &[7..10],
+            &[(7, 10)],
         ),
         (
             |disk| {
@@ -103,12 +103,12 @@ fn lost_sectors_and_files_are_fetched_or_given_up_alone() {
                     .into_iter()
                     .for_each(|(base, at)| zero(disk, base, at..at + 1))
             },
-            &[1..2, 5..6, 21..22],
+            &[(1, 2), (5, 6), (21, 22)],
         ),
     ];
     let mut peer = replica();
     for (harm, lost) in cases {
-        let lost: Vec<_> = lost.iter().cloned().flatten().collect();
+        let lost: Vec<_> = lost.iter().flat_map(|&(from, to)| from..to).collect();
         let (mut fixture, _) = replica().crash(harm);
         assert_eq!(repair_from(&mut peer, &mut fixture).unwrap(), lost);
         assert_eq!(fixture.read_from(0), peer.read_from(0));
