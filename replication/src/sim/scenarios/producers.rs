@@ -91,7 +91,7 @@ fn a_pipelined_batch_cannot_overtake_one_that_was_refused() {
 }
 
 #[test]
-fn a_crash_forgets_the_producers_of_records_that_were_deleted_on_a_full_disk() {
+fn a_crash_keeps_the_producers_of_records_that_were_deleted_on_a_full_disk() {
     let mut stage = Stage::new(&[MIN_ISR_1]);
     let (id, [batch]) = (stage.id, idempotent(&mut stage));
     stage.write_batch(1, &batch).unwrap();
@@ -103,6 +103,6 @@ fn a_crash_forgets_the_producers_of_records_that_were_deleted_on_a_full_disk() {
     stage.set_disk_full(1, false);
     stage.bring_back(1);
     stage.await_leader();
-    assert_eq!(stage.write_batch(1, &batch), Ok(Offset(1)));
+    assert_eq!(stage.write_batch(1, &batch), Ok(Offset(0)));
     stage.finish();
 }
