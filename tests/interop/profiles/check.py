@@ -22,9 +22,9 @@ ACKLOG = os.environ["ACKLOG"]
 HERE = Path(__file__).parent
 PROFILES = ["java", "librdkafka"]
 RATE = 500
-KILLS = 5
-# By which factor a profile may differ from its client. A backoff has a fifth of jitter, and
-# doubles if a retry comes a moment too early.
+KILLS = 8
+# By which factor a profile may differ from its client. After a kill, the outage depends on where
+# the client's timers happen to stand.
 TOLERANCE = {"p50": 1.25, "p99": 1.5, "leader killed": 2.0, "leader frozen": 1.25}
 
 
@@ -154,7 +154,7 @@ def main() -> int:
             "p50": [side.p50 for side in healthy[name]],
             "p99": [side.p99 for side in healthy[name]],
             "leader killed": [
-                statistics.median(kill[name][side].outage for kill in kills) for side in (0, 1)
+                statistics.mean(kill[name][side].outage for kill in kills) for side in (0, 1)
             ],
             "leader frozen": [side.outage for side in frozen[name]],
         }

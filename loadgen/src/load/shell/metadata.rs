@@ -207,7 +207,11 @@ impl State {
     fn take_turn(&mut self, now: Instant) -> Option<Duration> {
         let idle_for = now.saturating_duration_since(self.next_ask);
         match self.refresh {
-            MetadataRefresh::Backoff(_, longest) if idle_for > 2 * longest => self.fruitless = 0,
+            MetadataRefresh::Backoff(_, longest) | MetadataRefresh::Scan(longest)
+                if idle_for > 2 * longest =>
+            {
+                self.fruitless = 0
+            }
             // The refreshes that nobody waited for are not made, but the next keeps its time.
             MetadataRefresh::Periodic(longest) if idle_for > 5 * EAGER_INTERVAL => {
                 while self.next_ask < now {
@@ -224,6 +228,10 @@ impl State {
             + match self.refresh {
                 MetadataRefresh::Eager => EAGER_INTERVAL,
                 MetadataRefresh::Periodic(longest) => longest.mul_f64(fastrand::f64()),
+                MetadataRefresh::Scan(interval) if self.fruitless == 1 => {
+                    interval.mul_f64(2.0 * fastrand::f64())
+                }
+                MetadataRefresh::Scan(interval) => interval,
                 MetadataRefresh::Backoff(first, longest) => {
                     let backoff = Backoff::new(first.max(EAGER_INTERVAL), longest);
                     let seed = nanos(now - self.fresh_as_of);

@@ -30,6 +30,9 @@ pub(in crate::load) enum MetadataRefresh {
     Eager,
     /// After a failure, and then with a pause that doubles from the first time to the second.
     Backoff(Duration, Duration),
+    /// After a failure, and if that brings no news, at a scan that runs at this interval. Losing a
+    /// broker often costs librdkafka one more scan, as it detaches the partition once more.
+    Scan(Duration),
     /// At random intervals up to this long, whatever happens.
     Periodic(Duration),
 }
@@ -137,6 +140,7 @@ impl Workload {
             Some(ClientProfile::Librdkafka) => Behaviour {
                 stickiness: Stickiness::Time(ms(10)),
                 has_one_partition_per_request: true,
+                refresh: MetadataRefresh::Scan(ms(1000)),
                 ..plain
             },
             Some(ClientProfile::FranzGo) => Behaviour {
