@@ -16,8 +16,10 @@ use commands::{
 #[derive(Parser)]
 #[command(version)]
 enum Command {
-    /// Measure a matrix of durability settings under load and faults, and write a report
+    /// Measure what each durability setting costs and loses, and write a report
     Lab(Box<lab::Args>),
+    /// Find the cheapest settings that survive the failures you name
+    Advise(Box<lab::advise::Args>),
     /// Put load on any Kafka-protocol cluster, and audit every record
     Load(Box<load::Args>),
     /// Rebuild a run's report from its raw data
@@ -45,6 +47,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Lab(args) => lab::run(*args),
+        Command::Advise(args) => lab::advise::run(*args),
         Command::Load(args) => load::run(*args),
         Command::Report(args) => report::run(args),
         Command::Compare(args) => compare::run(args),

@@ -1,5 +1,6 @@
 //! Load, audit, clusters, faults and reports for any broker that speaks Kafka's protocol.
 
+pub mod advise;
 pub mod cluster;
 pub mod lab;
 pub mod live;

@@ -1,5 +1,6 @@
-//! `acklog lab` and `acklog cluster`, run as a user runs them.
+//! `acklog lab`, `acklog advise` and `acklog cluster`, run as a user runs them.
 
+mod advise;
 mod cluster;
 #[path = "../common/mod.rs"]
 mod common;

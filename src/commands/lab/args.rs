@@ -1,12 +1,11 @@
 //! The flags of `acklog lab`, and the plan that they make.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use acklog_loadgen::lab::{self, Matrix, Plan, omb};
 use anyhow::{bail, ensure};
 
-use crate::commands::cluster::parse_setting;
+use super::place::Place;
 use crate::commands::limits;
 
 #[derive(clap::Args)]
@@ -28,16 +27,12 @@ pub struct Args {
     /// List the cells, the time and the disk needed, and start nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// The run's folder [default: acklog-runs/DATE-TIME]
-    #[arg(long, value_name = "DIR")]
-    pub out: Option<PathBuf>,
-    /// Replace a run that is in --out
-    #[arg(long, alias = "force", requires = "out")]
-    pub overwrite: bool,
+    #[command(flatten)]
+    pub place: Place,
     /// Go on with the interrupted run in DIR, or in --out
     #[arg(long, value_name = "DIR", num_args = 0..=1, conflicts_with = "overwrite")]
     pub resume: Option<Option<PathBuf>>,
-    /// How often each cell is measured, interleaved [default: 14 slices, or 3 in the matrix; faults once]
+    /// How often each cell is measured, interleaved [default: 12 slices, or 3 in the matrix; faults once]
     #[arg(long, value_name = "N")]
     repeats: Option<u32>,
     /// Of payloads, the order of cells and the timing of faults [default: 1]
@@ -53,18 +48,12 @@ pub struct Args {
     #[command(flatten)]
     cells: CellFlags,
 
-    /// The disk for the brokers' data [default: a temporary folder that is not on tmpfs]
-    #[arg(long, value_name = "DATA", help_heading = "Cluster")]
-    pub dir: Option<PathBuf>,
     /// Retention keeps the brokers' logs near this size [default: 6GiB, or half of what is free]
     #[arg(long, value_name = "SIZE", value_parser = lab::parse_size, help_heading = "Cluster")]
     disk_budget: Option<u64>,
     /// How many brokers to start [default: 3, or the highest replication factor]
     #[arg(long, value_name = "N", help_heading = "Cluster")]
     brokers: Option<usize>,
-    /// A broker setting for every target; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_setting, help_heading = "Cluster")]
-    set: Vec<(String, String)>,
     /// Pin the brokers and the controller to these CPUs
     #[arg(
         long,
@@ -81,18 +70,6 @@ pub struct Args {
         help_heading = "Cluster"
     )]
     generator_cpus: Vec<usize>,
-    /// Apache Kafka 4, for --target kafka; scripts/fetch-kafka fetches one
-    #[arg(
-        long,
-        value_name = "DIR",
-        env = "KAFKA_HOME",
-        hide_env_values = true,
-        help_heading = "Cluster"
-    )]
-    pub kafka_home: Option<PathBuf>,
-    /// The longest that Kafka is warmed up [default: 90s]
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, help_heading = "Cluster")]
-    jvm_warmup: Option<Duration>,
     /// ssh's configuration for a plan's hosts [default: your own]
     #[arg(long, value_name = "FILE", help_heading = "Cluster")]
     pub ssh_config: Option<PathBuf>,
@@ -158,7 +135,7 @@ cell_flags! {
         replication_factor "N",
         /// never, always, an interval such as 100ms, or a count such as 1000records
         fsync "POLICY",
-        /// none, kill-leader, kill-follower, kill-two-followers, freeze-follower, slow-follower, isolate-leader, rolling-restart, power-cut-leader, power-cut-all, lose-leader-disk, shrink-isr-then-lose-leader, stale-replica-returns, drop-acks, one-follower-down, two-followers-down; or steps such as stop:follower+settle+power-cut:leader
+        /// none, kill-leader, kill-follower, kill-two-followers, freeze-follower, slow-follower, isolate-leader, rolling-restart, power-cut-leader, power-cut-all, lose-leader-disk, shrink-isr-then-lose-leader, stale-replica-returns, drop-acks, shrink-isr, one-follower-down, two-followers-down; or steps such as stop:follower+settle+power-cut:leader
         fault "FAULT",
         /// How many leaders kill-leader kills [default: 3]
         kills "N",
@@ -257,9 +234,6 @@ impl Args {
         plan.share_faults |= self.share_faults;
         plan.seed = self.seed.unwrap_or(plan.seed);
         plan.disk_budget = self.disk_budget.or(plan.disk_budget);
-        if let Some(limit) = self.jvm_warmup {
-            plan.jvm_warmup_ms = limit.as_millis() as u64;
-        }
         for (flag, cpus) in [
             (&self.broker_cpus, &mut plan.broker_cpus),
             (&self.generator_cpus, &mut plan.generator_cpus),
@@ -268,11 +242,7 @@ impl Args {
                 cpus.clone_from(flag);
             }
         }
-        for (key, value) in &self.set {
-            plan.broker.acklog.remove(key);
-            plan.broker.kafka.remove(key);
-            plan.broker.all.insert(key.clone(), value.clone());
-        }
+        self.place.adjust(&mut plan);
         Ok(plan)
     }
 

@@ -21,7 +21,7 @@ const FAULTS: [Fault; 5] = [
     Fault::TwoFollowersDown,
 ];
 /// As many as fit in a minute or so. Each is a pair with every other setting's in its round.
-const SLICES: u32 = 14;
+const SLICES: u32 = 12;
 /// Enough for an interval, when the user asks for measurements that are longer than slices.
 const LONG_REPEATS: u32 = 5;
 /// For each setting. All of them together load the cluster about as one does when it is timed.

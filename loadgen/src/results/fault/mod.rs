@@ -89,6 +89,9 @@ faults! {
     DropAcks "drop-acks" "acks dropped"
         "Replies to producers are dropped after the records were appended."
         [Step::DropAcks]
+    ShrinkIsr "shrink-isr" "ISR shrinks to the leader"
+        "Two followers are stopped, one after the other, so that writes meet each size of the ISR."
+        [Do(Stop, Follower), Settle, Wait, Do(Stop, SecondFollower), Settle, Wait]
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

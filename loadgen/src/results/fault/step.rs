@@ -107,9 +107,10 @@ impl Step {
         )
     }
 
-    /// Nothing for a step that only waits.
+    /// Nothing for a step that breaks nothing.
     pub(super) fn words(self) -> Option<String> {
         match self {
+            Self::Do(Verb::Heal, _) => None,
             Self::Do(verb, victims) => Some(format!("{} {}", verb.words(), victims.words())),
             Self::DropAcks => Some("drop acks".to_owned()),
             Self::Wait | Self::Settle | Self::Recover => None,
