@@ -8,7 +8,7 @@ use acklog_protocol::security::Connector;
 use super::environment::Environment;
 use super::error::Error;
 use super::hosts::Hosts;
-use super::plan::{CellPlan, Duty, Expansion, Plan, PlanError, Role, Settings, TargetKind};
+use super::plan::{Assignment, CellPlan, Expansion, Plan, PlanError, Role, Settings, TargetKind};
 use super::schedule::{self, Turn};
 use super::storage::Storage;
 use crate::cluster::{self, Target, Timing};
@@ -51,7 +51,7 @@ impl Lab {
         };
         if !is_here {
             lab.storage.budget_for_hosts(lab.plan.disk_budget, None);
-            if lab.starts_clusters() && lab.plan.hosts_with(Role::Broker).next().is_none() {
+            if lab.starts_clusters() && !lab.plan.has_host_for(Role::Broker) {
                 return Err(PlanError(
                     "no host has the role `broker`; give it to one, or name a cluster with \
                      --bootstrap-server"
@@ -65,11 +65,11 @@ impl Lab {
 
     /// Starts an agent on each of the plan's hosts, unless that is done. They end with the lab.
     pub fn connect(&mut self) -> Result<(), Error> {
-        let duties = self.duties();
-        if duties.is_empty() || !self.hosts.is_empty() {
+        let assignments = self.assignments();
+        if assignments.is_empty() || !self.hosts.is_empty() {
             return Ok(());
         }
-        let hosts = Hosts::connect(&self.plan, &duties, &self.environment);
+        let hosts = Hosts::connect(&self.plan, &assignments, &self.environment);
         self.check_interrupt()?;
         self.hosts = hosts?;
         self.no_power_cuts = self.hosts.loop_disks_available().err();
@@ -81,9 +81,9 @@ impl Lab {
 
     /// Each host that has something to run, as the plan names it, and what that is.
     pub fn hosts(&self) -> impl Iterator<Item = (&str, String)> {
-        let name = |duty: &Duty| self.plan.hosts[duty.number - 1].ssh.as_str();
-        let duties = self.duties().into_iter();
-        duties.map(move |duty| (name(&duty), duty.describe()))
+        let name = |assignment: &Assignment| self.plan.hosts[assignment.number - 1].ssh.as_str();
+        let assignments = self.assignments().into_iter();
+        assignments.map(move |assignment| (name(&assignment), assignment.describe()))
     }
 
     pub fn plan(&self) -> &Plan {
@@ -109,8 +109,8 @@ impl Lab {
         }
     }
 
-    fn duties(&self) -> Vec<Duty> {
-        self.plan.duties(self.starts_clusters())
+    fn assignments(&self) -> Vec<Assignment> {
+        self.plan.assignments(self.starts_clusters())
     }
 
     pub(super) fn starts_clusters(&self) -> bool {
@@ -122,7 +122,7 @@ impl Lab {
     pub(super) fn turns(&self) -> Vec<Turn> {
         let (plan, cells) = (&self.plan, &self.expansion.cells);
         // A generator host runs one load at a time.
-        let share = plan.share_faults && plan.hosts_with(Role::Generator).next().is_none();
+        let share = plan.share_faults && !plan.has_host_for(Role::Generator);
         let mut turns = schedule::interleave(cells, share, plan.seed);
         turns.retain(|turn| self.skip_reason(&cells[turn.cells[0]]).is_none());
         turns
@@ -149,7 +149,7 @@ impl Lab {
     pub(super) fn timing(&self, cell: &CellPlan) -> Timing {
         let target = self.target(cell).unwrap_or_else(|| Target::kafka(""));
         let mut timing = target.program().timing();
-        let settings = self.plan.broker_settings(cell);
+        let settings = cell.broker_settings(&self.plan);
         if let Some(Ok(ms)) = settings
             .get("broker.session.timeout.ms")
             .map(|ms| ms.parse::<u32>())
@@ -167,7 +167,7 @@ impl Lab {
         });
         let needed = target.program().prompt_housekeeping(flush_intervals.min());
         let needed = needed.into_iter().map(|(key, value)| (key.into(), value));
-        needed.chain(self.plan.broker_settings(cell)).collect()
+        needed.chain(cell.broker_settings(&self.plan)).collect()
     }
 
     /// The longest that the cell's JVMs are warmed up.

@@ -15,7 +15,7 @@ impl Lab {
     /// Whether this machine, and the hosts once they are connected, can run the plan. It sends
     /// nothing to an external cluster.
     pub fn check_machine(&self) -> Result<(), Error> {
-        if self.plan.hosts_with(Role::Generator).next().is_none() {
+        if !self.plan.has_host_for(Role::Generator) {
             cluster::check_cpus(&self.plan.generator_cpus)?;
         }
         self.hosts.check_cpus(&self.plan)?;

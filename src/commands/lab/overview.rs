@@ -84,8 +84,8 @@ pub fn overview(lab: &Lab) -> String {
     }
     text += ".\n";
     text += &external_writes(&estimate).unwrap_or_default();
-    for (host, duty) in lab.hosts() {
-        text += &format!("On {host}: {duty}.\n");
+    for (host, assignment) in lab.hosts() {
+        text += &format!("On {host}: {assignment}.\n");
     }
     for note in &lab.plan().notes {
         text += &format!("Note: {note}\n");

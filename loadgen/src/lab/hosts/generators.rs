@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::clock::Reading;
 use super::link::{CallError, Link};
 use super::shares;
-use super::wire::{LoadOrder, LoadRequest, Request, Tally};
+use super::wire::{LoadCounts, LoadRequest, LoadSpec, Request};
 use crate::lab::error::Error;
 use crate::load::PartialMeasurement;
 use crate::results::{Acks, Repeat};
@@ -20,7 +20,7 @@ const NOTICE: Duration = Duration::from_millis(50);
 const ROUND_TRIPS_OF_NOTICE: u32 = 4;
 
 /// Fails if the wait is to be given up.
-pub(in crate::lab) type Vigil<'a> = &'a dyn Fn() -> Result<(), Error>;
+pub(in crate::lab) type InterruptCheck<'a> = &'a dyn Fn() -> Result<(), Error>;
 
 /// Dropping it abandons the load.
 pub(in crate::lab) struct SharedLoad {
@@ -44,8 +44,8 @@ struct Generator(Arc<Link>);
 impl SharedLoad {
     pub(super) fn start(
         links: &[Arc<Link>],
-        whole: &LoadOrder,
-        vigil: Vigil,
+        whole: &LoadSpec,
+        check_interrupt: InterruptCheck,
     ) -> Result<Self, Error> {
         let orders = shares::divide(whole, links.len());
         let notes = shares::notes(&orders, links.len());
@@ -57,7 +57,7 @@ impl SharedLoad {
         }
         let mut parts = Vec::new();
         for (generator, _) in &connecting {
-            poll(vigil, || {
+            poll(check_interrupt, || {
                 Ok(generator
                     .ask::<bool>(LoadRequest::IsConnected)?
                     .then_some(()))
@@ -90,15 +90,17 @@ impl SharedLoad {
         self.start + self.warmup
     }
 
-    pub fn tally(&self) -> Result<Tally, Error> {
-        self.parts.iter().try_fold(Tally::default(), |all, part| {
-            let one: Tally = part.generator.ask(LoadRequest::Tally)?;
-            Ok(Tally {
-                sent: all.sent + one.sent,
-                acked: all.acked + one.acked,
-                is_sending: all.is_sending || one.is_sending,
+    pub fn counts(&self) -> Result<LoadCounts, Error> {
+        self.parts
+            .iter()
+            .try_fold(LoadCounts::default(), |all, part| {
+                let one: LoadCounts = part.generator.ask(LoadRequest::LoadCounts)?;
+                Ok(LoadCounts {
+                    sent: all.sent + one.sent,
+                    acked: all.acked + one.acked,
+                    is_sending: all.is_sending || one.is_sending,
+                })
             })
-        })
     }
 
     /// Returns when the window closes, which it does on every host at the same point of its run.
@@ -113,7 +115,11 @@ impl SharedLoad {
     }
 
     /// Every generator must have sent its last record.
-    pub fn finish(self, after_faults: bool, vigil: Vigil) -> Result<Repeat, Error> {
+    pub fn finish(
+        self,
+        after_faults: bool,
+        check_interrupt: InterruptCheck,
+    ) -> Result<Repeat, Error> {
         let mut clock_error = Duration::ZERO;
         for part in &self.parts {
             let error = part.clock.error_until(&Reading::take(&part.generator.0)?);
@@ -125,7 +131,8 @@ impl SharedLoad {
         }
         let mut by_topic = Vec::new();
         for sharers in self.parts.chunk_by(|a, b| a.topics == b.topics) {
-            let collect = |part: &Part| poll(vigil, || part.generator.ask(LoadRequest::Collect));
+            let collect =
+                |part: &Part| poll(check_interrupt, || part.generator.ask(LoadRequest::Collect));
             let shares: Vec<PartialMeasurement> =
                 sharers.iter().map(collect).collect::<Result<_, _>>()?;
             by_topic.extend(shares.into_iter().reduce(|all, one| all.merge(one, true)));
@@ -168,12 +175,15 @@ fn soon(parts: &[Part]) -> Instant {
 }
 
 /// A generator's own timeouts bound the wait.
-fn poll<T>(vigil: Vigil, ask: impl Fn() -> Result<Option<T>, CallError>) -> Result<T, Error> {
+fn poll<T>(
+    check_interrupt: InterruptCheck,
+    ask: impl Fn() -> Result<Option<T>, CallError>,
+) -> Result<T, Error> {
     loop {
         if let Some(answer) = ask()? {
             return Ok(answer);
         }
-        vigil()?;
+        check_interrupt()?;
         sleep(POLL_INTERVAL);
     }
 }

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
 use serde::de::DeserializeOwned;
 
-use super::wire::{self, GREETING_PREFIX, HEARTBEAT_INTERVAL, Reply, Request, SILENCE_MAX};
+use super::wire::{self, GREETING_PREFIX, HEARTBEAT_INTERVAL, Reply, Request, SILENCE_TIMEOUT};
 
 /// The only command that a host's shell ever gets. It reads a folder, a program and a size as three
 /// lines, so that no word of a plan is parsed by a shell. Without a program, that many bytes of one
@@ -43,12 +43,12 @@ const SSH_OPTIONS: [&str; 9] = [
 /// The status with which ssh reports a failure of its own.
 const SSH_FAILED: i32 = 255;
 /// Of what a login script prints before the agent's greeting.
-const CHATTER_LINES_MAX: usize = 1000;
+const BANNER_LINES_MAX: usize = 1000;
 const STDERR_BYTES_KEPT: usize = 2048;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// For an agent to remove gigabytes of logs.
-const FAREWELL_TIMEOUT: Duration = Duration::from_secs(30);
-const LAST_WORDS_TIMEOUT: Duration = Duration::from_secs(2);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(30);
+const STDERR_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How to get an agent running on a host.
 pub(super) struct Route<'a> {
@@ -84,7 +84,7 @@ struct Session {
     lines: Receiver<io::Result<Vec<u8>>>,
     stderr: Receiver<Vec<u8>>,
     /// Why the link was lost. It may name the host.
-    obituary: Option<String>,
+    failure: Option<String>,
 }
 
 impl Link {
@@ -99,31 +99,31 @@ impl Link {
         };
         let (requests, outbox) = channel::bounded(1);
         let (inbox, lines) = channel::bounded(1);
-        let (last_words, kept) = channel::bounded(1);
+        let (stderr_tail, kept) = channel::bounded(1);
         let uploaded = Arc::new(AtomicU64::new(0));
         let progress = uploaded.clone();
         thread::spawn(move || write_all(stdin, upload, &progress, &outbox));
         thread::spawn(move || wire::forward_lines(BufReader::new(stdout), &inbox));
-        thread::spawn(move || last_words.send(tail(stderr)));
+        thread::spawn(move || stderr_tail.send(tail(stderr)));
         let mut session = Session {
             ssh,
             requests: Some(requests),
             lines,
             stderr: kept,
-            obituary: None,
+            failure: None,
         };
         match session.await_greeting(&uploaded, interrupt) {
             Ok(()) => Ok(Self {
                 number,
                 session: Mutex::new(session),
             }),
-            Err(Some(cause)) => Err(session.bury(&cause)),
+            Err(Some(cause)) => Err(session.give_up(&cause)),
             Err(None) => Err(session.explain_failed_start(route)),
         }
     }
 
     pub fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, CallError> {
-        self.call_within(SILENCE_MAX, request)
+        self.call_within(SILENCE_TIMEOUT, request)
     }
 
     pub fn call_within<T: DeserializeOwned>(
@@ -135,7 +135,7 @@ impl Link {
         let line = wire::encode(&request).map_err(|error| refused(error.to_string()))?;
         let mut session = self.session();
         let reply = session.exchange(line, timeout).map_err(|cause| {
-            session.bury(&cause);
+            session.give_up(&cause);
             CallError::Lost(self.number)
         })?;
         serde_json::from_value(reply.map_err(refused)?)
@@ -143,8 +143,8 @@ impl Link {
     }
 
     /// Why the link was lost, if it was. The text may name the host.
-    pub fn obituary(&self) -> Option<String> {
-        self.session().obituary.clone()
+    pub fn failure(&self) -> Option<String> {
+        self.session().failure.clone()
     }
 
     fn session(&self) -> MutexGuard<'_, Session> {
@@ -159,8 +159,8 @@ impl Session {
         uploaded: &AtomicU64,
         interrupt: &AtomicBool,
     ) -> Result<(), Option<String>> {
-        let (mut progress, mut chatter) = ((0, Instant::now()), 0);
-        while chatter < CHATTER_LINES_MAX && progress.1.elapsed() < SILENCE_MAX {
+        let (mut progress, mut banner_lines) = ((0, Instant::now()), 0);
+        while banner_lines < BANNER_LINES_MAX && progress.1.elapsed() < SILENCE_TIMEOUT {
             if interrupt.load(Relaxed) {
                 return Err(Some("interrupted".into()));
             }
@@ -181,15 +181,15 @@ impl Session {
                          there, or remove the host's `acklog` key to have it copied"
                     )));
                 }
-                None => chatter += 1,
+                None => banner_lines += 1,
             }
         }
         Err(Some("no agent answered".into()))
     }
 
     fn explain_failed_start(&mut self, route: &Route) -> String {
-        let status = self.hang_up(LAST_WORDS_TIMEOUT);
-        let said = self.last_words().unwrap_or_else(|| "ssh ended".into());
+        let status = self.hang_up(STDERR_TIMEOUT);
+        let said = self.stderr_tail().unwrap_or_else(|| "ssh ended".into());
         let advice = match (status, route.program) {
             (Some(SSH_FAILED), _) => format!(
                 "`ssh {} true` must work without a question or a password",
@@ -219,21 +219,21 @@ impl Session {
     }
 
     /// Gives the link up, and says why. The first cause stays.
-    fn bury(&mut self, cause: &str) -> String {
-        if self.obituary.is_none() {
-            self.hang_up(LAST_WORDS_TIMEOUT);
-            self.obituary = Some(match self.last_words() {
+    fn give_up(&mut self, cause: &str) -> String {
+        if self.failure.is_none() {
+            self.hang_up(STDERR_TIMEOUT);
+            self.failure = Some(match self.stderr_tail() {
                 Some(said) => format!("{cause}: {said}"),
                 None => cause.to_owned(),
             });
         }
-        self.obituary.clone().unwrap_or_default()
+        self.failure.clone().unwrap_or_default()
     }
 
     /// Closes the agent's input and waits for ssh to end. Gives its status if it ended by itself.
-    fn hang_up(&mut self, patience: Duration) -> Option<i32> {
+    fn hang_up(&mut self, timeout: Duration) -> Option<i32> {
         self.requests = None;
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + timeout;
         while matches!(self.ssh.try_wait(), Ok(None)) && Instant::now() < deadline {
             thread::sleep(POLL_INTERVAL);
         }
@@ -243,8 +243,8 @@ impl Session {
     }
 
     /// The wait is bounded because a shared ssh connection keeps the pipe open.
-    fn last_words(&self) -> Option<String> {
-        let bytes = self.stderr.recv_timeout(LAST_WORDS_TIMEOUT).ok()?;
+    fn stderr_tail(&self) -> Option<String> {
+        let bytes = self.stderr.recv_timeout(STDERR_TIMEOUT).ok()?;
         let mut text = String::from_utf8_lossy(&bytes).trim().to_owned();
         text.retain(|c| c == '\n' || !c.is_control());
         Some(text).filter(|text| !text.is_empty())
@@ -253,7 +253,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.hang_up(FAREWELL_TIMEOUT);
+        self.hang_up(CLEANUP_TIMEOUT);
     }
 }
 

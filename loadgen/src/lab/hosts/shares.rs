@@ -4,11 +4,11 @@
 //! no audit depends on another. Whole topics are dealt out if there are enough. Otherwise the
 //! generators of a topic divide its producers, and each reads all of it.
 
-use super::wire::LoadOrder;
+use super::wire::LoadSpec;
 use crate::results::Rate;
 
 /// One order for each generator that is used. Those that share a topic are neighbours.
-pub(super) fn divide(whole: &LoadOrder, generators: usize) -> Vec<LoadOrder> {
+pub(super) fn divide(whole: &LoadSpec, generators: usize) -> Vec<LoadSpec> {
     let producers = whole.topics.len() * whole.workload.producers as usize;
     (2..=generators.min(producers))
         .rev()
@@ -18,8 +18,8 @@ pub(super) fn divide(whole: &LoadOrder, generators: usize) -> Vec<LoadOrder> {
 }
 
 /// What a reader must know of how the load was divided.
-pub(super) fn notes(orders: &[LoadOrder], generators: usize) -> Vec<String> {
-    let readers = |order: &LoadOrder| {
+pub(super) fn notes(orders: &[LoadSpec], generators: usize) -> Vec<String> {
+    let readers = |order: &LoadSpec| {
         let sharing = orders.iter().filter(|other| other.topics == order.topics);
         sharing.count() * usize::from(order.workload.consumers * order.workload.subscriptions > 0)
     };
@@ -40,26 +40,26 @@ pub(super) fn notes(orders: &[LoadOrder], generators: usize) -> Vec<String> {
     notes
 }
 
-fn among(whole: &LoadOrder, count: usize) -> Vec<LoadOrder> {
+fn among(whole: &LoadSpec, count: usize) -> Vec<LoadSpec> {
     let (topics, each) = (&whole.topics, whole.workload.producers);
-    let mut hands = Vec::new();
+    let mut shares = Vec::new();
     if topics.len() >= count {
         for index in 0..count {
             let dealt = topics.iter().skip(index).step_by(count).cloned();
-            hands.push((dealt.collect::<Vec<_>>(), each));
+            shares.push((dealt.collect::<Vec<_>>(), each));
         }
     } else {
         for (index, topic) in (0..).zip(topics) {
             let sharers = part(count as u64, index..index + 1, topics.len() as u64);
             let producers = |turn| part(each.into(), turn..turn + 1, sharers) as u32;
-            hands.extend((0..sharers).map(|turn| (vec![topic.clone()], producers(turn))));
+            shares.extend((0..sharers).map(|turn| (vec![topic.clone()], producers(turn))));
         }
     }
     let (all, mut before) = (topics.len() as u64 * u64::from(each), 0);
-    let orders = (0..).zip(hands).map(|(index, (topics, producers))| {
+    let orders = (0..).zip(shares).map(|(index, (topics, producers))| {
         let ranks = before..before + topics.len() as u64 * u64::from(producers);
         before = ranks.end;
-        let mut order = LoadOrder {
+        let mut order = LoadSpec {
             topics,
             ..whole.clone()
         };
@@ -90,8 +90,8 @@ mod tests {
     use super::*;
     use crate::load::Workload;
 
-    fn whole(topics: usize, producers: u32, rate: u64) -> LoadOrder {
-        LoadOrder {
+    fn whole(topics: usize, producers: u32, rate: u64) -> LoadSpec {
+        LoadSpec {
             bootstrap: Vec::new(),
             topics: (0..topics).map(|topic| topic.to_string()).collect(),
             cpus: Vec::new(),
@@ -112,7 +112,7 @@ mod tests {
             let orders = divide(&whole(topics, producers, 1001), generators);
             assert_eq!(orders.len(), generators.min(topics * producers as usize));
             let (mut rate, mut by_topic) = (0, BTreeMap::new());
-            for LoadOrder {
+            for LoadSpec {
                 topics, workload, ..
             } in &orders
             {
@@ -134,7 +134,7 @@ mod tests {
 
     #[test]
     fn idle_generators_and_extra_reads_are_told() {
-        let told = |order: LoadOrder| notes(&divide(&order, 3), 3).join(" ");
+        let told = |order: LoadSpec| notes(&divide(&order, 3), 3).join(" ");
         assert_eq!(told(whole(3, 1, 100)), "");
         assert!(told(whole(3, 1, 2)).starts_with("Only 2 of the 3"));
         assert!(told(whole(1, 3, 100)).contains("3 times as often"));

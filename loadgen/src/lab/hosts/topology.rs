@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Hosts;
 use super::clock::Reading;
+use super::inventory::Hosts;
 use super::wire::{self, Request};
 use crate::lab::error::Error;
 use crate::results::{self, About};
@@ -22,15 +22,18 @@ impl Hosts {
         for host in &self.0 {
             let round_trip = Reading::take(&host.remote.link)?.round_trip;
             about.hosts.push(results::Host {
-                number: host.duty.number,
-                runs: host.duty.describe(),
-                build: host.facts.build.as_ref().unwrap_or(&about.build).clone(),
+                number: host.assignment.number,
+                runs: host.assignment.describe(),
+                build: host.info.build.as_ref().unwrap_or(&about.build).clone(),
                 ssh_round_trip_us: (round_trip.as_secs_f64() * 1e6).ceil(),
-                machine: host.facts.machine.clone(),
+                machine: host.info.machine.clone(),
                 floors: host.ask(Request::MeasureFloors)?,
             });
         }
-        let with_broker = self.0.iter().position(|host| !host.duty.brokers.is_empty());
+        let with_broker = self
+            .0
+            .iter()
+            .position(|host| !host.assignment.brokers.is_empty());
         let first = &about.hosts[with_broker.unwrap_or(0)];
         (about.machine, about.floors) = (first.machine.clone(), first.floors.clone());
         Ok(())
@@ -40,9 +43,9 @@ impl Hosts {
         let mut sentences = vec!["The lab ran its processes on hosts, over ssh.".to_owned()];
         let mut by_kernel: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for host in &self.0 {
-            let number = host.duty.number;
-            sentences.push(format!("Host {number} ran {}.", host.duty.describe()));
-            if let Some(id) = &host.facts.boot_id {
+            let number = host.assignment.number;
+            sentences.push(format!("Host {number} ran {}.", host.assignment.describe()));
+            if let Some(id) = &host.info.boot_id {
                 by_kernel
                     .entry(id)
                     .or_default()
@@ -52,7 +55,7 @@ impl Hosts {
         if self.with_nodes().next().is_none() {
             sentences.push(EXTERNAL_TOPOLOGY.to_owned());
         }
-        if !self.0.iter().any(|host| host.duty.generator) {
+        if !self.0.iter().any(|host| host.assignment.generator) {
             let cpu = lab.cpu.as_deref().unwrap_or("an unknown processor");
             sentences.push(format!(
                 "The load generator ran on the lab's own machine ({}-core, {cpu}).",

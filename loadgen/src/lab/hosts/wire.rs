@@ -20,9 +20,10 @@ const PROTOCOL_VERSION: u32 = 2;
 pub(super) const GREETING_PREFIX: &str = "acklog agent ";
 /// The largest message is a measurement, with some hundred histograms of a few kilobytes.
 const LINE_BYTES_MAX: u64 = 16 << 20;
+pub(super) const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
 /// After this long without a word, each side takes the other for dead.
-pub(super) const SILENCE_MAX: Duration = Duration::from_secs(60);
+pub(super) const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Both sides must have the same.
 pub(super) fn greeting() -> String {
@@ -32,11 +33,18 @@ pub(super) fn greeting() -> String {
 
 pub(super) type Reply = Result<serde_json::Value, String>;
 
+/// Only its text goes to the lab.
+pub(super) type Failure = Box<dyn std::error::Error>;
+
+pub(super) fn reply(value: impl Serialize) -> Result<serde_json::Value, Failure> {
+    Ok(serde_json::to_value(value)?)
+}
+
 /// Each says what its reply holds, if anything.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Request {
-    /// Always first. Gives [`Facts`].
-    Settle(Settlement),
+    /// Always first. Gives [`HostInfo`].
+    Configure(AgentConfig),
     /// Gives the time since the agent started, on its monotonic clock. Other times count from there.
     Clock,
     /// Gives `Floors`.
@@ -79,13 +87,13 @@ pub(super) enum RunnerRequest {
 /// None of these waits for the load, so the agent always notices when the lab has gone.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum LoadRequest {
-    Connect(Box<LoadOrder>),
+    Connect(Box<LoadSpec>),
     /// Gives whether it can begin.
     IsConnected,
     /// Starts at this time, or else as soon as it can. Gives the time when it does.
     Begin(Duration),
-    /// Gives a [`Tally`].
-    Tally,
+    /// Gives a [`LoadCounts`].
+    LoadCounts,
     /// Closes the window this long after the start.
     Stop(Duration),
     Finish {
@@ -97,7 +105,7 @@ pub(super) enum LoadRequest {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(in crate::lab) struct LoadOrder {
+pub(in crate::lab) struct LoadSpec {
     pub bootstrap: Vec<String>,
     pub topics: Vec<String>,
     pub cpus: Vec<usize>,
@@ -105,7 +113,7 @@ pub(in crate::lab) struct LoadOrder {
     pub workload: Workload,
 }
 
-impl LoadOrder {
+impl LoadSpec {
     pub fn options(&self, security: Connector) -> load::Options {
         load::Options {
             bootstrap: self.bootstrap.clone(),
@@ -119,14 +127,14 @@ impl LoadOrder {
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(in crate::lab) struct Tally {
+pub(in crate::lab) struct LoadCounts {
     pub sent: u64,
     pub acked: u64,
     /// Whether some record still lacks its outcome.
     pub is_sending: bool,
 }
 
-impl Tally {
+impl LoadCounts {
     pub fn of(load: &Load) -> Self {
         let progress = load.progress();
         Self {
@@ -138,7 +146,7 @@ impl Tally {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Settlement {
+pub(super) struct AgentConfig {
     pub dir: PathBuf,
     /// By default, the address at which ssh reached the host.
     pub address: Option<String>,
@@ -150,7 +158,7 @@ pub(super) struct Settlement {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Facts {
+pub(super) struct HostInfo {
     pub acklog: PathBuf,
     /// None for a copy, whose new date would pass it off as built from any checkout on the host.
     pub build: Option<String>,

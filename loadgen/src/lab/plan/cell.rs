@@ -3,37 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Plan, Settings};
+use super::model::Plan;
+use super::settings::{Settings, TargetKind};
 use crate::load::Workload;
-use crate::results::{Acks, Fault, Fsync, Rate, Setup, Step, Verb, Victims};
+use crate::results::{Acks, Fault, Fsync, Rate, Setup, Step, Verb};
 
 /// Well within what both targets take on a small machine, with fsync too.
 pub(super) const DEFAULT_RATE: Rate = Rate::Fixed(5000);
 /// Whether one kill loses a record is a matter of microseconds, so one kill shows little.
 const DEFAULT_KILLS: u32 = 3;
-/// The longest delay that still leaves a follower in the ISR under default timeouts.
-const DELAY_MAX: Duration = Duration::from_secs(1);
-const PARTITIONS_MAX: u64 = 10_000;
 /// A healthy measurement that is shorter than this is a slice.
 const SLICE_MAX: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum TargetKind {
-    Acklog,
-    Kafka,
-    /// A cluster that somebody else started.
-    External,
-}
-
-impl TargetKind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Acklog => "acklog",
-            Self::Kafka => "kafka",
-            Self::External => "external",
-        }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct CellPlan {
@@ -150,7 +130,7 @@ impl CellPlan {
         cell
     }
 
-    fn drops_acks(&self) -> bool {
+    pub(super) fn drops_acks(&self) -> bool {
         self.fault.steps().contains(&Step::DropAcks)
     }
 
@@ -173,98 +153,14 @@ impl CellPlan {
         }
     }
 
-    /// Says why these values cannot be had together.
-    pub(super) fn check(&self, plan: &Plan) -> Result<(), String> {
-        let Self {
-            fault,
-            replication_factor: copies,
-            min_isr,
-            ..
-        } = *self;
-        let require = |holds: bool, reason: String| if holds { Ok(()) } else { Err(reason) };
-        if self.target == TargetKind::External {
-            let ours = !fault.is_none()
-                || !self.delay.is_zero()
-                || self.zones > 0
-                || self.profile.is_some();
-            require(!ours, "faults, delay, zones and profiles need a cluster that the lab starts itself, not --bootstrap-server".into())?;
-        } else {
-            let brokers = self.brokers;
-            require(
-                usize::from(copies) <= brokers,
-                format!(
-                    "replication factor {copies} needs {copies} brokers, and the plan has {brokers}"
-                ),
-            )?;
-        }
-        require(
-            min_isr <= copies,
-            format!("min ISR {min_isr} is more than replication factor {copies}"),
-        )?;
-        let least = least_replication_factor(fault);
-        require(
-            copies >= least,
-            format!("{fault} needs replication factor {least} or more"),
-        )?;
-        let hits_zone = |step: &Step| {
-            matches!(
-                step,
-                Step::Do(_, Victims::LeaderZone | Victims::FollowerZone)
-            )
-        };
-        require(
-            self.zones > 0 || !fault.steps().iter().any(hits_zone),
-            format!("{fault} needs zones"),
-        )?;
-        require(
-            self.zones == 0 || plan.hosts.is_empty(),
-            "zones are for one machine, and the plan has hosts".into(),
-        )?;
-        require(
-            self.delay.is_zero() || self.zones > 0 || copies > 1,
-            "a delay between brokers needs replication factor 2 or more".into(),
-        )?;
-        require(
-            self.delay <= DELAY_MAX,
-            format!("the delay may be at most {DELAY_MAX:?}"),
-        )?;
-        require(
-            u64::from(self.topics) * u64::from(self.partitions) <= PARTITIONS_MAX,
-            format!(
-                "a cell may have at most {PARTITIONS_MAX} partitions in all: lower --topics or --partitions"
-            ),
-        )?;
-        require(
-            !self.drops_acks() || self.workload.acks != Acks::Zero,
-            "drop-acks needs acks=1 or acks=all: acks=0 has no acks to drop".into(),
-        )?;
-        if let Some(name) = &self.profile {
-            let target = self.target.name();
-            require(
-                !plan.profiles[name].of(self.target).is_empty(),
-                format!("the profile `{name}` has no settings for {target}"),
-            )?;
-        }
-        let mut workload = self.workload.clone();
-        if let Rate::Search { .. } = workload.rate {
-            require(
-                fault == Fault::None,
-                "a rate search needs a healthy cluster".into(),
-            )?;
-            require(
-                workload.backlog_bytes == 0,
-                "a rate search cannot have a backlog".into(),
-            )?;
-            require(
-                workload.acks != Acks::Zero || workload.consumers * workload.subscriptions > 0,
-                "a rate search at acks=0 needs a consumer, since there are no acks to time".into(),
-            )?;
-            workload.rate = Rate::Max;
-        }
-        let topics = u64::from(self.topics);
-        (workload.validate())
-            .and_then(|()| workload.check_size(topics, topics * u64::from(self.partitions)))
-            .map_err(|error| error.to_string())
+    /// The plan's for its target, and over them those of its profile.
+    pub fn broker_settings(&self, plan: &Plan) -> Settings {
+        let profile = self
+            .profile
+            .as_ref()
+            .and_then(|name| plan.profiles.get(name));
+        let layers = [&plan.broker].into_iter().chain(profile);
+        layers.flat_map(|layer| layer.of(self.target)).collect()
     }
 
     /// What tells cells apart, but has no field in a [`Setup`]. Defaults are left out.
@@ -282,14 +178,4 @@ impl CellPlan {
             .chain(self.topic_settings.clone())
             .collect()
     }
-}
-
-fn least_replication_factor(fault: Fault) -> u16 {
-    let least = fault.steps().into_iter().map(|step| match step {
-        Step::Do(_, Victims::SecondFollower) => 3,
-        Step::Do(_, Victims::Follower | Victims::Followers | Victims::FollowerZone) => 2,
-        Step::Do(Verb::Isolate, _) => 2,
-        _ => 1,
-    });
-    least.max().unwrap_or(1)
 }

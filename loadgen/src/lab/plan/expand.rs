@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::keys;
-use super::{CellPlan, Matrix, Plan, PlanError};
+use super::cell::CellPlan;
+use super::check::check;
+use super::matrix::Matrix;
+use super::model::{Plan, PlanError};
+use super::{hosts, keys};
 use crate::results::{Fault, Setup};
 
 /// Days of measuring, even at a few seconds each.
@@ -45,7 +48,7 @@ impl Plan {
     /// An impossible combination is left out, so that lists can be crossed freely. It is an error
     /// if that leaves some value of some list with no cell at all.
     pub fn expand(&self) -> Result<Expansion, PlanError> {
-        self.check_hosts().map_err(PlanError)?;
+        hosts::check(&self.hosts).map_err(PlanError)?;
         self.check_words()?;
         let mut expansion = Expansion::default();
         let mut seen = BTreeSet::new();
@@ -53,7 +56,7 @@ impl Plan {
         let mut obstacles = Vec::new();
         for choices in self.combinations()? {
             let cell = self.cell(&choices).expect("every word was checked");
-            match check_round_trip(&choices, &cell).and_then(|()| cell.check(self)) {
+            match check_round_trip(&choices, &cell).and_then(|()| check(&cell, self)) {
                 Ok(()) => {
                     measured.extend(choices);
                     if seen.insert(cell.setup()) {

@@ -6,8 +6,11 @@ use std::path::Path;
 
 use toml::{Table, Value};
 
+use super::hosts::{self, HostPlan, Role};
 use super::keys::{self, TOPIC_PREFIX};
-use super::{BrokerSettings, Matrix, Plan, PlanError, Role, Settings, hosts};
+use super::matrix::Matrix;
+use super::model::{Plan, PlanError};
+use super::settings::{BrokerSettings, Settings};
 
 const VERSION: u32 = 1;
 const FILE_BYTES_MAX: u64 = 1 << 20;
@@ -29,6 +32,16 @@ const PLAN_KEYS: [&str; 15] = [
     "profiles",
     "hosts",
     "cells",
+];
+
+const HOST_KEYS: [&str; 7] = [
+    "ssh",
+    "roles",
+    "address",
+    "dir",
+    "acklog",
+    "kafka_home",
+    "command_config",
 ];
 
 impl Plan {
@@ -83,7 +96,9 @@ fn parse(text: &str) -> Result<Plan, String> {
         }
     }
     if !table.contains_key("brokers") {
-        plan.brokers = plan.brokers.max(plan.hosts_with(Role::Broker).count());
+        plan.brokers = plan
+            .brokers
+            .max(hosts::numbers_of(&plan.hosts, Role::Broker).count());
     }
     Ok(plan)
 }
@@ -91,7 +106,7 @@ fn parse(text: &str) -> Result<Plan, String> {
 fn set_plan_key(plan: &mut Plan, key: &str, value: &Value) -> Result<(), String> {
     match key {
         "broker" => plan.broker = broker_settings(key, value)?,
-        "hosts" => plan.hosts = hosts::read(value)?,
+        "hosts" => plan.hosts = read_hosts(value)?,
         "profiles" => {
             for (name, profile) in table(key, value)? {
                 let settings = broker_settings(&format!("profiles.{name}"), profile)?;
@@ -214,7 +229,68 @@ fn broker_settings(name: &str, value: &Value) -> Result<BrokerSettings, String> 
     Ok(settings)
 }
 
-pub(super) fn is_plan_or_cell_key(key: &str) -> bool {
+/// Reads `[[hosts]]` tables, or a list in which a word stands for a table with only `ssh`.
+fn read_hosts(value: &Value) -> Result<Vec<HostPlan>, String> {
+    let entries = value.as_array().filter(|entries| !entries.is_empty());
+    let entries = entries.ok_or(
+        "write [[hosts]], with double brackets, or a list such as hosts = [\"a\", \"b\", \"c\"]",
+    )?;
+    let numbered = (1..).zip(entries);
+    numbered
+        .map(|(number, entry)| read_host(entry).map_err(|why| format!("host {number}: {why}")))
+        .collect()
+}
+
+fn read_host(entry: &Value) -> Result<HostPlan, String> {
+    let mut host = HostPlan {
+        roles: [Role::Broker].into(),
+        ..HostPlan::default()
+    };
+    let Value::Table(table) = entry else {
+        host.ssh = word(entry)?;
+        return Ok(host);
+    };
+    for (written, value) in table {
+        let key = written.replace('-', "_");
+        let in_key = |why| format!("{key}: {why}");
+        let text = || word(value).map_err(in_key);
+        match key.as_str() {
+            "ssh" => host.ssh = text()?,
+            "address" => host.address = Some(text()?),
+            "dir" => host.dir = Some(text()?),
+            "acklog" => host.acklog = Some(text()?),
+            "kafka_home" => host.kafka_home = Some(text()?),
+            "command_config" => host.command_config = Some(text()?),
+            "roles" => {
+                let roles = words(value).and_then(|words| words.iter().map(|w| role(w)).collect());
+                host.roles = roles.map_err(in_key)?;
+            }
+            _ if is_plan_or_cell_key(&key) => {
+                return Err(format!(
+                    "`{written}` is no key of a host; move it above the first table"
+                ));
+            }
+            _ => return Err(keys::unknown_key(written, HOST_KEYS.into_iter())),
+        }
+    }
+    if !table.contains_key("ssh") {
+        return Err("say how to reach it, as in ssh = \"USER@HOST\"".into());
+    }
+    Ok(host)
+}
+
+fn role(text: &str) -> Result<Role, String> {
+    match text.to_lowercase().as_str() {
+        "broker" => Ok(Role::Broker),
+        "controller" => Ok(Role::Controller),
+        "generator" => Ok(Role::Generator),
+        _ => Err(format!(
+            "{text:?} is not a role: use broker, controller or generator"
+        )),
+    }
+}
+
+fn is_plan_or_cell_key(key: &str) -> bool {
     PLAN_KEYS.contains(&key) || keys::names().any(|name| name == key)
 }
 
@@ -235,14 +311,14 @@ fn table<'a>(name: &str, value: &'a Value) -> Result<&'a Table, String> {
         .ok_or_else(|| format!("`{name}` must be a table, not {value}"))
 }
 
-pub(super) fn words(value: &Value) -> Result<Vec<String>, String> {
+fn words(value: &Value) -> Result<Vec<String>, String> {
     match value {
         Value::Array(values) => values.iter().map(word).collect(),
         _ => Ok(vec![word(value)?]),
     }
 }
 
-pub(super) fn word(value: &Value) -> Result<String, String> {
+fn word(value: &Value) -> Result<String, String> {
     match value {
         Value::String(text) => Ok(text.trim().to_owned()),
         Value::Float(number) => Ok(number.to_string()),

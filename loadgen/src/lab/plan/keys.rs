@@ -1,9 +1,9 @@
 //! The keys of a cell, and how their values are read.
 
-use super::{CellPlan, TargetKind};
+use super::cell::CellPlan;
+use super::settings::TargetKind;
 use crate::load::Workload;
-pub use crate::load::parse::parse_size;
-pub(super) use crate::load::parse::{count, duration, positive, switch, word};
+pub(super) use crate::load::parse::{count, duration, parse_size, positive, switch, word};
 
 /// Keys that start with this are settings of the cell's topic.
 pub(super) const TOPIC_PREFIX: &str = "topic.";
@@ -128,7 +128,7 @@ fn zones(text: &str) -> Result<u16, String> {
         0 | 1 => Ok(0),
         2 => Err(
             "one of two zones holds most of the controllers, and nothing outlives its loss; \
-                  use 3 or more"
+             use 3 or more"
                 .to_owned(),
         ),
         zones => Ok(zones),

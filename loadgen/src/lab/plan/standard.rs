@@ -1,7 +1,9 @@
 //! The plans that `acklog lab` runs when it is given none.
 
 use super::cell::DEFAULT_RATE;
-use super::{Matrix, Plan, keys};
+use super::keys;
+use super::matrix::Matrix;
+use super::model::Plan;
 use crate::results::{Acks, Fault, Fsync, Rate};
 
 /// The settings that differ. One without a minimum ISR has the default.

@@ -143,7 +143,7 @@ fn broker_settings_are_layered_by_target_and_profile() {
         .unwrap();
     let cells = plan.expand().unwrap().cells;
     let values = |cell| {
-        plan.broker_settings(cell)
+        CellPlan::broker_settings(cell, &plan)
             .into_values()
             .collect::<Vec<_>>()
             .join(" ")
@@ -226,5 +226,58 @@ fn sizes_take_decimal_and_binary_units() {
     }
     for text in ["", "-1", "1.5", "1,024", "KiB", "99999999999TiB"] {
         assert!(parse_size(text).is_err(), "{text}");
+    }
+}
+
+fn assignments(toml: &str, with_cluster: bool) -> Vec<String> {
+    let plan: Plan = toml.parse().unwrap();
+    plan.expand().unwrap();
+    let assignments = plan.assignments(with_cluster).into_iter();
+    assignments
+        .map(|assignment| format!("{}: {}", assignment.number, assignment.describe()))
+        .collect()
+}
+
+#[test]
+fn brokers_are_dealt_in_turn_and_idle_hosts_are_left_alone() {
+    assert_eq!(
+        assignments("hosts = ['a', 'ann@b']", true),
+        ["1: broker 1, broker 3, the controller", "2: broker 2"]
+    );
+    assert_eq!(assignments("hosts = ['a', 'b', 'c', '::1']", true).len(), 4);
+    let mixed = "brokers = 1\nhosts = ['a', 'ssh://b:22',
+            { ssh = 'ssh://ann@[::1]:22', roles = ['controller', 'generator'] }]";
+    assert_eq!(
+        assignments(mixed, true),
+        ["1: broker 1", "3: the controller, a load generator"]
+    );
+    assert_eq!(assignments(mixed, false), ["3: a load generator"]);
+}
+
+#[test]
+fn mistakes_are_named_and_no_word_can_become_an_option_or_a_command() {
+    for (host, expected) in [
+        ("'-oBatchMode=no'", "is no destination"),
+        ("'ann@-v'", "is no destination"),
+        ("'ssh://-v:22'", "is no destination"),
+        ("'a b'", "is no destination"),
+        ("'$(true)@a'", "is no destination"),
+        ("''", "is no destination"),
+        ("'a:2222'", "ssh://HOST:PORT"),
+        ("{ ssh = 'a', acklog = '-c' }", "starts with a dash"),
+        ("{ ssh = 'a', dir = \"x\\ny\" }", "control character"),
+        ("{ ssh = 'a', address = 'a:1' }", "without a port"),
+        ("{ ssh = 'a', role = 'broker' }", "did you mean `roles`?"),
+        ("{ ssh = 'a', roles = 'client' }", "is not a role"),
+        ("{ ssh = 'a', roles = [] }", "the list is empty"),
+        ("{ ssh = 'a', acks = 1 }", "move it above"),
+        ("{ dir = 'x' }", "say how to reach it"),
+    ] {
+        let plan = format!("hosts = ['fine', {host}]").parse::<Plan>();
+        let error = plan.and_then(|plan| plan.expand()).unwrap_err().0;
+        assert!(
+            error.starts_with("host 2: ") && error.contains(expected),
+            "{error}"
+        );
     }
 }

@@ -6,7 +6,7 @@ use acklog_protocol::security::Connector;
 
 use crate::lab::context::Lab;
 use crate::lab::error::Error;
-use crate::lab::hosts::{LoadOrder, SharedLoad, Tally};
+use crate::lab::hosts::{LoadCounts, LoadSpec, SharedLoad};
 use crate::load::Load;
 use crate::results::Repeat;
 
@@ -17,7 +17,7 @@ pub(super) enum Generator {
 
 impl Generator {
     /// Generators on hosts have their own `security`, so that no secret travels.
-    pub fn start(lab: &Lab, order: &LoadOrder, security: Connector) -> Result<Self, Error> {
+    pub fn start(lab: &Lab, order: &LoadSpec, security: Connector) -> Result<Self, Error> {
         match lab.hosts.start_load(order, &|| lab.check_interrupt())? {
             Some(load) => Ok(Self::OnHosts(load)),
             None => Ok(Self::Here(Load::start(
@@ -34,10 +34,10 @@ impl Generator {
         }
     }
 
-    pub fn tally(&self) -> Result<Tally, Error> {
+    pub fn counts(&self) -> Result<LoadCounts, Error> {
         match self {
-            Self::Here(load) => Ok(Tally::of(load)),
-            Self::OnHosts(load) => load.tally(),
+            Self::Here(load) => Ok(LoadCounts::of(load)),
+            Self::OnHosts(load) => load.counts(),
         }
     }
 
@@ -47,7 +47,7 @@ impl Generator {
             Self::Here(load) => Ok(load.wait(timeout)),
             Self::OnHosts(load) => {
                 std::thread::sleep(timeout);
-                Ok(!load.tally()?.is_sending)
+                Ok(!load.counts()?.is_sending)
             }
         }
     }

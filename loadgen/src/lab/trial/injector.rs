@@ -214,13 +214,13 @@ impl<'a> Injector<'a> {
                 view.has_leaders() && view.partitions.iter().all(|p| p.isr.len() >= copies)
             };
             if watch.view().is_some_and(takes_writes) {
-                waiting.push((load, load.tally()?.acked));
+                waiting.push((load, load.counts()?.acked));
             }
         }
         let deadline = Instant::now() + self.timeout + self.cells[0].workload.request_timeout;
         for (load, before) in waiting {
             while Instant::now() < deadline {
-                let now = load.tally()?;
+                let now = load.counts()?;
                 if now.acked > before || !now.is_sending {
                     break;
                 }

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use super::context::Lab;
 use super::error::Error;
-use super::hosts::LoadOrder;
+use super::hosts::LoadSpec;
 use super::plan::CellPlan;
 use crate::cluster::Cluster;
 use crate::results::{Repeat, Verb};
@@ -165,7 +165,7 @@ fn start_load(
         workload.give_up_after = REFUSAL_TIME;
         workload.grace = workload.grace.min(REFUSAL_TIME);
     }
-    let order = LoadOrder {
+    let order = LoadSpec {
         bootstrap: bootstrap.split(',').map(str::to_owned).collect(),
         topics: topics.names.clone(),
         cpus: lab.plan.generator_cpus.clone(),

@@ -7,8 +7,7 @@ use acklog_protocol::security::Connector;
 use crossbeam::channel::{self, Receiver, Sender};
 use serde_json::Value;
 
-use super::{Failure, reply};
-use crate::lab::hosts::wire::{LoadOrder, LoadRequest, Tally};
+use crate::lab::hosts::wire::{Failure, LoadCounts, LoadRequest, LoadSpec, reply};
 use crate::load::{Load, LoadError, PartialMeasurement};
 
 #[derive(Default)]
@@ -27,7 +26,7 @@ pub(super) enum Generator {
 
 impl Generator {
     /// Times count from `zero`. A failure leaves it idle.
-    pub fn obey(
+    pub fn handle(
         &mut self,
         request: LoadRequest,
         zero: Instant,
@@ -61,9 +60,9 @@ impl Generator {
                     matches!(&stage, Self::Connecting { connected, .. } if !connected.is_empty());
                 (stage, reply(is_connected))
             }
-            (Self::Running(load), LoadRequest::Tally) => {
-                let tally = Tally::of(&load);
-                (Self::Running(load), reply(tally))
+            (Self::Running(load), LoadRequest::LoadCounts) => {
+                let counts = LoadCounts::of(&load);
+                (Self::Running(load), reply(counts))
             }
             (Self::Running(load), LoadRequest::Stop(time)) => {
                 load.stop_after(time);
@@ -85,7 +84,7 @@ impl Generator {
         answer
     }
 
-    fn connect(order: LoadOrder, security: Connector) -> Self {
+    fn connect(order: LoadSpec, security: Connector) -> Self {
         let ((tell, connected), (start, told)) = (channel::bounded(1), channel::bounded(1));
         let warmup = order.workload.warmup;
         let thread = thread::spawn(move || {

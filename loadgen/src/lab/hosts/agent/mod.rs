@@ -1,4 +1,4 @@
-//! The lab's hands on a host. It owns everything that it starts, and lives as long as its input.
+//! The process that the lab runs on a host. It owns everything that it starts, and lives as long as its input.
 
 mod generator;
 
@@ -13,21 +13,19 @@ use std::{env, fs, thread};
 use acklog_protocol::client::ConfigFile;
 use acklog_protocol::security::Connector;
 use crossbeam::channel::{self, RecvTimeoutError};
-use serde::Serialize;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::DIAL_TIMEOUT;
-use super::wire::{self, Facts, Reply, Request, RunnerId, RunnerRequest, SILENCE_MAX, Settlement};
+use super::wire::{
+    self, AgentConfig, DIAL_TIMEOUT, Failure, HostInfo, Reply, Request, RunnerId, RunnerRequest,
+    SILENCE_TIMEOUT, reply,
+};
 use crate::cluster::{self, LocalRunner, Runner};
 use crate::lab::storage::{Scratch, Storage};
 use crate::results::{self, Floors, Machine};
 use generator::Generator;
 
 const INTERRUPT_INTERVAL: Duration = Duration::from_millis(200);
-
-/// Only its text goes to the lab.
-type Failure = Box<dyn std::error::Error>;
 
 /// Serves a lab on standard input and output, until the lab goes or `interrupt` is set. It then
 /// ends every process that it started, and removes its files.
@@ -41,9 +39,9 @@ pub fn serve_as_agent(interrupt: &AtomicBool) -> io::Result<()> {
     while !interrupt.load(Ordering::Relaxed) {
         let line = match lines.recv_timeout(INTERRUPT_INTERVAL) {
             Ok(line) => line?,
-            Err(RecvTimeoutError::Timeout) if heard.elapsed() < SILENCE_MAX => continue,
+            Err(RecvTimeoutError::Timeout) if heard.elapsed() < SILENCE_TIMEOUT => continue,
             Err(RecvTimeoutError::Timeout) => {
-                let silent = format!("the lab was silent for {SILENCE_MAX:?}");
+                let silent = format!("the lab was silent for {SILENCE_TIMEOUT:?}");
                 return Err(io::Error::other(silent));
             }
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
@@ -59,18 +57,14 @@ pub fn serve_as_agent(interrupt: &AtomicBool) -> io::Result<()> {
 
 fn answer(agent: &mut Option<Agent>, line: &[u8]) -> Result<Value, Failure> {
     match (serde_json::from_slice(line)?, agent) {
-        (request, Some(agent)) => agent.obey(request),
-        (Request::Settle(settlement), agent) => {
-            let (settled, facts) = Agent::settle(&settlement)?;
-            *agent = Some(settled);
-            reply(facts)
+        (request, Some(agent)) => agent.handle(request),
+        (Request::Configure(config), agent) => {
+            let (configured, info) = Agent::configure(&config)?;
+            *agent = Some(configured);
+            reply(info)
         }
-        _ => Err("the agent has not settled".into()),
+        _ => Err("the agent is not configured".into()),
     }
-}
-
-fn reply(value: impl Serialize) -> Result<Value, Failure> {
-    Ok(serde_json::to_value(value)?)
 }
 
 struct Agent {
@@ -88,27 +82,27 @@ struct Agent {
 }
 
 impl Agent {
-    fn settle(settlement: &Settlement) -> Result<(Self, Facts), Failure> {
-        let has_nodes = settlement.has_nodes;
-        let ip = has_nodes.then(|| own_ip(settlement)).transpose()?;
-        let security = match &settlement.command_config {
+    fn configure(config: &AgentConfig) -> Result<(Self, HostInfo), Failure> {
+        let has_nodes = config.has_nodes;
+        let ip = has_nodes.then(|| own_ip(config)).transpose()?;
+        let security = match &config.command_config {
             Some(path) => ConfigFile::read(path)
                 .map(|file| file.security)
                 .map_err(|why| format!("cannot use its `command_config`: {why}"))?,
             None => Connector::default(),
         };
-        let storage = Storage::choose(Some(&settlement.dir), None)?;
+        let storage = Storage::choose(Some(&config.dir), None)?;
         let scratch = storage.scratch()?;
         let mut acklog = env::current_exe()?;
-        if settlement.is_copy {
+        if config.is_copy {
             // There the next lab finds it, should this host crash.
             let kept = scratch.path().join("acklog");
             fs::rename(&acklog, &kept)?;
             acklog = kept;
         }
-        let facts = Facts {
+        let info = HostInfo {
             acklog,
-            build: (!settlement.is_copy).then(results::build),
+            build: (!config.is_copy).then(results::build),
             machine: Machine::read(has_nodes.then(|| storage.dir())),
             boot_id: wire::boot_id(),
             loop_disks: cluster::loop_disks_available(),
@@ -124,13 +118,13 @@ impl Agent {
             security,
             started: Instant::now(),
         };
-        Ok((agent, facts))
+        Ok((agent, info))
     }
 
-    fn obey(&mut self, request: Request) -> Result<Value, Failure> {
+    fn handle(&mut self, request: Request) -> Result<Value, Failure> {
         let ip = self.ip.ok_or("no node runs on this host");
         match request {
-            Request::Settle(_) => return Err("the agent has settled already".into()),
+            Request::Configure(_) => return Err("the agent is configured already".into()),
             Request::Clock => return reply(self.started.elapsed()),
             Request::MeasureFloors => {
                 return reply(Floors::measure(self.ip.map(|_| self.storage.dir())));
@@ -170,7 +164,7 @@ impl Agent {
                 return serve_runner(runner, request);
             }
             Request::Load(request) => {
-                return self.generator.obey(request, self.started, &self.security);
+                return self.generator.handle(request, self.started, &self.security);
             }
         }
         reply(())
@@ -190,8 +184,8 @@ fn serve_runner(runner: &mut LocalRunner, request: RunnerRequest) -> Result<Valu
     }
 }
 
-fn own_ip(settlement: &Settlement) -> Result<IpAddr, Failure> {
-    let Some(address) = &settlement.address else {
+fn own_ip(config: &AgentConfig) -> Result<IpAddr, Failure> {
+    let Some(address) = &config.address else {
         // The client's address and port, then the server's.
         let connection = env::var("SSH_CONNECTION").unwrap_or_default();
         let server = connection.split(' ').nth(2).and_then(|ip| ip.parse().ok());
