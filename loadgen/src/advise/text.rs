@@ -48,8 +48,8 @@ impl Advice<'_> {
 
     fn write_conditions(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let setup = &self.candidates[0].healthy.setup;
-        let load = setup.spell_out(&[Facet::Rate, Facet::RecordSize, Facet::Partitions]);
-        write!(f, "Measured on {}: {load}", self.broker)?;
+        let load = [Facet::Rate, Facet::RecordSize, Facet::Partitions].map(|f| f.of(setup));
+        write!(f, "Measured on {}: {}", self.broker, load.join(", "))?;
         if self.has_zones() {
             let round_trip = round_micros(setup.zone_rtt_us as f64);
             write!(f, ", {} zones {round_trip} apart", setup.zones)?;

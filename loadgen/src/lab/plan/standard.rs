@@ -15,15 +15,14 @@ const ROWS: [(Acks, Option<u16>, Fsync); 6] = [
     (Acks::All, Some(3), Fsync::Never),
     (Acks::All, None, Fsync::Always),
 ];
-const FAULTS: [Fault; 5] = [
+const FAULTS: [Fault; 3] = [
     Fault::IsolateLeader,
     Fault::ShrinkIsrThenLoseLeader,
     Fault::PowerCutAll,
-    Fault::OneFollowerDown,
-    Fault::TwoFollowersDown,
 ];
+const FOLLOWERS_DOWN: [Fault; 2] = [Fault::OneFollowerDown, Fault::TwoFollowersDown];
 /// As many as fit in a minute or so. Each is a pair with every other setting's in its round.
-const SLICES: u32 = 12;
+const SLICES: u32 = 14;
 /// Enough for an interval, when the user asks for measurements that are longer than slices.
 const LONG_REPEATS: u32 = 5;
 /// For each setting. All of them together load the cluster about as one does when it is timed.
@@ -60,6 +59,8 @@ impl Plan {
         faults.vary("fault", FAULTS).set("rate", FAULT_RATE);
         faults.set("warmup", "200ms").set("repeats", 1);
         faults.set("duration", if quick { "1s" } else { "2s" });
+        let mut down = faults.clone();
+        down.vary("fault", FOLLOWERS_DOWN).set("duration", "600ms");
 
         let is_external = flags
             .get("target")
@@ -76,7 +77,8 @@ impl Plan {
         if quick {
             plan.shorten();
         }
-        for block in [slices].into_iter().chain((!is_external).then_some(faults)) {
+        let faults = [faults, down].into_iter().filter(|_| !is_external);
+        for block in [slices].into_iter().chain(faults) {
             plan.blocks.extend(ROWS.map(|(acks, min_isr, fsync)| {
                 let mut row = block.clone();
                 row.set("acks", acks).set("fsync", fsync);
@@ -124,7 +126,7 @@ impl Plan {
             && has("target", |target| target != "external");
         if followers_down {
             brief(&mut matrix).set("fsync", "never");
-            matrix.vary("fault", [Fault::OneFollowerDown, Fault::TwoFollowersDown]);
+            matrix.vary("fault", FOLLOWERS_DOWN);
             plan.blocks.push(matrix);
         }
 

@@ -24,7 +24,7 @@ fn the_default_plan_has_six_settings_under_two_rates_and_five_faults() {
         .map(|cell| (cell.rate, cell.workload.duration_ms));
     assert!(rates.eq([(Rate::Fixed(300), 60_000), (Rate::Max, 60_000)].repeat(6)));
     assert_eq!(faulty.len(), 6 * 5);
-    assert!(faulty.iter().all(|cell| cell.workload.duration_ms == 2000));
+    assert!(faulty.iter().all(|cell| cell.workload.duration_ms <= 2000));
     assert_eq!(standard(&[("target", "external")], true).unwrap().len(), 12);
 }
 

@@ -236,7 +236,7 @@ impl<'a> Injector<'a> {
         let monitor = &mut self.monitor;
         let brokers = monitor.cluster.brokers().count();
         monitor.wait_for(self.timeout, |view| view.live_brokers == brokers)?;
-        if monitor.wait_for(2 * self.session_timeout, View::has_leaders)? {
+        if monitor.wait_for(self.session_timeout, View::has_leaders)? {
             return Ok(());
         }
         for watch in monitor.failing(View::has_leaders) {
