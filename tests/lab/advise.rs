@@ -25,6 +25,8 @@ fn min_isr_2_is_advised_against_the_loss_of_a_zones_disks_and_min_isr_1_is_shown
     if candidate(2)["holds_p99"] == true {
         let expected = json!({"acks": "all", "min_isr": 2, "fsync": "never"});
         assert_eq!(advice["recommended"], expected, "{printed}");
+    } else {
+        assert_eq!(candidate(2)["verdict"], "overloaded", "{printed}");
     }
     assert!(sandbox.path("run/report.html").exists() && sandbox.path("run/advice.txt").exists());
 }

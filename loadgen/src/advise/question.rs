@@ -45,15 +45,16 @@ impl Question {
         let hazards = self.survive.iter();
         let faults = hazards.flat_map(|hazard| hazard.faults(load.zones > 0));
         let faults = Vec::from_iter(faults.chain([Fault::OneFollowerDown]));
-        // A slice is long enough for a p99 of its own, within reason.
-        let slice_ms = (1_500_000 / rate).clamp(500, 2000);
+        // A slice is long enough for a p99 of its own, within reason, and for several batches.
+        let linger_ms = load.workload.linger_us / 1000;
+        let slice_ms = (1_500_000 / rate).clamp(500, 2000).max(4 * linger_ms);
 
         for setting in self.settings() {
             let mut slices = setting.block();
             if self.workload.get("duration").is_none() {
                 slices.set("duration", format!("{slice_ms}ms"));
             }
-            slices.set("warmup", "200ms");
+            slices.set("warmup", format!("{}ms", 200 + linger_ms));
             let mut struck = slices.clone();
             struck.vary("fault", &faults).set("rate", fault_rate);
             struck.set("duration", if quick { "1s" } else { "2s" });

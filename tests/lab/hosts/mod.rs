@@ -259,5 +259,5 @@ fn an_agent_refuses_nonsense_and_ends_with_its_input() {
         panic!("{text}")
     };
     assert!(output.status.success() && greeting.ends_with("protocol 2"));
-    assert!(nonsense.starts_with(r#"{"Err":"#) && early.contains("has not settled"));
+    assert!(nonsense.starts_with(r#"{"Err":"#) && early.contains("is not configured"));
 }
