@@ -60,7 +60,9 @@ impl ConfigFile {
         for Property { key, value, .. } in found {
             if BOOTSTRAP.contains(&key.as_str()) {
                 file.bootstrap = Some(value).filter(|value| !value.is_empty());
-            } else if unused.contains(&key.to_ascii_lowercase()) {
+            } else if unused.contains(&key.to_ascii_lowercase())
+                || (value.is_empty() && !is_security(&key))
+            {
                 // kcat lets a topic's setting be marked as one.
                 let short = key.strip_prefix("topic.");
                 let short = short.filter(|name| !name.starts_with("metadata."));
@@ -75,6 +77,13 @@ impl ConfigFile {
         let is_named = |(name, _): &mut (String, String)| names.contains(&name.as_str());
         Some(self.others.extract_if(.., is_named).last()?.1)
     }
+}
+
+/// An empty value of one of these means that it is not set.
+fn is_security(name: &str) -> bool {
+    ["ssl.", "sasl.", "enable.ssl."]
+        .iter()
+        .any(|start| name.starts_with(start))
 }
 
 #[cfg(test)]

@@ -112,6 +112,12 @@ impl Producer {
         })
     }
 
+    /// The partition that Kafka's Java client chooses for a key.
+    #[inline]
+    pub fn partition_of(key: &[u8], partitions: i32) -> i32 {
+        (murmur2(key) as i32 & i32::MAX) % partitions
+    }
+
     /// Adds a record. Unless `partition` says otherwise, a key chooses the same partition as in
     /// Kafka's Java client, and records without one take turns batch by batch.
     pub fn push(
@@ -122,7 +128,7 @@ impl Producer {
         headers: &[Header<'_>],
     ) -> Result<(), Error> {
         let choose = |this: &Self| {
-            let by_key = || key.map(|key| (murmur2(key) as i32 & i32::MAX) % this.partition_count);
+            let by_key = || key.map(|key| Self::partition_of(key, this.partition_count));
             partition.or_else(by_key).unwrap_or(this.current_partition)
         };
         let len = |field: Option<&[u8]>| field.map_or(0, <[u8]>::len);
@@ -259,6 +265,7 @@ fn new_identity(cluster: &mut Cluster) -> Result<(ProducerId, i16), Error> {
 }
 
 /// MurmurHash2 with the seed that Kafka's partitioner uses.
+#[inline]
 fn murmur2(key: &[u8]) -> u32 {
     const MULTIPLIER: u32 = 0x5bd1_e995;
     let mut hash = 0x9747_b28c ^ key.len() as u32;

@@ -1,6 +1,5 @@
 //! What a listener asks of those who connect.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -8,6 +7,7 @@ use rustls::{ServerConfig, ServerConnection};
 
 use super::jaas::Login;
 use super::mechanism::{Credentials, Mechanism, Users};
+use super::peers::Peers;
 use super::tls::Tls;
 use super::tls_config::{self, ClientAuth};
 use super::{ConfigError, Connector, ListenerConfig, SecurityError, ServedApis, Session};
@@ -22,13 +22,6 @@ pub struct Acceptor {
     /// `None` admits everybody.
     peers: Option<Peers>,
     is_for_peers_only: bool,
-}
-
-/// The principals that may act as nodes of the cluster. The default is none.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Peers {
-    names: Arc<BTreeSet<String>>,
-    includes_anonymous: bool,
 }
 
 impl Acceptor {
@@ -170,34 +163,5 @@ impl fmt::Debug for Acceptor {
             .field("sasl", &self.users.is_some())
             .field("peers", &self.peers)
             .finish()
-    }
-}
-
-impl Peers {
-    /// Reads Kafka's `super.users`: `User:NAME;User:NAME`. `None` if an entry lacks its `User:`.
-    pub fn parse(super_users: &str) -> Option<Self> {
-        let entries = super_users.split(';').map(str::trim);
-        let names = (entries.filter(|entry| !entry.is_empty()))
-            .map(|entry| Some(entry.strip_prefix("User:")?.trim().to_owned()));
-        let mut names: BTreeSet<String> = names.collect::<Option<_>>()?;
-        Some(Self {
-            includes_anonymous: names.remove("ANONYMOUS"),
-            names: Arc::new(names),
-        })
-    }
-
-    /// Whether those who give no name are among them.
-    pub fn includes_anonymous(&self) -> bool {
-        self.includes_anonymous
-    }
-
-    pub(super) fn check(&self, principal: Option<&str>) -> Result<(), SecurityError> {
-        if principal.map_or(self.includes_anonymous, |name| self.names.contains(name)) {
-            return Ok(());
-        }
-        let name = principal
-            .unwrap_or("ANONYMOUS")
-            .replace(char::is_control, "?");
-        Err(SecurityError::NotAPeer(format!("User:{name}")))
     }
 }

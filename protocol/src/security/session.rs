@@ -28,7 +28,7 @@ pub(crate) struct Session {
 }
 
 enum Stage {
-    Shaking(Box<Handshake>),
+    Handshaking(Box<Handshake>),
     Established,
     Failed,
 }
@@ -63,7 +63,7 @@ impl Session {
         sasl: Option<sasl::Server>,
         only: Option<Peers>,
     ) -> Self {
-        let stage = Stage::Shaking(Box::new(Handshake {
+        let stage = Stage::Handshaking(Box::new(Handshake {
             exchange: sasl.map(Exchange::Server),
             only,
             ..Handshake::default()
@@ -79,7 +79,7 @@ impl Session {
         let mut handshake = Box::<Handshake>::default();
         let client = credentials.map(|own| sasl::Client::new(own, &mut handshake.outbox));
         handshake.exchange = client.map(Exchange::Client);
-        let stage = Stage::Shaking(handshake);
+        let stage = Stage::Handshaking(handshake);
         Self {
             tls,
             stage,
@@ -90,10 +90,10 @@ impl Session {
     /// Shakes hands as far as the socket allows, and gives the other end's name if it has one.
     /// After `WouldBlock` or `Interrupted`, call again. Any other error is final.
     pub fn establish(&mut self, socket: impl Read + Write) -> io::Result<Option<String>> {
-        let Stage::Shaking(handshake) = &mut self.stage else {
+        let Stage::Handshaking(handshake) = &mut self.stage else {
             return Err(ErrorKind::NotConnected.into());
         };
-        let mut socket = Rationed {
+        let mut socket = ByteLimited {
             socket,
             received_bytes: handshake.received_bytes,
         };
@@ -118,7 +118,7 @@ impl Session {
     #[inline]
     pub fn handshake_bytes(&self) -> usize {
         match &self.stage {
-            Stage::Shaking(handshake) => COPIES_HELD * handshake.received_bytes,
+            Stage::Handshaking(handshake) => COPIES_HELD * handshake.received_bytes,
             Stage::Established | Stage::Failed => 0,
         }
     }
@@ -208,13 +208,13 @@ fn receive(inbox: &mut Vec<u8>, stream: &mut impl Read) -> io::Result<Bytes> {
     }
 }
 
-/// Bounds the work that a stranger can cause on one connection.
-struct Rationed<S> {
+/// Bounds the work that a connection can cause before it has logged in.
+struct ByteLimited<S> {
     socket: S,
     received_bytes: usize,
 }
 
-impl<S: Read> Read for Rationed<S> {
+impl<S: Read> Read for ByteLimited<S> {
     fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
         if self.received_bytes > HANDSHAKE_BYTES_MAX {
             let reason = format!("the handshake is longer than {HANDSHAKE_BYTES_MAX} bytes");
@@ -224,7 +224,7 @@ impl<S: Read> Read for Rationed<S> {
     }
 }
 
-impl<S: Write> Write for Rationed<S> {
+impl<S: Write> Write for ByteLimited<S> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.socket.write(bytes)
     }

@@ -114,7 +114,7 @@ fn valid_client_settings_apply_or_are_named() {
 fn the_clients_and_the_payload_are_like_the_benchmarks() {
     let setup = cell(WORKLOAD, DRIVER);
     assert_eq!(setup.workload.client_profile.as_deref(), Some("java"));
-    assert_eq!(setup.extra["commit_interval"], "0ns");
+    assert_eq!(setup.extra["commit_interval"], "0s");
     assert_eq!(setup.extra["payloads"], "1");
     let flat_out = cells(&[&WORKLOAD.replace("8000", "10000000")], Scale::default());
     assert_eq!(flat_out[0].extra["buffer_size"], (32 << 20).to_string());

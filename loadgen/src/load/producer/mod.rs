@@ -4,6 +4,7 @@
 mod link;
 mod partitioner;
 mod stream;
+mod traffic;
 
 use acklog_protocol::{Offset, ProducerId};
 

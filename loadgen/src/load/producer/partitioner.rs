@@ -1,5 +1,7 @@
 //! Which partition a record goes to.
 
+use acklog_protocol::client;
+
 use super::stream::Policy;
 use crate::load::schedule::{Nanos, nanos};
 use crate::load::workload::{Keys, Stickiness};
@@ -87,7 +89,7 @@ impl Partitioner {
 
     #[inline]
     fn partition_of(&self, key: u64) -> usize {
-        ((murmur2(key.to_be_bytes()) & 0x7fff_ffff) % self.partitions as u32) as usize
+        client::Producer::partition_of(&key.to_be_bytes(), self.partitions as i32) as usize
     }
 
     /// Without keys: the partition of the next records, and how many they are.
@@ -103,19 +105,6 @@ impl Partitioner {
             .unwrap_or(after(1));
         self.left = self.run_records;
     }
-}
-
-/// The hash of Kafka's default partitioner.
-fn murmur2(key: [u8; 8]) -> u32 {
-    const SEED: u32 = 0x9747_b28c;
-    const M: u32 = 0x5bd1_e995;
-    let mut hash = SEED ^ key.len() as u32;
-    for &word in key.as_chunks().0 {
-        let mixed = u32::from_le_bytes(word).wrapping_mul(M);
-        hash = hash.wrapping_mul(M) ^ (mixed ^ (mixed >> 24)).wrapping_mul(M);
-    }
-    hash = (hash ^ (hash >> 13)).wrapping_mul(M);
-    hash ^ (hash >> 15)
 }
 
 #[cfg(test)]

@@ -24,7 +24,7 @@ keys! {
     "producers" => producers = positive,
     "subscriptions" => subscriptions = count,
     "consumers" => consumers = count,
-    "group" => group = |text: &str| Ok((text != "none").then(|| text.to_owned())),
+    "group" => group = |text: &str| Ok((!matches!(text, "none" | "")).then(|| text.to_owned())),
     "commit_interval" => commit_interval = duration,
     "record_size" => record_bytes = small_size,
     "random_percent" => random_percent = percent,
@@ -127,7 +127,7 @@ impl Workload {
             unusual!("retries" retries);
         }
         if self.group.is_some() {
-            let interval = format!("{:?}", self.commit_interval);
+            let interval = humantime::format_duration(self.commit_interval).to_string();
             extras.insert("commit_interval".to_owned(), interval);
         }
         extras
