@@ -4,10 +4,13 @@
 //! the parser breaks a promise, and says whether the input was accepted.
 
 mod batches;
+mod broker;
 mod peers;
 mod recovery;
 mod requests;
 mod settings;
+#[path = "../support/mod.rs"]
+mod support;
 
 use std::panic::catch_unwind;
 
@@ -49,6 +52,11 @@ fn mutate(input: &mut Vec<u8>, random: &mut Rng) {
 #[test]
 fn requests() {
     hammer(20_000, requests::samples(), requests::check);
+}
+
+#[test]
+fn broker() {
+    hammer(3_000, broker::samples(), broker::check);
 }
 
 #[test]
