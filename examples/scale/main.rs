@@ -1,4 +1,5 @@
 //! Holds many partitions and connections, and a tenth as many, and prints what each size costs.
+//! Before that, it measures single operations on a broker that has many of something.
 //!
 //! ```text
 //! cargo build --release && cargo run --release --example scale -- target/release/acklog
@@ -7,6 +8,8 @@
 //! Three nodes are both brokers and voters. Each has a replica of every partition, every partition
 //! has been written to, and all the connections go to one broker.
 
+mod operations;
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::path::PathBuf;
@@ -41,6 +44,9 @@ struct Args {
     /// The disk for the cluster's data
     #[arg(long, default_value = "/var/tmp")]
     dir: PathBuf,
+    /// Measure only the operations for these: members, topics, partitions, readers, producers, segments
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<String>,
 }
 
 /// Memory, CPU and descriptors are those of the broker that has the connections.
@@ -63,12 +69,16 @@ fn main() -> Result<()> {
     // The brokers inherit it.
     setrlimit(Resource::Nofile, Rlimit { current, maximum })
         .context("cannot allow 20,000 open files; raise `ulimit -Hn`")?;
+    let mut claims = operations::measure(&args.acklog, &args.dir, &args.only)?;
+    if !args.only.is_empty() {
+        return conclude(&claims);
+    }
     println!(
-        "| Partitions | Connections | Heap MiB | Resident MiB | Idle CPU % | Descriptors \
+        "\n| Partitions | Connections | Heap MiB | Resident MiB | Idle CPU % | Descriptors \
          | Creation s | Failover s | Recovery s |\n|--:|--:|--:|--:|--:|--:|--:|--:|--:|"
     );
     let (small, large) = (row(&args, FACTOR)?, row(&args, 1)?);
-    conclude(&[
+    claims.extend([
         (
             format!("Memory grows at most {FACTOR} times"),
             large.heap_bytes <= small.heap_bytes * u64::from(FACTOR)
@@ -86,7 +96,8 @@ fn main() -> Result<()> {
             format!("A whole broker fails over within {MAX_FAILOVER:?}"),
             small.failover.max(large.failover) < MAX_FAILOVER,
         ),
-    ])
+    ]);
+    conclude(&claims)
 }
 
 fn row(args: &Args, divisor: u32) -> Result<Costs> {
