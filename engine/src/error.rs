@@ -150,6 +150,9 @@ pub enum SequenceError {
         expected: i32,
         found: i32,
     },
+    /// Kafka's INVALID_TXN_STATE.
+    #[error("producer {id} has a transaction open, and sent a batch that is not part of it")]
+    InTransaction { id: ProducerId },
 }
 
 /// Why nothing was read.

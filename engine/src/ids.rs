@@ -121,3 +121,10 @@ impl Add<Duration> for Now {
         }
     }
 }
+
+/// A producer in one of its epochs. A higher epoch fences the lower ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ProducerIdAndEpoch {
+    pub id: ProducerId,
+    pub epoch: i16,
+}

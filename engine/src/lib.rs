@@ -25,8 +25,9 @@ pub use disk::{Disk, OsDisk};
 pub use error::{
     AppendError, Damage, Fault, Flaw, OpenError, ReadError, RepairError, SequenceError,
 };
-pub use ids::{LeaderEpoch, Now, Offset, ProducerId, Timestamp};
+pub use ids::{LeaderEpoch, Now, Offset, ProducerId, ProducerIdAndEpoch, Timestamp};
 pub use log::{Appended, Chunk, Job, JobDone, Log, Recovery, TimeMatch};
+pub use producers::{AbortedTransaction, OpenTransaction, ProducerState};
 pub use segment::MAX_BATCH_BYTES;
 pub use shared::{Entry, Reader, RecordError, SharedLog};
 pub use workers::{Finished, SyncBackend, Workers};

@@ -29,6 +29,7 @@ fn of_append(error: &AppendError) -> Code {
         AppendError::Invalid(_) => Code::InvalidRecord,
         AppendError::Sequence(SequenceError::StaleEpoch { .. }) => Code::InvalidProducerEpoch,
         AppendError::Sequence(SequenceError::OutOfOrder { .. }) => Code::OutOfOrderSequenceNumber,
+        AppendError::Sequence(SequenceError::InTransaction { .. }) => Code::InvalidTxnState,
     }
 }
 

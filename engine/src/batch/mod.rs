@@ -6,6 +6,7 @@
 mod builder;
 mod codec;
 mod gap;
+mod marker;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ mod varint;
 pub use builder::BatchBuilder;
 pub use codec::{Codec, MAX_INFLATED_BYTES};
 pub(crate) use gap::{MAX_GAP, gap};
+pub use marker::{Marker, Outcome, request_sync, set_transactional};
 pub use record::{Header, Headers, Record, Records};
 pub use validate::{Accepted, Rules, TimestampType, Validator, single};
 
@@ -49,6 +51,8 @@ const CODEC_MASK: u16 = 0b111;
 const LOG_APPEND_TIME: u16 = 1 << 3;
 const TRANSACTIONAL: u16 = 1 << 4;
 const CONTROL: u16 = 1 << 5;
+/// acklog's own. Kafka leaves the bit unused, and its clients ignore it.
+const SYNC_REQUESTED: u16 = 1 << 14;
 
 /// Why bytes are not an acceptable batch. Each variant names the error that Kafka answers with.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -83,7 +87,7 @@ pub enum BatchError {
     /// INVALID_RECORD.
     #[error("clients may not write control batches")]
     Control,
-    /// INVALID_RECORD: Kafka would accept it inside a transaction.
+    /// INVALID_RECORD.
     #[error("transactions are not supported; remove transactional.id from the producer")]
     Transactional,
     /// INVALID_RECORD.

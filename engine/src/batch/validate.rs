@@ -1,6 +1,6 @@
 //! What a leader demands of a client's batch, in the order that Kafka checks it.
 
-use super::{Batch, BatchError, LOG_APPEND_TIME, at, put, update_crc};
+use super::{Batch, BatchError, LOG_APPEND_TIME, SYNC_REQUESTED, at, put, update_crc};
 use crate::{Offset, Timestamp};
 
 /// One large batch should not leave its inflation buffer behind for good.
@@ -95,6 +95,8 @@ impl Validator {
             }
             TimestampType::LogAppendTime => (batch.attributes() | LOG_APPEND_TIME, now, Some(now)),
         };
+        // Only a broker may ask for a sync.
+        let attributes = attributes & !SYNC_REQUESTED;
         let accepted = Accepted {
             size: batch.size(),
             records: batch.record_count(),

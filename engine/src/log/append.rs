@@ -49,7 +49,10 @@ impl Log {
         )?;
         check_order(self.segments.epochs.last(), epoch)?;
         if let Some(producer) = sent.producer()
-            && let Some(original) = self.segments.producers.check(producer, count)?
+            && let Some(original) =
+                self.segments
+                    .producers
+                    .check(producer, count, sent.is_transactional())?
         {
             return Ok(Appended {
                 first: original.first,

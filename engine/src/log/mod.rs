@@ -26,6 +26,7 @@ mod recover;
 mod repair;
 mod scheduler;
 mod state;
+mod transactions;
 mod truncate;
 
 pub use append::Appended;

@@ -126,13 +126,13 @@ impl Log {
     }
 
     /// How far records may be acknowledged: the synced offset under [`FlushPolicy::BeforeAck`]
-    /// or when offline, and otherwise the end.
+    /// or when offline, and otherwise the [stored offset](Self::stored_offset).
     #[inline]
     pub fn ack_offset(&self) -> Offset {
         if self.context.config.flush == FlushPolicy::BeforeAck || self.failure.is_some() {
             self.syncer.synced()
         } else {
-            self.segments.end
+            self.stored_offset()
         }
     }
 
@@ -160,6 +160,7 @@ impl Log {
     #[inline]
     pub fn set_high_watermark(&mut self, offset: Offset) {
         self.segments.high_watermark = offset.clamp(self.segments.start, self.segments.end);
+        (self.segments.producers).note_high_watermark(self.segments.high_watermark);
     }
 
     /// Deletes the records before `offset`, or all if that is past the end. They are unreadable at

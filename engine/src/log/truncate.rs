@@ -218,6 +218,7 @@ impl Log {
     fn restart_at(&mut self, end: Offset) {
         self.segments.end = end;
         self.segments.close_all();
+        self.segments.sync_requests.clear();
         self.syncer = Syncer::starting_at(end);
         self.writer.restart();
         (self.reader, self.context.releaser) = Default::default();
@@ -279,6 +280,7 @@ impl Log {
                 producers.record(&batch, summary.written);
             }
         }
+        producers.inherit_aborted(&self.segments.producers, end);
         Ok(producers)
     }
 }

@@ -52,10 +52,12 @@ impl From<ProducersV1> for Producers {
             batches: old.batches.into_iter().map(batch).collect(),
             overflowed: old.overflowed,
             heard: old.heard,
+            last_marker: None,
         };
         let known = old.known.into_iter().map(|(id, old)| (id, history(old)));
         Self {
             known: known.collect(),
+            ..Self::default()
         }
     }
 }

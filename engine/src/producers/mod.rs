@@ -1,8 +1,11 @@
-//! The state of a log's idempotent producers, and its stored form.
+//! The state of a log's idempotent producers and their transactions, and its stored form.
 
 mod format;
 mod map;
 mod state;
+mod transactions;
 
 pub(crate) use format::ProducersV1;
+pub use state::ProducerState;
 pub(crate) use state::Producers;
+pub use transactions::{AbortedTransaction, OpenTransaction};

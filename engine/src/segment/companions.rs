@@ -16,7 +16,7 @@ pub(crate) fn write_companions(
     match (producers_at_base, summary.producers) {
         (Some(producers), ProducerFile::Saved) => folder.write_rebuildable(
             Name::Producers(summary.base),
-            &small_file::encode(producers),
+            &small_file::encode(&producers.without_aborted()),
         ),
         _ => Ok(()),
     }

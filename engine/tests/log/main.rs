@@ -11,3 +11,4 @@ mod model;
 mod real_disk;
 mod repair;
 mod support;
+mod transactions;

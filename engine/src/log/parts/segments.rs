@@ -34,6 +34,8 @@ pub struct Segments {
     pub size: u64,
     pub epochs: Epochs,
     pub producers: Producers,
+    /// Where the batches begin that ask for a sync, until they have had it.
+    pub sync_requests: VecDeque<Offset>,
     /// The bytes of the segments that have rolled since one had its producers saved.
     unsaved_producer_bytes: u64,
 }
@@ -102,6 +104,7 @@ impl Segments {
             size: 0,
             epochs: checkpoint.epochs.before(marks.recovery_point),
             producers: checkpoint.producers.clone(),
+            sync_requests: VecDeque::new(),
             unsaved_producer_bytes: u64::MAX,
         }
     }
@@ -161,7 +164,7 @@ impl Segments {
         Snapshot {
             start,
             epochs,
-            producers,
+            producers: producers.without_aborted(),
         }
     }
 
@@ -172,6 +175,7 @@ impl Segments {
     pub fn advance_start(&mut self, offset: Offset) {
         self.start = self.start.max(offset.min(self.end));
         self.high_watermark = self.high_watermark.max(self.start);
+        self.producers.note_start(self.start);
     }
 
     /// Makes a spare the active segment.
@@ -215,6 +219,9 @@ impl Segments {
             segment.summary.add(&batch);
             (self.epochs).record(batch.leader_epoch(), batch.base_offset());
             self.producers.record(&batch, now);
+            if batch.requests_sync() {
+                self.sync_requests.push_back(batch.base_offset());
+            }
             self.size += batch.size() as u64;
         }
         segment.summary.written = now;
@@ -239,6 +246,8 @@ impl Segments {
         self.sealed = self.list.len();
         self.size = self.list.iter().map(|segment| segment.summary.size).sum();
         self.high_watermark = self.high_watermark.clamp(self.start, self.end);
+        self.producers.note_high_watermark(self.high_watermark);
+        self.producers.note_start(self.start);
     }
 
     /// Lets bytes go cold that are far from the tail, or all if the log is idle. A sweep also lets

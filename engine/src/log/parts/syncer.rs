@@ -65,6 +65,12 @@ impl Syncer {
         self.waiting_bytes += bytes;
     }
 
+    /// Where the first batch begins that asks for a sync and has not had it.
+    #[inline]
+    pub fn first_request(&self, segments: &Segments) -> Option<Offset> {
+        (segments.sync_requests.iter().copied()).find(|&base| base >= self.synced)
+    }
+
     pub fn note_zeros(&mut self) {
         self.has_zeros = true;
     }
@@ -84,7 +90,7 @@ impl Syncer {
     pub fn is_due(&mut self, segments: &Segments, context: &mut Context, now: Now) -> bool {
         let waiting = segments.end - self.synced;
         match context.config.flush {
-            _ if self.requested > self.synced => true,
+            _ if self.requested > self.synced || self.first_request(segments).is_some() => true,
             FlushPolicy::Never => false,
             FlushPolicy::BeforeAck => waiting > 0 || self.has_zeros,
             FlushPolicy::Periodic { .. } if waiting == 0 => false,
@@ -136,6 +142,7 @@ impl Syncer {
         self.running_since = None;
         let (before, until) = (self.synced, result?);
         self.synced = before.max(until);
+        segments.sync_requests.retain(|&base| base >= until);
         for (summary, open) in segments.unsealed_mut() {
             open.file.name_is_durable |= summary.end > before && summary.base < until;
         }

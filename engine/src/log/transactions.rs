@@ -1,0 +1,42 @@
+//! What a log says of its producers and their transactions.
+
+use std::ops::Range;
+
+use super::state::Log;
+use crate::{AbortedTransaction, Offset, OpenTransaction, ProducerId, ProducerState};
+
+impl Log {
+    /// Below this every transaction has its marker, and that marker is below the high watermark.
+    #[inline]
+    pub fn last_stable_offset(&self) -> Offset {
+        let (start, high_watermark) = (self.segments.start, self.segments.high_watermark);
+        let first_open = self.segments.producers.first_open();
+        first_open.map_or(high_watermark, |first| first.min(high_watermark).max(start))
+    }
+
+    /// The aborted transactions that have batches or their marker among these offsets.
+    pub fn aborted_in(&self, offsets: Range<Offset>) -> impl Iterator<Item = AbortedTransaction> {
+        self.segments
+            .producers
+            .aborted_in(offsets.start, offsets.end)
+    }
+
+    pub fn open_transactions(&self) -> impl Iterator<Item = OpenTransaction> {
+        self.segments.producers.open_transactions()
+    }
+
+    pub fn producer(&self, id: ProducerId) -> Option<ProducerState> {
+        self.segments.producers.state(id)
+    }
+
+    pub fn producers(&self) -> impl Iterator<Item = ProducerState> {
+        self.segments.producers.states()
+    }
+
+    /// The end, short of any batch that [asks for a sync](crate::batch::request_sync) and has not
+    /// had it.
+    #[inline]
+    pub fn stored_offset(&self) -> Offset {
+        (self.syncer.first_request(&self.segments)).unwrap_or(self.segments.end)
+    }
+}
