@@ -118,6 +118,7 @@ class Cluster:
         self.folder = folder
         self.brokers = list(range(1, brokers + 1))
         command = [ACKLOG, "cluster", "--port", "0", "--dir", str(folder), *flags]
+        command += [] if "--no-view" in flags else ["--plain"]
         command += ["--brokers", str(brokers), *(f"--set={k}={v}" for k, v in settings.items())]
         self._process = Process(command, folder)
 

@@ -20,7 +20,8 @@ def test_writer(name, launch, monkeypatch):
     assert f"--- PASS: {name} " in run([BUILT / "writer.test", "-test.v", f"-test.run=^{name}$"])
 
 
-def test_the_tutorial_goes_as_written(cluster):
+def test_the_tutorial_goes_as_written(launch):
+    cluster = launch(flags=["--no-view"])
     page = (HERE / "../../docs/kafka-go.md").read_text()
     assert (HERE / "go/tutorial/main.go").read_text() in page
     consoles = "".join(re.findall(r"```console\n(.*?)```", page, re.S))
@@ -36,11 +37,13 @@ def test_the_tutorial_goes_as_written(cluster):
     for command, shown in steps:
         match command.split():
             case ["go", "run", ".", *flags]:
+                flags = [flag.replace("127.0.0.1:9092", cluster.address(1)) for flag in flags]
                 printed = run([BUILT / "tutorial", "-brokers", cluster.bootstrap, *flags])
-            case ["acklog", "cluster", action, node]:
-                printed = run([ACKLOG, "cluster", action, node, "--dir", cluster.folder])
-                live ^= {int(node)}
-                settle()
+            case ["acklog", "cluster", action, *node]:
+                printed = run([ACKLOG, "cluster", action, *node, "--dir", cluster.folder])
+                if action != "isolate":
+                    live = {1, 2, 3} if action == "heal" else live ^ {int(node[0])}
+                    settle()
             case ["acklog", *words]:
                 # Without the flag, a reader reaches only the first broker.
                 printed = run([ACKLOG, *words, "--bootstrap-server", cluster.address(1)])

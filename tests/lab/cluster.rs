@@ -2,11 +2,11 @@ use std::fs;
 
 use acklog_protocol::client::{self, NewTopic, Topic};
 
-use crate::support::{Background, Sandbox, wait_for};
+use crate::support::{Background, Sandbox, has, wait_for};
 
 /// Gives the bootstrap address too.
-fn start(sandbox: &Sandbox) -> (Background, String) {
-    let cluster = sandbox.spawn("cluster --port 0 --dir data");
+fn start(sandbox: &Sandbox, flags: &str) -> (Background, String) {
+    let cluster = sandbox.spawn(&format!("cluster --port 0 {flags}"));
     let printed = || fs::read_to_string(sandbox.path("stdout")).unwrap();
     wait_for("the cluster to be ready", || printed().contains("Ctrl-C"));
     let bootstrap = printed()
@@ -23,7 +23,7 @@ fn start(sandbox: &Sandbox) -> (Background, String) {
 #[test]
 fn brokers_are_killed_and_started_from_another_process_and_the_data_outlives_the_cluster() {
     let sandbox = Sandbox::new();
-    let (mut cluster, bootstrap) = start(&sandbox);
+    let (mut cluster, bootstrap) = start(&sandbox, "--dir data");
     let port = bootstrap.split([':', ',']).nth(1).unwrap();
     let mut admin = client::Cluster::connect(&bootstrap).unwrap();
     admin.create_topic(&NewTopic::new("kept")).unwrap();
@@ -63,11 +63,56 @@ fn brokers_are_killed_and_started_from_another_process_and_the_data_outlives_the
             .contains("no cluster is running in")
     );
 
-    let (_cluster, bootstrap) = start(&sandbox);
+    let (_cluster, bootstrap) = start(&sandbox, "--dir data");
     let mut admin = client::Cluster::connect(&bootstrap).unwrap();
     wait_for("the topic to return", || {
         admin.topic("kept").as_ref().is_ok_and(Topic::is_healthy)
     });
+}
+
+#[test]
+fn every_fault_can_be_scripted_and_healed() {
+    let sandbox = Sandbox::new();
+    let (_cluster, bootstrap) = start(&sandbox, "--no-view");
+    let port = bootstrap.split([':', ',']).nth(1).unwrap();
+    let cluster = |words: &str| sandbox.succeed(&format!("cluster {words} --port {port}"));
+    let mut admin = client::Cluster::connect(&bootstrap).unwrap();
+    admin.create_topic(&NewTopic::new("t")).unwrap();
+    let mut heal = || {
+        assert_eq!(cluster("heal"), "healed every node\n");
+        wait_for("the ISR", || {
+            admin.topic("t").is_ok_and(|topic| topic.is_healthy())
+        });
+        assert!(!cluster("status").contains(['(', ')']));
+    };
+    for fault in ["drop-acks", "isolate 1", "freeze 2", "slow 3 --delay 50ms"] {
+        cluster(fault);
+    }
+    let status = cluster("status");
+    for (line, fault) in status.lines().zip(["(isolated)", "(frozen)", "(slow)"]) {
+        assert!(line.ends_with(fault), "{status}");
+    }
+    heal();
+    assert_eq!(cluster("wipe 3"), "killed and wiped node 3\n");
+    heal();
+    if has(acklog_loadgen::cluster::loop_disks_available()) {
+        cluster("power-cut");
+        assert_eq!(cluster("status").matches("no power").count(), 3);
+        heal();
+    }
+}
+
+#[test]
+fn a_fault_that_a_plain_cluster_cannot_have_names_the_fix() {
+    let sandbox = Sandbox::new();
+    let _cluster = start(&sandbox, "--plain --brokers 1 --dir data");
+    for (fault, fix) in [
+        ("isolate 1", "--no-view"),
+        ("power-cut", "as root, without --dir"),
+    ] {
+        let error = sandbox.fail(&format!("cluster {fault} --dir data"));
+        assert!(error.contains(fix), "{error}");
+    }
 }
 
 #[test]

@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::support::{ACKLOG, PATIENCE, Sandbox, entries, has, wait_for};
 
 /// Records the view's process id, and shows what it left of the terminal's modes.
-const SESSION: &str = r#"TMPDIR=$PWD/tmp sh -c 'echo $$ >pid; exec "$ACKLOG" cluster --port 0 $FLAGS'
+const SESSION: &str = r#"mkdir tmp; TMPDIR=$PWD/tmp sh -c 'echo $$ >pid; exec "$ACKLOG" cluster --port 0 $FLAGS'
 echo "exit code $?"; stty -a | grep -o -- '-\?icanon'; read -r _"#;
 
 /// A tmux server of its own.
@@ -79,6 +79,22 @@ impl Terminal {
         counts(&self.wait_until(has_more), acks).unwrap()
     }
 
+    /// Presses what each step says, and gives the outcome.
+    fn follow_lesson(&self, name: &str) -> String {
+        let (mut done, end) = (String::new(), format!("{name}: what happened"));
+        loop {
+            let screen = self.wait_until(|screen| {
+                screen.contains(&end) || next_keys(screen).is_some_and(|(step, _)| step != done)
+            });
+            let Some((step, keys)) = next_keys(&screen) else {
+                let (_, outcome) = screen.split_once(&end).unwrap();
+                return outcome.split_once("─ Events").expect(&screen).0.into();
+            };
+            self.press(&keys.replace(' ', ""));
+            done = step.into();
+        }
+    }
+
     #[track_caller]
     fn assert_left_as_found(&self) {
         self.shows("exit code 0 icanon");
@@ -96,35 +112,106 @@ impl Drop for Terminal {
 
 /// Acknowledged, errors, unconfirmed, duplicated and lost.
 fn counts(screen: &str, acks: &str) -> Option<[u64; 5]> {
-    let (_, table) = screen.split_once("duplicated lost")?;
+    let (_, table) = screen.split_once("lost p50 p99")?;
     let (_, row) = table.split_once(&format!("acks={acks} "))?;
-    let numbers = row.split(' ').map_while(|word| word.parse().ok());
+    let numbers = row.split(' ').map_while(|word| word.parse().ok()).take(5);
     numbers.collect::<Vec<_>>().try_into().ok()
 }
 
+/// The number of a lesson's step, and the keys that it asks for.
+fn next_keys(screen: &str) -> Option<(&str, &str)> {
+    let (step, text) = screen.split_once(": step ")?.1.split_once(' ')?;
+    Some((step, text.split_once("─ Press ")?.1.split_once(" to ")?.0))
+}
+
+/// Each number that follows `lead`, in milliseconds if it is a time.
+fn figures(outcome: &str, lead: &str) -> Vec<f64> {
+    let figure = |rest: &str| {
+        let mut words = rest.split(' ');
+        let number: f64 = words.next()?.replace(',', "").parse().ok()?;
+        Some(match words.next()? {
+            "µs" => number / 1e3,
+            "s" => number * 1e3,
+            _ => number,
+        })
+    };
+    outcome.split(lead).skip(1).filter_map(figure).collect()
+}
+
+/// They run at once, since they mostly wait.
 #[test]
-fn following_the_guide_loses_records_at_acks_1_and_none_at_acks_all() {
+fn every_lesson_shows_what_it_claims() {
+    type Claim = fn(&[f64]) -> bool;
+    let only_first: Claim = |counts| matches!(counts, [(1.0..), 0.0]);
+    let lessons: [(&str, &str, Claim); 9] = [
+        ("cost", "p50 of ", |times| times.len() == 3),
+        ("dead-leader", "lost ", |lost| matches!(lost, [_, (1.0..)])),
+        ("isolated-leader", "lost ", only_first),
+        ("min-isr", "took ", |lost| matches!(lost, [(50.0..)])),
+        ("power-cut", "lost ", only_first),
+        ("duplicates", "made ", only_first),
+        ("slow-follower", "p50 of ", |ms| {
+            matches!(ms, [(1000.0..), _])
+        }),
+        ("elr", "lost ", |lost| lost == [0.0]),
+        ("unclean-election", "lost ", |lost| {
+            matches!(lost, [(50.0..)])
+        }),
+    ];
+    let listed = Sandbox::new().succeed("cluster --lesson");
+    let names = listed
+        .lines()
+        .skip(2)
+        .filter_map(|line| line.split_whitespace().next());
+    assert_eq!(Vec::from_iter(names), lessons.map(|(name, ..)| name));
+
+    std::thread::scope(|scope| {
+        for (name, lead, claim) in lessons {
+            if name == "power-cut" && !has(acklog_loadgen::cluster::loop_disks_available()) {
+                continue;
+            }
+            scope.spawn(move || {
+                let Some(terminal) = Terminal::open(&format!("--lesson {name}")) else {
+                    return;
+                };
+                let outcome = terminal.follow_lesson(name);
+                assert!(claim(&figures(&outcome, lead)), "{name}: {outcome}");
+                terminal.press("q");
+                terminal.assert_left_as_found();
+            });
+        }
+    });
+}
+
+#[test]
+fn a_lesson_that_cannot_run_says_why() {
+    let sandbox = Sandbox::new();
+    assert!(
+        sandbox
+            .fail("cluster --lesson nonsense")
+            .contains("dead-leader")
+    );
+    assert!(
+        sandbox
+            .fail("cluster --lesson cost")
+            .contains("needs a terminal")
+    );
+}
+
+#[test]
+fn following_the_guide_loses_the_records_that_another_reader_finds_missing() {
     let Some(terminal) = Terminal::open("--dir data") else {
         return;
     };
-    for (acks, after_election) in [("1", "has not heard"), ("all", "nothing alone")] {
-        terminal.wait_for_acks_beyond(acks, 0);
-        terminal.wait_for_full_isr();
-        terminal.shows("Press i to isolate the leader.");
-        terminal.press("i");
-        terminal.shows(after_election);
-        terminal.shows("isolated old leader out");
-        terminal.press("h");
-        if acks == "1" {
-            terminal.shows("Now press a until acks=all.");
-            terminal.press("a");
-        }
-    }
-    let [acked, ..] = terminal.wait_for_acks_beyond("all", 0);
-    // Enough more that the audit has read past the fault.
-    let is_judged = |row: [u64; 5]| row[0] - row[2] > acked;
-    let screen = terminal.wait_until(|screen| counts(screen, "all").is_some_and(is_judged));
-    assert_eq!(counts(&screen, "all").unwrap()[4], 0, "{screen}");
+    terminal.wait_for_acks_beyond("1", 0);
+    terminal.wait_for_full_isr();
+    terminal.shows("Press i to isolate the leader.");
+    terminal.press("i");
+    terminal.shows("isolated old leader out");
+    terminal.press("h");
+    terminal.shows("Now press a until acks=all.");
+    terminal.press("a");
+    let screen = terminal.wait_until(|screen| counts(screen, "all").is_some_and(|c| c[0] > c[2]));
 
     // The view's count is what another reader finds missing.
     let [acked, _, unconfirmed, _, lost] = counts(&screen, "1").unwrap();
@@ -143,32 +230,6 @@ fn following_the_guide_loses_records_at_acks_1_and_none_at_acks_all() {
     terminal.press("q");
     terminal.assert_left_as_found();
     terminal.shows(&format!("acks=1: {acked} acknowledged, {lost} lost"));
-}
-
-#[test]
-fn an_unclean_election_takes_back_records_that_were_read() {
-    let Some(terminal) = Terminal::open("--dir data") else {
-        return;
-    };
-    terminal.wait_for_full_isr();
-    terminal.press("a1k");
-    terminal.shows("1 down follower out");
-    let [acked, ..] = terminal.wait_for_acks_beyond("all", 0);
-    terminal.wait_for_acks_beyond("all", acked + 20);
-    terminal.press("2k");
-    terminal.shows("2 down follower ELR");
-    terminal.press("3k");
-    terminal.shows("3 down");
-    terminal.press("1r");
-    terminal.shows("none may lead");
-    terminal.press("u");
-    terminal.shows("1 up leader ISR");
-    terminal.wait_until(|screen| counts(screen, "all").is_some_and(|row| row[4] > 0));
-
-    // The new leader is under min ISR, and cannot tell a new run where its log ends.
-    let screen = terminal.shows("under the minimum");
-    terminal.press("aa");
-    terminal.wait_for_acks_beyond("1", counts(&screen, "1").unwrap()[0]);
 }
 
 /// A value begins with its run, its stream and its sequence.

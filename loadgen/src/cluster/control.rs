@@ -1,4 +1,4 @@
-//! Lets another process of the same user kill and start the nodes of a running cluster.
+//! Lets another process of the same user break and heal the nodes of a running cluster.
 //!
 //! The cluster listens on an abstract Unix socket named after its first client port. Such a socket
 //! vanishes with its process, so a cluster that was killed leaves nothing stale to find.
@@ -13,7 +13,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::error::{Context, Error};
-use super::{Cluster, NodeId};
+use super::faults::NodeFault;
+use super::lifecycle::Cluster;
+use super::node::Node;
+use super::role::NodeId;
 
 /// Holds the port, and is locked for as long as the cluster runs.
 const PORT_FILE: &str = "cluster.port";
@@ -21,7 +24,7 @@ const PORT_FILE: &str = "cluster.port";
 const LINE_BYTES_MAX: u64 = 64 << 10;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Request {
@@ -29,6 +32,18 @@ pub enum Request {
     Stop(NodeId),
     Start(NodeId),
     Status,
+    Freeze(NodeId),
+    Thaw(NodeId),
+    Isolate(NodeId),
+    Reconnect(NodeId),
+    /// By this much each way. Zero ends it.
+    Slow(NodeId, Duration),
+    Wipe(NodeId),
+    /// Of one node, or of every broker.
+    PowerCut(Option<NodeId>),
+    DropAcks,
+    /// One node, or all.
+    Heal(Option<NodeId>),
 }
 
 type Reply = Result<String, String>;
@@ -73,7 +88,7 @@ impl Server {
     }
 
     /// Carries out one waiting request, if there is one, and says what it changed.
-    pub fn poll(&self, cluster: &mut Cluster) -> Option<String> {
+    pub fn poll(&self, cluster: &mut Cluster) -> Option<(Request, String)> {
         let (mut stream, _) = self
             .listener
             .accept()
@@ -81,10 +96,10 @@ impl Server {
             .filter(|(stream, _)| is_ours(stream))?;
         stream.set_read_timeout(Some(REQUEST_TIMEOUT)).ok()?;
         let request = read_line(&stream).ok()?;
-        let reply: Reply = carry_out(request, cluster).map_err(|error| error.to_string());
+        let reply: Reply = carry_out_and_wait(request, cluster).map_err(|error| error.to_string());
         // The change stands whether or not the asker waited for the answer.
         let _ = write_line(&mut stream, &reply);
-        reply.ok().filter(|_| !matches!(request, Request::Status))
+        Some((request, reply.ok()?)).filter(|_| request != Request::Status)
     }
 }
 
@@ -133,42 +148,108 @@ pub fn status(cluster: &Cluster) -> String {
             Some(address) if !node.is_broker() => ("controller", address),
             _ => ("broker", node.address()),
         };
-        let state = node
-            .pid()
-            .map_or("down".to_owned(), |pid| format!("pid {pid}"));
+        let state = match node.pid() {
+            _ if node.is_powered_off() => "no power".to_owned(),
+            None => "down".to_owned(),
+            Some(pid) => format!("pid {pid}"),
+        };
+        let faults = [
+            (node.is_frozen(), "  (frozen)"),
+            (node.is_isolated(), "  (isolated)"),
+            (node.is_slow(), "  (slow)"),
+        ];
+        let faults: String = faults.iter().filter(|f| f.0).map(|f| f.1).collect();
         let (id, address, log) = (node.id(), address.to_string(), node.log_file());
         format!(
-            "{role:<10} {id:<3} {address:<16} {state:<12} {}",
+            "{role:<10} {id:<3} {address:<16} {state:<12} {}{faults}",
             log.display()
         )
     });
     lines.collect::<Vec<_>>().join("\n")
 }
 
-fn carry_out(request: Request, cluster: &mut Cluster) -> Result<String, Error> {
-    match request {
-        Request::Kill(id) => {
-            if !cluster.find(id)?.is_running() {
-                return Err(Error::NotRunning(id));
-            }
-            cluster.kill(id).map(|()| format!("killed node {id}"))
+/// Does what was asked, and says what that was. It does not wait for the cluster to notice.
+pub(crate) fn carry_out(request: Request, cluster: &mut Cluster) -> Result<String, Error> {
+    check_equipment(request, cluster)?;
+    let mut inject = |fault, id, done: &str| {
+        let node = cluster.find(id)?;
+        if fault == NodeFault::Kill && !node.is_running() {
+            return Err(Error::NotRunning(id));
         }
-        Request::Stop(id) => cluster.stop(id).map(|_| format!("stopped node {id}")),
-        Request::Start(id) => {
-            cluster.start(id)?;
-            let up = cluster
-                .controllers()
-                .filter(|node| node.is_running())
-                .count();
-            if 2 * up <= cluster.controllers().count() {
-                return Ok(format!(
-                    "started node {id}; it waits for a majority of the controllers"
-                ));
-            }
-            cluster.wait_ready().map(|()| format!("started node {id}"))
+        cluster
+            .inject(fault, &[id])
+            .map(|()| format!("{done} node {id}"))
+    };
+    match request {
+        Request::Kill(id) => inject(NodeFault::Kill, id, "killed"),
+        Request::Stop(id) => inject(NodeFault::Stop, id, "sent SIGTERM to"),
+        Request::Freeze(id) => inject(NodeFault::Freeze, id, "froze"),
+        Request::Isolate(id) => inject(NodeFault::Isolate, id, "isolated"),
+        Request::Wipe(id) => inject(NodeFault::Wipe, id, "killed and wiped"),
+        Request::PowerCut(Some(id)) => inject(NodeFault::PowerCut, id, "cut the power of"),
+        Request::Slow(id, Duration::ZERO) => inject(NodeFault::Slow(Duration::ZERO), id, "sped up"),
+        Request::Slow(id, one_way) => inject(NodeFault::Slow(one_way), id, "slowed")
+            .map(|done| format!("{done} by {one_way:?} each way")),
+        Request::PowerCut(None) => {
+            let brokers = Vec::from_iter(cluster.brokers().map(Node::id));
+            cluster.inject(NodeFault::PowerCut, &brokers)?;
+            Ok("cut the power of every broker".into())
+        }
+        Request::Start(id) => cluster.start(id).map(|()| format!("started node {id}")),
+        Request::Thaw(id) => cluster.thaw(id).map(|()| format!("thawed node {id}")),
+        Request::Reconnect(id) => cluster
+            .reconnect(id)
+            .map(|()| format!("reconnected node {id}")),
+        Request::DropAcks => cluster
+            .drop_acks()
+            .map(|()| "dropped each producer's next ack".into()),
+        Request::Heal(Some(id)) => cluster.heal_node(id).map(|()| format!("healed node {id}")),
+        Request::Heal(None) => {
+            let ids = Vec::from_iter(cluster.nodes().map(Node::id));
+            // Dedicated controllers are the last nodes, and start first.
+            ids.iter().rev().try_for_each(|&id| cluster.heal_node(id))?;
+            Ok("healed every node".into())
         }
         Request::Status => Ok(status(cluster)),
     }
+}
+
+/// A script's next command must find the node stopped, or ready.
+fn carry_out_and_wait(request: Request, cluster: &mut Cluster) -> Result<String, Error> {
+    if let Request::Stop(id) = request {
+        return cluster.stop(id).map(|_| format!("stopped node {id}"));
+    }
+    let done = carry_out(request, cluster)?;
+    if let Request::Start(_) | Request::Heal(_) = request {
+        let reachable = cluster.controllers().filter(|node| node.is_reachable());
+        if 2 * reachable.count() <= cluster.controllers().count() {
+            return Ok(format!(
+                "{done}; it waits for a majority of the controllers"
+            ));
+        }
+        cluster.wait_ready()?;
+    }
+    Ok(done)
+}
+
+/// Says how to start a cluster that can have this fault, if this one cannot.
+fn check_equipment(request: Request, cluster: &Cluster) -> Result<(), Error> {
+    let spec = &cluster.spec;
+    Err(Error::Invalid(
+        match request {
+            Request::Isolate(_) | Request::Slow(..) if !spec.peer_proxies => {
+                "network faults need proxies: start the cluster with --no-view in place of --plain"
+            }
+            Request::DropAcks if !spec.client_proxies => {
+                "dropping acks needs the live view, or a cluster started with --no-view"
+            }
+            Request::PowerCut(_) if spec.loop_disk_bytes.is_none() => {
+                "power cuts need a cluster started as root, without --dir or --plain"
+            }
+            _ => return Ok(()),
+        }
+        .into(),
+    ))
 }
 
 fn name_prefix() -> String {

@@ -34,6 +34,7 @@ mod runner;
 mod scrape;
 mod spec;
 mod target;
+mod watch;
 
 pub use disk::{FileSystem, loop_disks_available};
 pub use error::Error;
@@ -50,3 +51,4 @@ pub(crate) use scrape::get_metrics;
 pub use spec::{ClusterSpec, Controllers};
 pub use target::Target;
 pub(crate) use target::Timing;
+pub(crate) use watch::{Partition, TopicWatch, View};

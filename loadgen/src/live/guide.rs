@@ -1,12 +1,11 @@
 //! What is going on, and what to press next. It follows from the model, so there is no wrong turn.
 
-use super::RECORDS_PER_SECOND;
-use super::messages::{NodeState, Partition, Process};
-use super::model::{Model, records};
-use crate::cluster::NodeId;
+use super::messages::{NodeState, Process, RECORDS_PER_SECOND};
+use super::model::Model;
+use crate::cluster::{NodeId, Partition};
 use crate::results::Acks;
+use crate::results::units::counted;
 
-/// It fits three lines of 80 columns.
 pub(super) fn advice(model: &Model) -> String {
     let Some(partition) = &model.partition else {
         return "Waiting for the topic.".to_owned();
@@ -27,6 +26,16 @@ fn explain_fault(model: &Model, partition: &Partition) -> Option<String> {
         return Some(
             "The controller has no majority. The leader goes on, but nobody can be elected and \
              the ISR cannot change. Press h to heal."
+                .to_owned(),
+        );
+    }
+    if brokers
+        .clone()
+        .all(|node| node.process == Process::PoweredOff)
+    {
+        return Some(
+            "Every broker has lost what it had not synced. Press h to restore the power, and watch \
+             the lost column."
                 .to_owned(),
         );
     }
@@ -52,7 +61,7 @@ fn explain_fault(model: &Model, partition: &Partition) -> Option<String> {
             "Broker {old} is cut off from the other nodes, but not from the producer. Watch its \
              log end pass its high watermark, and wait for the controller to elect another leader."
         ),
-        Some(old) if model.acks == Acks::All => format!(
+        Some(old) if model.producer.acks == Acks::All => format!(
             "Broker {leader} leads now. At acks=all broker {old} can acknowledge nothing alone, \
              so the producer has moved on. Press h to heal."
         ),
@@ -66,14 +75,32 @@ fn explain_fault(model: &Model, partition: &Partition) -> Option<String> {
         ),
         None if partition.isr.len() < min_isr => format!(
             "The ISR is under the minimum of {min_isr}. acks=all is refused. acks=1 is accepted, \
-             but the high watermark stands still. Press m to change the minimum, or h to heal."
+             but the high watermark stands still. Press M to lower the minimum, or h to heal."
         ),
         None if is_writing_blindly(model) => {
             "At acks=0 the producer hears nothing back, so it goes on writing to the frozen broker. \
              Press h to heal, and watch the lost column."
                 .to_owned()
         }
-        None if !model.nodes.iter().all(NodeState::is_well) => {
+        None if partition.isr.len() == 1 && partition.replicas.len() > 1 => format!(
+            "The ISR is broker {leader} alone, so even acks=all means one copy. Press l, then w, \
+             to lose that disk, and then h."
+        ),
+        None if model.killed_leader.is_some() => {
+            "A plain kill seldom loses a record here: followers have each one microseconds after \
+             its ack. Press h, then d to delay the leader's replication, and k again."
+                .to_owned()
+        }
+        None if model.delays.contains_key(&leader) => format!(
+            "The followers lag behind broker {leader}. acks=all waits for them. acks=1 does not, \
+             and loses that lag if you press k."
+        ),
+        None if model.delays.keys().any(|id| partition.isr.contains(id)) => {
+            "acks=all waits for the slowest replica in the ISR. Press d again, and it falls so far \
+             behind that it leaves the ISR."
+                .to_owned()
+        }
+        None if model.nodes.iter().any(|node| !node.is_well() || node.is_slow) => {
             "The partition still works. Break another node, or press h to heal.".to_owned()
         }
         None => return None,
@@ -81,10 +108,11 @@ fn explain_fault(model: &Model, partition: &Partition) -> Option<String> {
 }
 
 fn is_writing_blindly(model: &Model) -> bool {
+    let counts = model.counts(Acks::Zero);
     let is_frozen = |node: &NodeState| node.process == Process::Frozen;
-    model.acks == Acks::Zero
+    model.producer.acks == Acks::Zero
         && model.nodes.iter().any(is_frozen)
-        && model.audit.count(Acks::Zero).unconfirmed > RECORDS_PER_SECOND
+        && counts.promised - counts.judged > RECORDS_PER_SECOND
 }
 
 fn next_lesson(model: &Model, leader: NodeId) -> String {
@@ -92,8 +120,12 @@ fn next_lesson(model: &Model, leader: NodeId) -> String {
         Some(node) if node.id == leader => "Press i to isolate the leader.",
         _ => "Press l to select the leader, then i to isolate it.",
     };
-    let lost = |acks| model.audit.count(acks).lost;
-    match (lost(Acks::One), model.failovers_at_acks_all, model.acks) {
+    let lost = |acks| model.counts(acks).lost;
+    match (
+        lost(Acks::One),
+        model.failovers_at_acks_all,
+        model.producer.acks,
+    ) {
         (0, _, Acks::One) => {
             format!("Can acks=1 lose a record that it has acknowledged? {isolate}")
         }
@@ -102,13 +134,12 @@ fn next_lesson(model: &Model, leader: NodeId) -> String {
         (lost, 0, _) => format!(
             "acks=1 lost {} that it had acknowledged: the old leader cut its log back to match \
              the new one. Now press a until acks=all.",
-            records(lost)
+            counted(lost, "record")
         ),
         _ => format!(
-            "So far acks=all has lost {}. Next, kill both followers to see min ISR refuse writes. \
-             Or kill the brokers one by one, restart the first and press u, to see an unclean \
-             election.",
-            records(lost(Acks::All))
+            "So far acks=all has lost {}. Press ? for the other faults, or quit and run \
+             `acklog cluster --lesson` to be guided through each.",
+            counted(lost(Acks::All), "record")
         ),
     }
 }

@@ -1,12 +1,25 @@
-//! What the model is told, and what it asks for.
+//! What the view is told, and what it asks for.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use acklog_protocol::Offset;
 
-use crate::cluster::NodeId;
+use crate::cluster::control::Request;
+use crate::cluster::{NodeId, Partition};
+use crate::load::RunningCounts;
 use crate::results::Acks;
+
+/// The view writes to this topic's first partition, and shows its replicas.
+pub(super) const TOPIC: &str = "acklog-live";
+/// Enough for a p99 every few seconds, and little enough to be left running.
+pub(super) const RECORDS_PER_SECOND: u64 = 100;
+pub(super) const ACKS_LEVELS: [Acks; 3] = [Acks::Zero, Acks::One, Acks::All];
+/// The `replica.lag.time.max.ms` that the view is made for. Nobody would wait for the usual 30 s.
+pub const REPLICA_LAG_TIME: Duration = Duration::from_secs(3);
+/// The steps of a slow node's delay, each way. The second outlasts the lag time in a round trip.
+pub(super) const DELAYS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
 
 #[derive(Debug)]
 pub(super) enum Input {
@@ -14,25 +27,19 @@ pub(super) enum Input {
     Nodes(Vec<NodeState>),
     /// Of the brokers that answered.
     Gauges(BTreeMap<NodeId, Gauges>),
-    Partition(Partition),
+    /// With its sorted ELR.
+    Partition(Partition, Vec<NodeId>),
     Settings(Settings),
-    /// Why a [`Change`] failed.
+    /// Why a change of settings failed.
     NotChanged(String),
-    /// A run of the load generator begins. It follows all earlier ones, and none of them goes on.
-    RunStarted(RunId, Acks),
-    /// The counts of the latest run.
-    Produced {
-        promised: u64,
-        failed: u64,
-        last_error: Option<String>,
-    },
+    /// For each of [`ACKS_LEVELS`], and the latest error.
+    Counts(Box<[RunningCounts; 3]>, Option<String>),
+    Latency(Acks, Option<Latency>),
     /// Why nothing is being produced.
     ProducerWaits(String),
-    /// The next committed records.
-    Read(Vec<Sighting>),
-    /// What was read from this offset on is no longer in the log.
-    Truncated(Offset),
-    /// Something that happened, in words.
+    /// What was done to the cluster, by a key or from another terminal, and that in words.
+    Done(Request, String),
+    /// Something else that happened, in words.
     Note(String),
 }
 
@@ -40,26 +47,19 @@ pub(super) enum Input {
 pub(super) enum Key {
     Up,
     Down,
+    /// Ctrl-C.
+    Interrupt,
     Char(char),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Effect {
-    Do(Action, NodeId),
+    Do(Request),
+    /// Shuts the node down if it runs, and starts it.
+    Restart(NodeId),
     Change(Change),
-    Produce(Acks),
+    Produce(Producer),
     Quit,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Action {
-    Kill,
-    Freeze,
-    Thaw,
-    Isolate,
-    Reconnect,
-    /// Shuts the node down first, if it runs.
-    Restart,
 }
 
 /// A new value for one of the [`Settings`].
@@ -70,6 +70,7 @@ pub(super) enum Change {
     SyncBeforeAck(bool),
 }
 
+/// Of the topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Settings {
     pub min_isr: usize,
@@ -78,14 +79,28 @@ pub(super) struct Settings {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Producer {
+    pub acks: Acks,
+    /// Only at acks=all.
+    pub idempotence: bool,
+}
+
+/// Of the acks of the last few seconds, in microseconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Latency {
+    pub p50: f64,
+    pub p99: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct NodeState {
     pub id: NodeId,
     /// Where clients connect, if it is a broker.
     pub address: Option<SocketAddr>,
-    pub metrics: Option<SocketAddr>,
     pub is_voter: bool,
     pub process: Process,
     pub is_isolated: bool,
+    pub is_slow: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,6 +109,7 @@ pub(super) enum Process {
     Frozen,
     Stopping,
     Down,
+    PoweredOff,
 }
 
 impl NodeState {
@@ -110,25 +126,4 @@ pub(super) struct Gauges {
     pub synced: Offset,
     pub high_watermark: Offset,
     pub is_leader: bool,
-}
-
-/// The partition as the controller has decided it. The lists are sorted.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Partition {
-    pub leader: Option<NodeId>,
-    pub leader_epoch: i32,
-    pub replicas: Vec<NodeId>,
-    pub isr: Vec<NodeId>,
-    pub elr: Vec<NodeId>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct RunId(pub u32);
-
-/// One of the load generator's records, and where it is in the log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Sighting {
-    pub offset: Offset,
-    pub run: RunId,
-    pub sequence: u64,
 }

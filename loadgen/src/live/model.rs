@@ -1,112 +1,125 @@
-//! All that the view knows, and what each key does.
+//! All that the view knows, and the events that it has seen.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use super::audit::Audit;
-use super::messages::{
-    Action, Change, Effect, Gauges, Input, Key, NodeState, Partition, Process, Settings,
-};
-use crate::cluster::NodeId;
-use crate::results::Acks;
+use acklog_protocol::Offset;
 
-pub(super) const ACKS_LEVELS: [Acks; 3] = [Acks::Zero, Acks::One, Acks::All];
-/// The guide's first lesson needs no other key than the fault's.
-pub(super) const FIRST_ACKS: Acks = Acks::One;
+use super::messages::{
+    ACKS_LEVELS, Gauges, Input, Latency, NodeState, Process, Producer, Settings,
+};
+use crate::cluster::control::Request;
+use crate::cluster::{NodeId, Partition};
+use crate::load::RunningCounts;
+use crate::results::Acks;
+use crate::results::units::counted;
+
 /// More than a tall terminal shows.
 const EVENTS_MAX: usize = 200;
 
 #[derive(Debug)]
 pub(super) struct Model {
     pub bootstrap: String,
+    /// Since the view opened.
+    pub now: Duration,
     pub nodes: Vec<NodeState>,
     /// As last seen, which for a frozen or dead broker is where it stopped.
     pub gauges: BTreeMap<NodeId, Gauges>,
     /// The brokers whose gauges are current.
     pub answering: BTreeSet<NodeId>,
+    /// Restarted brokers whose high watermark is still below the one that they had.
+    pub relearning: BTreeMap<NodeId, Offset>,
     pub partition: Option<Partition>,
+    pub elr: Vec<NodeId>,
     pub settings: Option<Settings>,
-    pub acks: Acks,
-    pub audit: Audit,
+    pub producer: Producer,
     /// Why the producer gets nothing acknowledged.
     pub trouble: Option<String>,
     /// A broker that was isolated while it led, for as long as it stays so.
     pub cut_off_leader: Option<NodeId>,
+    /// The same for one that was killed at acks=1 with no delay on its traffic.
+    pub killed_leader: Option<NodeId>,
     pub failovers_at_acks_all: u32,
+    pub acks_dropped: u32,
+    /// Of the nodes that are slow.
+    pub delays: BTreeMap<NodeId, Duration>,
     /// The oldest first.
     pub events: VecDeque<Event>,
     /// Without a choice, keys act on the leader.
-    chosen: Option<NodeId>,
+    pub chosen: Option<NodeId>,
     /// What the settings will be once the changes under way are seen.
-    expected: Option<Settings>,
-    losses_told: [u64; ACKS_LEVELS.len()],
-    now: Duration,
+    pub expected: Option<Settings>,
+    counts: [RunningCounts; 3],
+    latencies: [Option<Latency>; 3],
 }
 
 #[derive(Debug)]
 pub(super) struct Event {
     pub at: Duration,
     pub text: String,
-    pub is_loss: bool,
+    pub is_harm: bool,
+}
+
+impl Event {
+    pub fn time(&self) -> String {
+        format!("{:3}:{:02}", self.at.as_secs() / 60, self.at.as_secs() % 60)
+    }
 }
 
 impl Model {
-    pub fn new(bootstrap: String) -> Self {
+    pub fn new(bootstrap: String, producer: Producer) -> Self {
         Self {
             bootstrap,
+            now: Duration::ZERO,
             nodes: Vec::new(),
             gauges: BTreeMap::new(),
             answering: BTreeSet::new(),
+            relearning: BTreeMap::new(),
             partition: None,
+            elr: Vec::new(),
             settings: None,
-            acks: FIRST_ACKS,
-            audit: Audit::default(),
+            producer,
             trouble: None,
             cut_off_leader: None,
+            killed_leader: None,
             failovers_at_acks_all: 0,
+            acks_dropped: 0,
+            delays: BTreeMap::new(),
             events: VecDeque::new(),
             chosen: None,
             expected: None,
-            losses_told: Default::default(),
-            now: Duration::ZERO,
+            counts: Default::default(),
+            latencies: [None; 3],
         }
     }
 
-    /// `now` is the time since the view opened.
-    pub fn handle(&mut self, input: Input, now: Duration) -> Vec<Effect> {
-        self.now = now;
+    /// Takes any input but a key.
+    pub fn learn(&mut self, input: Input) {
         match input {
-            Input::Key(key) => return self.press(key),
-            Input::Nodes(nodes) => self.nodes = nodes,
-            Input::Gauges(gauges) => {
-                self.answering = gauges.keys().copied().collect();
-                self.gauges.extend(gauges);
+            Input::Key(_) => {}
+            Input::Nodes(nodes) => {
+                self.delays
+                    .retain(|id, _| nodes.iter().any(|n| n.id == *id && n.is_slow));
+                self.nodes = nodes;
             }
-            Input::Partition(partition) => self.learn_partition(partition),
-            Input::Settings(settings) => self.learn_settings(settings),
+            Input::Gauges(gauges) => self.learn_gauges(gauges),
+            Input::Partition(partition, elr) => self.learn_partition(partition, elr),
+            Input::Settings(now) => {
+                self.expected.take_if(|expected| *expected == now);
+                if self.settings.replace(now).is_some_and(|old| old != now) {
+                    self.note(describe(now));
+                }
+            }
             Input::NotChanged(reason) => {
                 self.expected = None;
                 self.note(format!("the change was not confirmed: {reason}"));
             }
-            Input::RunStarted(id, acks) => self.audit.start_run(id, acks),
-            Input::Produced {
-                promised,
-                failed,
-                last_error,
-            } => match self.audit.produced(promised, failed) {
-                (_, true) => self.have_trouble(last_error.unwrap_or_default()),
-                (true, false) => self.trouble = None,
-                (false, false) => {}
-            },
+            Input::Counts(counts, error) => self.learn_counts(*counts, error),
+            Input::Latency(acks, latency) => self.latencies[acks as usize] = latency,
             Input::ProducerWaits(reason) => self.have_trouble(reason),
-            Input::Read(records) => {
-                records.into_iter().for_each(|found| self.audit.see(found));
-                self.tell_losses();
-            }
-            Input::Truncated(from) => {
-                self.note(format!("committed records from offset {from} on are gone"));
-                self.audit.truncate(from);
-                self.tell_losses();
+            Input::Done(request, text) => {
+                self.learn_request(request);
+                self.note(text);
             }
             Input::Note(text) => self.note(text),
         }
@@ -116,7 +129,6 @@ impl Model {
         };
         let candidates = [self.leader(), self.cut_off_leader];
         self.cut_off_leader = candidates.into_iter().flatten().find(is_cut_off);
-        Vec::new()
     }
 
     pub fn node(&self, id: NodeId) -> Option<&NodeState> {
@@ -127,131 +139,141 @@ impl Model {
         self.partition.as_ref()?.leader
     }
 
+    pub fn isr(&self) -> &[NodeId] {
+        self.partition
+            .as_ref()
+            .map_or(&[], |partition| &partition.isr)
+    }
+
+    /// Whether no node has a fault and every replica is in sync.
+    pub fn is_healthy(&self) -> bool {
+        let is_whole = |p: &Partition| p.leader.is_some() && p.isr == p.replicas;
+        self.nodes
+            .iter()
+            .all(|node| node.is_well() && !node.is_slow)
+            && self.partition.as_ref().is_some_and(is_whole)
+    }
+
     /// The node that the fault keys act on.
     pub fn selected(&self) -> Option<&NodeState> {
         let wanted = self.chosen.or(self.leader());
         wanted.and_then(|id| self.node(id)).or(self.nodes.first())
     }
 
+    pub fn counts(&self, acks: Acks) -> RunningCounts {
+        self.counts[acks as usize]
+    }
+
+    /// One of the counts, over all acks levels.
+    pub fn total(&self, count: fn(&RunningCounts) -> u64) -> u64 {
+        self.counts.iter().map(count).sum()
+    }
+
+    /// As it was when this acks level was last in use.
+    pub fn latency(&self, acks: Acks) -> Option<Latency> {
+        self.latencies[acks as usize]
+    }
+
     /// A line for each acks level that was used.
     pub fn summary(&self) -> Vec<String> {
-        let counts = ACKS_LEVELS.map(|acks| (acks, self.audit.count(acks)));
-        let used = counts.into_iter().filter(|(_, count)| count.promised > 0);
-        used.map(|(acks, count)| {
-            format!(
-                "acks={acks}: {} {}, {} lost, {} unconfirmed",
-                count.promised,
-                promise(acks),
-                count.lost,
-                count.unconfirmed
-            )
+        let used = ACKS_LEVELS
+            .into_iter()
+            .filter(|&acks| self.counts(acks).promised > 0);
+        used.map(|acks| {
+            let RunningCounts {
+                promised,
+                judged,
+                lost,
+                ..
+            } = self.counts(acks);
+            let (word, unconfirmed) = (promise(acks), promised - judged);
+            format!("acks={acks}: {promised} {word}, {lost} lost, {unconfirmed} unconfirmed")
         })
         .collect()
     }
 
-    fn press(&mut self, key: Key) -> Vec<Effect> {
-        match key {
-            Key::Up => self.move_selection(self.nodes.len().saturating_sub(1)),
-            Key::Down => self.move_selection(1),
-            Key::Char(digit @ '1'..='9') => {
-                let id = digit as NodeId - '0' as NodeId;
-                self.chosen = self.node(id).map(|node| node.id).or(self.chosen);
-            }
-            Key::Char('l') => self.chosen = None,
-            Key::Char(key @ ('k' | 'f' | 'i' | 'r')) => return Vec::from_iter(self.strike(key)),
-            Key::Char(key @ ('m' | 'u' | 's')) => return Vec::from_iter(self.change(key)),
-            Key::Char('h') => return self.heal(),
-            Key::Char('a') => {
-                self.acks = match self.acks {
-                    Acks::Zero => Acks::One,
-                    Acks::One => Acks::All,
-                    Acks::All => Acks::Zero,
-                };
-                self.note(format!("the producer asks for acks={}", self.acks));
-                return vec![Effect::Produce(self.acks)];
-            }
-            Key::Char('q') => return vec![Effect::Quit],
-            Key::Char(_) => {}
-        }
-        Vec::new()
+    pub fn note(&mut self, text: String) {
+        self.record(text, false);
     }
 
-    fn move_selection(&mut self, rows: usize) {
-        let selected = self.selected();
-        if let Some(row) = self.nodes.iter().position(|node| Some(node) == selected) {
-            self.chosen = Some(self.nodes[(row + rows) % self.nodes.len()].id);
+    fn learn_request(&mut self, request: Request) {
+        self.killed_leader = None;
+        match request {
+            Request::Slow(id, Duration::ZERO) => _ = self.delays.remove(&id),
+            Request::Slow(id, one_way) => _ = self.delays.insert(id, one_way),
+            Request::DropAcks => self.acks_dropped += 1,
+            Request::Kill(id) if self.producer.acks == Acks::One && self.delays.is_empty() => {
+                self.killed_leader = self.leader().filter(|&leader| leader == id);
+            }
+            _ => {}
         }
     }
 
-    fn strike(&mut self, key: char) -> Option<Effect> {
-        let node = *self.selected()?;
-        // The next key must find the same node, though the lead may move meanwhile.
-        self.chosen = Some(node.id);
-        let action = match key {
-            'k' => Action::Kill,
-            'f' if node.process == Process::Frozen => Action::Thaw,
-            'f' => Action::Freeze,
-            'i' if node.is_isolated => Action::Reconnect,
-            'i' => Action::Isolate,
-            _ => Action::Restart,
-        };
-        Some(Effect::Do(action, node.id))
-    }
-
-    fn heal(&mut self) -> Vec<Effect> {
-        self.chosen = None;
-        let cures = |node: &NodeState| {
-            let process = match node.process {
-                Process::Frozen => Some(Action::Thaw),
-                Process::Down => Some(Action::Restart),
-                Process::Up | Process::Stopping => None,
+    /// Says why an offset has fallen.
+    fn learn_gauges(&mut self, gauges: BTreeMap<NodeId, Gauges>) {
+        for (&id, now) in &gauges {
+            let Some(before) = self.gauges.insert(id, *now) else {
+                continue;
             };
-            let network = node.is_isolated.then_some(Action::Reconnect);
-            [network, process].map(|cure| Some(Effect::Do(cure?, node.id)))
+            if now.log_end < before.log_end {
+                let (was, is) = (before.log_end, now.log_end);
+                self.note(format!(
+                    "broker {id}'s log went back from offset {was} to {is}"
+                ));
+            }
+            let known = before.high_watermark.min(now.log_end);
+            if now.high_watermark < known && self.relearning.insert(id, known).is_none() {
+                self.note(format!(
+                    "broker {id} restarted, and has to relearn the high watermark"
+                ));
+            }
+        }
+        let is_behind = |id: &NodeId, known: &mut Offset| {
+            gauges
+                .get(id)
+                .is_none_or(|now| now.high_watermark < now.log_end.min(*known))
         };
-        self.nodes.iter().flat_map(cures).flatten().collect()
+        self.relearning.retain(is_behind);
+        self.answering = gauges.into_keys().collect();
     }
 
-    fn change(&mut self, key: char) -> Option<Effect> {
-        let replicas = self.partition.as_ref()?.replicas.len();
-        let next = self.expected.insert(self.expected.or(self.settings)?);
-        Some(Effect::Change(match key {
-            'm' => {
-                let is_at_most = next.min_isr >= replicas;
-                next.min_isr = if is_at_most { 1 } else { next.min_isr + 1 };
-                Change::MinIsr(next.min_isr)
-            }
-            'u' => {
-                next.unclean_election ^= true;
-                Change::UncleanElection(next.unclean_election)
-            }
-            _ => {
-                next.sync_before_ack ^= true;
-                Change::SyncBeforeAck(next.sync_before_ack)
-            }
-        }))
-    }
-
-    fn learn_partition(&mut self, now: Partition) {
+    fn learn_partition(&mut self, now: Partition, elr: Vec<NodeId>) {
+        let elr_before = std::mem::replace(&mut self.elr, elr);
         let Some(before) = self.partition.replace(now.clone()) else {
             return;
         };
         if now.leader != before.leader {
-            self.failovers_at_acks_all += u32::from(self.acks == Acks::All && now.leader.is_some());
+            let is_at_all = self.producer.acks == Acks::All;
+            self.failovers_at_acks_all += u32::from(is_at_all && now.leader.is_some());
             self.note(match now.leader {
                 Some(id) => format!("broker {id} leads, in epoch {}", now.leader_epoch),
                 None => "there is no leader".to_owned(),
             });
         }
-        if (&now.isr, &now.elr) != (&before.isr, &before.elr) {
-            self.note(format!("ISR {:?}, ELR {:?}", now.isr, now.elr));
+        if now.isr != before.isr || self.elr != elr_before {
+            self.note(format!("ISR {:?}, ELR {:?}", now.isr, self.elr));
         }
     }
 
-    fn learn_settings(&mut self, now: Settings) {
-        self.expected.take_if(|expected| *expected == now);
-        if self.settings.replace(now).is_some_and(|old| old != now) {
-            self.note(describe(now));
+    fn learn_counts(&mut self, counts: [RunningCounts; 3], error: Option<String>) {
+        let before = std::mem::replace(&mut self.counts, counts);
+        for ((acks, was), is) in ACKS_LEVELS.into_iter().zip(before).zip(counts) {
+            if is.errors > was.errors {
+                self.have_trouble(error.clone().unwrap_or_default());
+            } else if is.promised > was.promised {
+                self.trouble = None;
+            }
+            if is.lost > was.lost {
+                let what = counted(is.lost - was.lost, "record");
+                self.record(
+                    format!("LOST {what} {} at acks={acks}", promise(acks)),
+                    true,
+                );
+            }
+            if is.duplicated > was.duplicated {
+                let what = counted(is.duplicated - was.duplicated, "record");
+                self.record(format!("DUPLICATED {what}"), true);
+            }
         }
     }
 
@@ -262,43 +284,26 @@ impl Model {
         }
     }
 
-    fn tell_losses(&mut self) {
-        for (index, acks) in ACKS_LEVELS.into_iter().enumerate() {
-            let lost = self.audit.count(acks).lost;
-            let told = std::mem::replace(&mut self.losses_told[index], lost);
-            if lost > told {
-                let what = records(lost - told);
-                let text = format!("LOST {what} {} at acks={acks}", promise(acks));
-                self.record(text, true);
-            }
-        }
-    }
-
-    fn note(&mut self, text: String) {
-        self.record(text, false);
-    }
-
-    fn record(&mut self, text: String, is_loss: bool) {
+    fn record(&mut self, text: String, is_harm: bool) {
         if self.events.len() == EVENTS_MAX {
             self.events.pop_front();
         }
         let at = self.now;
-        self.events.push_back(Event { at, text, is_loss });
+        self.events.push_back(Event { at, text, is_harm });
     }
 }
 
 pub(super) fn describe(settings: Settings) -> String {
-    let word = |is_on| if is_on { "on" } else { "off" };
     format!(
         "min ISR {}, unclean election {}, sync {}",
         settings.min_isr,
-        word(settings.unclean_election),
-        word(settings.sync_before_ack)
+        on_or_off(settings.unclean_election),
+        on_or_off(settings.sync_before_ack)
     )
 }
 
-pub(super) fn records(count: u64) -> String {
-    format!("{count} record{}", if count == 1 { "" } else { "s" })
+pub(super) fn on_or_off(is_on: bool) -> &'static str {
+    if is_on { "on" } else { "off" }
 }
 
 fn promise(acks: Acks) -> &'static str {

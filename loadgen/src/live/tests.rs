@@ -1,23 +1,28 @@
 use std::net::SocketAddr;
-use std::ops::Range;
 use std::time::Duration;
 
 use acklog_protocol::Offset;
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 
-use super::audit::Count;
+use super::app::App;
+use super::lessons::{LESSONS, Lesson};
 use super::messages::*;
-use super::model::Model;
-use crate::cluster::NodeId;
+use crate::cluster::control::Request;
+use crate::cluster::{NodeId, Partition};
+use crate::load::RunningCounts;
 use crate::results::Acks;
 
-/// Three brokers and a controller. Broker 2 leads, and run 1 is at acks=1.
-struct View(Model);
+/// Three brokers and a controller. Broker 2 leads.
+struct View(App);
 
 impl View {
     fn new() -> Self {
-        let mut view = Self(Model::new("127.0.0.1:9092".into()));
+        Self::with(None)
+    }
+
+    fn with(lesson: Option<&'static Lesson>) -> Self {
+        let mut view = Self(App::new("127.0.0.1:9092".into(), lesson));
         view.tell(Input::Nodes([1, 2, 3, 101].map(node).into()));
         view.elect(Some(2), &[1, 2, 3], &[]);
         view.tell(Input::Settings(Settings {
@@ -25,11 +30,10 @@ impl View {
             unclean_election: false,
             sync_before_ack: false,
         }));
-        view.tell(Input::RunStarted(RunId(1), Acks::One));
         view
     }
 
-    fn tell(&mut self, input: Input) -> Vec<Effect> {
+    fn tell(&mut self, input: Input) -> Option<Effect> {
         self.0.handle(input, Duration::ZERO)
     }
 
@@ -39,43 +43,33 @@ impl View {
     }
 
     fn set(&mut self, id: NodeId, process: Process, is_isolated: bool) {
-        let mut nodes = self.0.nodes.clone();
+        let mut nodes = self.0.model.nodes.clone();
         let node = nodes.iter_mut().find(|node| node.id == id).unwrap();
         (node.process, node.is_isolated) = (process, is_isolated);
         self.tell(Input::Nodes(nodes));
     }
 
     fn elect(&mut self, leader: Option<NodeId>, isr: &[NodeId], elr: &[NodeId]) {
-        self.tell(Input::Partition(Partition {
-            leader,
-            leader_epoch: 0,
-            replicas: vec![1, 2, 3],
-            isr: isr.into(),
-            elr: elr.into(),
-        }));
+        self.tell(Input::Partition(
+            Partition {
+                leader,
+                leader_epoch: 0,
+                replicas: vec![1, 2, 3],
+                isr: isr.into(),
+            },
+            elr.into(),
+        ));
     }
 
-    fn acknowledge(&mut self, promised: u64) {
-        self.tell(Input::Produced {
+    fn count(&mut self, acks: Acks, promised: u64, judged: u64, lost: u64) {
+        let mut counts = ACKS_LEVELS.map(|acks| self.0.model.counts(acks));
+        counts[acks as usize] = RunningCounts {
             promised,
-            failed: 0,
-            last_error: None,
-        });
-    }
-
-    fn read(&mut self, offset: i64, run: u32, sequences: Range<u64>) {
-        let records = sequences.zip(offset..).map(|(sequence, offset)| Sighting {
-            offset: Offset(offset),
-            run: RunId(run),
-            sequence,
-        });
-        self.tell(Input::Read(records.collect()));
-    }
-
-    /// Unconfirmed, duplicated and lost.
-    fn fate(&self, acks: Acks) -> [u64; 3] {
-        let count: Count = self.0.audit.count(acks);
-        [count.unconfirmed, count.duplicated, count.lost]
+            judged,
+            lost,
+            ..RunningCounts::default()
+        };
+        self.tell(Input::Counts(counts.into(), None));
     }
 
     /// The words on the screen, with single spaces between them.
@@ -93,7 +87,7 @@ impl View {
     #[track_caller]
     fn shows(&self, words: &str) {
         let screen = self.screen(80, 24);
-        for expected in [words, &super::guide::advice(&self.0), "r restart", "q quit"] {
+        for expected in [words, &self.0.advice().1, "x drop ack", "q quit"] {
             assert!(screen.contains(expected), "no {expected:?} in {screen:?}");
         }
     }
@@ -103,71 +97,30 @@ fn node(id: NodeId) -> NodeState {
     NodeState {
         id,
         address: (id < 101).then(|| SocketAddr::from(([127, 0, 0, 1], 9091 + id as u16))),
-        metrics: None,
         is_voter: id > 100,
         process: Process::Up,
         is_isolated: false,
+        is_slow: false,
     }
-}
-
-#[test]
-fn a_missing_record_is_lost_only_once_a_later_one_is_committed() {
-    let mut view = View::new();
-    view.acknowledge(30);
-    view.read(0, 1, 0..10);
-    assert_eq!(view.fate(Acks::One), [20, 0, 0]);
-    view.read(10, 1, 25..28);
-    assert_eq!(view.fate(Acks::One), [2, 0, 15]);
-    view.shows("LOST 15 records acknowledged at acks=1");
-}
-
-#[test]
-fn the_tail_of_a_run_is_judged_by_the_next_run_and_not_by_a_stranger() {
-    let mut view = View::new();
-    view.acknowledge(12);
-    view.read(0, 1, 0..10);
-    view.tell(Input::RunStarted(RunId(2), Acks::All));
-    view.acknowledge(3);
-    view.read(10, 77, 0..5);
-    assert_eq!(view.fate(Acks::One), [2, 0, 0]);
-    view.read(15, 2, 0..3);
-    assert_eq!(view.fate(Acks::One), [0, 0, 2]);
-    assert_eq!(view.fate(Acks::All), [0, 0, 0]);
-}
-
-#[test]
-fn a_truncation_loses_what_was_acknowledged_and_a_retry_only_duplicates() {
-    let mut view = View::new();
-    view.acknowledge(9);
-    view.read(0, 1, 0..3);
-    view.read(3, 1, 2..10);
-    assert_eq!(view.fate(Acks::One), [0, 1, 0]);
-    view.tell(Input::Truncated(Offset(6)));
-    assert_eq!(view.fate(Acks::One), [0, 1, 4]);
-    view.tell(Input::Truncated(Offset(3)));
-    assert_eq!(view.fate(Acks::One), [0, 0, 6]);
 }
 
 #[test]
 fn keys_act_on_the_leader_and_stay_with_the_node_that_they_struck() {
     let mut view = View::new();
-    assert_eq!(view.press("i"), [Effect::Do(Action::Isolate, 2)]);
+    assert_eq!(view.press("i"), [Effect::Do(Request::Isolate(2))]);
     view.set(2, Process::Up, true);
     view.elect(Some(3), &[1, 3], &[]);
-    assert_eq!(view.press("i"), [Effect::Do(Action::Reconnect, 2)]);
-    assert_eq!(view.press("lk"), [Effect::Do(Action::Kill, 3)]);
-    assert_eq!(view.press("19f"), [Effect::Do(Action::Freeze, 1)]);
+    assert_eq!(view.press("i"), [Effect::Do(Request::Reconnect(2))]);
+    assert_eq!(view.press("lk"), [Effect::Do(Request::Kill(3))]);
+    assert_eq!(view.press("19f"), [Effect::Do(Request::Freeze(1))]);
     view.tell(Input::Key(Key::Up));
-    assert_eq!(view.press("r"), [Effect::Do(Action::Restart, 101)]);
+    assert_eq!(view.press("r"), [Effect::Restart(101)]);
 
-    view.set(1, Process::Frozen, false);
-    view.set(2, Process::Down, true);
-    let cures = [
-        (Action::Thaw, 1),
-        (Action::Reconnect, 2),
-        (Action::Restart, 2),
-    ];
-    assert_eq!(view.press("h"), cures.map(|(a, id)| Effect::Do(a, id)));
+    view.press("1");
+    for delay in DELAYS.into_iter().chain([Duration::ZERO]) {
+        assert_eq!(view.press("d"), [Effect::Do(Request::Slow(1, delay))]);
+        view.tell(Input::Done(Request::Slow(1, delay), String::new()));
+    }
 }
 
 #[test]
@@ -178,8 +131,11 @@ fn quick_presses_step_through_a_setting_and_the_screen_shows_only_what_is_in_for
     view.shows("min ISR 2");
     view.tell(Input::NotChanged("no controller".into()));
     assert_eq!(view.press("m"), steps[..1]);
-    let levels = [Acks::All, Acks::Zero, Acks::One];
-    assert_eq!(view.press("aaa"), levels.map(Effect::Produce));
+    assert_eq!(View::new().press("MM"), [steps[1]; 2]);
+    let producers = [(Acks::All, true), (Acks::Zero, false), (Acks::One, false)];
+    let producers =
+        producers.map(|(acks, idempotence)| Effect::Produce(Producer { acks, idempotence }));
+    assert_eq!(view.press("eaa"), producers);
 }
 
 #[test]
@@ -194,8 +150,8 @@ fn the_guide_leads_from_a_loss_at_acks_1_to_the_same_fault_at_acks_all() {
     view.shows("broker 2 has not heard");
     view.press("h");
     view.set(2, Process::Up, false);
-    view.acknowledge(9);
-    view.read(0, 1, 8..9);
+    view.count(Acks::One, 9, 9, 8);
+    view.shows("LOST 8 records acknowledged at acks=1");
     view.shows("acks=1 lost 8 records");
     view.press("a");
     view.shows("Does acks=all survive");
@@ -214,8 +170,7 @@ fn the_guide_says_why_writes_have_stopped() {
     view.elect(Some(1), &[1, 3], &[]);
     view.shows("still works");
     view.press("aa");
-    view.tell(Input::RunStarted(RunId(2), Acks::Zero));
-    view.acknowledge(100);
+    view.count(Acks::Zero, 500, 0, 0);
     view.shows("goes on writing to the frozen broker");
     view.elect(Some(1), &[1], &[2]);
     view.shows("under the minimum of 2");
@@ -259,4 +214,83 @@ fn many_nodes_scroll_and_a_small_terminal_says_what_it_needs() {
     assert!(view.screen(80, 16).contains("> 101 up controller"));
     assert!(view.screen(60, 24).contains("needs 80 columns"));
     assert_eq!(view.screen(1, 1), "T");
+}
+
+#[test]
+fn the_guide_explains_a_kill_that_lost_nothing_and_a_single_copy() {
+    let mut view = View::new();
+    view.tell(Input::Done(Request::Kill(2), "killed node 2".into()));
+    view.set(2, Process::Down, false);
+    view.elect(Some(1), &[1, 3], &[]);
+    view.shows("A plain kill seldom loses a record here");
+    let settings = view.0.model.settings.unwrap();
+    view.tell(Input::Settings(Settings {
+        min_isr: 1,
+        ..settings
+    }));
+    view.elect(Some(1), &[1], &[]);
+    view.shows("even acks=all means one copy");
+}
+
+#[test]
+fn a_high_watermark_never_falls_without_a_reason() {
+    let mut view = View::new();
+    let mut report = |log_end, high_watermark, shown: &str| {
+        let [log_end, synced, high_watermark] = [log_end, 0, high_watermark].map(Offset);
+        let gauges = Gauges {
+            log_end,
+            synced,
+            high_watermark,
+            is_leader: false,
+        };
+        view.tell(Input::Gauges([(1, gauges)].into()));
+        view.shows(shown);
+    };
+    report(90, 90, "ISR 90 0 90");
+    report(
+        90,
+        0,
+        "broker 1 restarted, and has to relearn the high watermark",
+    );
+    report(90, 40, "ISR 90 0 relearning");
+    report(95, 93, "ISR 95 0 93");
+    report(7, 7, "broker 1's log went back from offset 95 to 7");
+}
+
+#[test]
+fn the_help_fits_and_the_key_that_closes_it_does_nothing_else() {
+    let mut view = View::new();
+    view.press("?");
+    let help = include_str!("help.txt")
+        .split_whitespace()
+        .collect::<Vec<_>>();
+    assert_eq!(view.screen(80, 24), help.join(" "));
+    assert_eq!(view.press("k"), []);
+    view.shows("Try this");
+}
+
+#[test]
+fn a_lesson_follows_the_cluster_and_reports_what_was_counted() {
+    let mut view = View::with(
+        LESSONS
+            .iter()
+            .find(|lesson| lesson.name == "isolated-leader"),
+    );
+    let mut total = 10;
+    view.count(Acks::One, total, total, 0);
+    for (acks, old, new, lost) in [(Acks::One, 2, 3, 77), (Acks::All, 3, 1, 0)] {
+        view.shows(&format!("Press {old} i to cut the leader off"));
+        view.press("i");
+        view.shows("Wait and watch.");
+        view.set(old, Process::Up, true);
+        view.elect(Some(new), &[1, 2, 3], &[]);
+        view.shows("Press h to heal");
+        view.set(old, Process::Up, false);
+        total += 1000;
+        view.count(acks, total, total, lost);
+        view.press("a");
+        view.count(Acks::All, total, total, 0);
+    }
+    view.shows("acks=1 lost 77 records");
+    view.shows("acks=all lost 0 records");
 }

@@ -26,11 +26,10 @@ mod tests;
 mod topic;
 mod workload;
 
-pub(crate) use audit::Ranges;
+pub(crate) use audit::{RunningAudit, RunningCounts};
 pub(crate) use layout::MAX_GROUP_MEMBERS;
 pub use options::{LoadError, Options};
 pub(crate) use partial::PartialMeasurement;
-pub(crate) use payload::Stamp;
 pub use run::{Load, Progress, Stage};
 pub use topic::{TopicFacts, TopicSpec};
 pub use workload::{

@@ -38,6 +38,7 @@ pub struct Options {
     pub timeline_step: Option<Duration>,
     /// For a caller that reads the log itself: the id to stamp on the records, in place of a random
     /// one. The run does not ask where the log ends, which a new leader under min ISR cannot say,
-    /// so its own readers begin at the log's start.
+    /// so its own readers begin at the log's start. Its ack latencies are handed out as it goes,
+    /// and are not in its measurement.
     pub stamp: Option<u32>,
 }

@@ -19,7 +19,7 @@ use super::run_state::RunState;
 use super::schedule::nanos;
 use super::shell::{Discovery, EventLoop, Groups, MetadataPoller, RunHandle, discover};
 use super::{LoadError, Options, Workload, clients};
-use crate::results::{Measurement, StealMeter};
+use crate::results::{Latencies, Measurement, StealMeter};
 
 /// For the second pass over a partition that the first has already waited for in vain.
 const SECOND_PASS_TIMEOUT: Duration = Duration::from_secs(1);
@@ -98,7 +98,9 @@ impl Load {
         };
         workload.check_size(layout.topics.len() as u64, layout.partitions() as u64)?;
         let threads = thread_count(&layout, options);
-        let shared = Arc::new(RunState::new(layout, threads));
+        let mut shared = RunState::new(layout, threads);
+        shared.recent_acks = options.stamp.map(|_| Mutex::default());
+        let shared = Arc::new(shared);
         let groups = Groups::join(&discovery, &shared)?;
         let refresh = workload.behaviour().refresh;
         let handle = Arc::new(RunHandle {
@@ -165,6 +167,14 @@ impl Load {
             failed: counts.failed,
             read: counts.read,
         }
+    }
+
+    /// The ack latencies since the last call, if the run has a [stamp](Options::stamp).
+    pub(crate) fn take_ack_latencies(&self) -> Latencies {
+        let recent = self.handle.shared.recent_acks.as_ref();
+        recent.map_or_else(Latencies::default, |recent| {
+            std::mem::take(&mut recent.lock().expect("no loop panics"))
+        })
     }
 
     pub(crate) fn last_failure(&self) -> Option<Failure> {

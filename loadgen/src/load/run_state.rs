@@ -12,7 +12,7 @@ use super::failure::Failure;
 use super::layout::Layout;
 use super::meter::RecordCounts;
 use super::schedule::{Nanos, Window, nanos};
-use crate::results::Acks;
+use crate::results::{Acks, Latencies};
 
 /// Other writers' records split the acknowledged offsets into runs. Beyond this many in one
 /// partition, what lies between them counts as acknowledged too.
@@ -28,6 +28,8 @@ pub(super) struct RunState {
     thread_counts: Vec<CachePadded<[AtomicU64; 5]>>,
     acked: Vec<AckedOffsets>,
     pub last_failure: AtomicCell<Option<Failure>>,
+    /// In a run that is watched and never finished, ack latencies go here and not to its result.
+    pub recent_acks: Option<Mutex<Latencies>>,
     /// Whether something happened after which a log may have lost its tail.
     disturbed: AtomicBool,
     backlog: OnceLock<Backlog>,
@@ -77,6 +79,7 @@ impl RunState {
             thread_counts: (0..threads).map(|_| CachePadded::default()).collect(),
             acked: acked.collect(),
             last_failure: AtomicCell::new(None),
+            recent_acks: None,
             disturbed: false.into(),
             backlog: OnceLock::new(),
             behind: layout.consumer_places().count().into(),

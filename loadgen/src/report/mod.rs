@@ -22,6 +22,7 @@ use chart::CHARTS_DIR;
 use document::Document;
 use formats::{data, hlog, html, markdown, plain};
 use text::GENERATED_MARK;
+pub(crate) use text::wrap;
 use view::RunView;
 
 /// The lab's own copy of the plan, and the one that a user may keep beside it.

@@ -31,7 +31,7 @@ pub(super) fn unbroken(text: &str) -> String {
 }
 
 /// Breaks `text` into lines of at most `width` characters, between words where it can.
-pub(super) fn wrap(text: &str, width: usize) -> Vec<String> {
+pub(crate) fn wrap(text: &str, width: usize) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     for word in text.split_ascii_whitespace() {
         let letters: Vec<char> = word.chars().collect();

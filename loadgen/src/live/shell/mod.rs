@@ -1,10 +1,10 @@
 //! The threads around the model. Whatever may wait for a broken node has a thread of its own, so
 //! the screen and the keys never do.
 
-mod observer;
+mod auditor;
+mod brokers;
 mod operator;
 mod producer;
-mod reader;
 mod settings;
 mod terminal;
 
@@ -17,12 +17,13 @@ use acklog_protocol::client::{self, NewTopic};
 use crossbeam::channel::{self, Receiver, Sender};
 use kafka_protocol::ResponseError::TopicAlreadyExists;
 
-use super::messages::{Action, Change, Effect, Input, NodeState};
-use super::model::Model;
-use super::{TOPIC, draw};
+use super::app::App;
+use super::draw;
+use super::lessons::Lesson;
+use super::messages::{Change, Effect, Input, Producer, TOPIC};
+use crate::cluster::Cluster;
 use crate::cluster::control::Server;
-use crate::cluster::{Cluster, NodeId};
-use crate::results::Acks;
+use brokers::Brokers;
 use operator::Operator;
 use terminal::Screen;
 pub use terminal::has_terminal;
@@ -30,7 +31,7 @@ pub use terminal::has_terminal;
 const FRAME_INTERVAL: Duration = Duration::from_millis(100);
 /// Far more than a person types. Keys past it are dropped, and observers wait.
 const QUEUE_LENGTH: usize = 256;
-/// Bounds the disk of a view that is left running: about a day of its records.
+/// Bounds the disk of a view that is left running: some hours of its records.
 const RETENTION_BYTES: u64 = 128 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -42,56 +43,58 @@ pub enum Error {
     Terminal(io::Error),
 }
 
-/// The nodes as the operator last saw them.
-#[derive(Clone, Default)]
-struct Roster(Arc<Mutex<Vec<NodeState>>>);
-
 /// Where each effect goes. Dropping it ends the threads that carry them out.
 struct Outlets {
-    actions: Sender<(Action, NodeId)>,
+    operator: Sender<Effect>,
     changes: Sender<Change>,
-    acks: Sender<Acks>,
+    producer: Sender<Producer>,
 }
 
 /// Shows a ready cluster until the user quits or `interrupt` is set, and meanwhile serves its
 /// control socket. The cluster needs a [fault network](crate::cluster::ClusterSpec::fault_network).
 ///
-/// It sets `interrupt` when it ends, and leaves no node isolated or frozen. It gives a line for
-/// each acks level that was used, with its losses.
+/// It sets `interrupt` when it ends. It gives the lines that should stay on the terminal.
 pub fn run(
     cluster: &mut Cluster,
     server: &Server,
+    lesson: Option<&'static Lesson>,
     interrupt: &Arc<AtomicBool>,
 ) -> Result<Vec<String>, Error> {
-    let model = Model::new(cluster.bootstrap());
-    create_topic(&model.bootstrap).map_err(Error::Topic)?;
+    let app = App::new(cluster.bootstrap(), lesson);
+    create_topic(&app.model.bootstrap).map_err(Error::Topic)?;
     let (inputs, inbox) = channel::bounded(QUEUE_LENGTH);
-    let (actions, action_queue) = channel::bounded(QUEUE_LENGTH);
+    let (operator, operator_queue) = channel::bounded(QUEUE_LENGTH);
     let (changes, change_queue) = channel::bounded(QUEUE_LENGTH);
-    let (acks, acks_queue) = channel::bounded(QUEUE_LENGTH);
+    let (producer, producer_queue) = channel::bounded(QUEUE_LENGTH);
     let outlets = Outlets {
-        actions,
+        operator,
         changes,
-        acks,
+        producer,
     };
-    let roster = Roster::default();
-    let operator = Operator::new(cluster, roster.clone(), inputs.clone());
+    let brokers = Brokers::default();
+    let operator = Operator::new(cluster, brokers.clone(), inputs.clone());
     let screen = Screen::open(inputs.clone(), interrupt).map_err(Error::Terminal)?;
 
     // These are not joined: each may be waiting out a timeout, and holds nothing that lasts.
-    let shared = || (roster.clone(), inputs.clone());
-    let [observing, changing, producing] = [shared(), shared(), shared()];
-    thread::spawn(move || observer::run(&observing.0, &observing.1));
-    thread::spawn(move || settings::run(&changing.0, &change_queue, &changing.1));
-    thread::spawn(move || producer::run(&producing.0, &acks_queue, &producing.1));
+    let audit = Arc::new(Mutex::default());
+    thread::spawn({
+        let (brokers, audit) = (brokers.clone(), Arc::downgrade(&audit));
+        move || auditor::run(&brokers, &audit)
+    });
+    thread::spawn({
+        let (brokers, inputs) = (brokers.clone(), inputs.clone());
+        move || settings::run(&brokers, &change_queue, &inputs)
+    });
+    let first = app.model.producer;
+    thread::spawn(move || producer::run(first, &brokers, &audit, &producer_queue, &inputs));
     thread::scope(|scope| {
         let view = scope.spawn(move || {
-            let outcome = show(model, screen, &inbox, &outlets, interrupt);
+            let outcome = show(app, screen, &inbox, &outlets, interrupt);
             // This also ends the operator's wait for a node.
             interrupt.store(true, Ordering::Relaxed);
             outcome
         });
-        operator.run(server, &action_queue);
+        operator.run(server, &operator_queue);
         let outcome = view.join();
         outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
@@ -109,7 +112,7 @@ fn create_topic(bootstrap: &str) -> Result<(), client::Error> {
 }
 
 fn show(
-    mut model: Model,
+    mut app: App,
     mut screen: Screen,
     inbox: &Receiver<Input>,
     outlets: &Outlets,
@@ -118,64 +121,22 @@ fn show(
     let opened = Instant::now();
     while !interrupt.load(Ordering::Relaxed) {
         screen
-            .draw(|frame| draw::draw(frame, &model))
+            .draw(|frame| draw::draw(frame, &app))
             .map_err(Error::Terminal)?;
         let next_frame = Instant::now() + FRAME_INTERVAL;
         while let Ok(input) = inbox.recv_deadline(next_frame) {
             let is_key = matches!(input, Input::Key(_));
-            for effect in model.handle(input, opened.elapsed()) {
-                match effect {
-                    Effect::Do(action, node) => _ = outlets.actions.try_send((action, node)),
-                    Effect::Change(change) => _ = outlets.changes.try_send(change),
-                    Effect::Produce(acks) => _ = outlets.acks.try_send(acks),
-                    Effect::Quit => return Ok(model.summary()),
-                }
+            match app.handle(input, opened.elapsed()) {
+                None => {}
+                Some(Effect::Change(change)) => _ = outlets.changes.try_send(change),
+                Some(Effect::Produce(producer)) => _ = outlets.producer.try_send(producer),
+                Some(Effect::Quit) => return Ok(app.summary()),
+                Some(effect) => _ = outlets.operator.try_send(effect),
             }
             if is_key || Instant::now() >= next_frame {
                 break;
             }
         }
     }
-    Ok(model.summary())
-}
-
-impl Roster {
-    fn get(&self) -> Vec<NodeState> {
-        self.0.lock().expect("no holder panics").clone()
-    }
-
-    fn set(&self, nodes: Vec<NodeState>) {
-        *self.0.lock().expect("no holder panics") = nodes;
-    }
-
-    /// The addresses of the brokers that know what is going on, `preferred` first.
-    fn witnesses(&self, preferred: Option<NodeId>) -> Vec<String> {
-        let mut nodes = self.get();
-        nodes.retain(NodeState::is_well);
-        nodes.sort_by_key(|node| Some(node.id) != preferred);
-        let addresses = nodes.iter().filter_map(|node| node.address);
-        addresses.map(|address| address.to_string()).collect()
-    }
-
-    /// A new connection, since a kept one could be to a broker that has been isolated meanwhile.
-    fn witness(
-        &self,
-        preferred: Option<NodeId>,
-        timeout: Duration,
-    ) -> Result<client::Cluster, String> {
-        let addresses = self.witnesses(preferred);
-        if addresses.is_empty() {
-            return Err("no broker is in touch with the controller".to_owned());
-        }
-        client::Cluster::connect_with(&addresses.join(","), options(timeout))
-            .map_err(|error| error.to_string())
-    }
-}
-
-/// Whoever uses these tries again by itself.
-fn options(timeout: Duration) -> client::Options {
-    let mut options = client::Options::default();
-    (options.connect_timeout, options.request_timeout) = (timeout, timeout);
-    options.retry_for = Duration::ZERO;
-    options
+    Ok(app.summary())
 }

@@ -91,9 +91,9 @@ fn forward_keys(inputs: &Sender<Input>) -> io::Result<()> {
             let key = match (pressed.code, pressed.modifiers) {
                 (KeyCode::Up, _) => Key::Up,
                 (KeyCode::Down, _) => Key::Down,
-                (KeyCode::Char('c'), KeyModifiers::CONTROL) => Key::Char('q'),
+                (KeyCode::Char('c'), KeyModifiers::CONTROL) => Key::Interrupt,
                 (KeyCode::Char(letter), KeyModifiers::NONE | KeyModifiers::SHIFT) => {
-                    Key::Char(letter.to_ascii_lowercase())
+                    Key::Char(letter)
                 }
                 _ => continue,
             };

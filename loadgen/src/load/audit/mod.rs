@@ -7,6 +7,7 @@ mod cleanup;
 mod collector;
 mod partition;
 mod ranges;
+mod running;
 mod seen;
 #[cfg(test)]
 mod tests;
@@ -15,4 +16,5 @@ pub(crate) use cleanup::Cleanup;
 pub(super) use collector::{AuditCollector, AuditReport, ReadPass, RemovalRules};
 pub(crate) use partition::{PartitionAudit, SendOutcomes};
 pub(crate) use ranges::Ranges;
+pub(crate) use running::{RunningAudit, RunningCounts};
 pub(crate) use seen::SeenSequences;

@@ -277,6 +277,13 @@ impl EventLoop {
                 self.handle.metadata.wake_all();
             }
         }
+        if let Some(recent) = &self.handle.shared.recent_acks {
+            let steps = self.context.meter.steps.iter_mut();
+            for step in steps.filter(|step| !step.ack.is_empty()) {
+                recent.lock().expect("no loop panics").merge(&step.ack);
+                step.ack.clear();
+            }
+        }
         if std::mem::take(&mut self.context.needs_metadata) {
             self.handle.metadata.request_refresh();
         }
