@@ -139,7 +139,9 @@ impl LoopDisk {
     /// A path to the disk's root that works from outside the node, until the next power cut.
     pub fn path(&self) -> PathBuf {
         let descriptor = self.root.as_ref().map_or(-1, AsRawFd::as_raw_fd);
-        format!("/proc/{}/fd/{descriptor}", std::process::id()).into()
+        // In a PID namespace our own id may name another process in /proc.
+        let process = fs::canonicalize("/proc/self").unwrap_or_else(|_| "/proc/self".into());
+        process.join(format!("fd/{descriptor}"))
     }
 
     /// A new mount of the disk, attached nowhere.

@@ -40,8 +40,8 @@ pub enum Error {
 }
 
 impl Error {
-    pub(super) fn no_loop_disks() -> Self {
-        Self::Invalid("this cluster was started without loop disks".into())
+    pub(super) fn started_without(what: &str) -> Self {
+        Self::Invalid(format!("this cluster was started without {what}"))
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::error::{Context, Error};
+use super::error::Error;
 use super::lifecycle::Cluster;
-use super::network::Network;
+use super::network::Change;
 use super::node::Node;
 use super::role::NodeId;
 use super::runner::Operation;
@@ -34,7 +34,9 @@ impl Cluster {
     pub fn inject(&mut self, fault: NodeFault, ids: &[NodeId]) -> Result<(), Error> {
         ids.iter().try_for_each(|&id| self.position(id).map(drop))?;
         if fault == NodeFault::PowerCut {
-            self.spec.loop_disk_bytes.ok_or_else(Error::no_loop_disks)?;
+            self.spec
+                .loop_disk_bytes
+                .ok_or(Error::started_without("loop disks"))?;
             // All are frozen first, so that none sees its disk fail or its peers go, and reacts.
             let mut running = ids.to_vec();
             running.retain(|&id| self.node(id).is_running());
@@ -124,17 +126,12 @@ impl Cluster {
     /// Delays traffic by this much each way: that between zones, with clients in the first, or in
     /// a cluster without zones that between brokers.
     pub fn set_delay(&mut self, one_way: Duration) -> Result<(), Error> {
-        self.peer_network()?
-            .set_delay(one_way)
-            .context("set the delay")
+        self.change_peer_network(Change::Delay(one_way))
     }
 
     /// Further delays what this broker exchanges with other brokers, each way. Zero ends it.
     pub fn slow_down(&mut self, id: NodeId, one_way: Duration) -> Result<(), Error> {
-        self.position(id)?;
-        self.peer_network()?
-            .slow_down(id, one_way)
-            .context("slow a node down")?;
+        self.change_peer_network(Change::Slow(id, one_way))?;
         self.find(id)?.slow = !one_way.is_zero();
         Ok(())
     }
@@ -142,19 +139,14 @@ impl Cluster {
     /// Every connection that produces loses its next reply and is closed, so the client cannot
     /// know that its write took effect. Needs [`super::ClusterSpec::client_proxies`].
     pub fn drop_acks(&mut self) -> Result<(), Error> {
-        let network = self.network.as_ref().filter(|_| self.spec.client_proxies);
-        let missing = || Error::Invalid("this cluster was started without client proxies".into());
-        network
-            .ok_or_else(missing)?
-            .drop_acks()
-            .context("drop acknowledgements")
+        if !self.spec.client_proxies {
+            return Err(Error::started_without("client proxies"));
+        }
+        self.change_network(Change::DropAcks)
     }
 
     fn set_isolated(&mut self, id: NodeId, isolated: bool) -> Result<(), Error> {
-        self.position(id)?;
-        self.peer_network()?
-            .set_isolated(id, isolated)
-            .context("change the fault network")?;
+        self.change_peer_network(Change::Isolated(id, isolated))?;
         self.find(id)?.isolated = isolated;
         Ok(())
     }
@@ -164,12 +156,11 @@ impl Cluster {
         node.ok_or(Error::NotRunning(id))
     }
 
-    fn peer_network(&self) -> Result<&Network, Error> {
-        let missing = || Error::Invalid("this cluster was started without a fault network".into());
-        self.network
-            .as_ref()
-            .filter(|_| self.spec.peer_proxies)
-            .ok_or_else(missing)
+    fn change_peer_network(&self, change: Change) -> Result<(), Error> {
+        if !self.spec.peer_proxies {
+            return Err(Error::started_without("a fault network"));
+        }
+        self.change_network(change)
     }
 
     fn act(&mut self, ids: &[NodeId], action: Operation) -> Result<(), Error> {

@@ -10,7 +10,7 @@ use base64::Engine;
 use tempfile::TempDir;
 
 use super::error::{Context, Error};
-use super::network::Network;
+use super::network::{Change, Network};
 use super::node::Node;
 use super::process::POLL_INTERVAL;
 use super::properties;
@@ -25,7 +25,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Cluster {
     // Fields drop in this order: processes must be gone before their folder is removed.
     pub(super) nodes: Vec<Node>,
-    pub(super) network: Option<Network>,
+    network: Option<Network>,
     pub(super) spec: ClusterSpec,
     id: String,
     dir: PathBuf,
@@ -49,19 +49,10 @@ impl Cluster {
             .roles()
             .map(|(id, roles)| Node::new(&spec, &dir, id, roles))
             .collect::<Result<Vec<_>, _>>()?;
-        let network = spec
-            .uses_proxies()
-            .then(|| {
-                let zones = nodes
-                    .iter()
-                    .filter_map(|node| Some((node.id(), node.zone()?)));
-                Network::start(
-                    nodes.iter().flat_map(Node::routes).collect(),
-                    zones.collect(),
-                )
-            })
-            .transpose()
-            .context("start the fault network")?;
+        let zones = nodes.iter().filter_map(|n| Some((n.id(), n.zone()?)));
+        let routes = Vec::from_iter(nodes.iter().flat_map(Node::routes));
+        let network = (!routes.is_empty()).then(|| Network::start(routes, zones.collect()));
+        let network = network.transpose().context("start the fault network")?;
         let id = cluster_id(&dir)?;
         Ok(Self {
             nodes,
@@ -127,12 +118,7 @@ impl Cluster {
         }
         let properties = properties::render(&self.spec, &self.nodes, &self.nodes[index]);
         let pid = self.nodes[index].start(&self.spec, properties, &self.id)?;
-        if let Some(network) = &self.network {
-            network
-                .node_started(id, pid)
-                .context("open the node's proxies")?;
-        }
-        Ok(())
+        self.change_network(Change::Started(id, pid))
     }
 
     /// Starts every node that is not running, controllers first.
@@ -147,9 +133,7 @@ impl Cluster {
     /// Killing a stopped node does nothing. A node without power gets its disk back.
     pub fn kill(&mut self, id: NodeId) -> Result<(), Error> {
         self.position(id)?;
-        if let Some(network) = &self.network {
-            network.node_dying(id).context("close the node's proxies")?;
-        }
+        self.change_network(Change::Dying(id))?;
         self.find(id)?.kill().map(drop)
     }
 
@@ -190,6 +174,14 @@ impl Cluster {
         self.stop(id)?;
         self.start(id)?;
         self.wait_ready()
+    }
+
+    /// Does nothing in a cluster without proxies.
+    pub(super) fn change_network(&self, change: Change) -> Result<(), Error> {
+        let applied = self.network.as_ref().map(|network| network.apply(change));
+        applied
+            .unwrap_or(Ok(()))
+            .context("change the fault network")
     }
 
     pub(super) fn find(&mut self, id: NodeId) -> Result<&mut Node, Error> {

@@ -13,10 +13,10 @@ use rustix::process::Signal;
 
 use super::disk::LoopDisk;
 use super::error::{Context, Error};
-use super::port::Ports;
+use super::port::Port;
 use super::process::{self, POLL_INTERVAL, PrivateMount, Process};
 use super::procfs::{self, Usage};
-use super::runner::{Launch, Layout, NodeSpec, Operation, Runner};
+use super::runner::{Endpoint, Launch, Layout, NodeSpec, Operation, Runner};
 use super::target::NodeFiles;
 
 /// As much of a log as an error message can carry.
@@ -28,7 +28,7 @@ pub(crate) struct LocalRunner {
     // Dropped first, so that the process is gone before its disk and ports.
     process: Option<Process>,
     disk: Option<LoopDisk>,
-    _ports: Ports,
+    _ports: Vec<Port>,
     spec: NodeSpec,
     layout: Layout,
     cpu_of_earlier_runs: Duration,
@@ -45,9 +45,20 @@ impl LocalRunner {
             .loop_disk_bytes
             .map(|bytes| LoopDisk::create(&dir, bytes, spec.file_system))
             .transpose()?;
-        let mut ports = Ports::at(ip);
-        let mut endpoint =
-            |wanted: bool, port, proxied| wanted.then(|| ports.endpoint(port, proxied)).transpose();
+        let mut ports = Vec::new();
+        let mut take = |number| {
+            ports.push(Port::reserve(ip, number)?);
+            Ok::<_, Error>(ports[ports.len() - 1].address())
+        };
+        // `number` is that of the port which others dial, if it must be a certain one.
+        let mut endpoint = |is_wanted: bool, number, is_proxied: bool| {
+            let Some(front) = is_wanted.then(|| take(number)).transpose()? else {
+                return Ok::<_, Error>(None);
+            };
+            let listens = if is_proxied { take(None)? } else { front };
+            let proxy = is_proxied.then_some(front);
+            Ok(Some(Endpoint { listens, proxy }))
+        };
         let has_metrics = spec.target.program().serves_metrics();
         let layout = Layout {
             client: endpoint(roles.broker, spec.client_port, spec.client_proxy)?,
@@ -84,7 +95,9 @@ impl LocalRunner {
     }
 
     fn loop_disk(&mut self) -> Result<&mut LoopDisk, Error> {
-        self.disk.as_mut().ok_or_else(Error::no_loop_disks)
+        self.disk
+            .as_mut()
+            .ok_or(Error::started_without("loop disks"))
     }
 
     fn wipe(&self) -> Result<(), Error> {

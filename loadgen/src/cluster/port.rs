@@ -7,7 +7,6 @@ use std::os::fd::OwnedFd;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
 use super::error::{Context, Error};
-use super::runner::Endpoint;
 
 /// A port held by a socket that is bound but never listens.
 ///
@@ -47,35 +46,6 @@ impl Port {
             address,
             _reservation: socket,
         })
-    }
-}
-
-/// All the ports of one node.
-pub(super) struct Ports {
-    ip: IpAddr,
-    held: Vec<Port>,
-}
-
-impl Ports {
-    pub fn at(ip: IpAddr) -> Self {
-        let held = Vec::new();
-        Self { ip, held }
-    }
-
-    /// `advertised` is the port that others dial, if it must be a certain one.
-    pub fn endpoint(&mut self, advertised: Option<u16>, proxied: bool) -> Result<Endpoint, Error> {
-        let front = self.take(advertised)?;
-        Ok(Endpoint {
-            listens: if proxied { self.take(None)? } else { front },
-            proxy: proxied.then_some(front),
-        })
-    }
-
-    fn take(&mut self, port: Option<u16>) -> Result<SocketAddr, Error> {
-        let port = Port::reserve(self.ip, port)?;
-        let address = port.address();
-        self.held.push(port);
-        Ok(address)
     }
 }
 

@@ -220,10 +220,6 @@ impl ClusterSpec {
         Ok(())
     }
 
-    pub(super) fn uses_proxies(&self) -> bool {
-        self.peer_proxies || self.client_proxies
-    }
-
     pub(super) fn roles(&self) -> impl Iterator<Item = (NodeId, Roles)> {
         let (dedicated, combined) = match self.controllers {
             Controllers::Dedicated(voters) => (voters, 0),

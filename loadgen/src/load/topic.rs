@@ -108,7 +108,8 @@ impl TopicSpec {
         main.into_iter().chain(others).flatten().collect()
     }
 
-    fn named_settings(&self) -> Vec<(String, String)> {
+    /// By their Kafka names. An fsync policy sets both flush limits, so that no default adds syncs.
+    pub(crate) fn named_settings(&self) -> Vec<(String, String)> {
         let flush = self.fsync.map(|fsync| match fsync {
             Fsync::Never => (NEVER, NEVER),
             Fsync::Every(interval) => (NEVER, interval.as_millis() as u64),

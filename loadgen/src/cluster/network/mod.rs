@@ -11,16 +11,16 @@ mod tests;
 use std::collections::BTreeMap;
 use std::io;
 use std::thread::JoinHandle;
-use std::time::Duration;
 
 use crossbeam::channel::{self, Sender};
 use mio::Waker;
 
 use super::role::NodeId;
 pub(super) use link::{Route, Traffic};
-use proxy::{Change, Proxy, Request};
+pub(super) use proxy::Change;
+use proxy::{Proxy, Request};
 
-/// The handle of the proxy thread. Each call returns once its change is in force.
+/// The handle of the proxy thread.
 pub(super) struct Network {
     requests: Sender<Request>,
     waker: Waker,
@@ -41,34 +41,8 @@ impl Network {
         })
     }
 
-    /// Opens the node's proxies, until this process ends.
-    pub fn node_started(&self, node: NodeId, pid: u32) -> io::Result<()> {
-        self.apply(Change::Started { node, pid })
-    }
-
-    /// Closes the node's proxies ahead of its death. A peer that sees its connection close and
-    /// dials again must be refused, as it would be without a proxy.
-    pub fn node_dying(&self, node: NodeId) -> io::Result<()> {
-        self.apply(Change::Dying(node))
-    }
-
-    pub fn set_isolated(&self, node: NodeId, isolated: bool) -> io::Result<()> {
-        self.apply(Change::Isolated(node, isolated))
-    }
-
-    pub fn set_delay(&self, one_way: Duration) -> io::Result<()> {
-        self.apply(Change::Delay(one_way))
-    }
-
-    pub fn slow_down(&self, node: NodeId, one_way: Duration) -> io::Result<()> {
-        self.apply(Change::Slow(node, one_way))
-    }
-
-    pub fn drop_acks(&self) -> io::Result<()> {
-        self.apply(Change::DropAcks)
-    }
-
-    fn apply(&self, change: Change) -> io::Result<()> {
+    /// Returns once the change is in force.
+    pub fn apply(&self, change: Change) -> io::Result<()> {
         let gone = || io::Error::other("the proxy thread has ended");
         let (reply, outcome) = channel::bounded(1);
         self.requests.send((change, reply)).map_err(|_| gone())?;

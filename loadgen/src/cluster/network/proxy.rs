@@ -19,8 +19,11 @@ use crate::cluster::role::NodeId;
 const READ_BYTES: usize = 256 << 10;
 const EVENTS_MAX: usize = 256;
 
-pub(super) enum Change {
-    Started { node: NodeId, pid: u32 },
+pub(in crate::cluster) enum Change {
+    /// Opens the node's proxies, until this process ends.
+    Started(NodeId, u32),
+    /// Closes the node's proxies ahead of its death. A peer that sees its connection close and
+    /// dials again must be refused, as it would be without a proxy.
     Dying(NodeId),
     Isolated(NodeId, bool),
     Delay(Duration),
@@ -189,7 +192,7 @@ impl Proxy {
 
     fn apply(&mut self, change: Change) -> io::Result<()> {
         match change {
-            Change::Started { node, pid } => return self.open_node(node, pid),
+            Change::Started(node, pid) => return self.open_node(node, pid),
             Change::Dying(node) => self.close_node(node),
             Change::Isolated(node, true) => drop(self.conditions.isolated.insert(node)),
             Change::Isolated(node, false) => drop(self.conditions.isolated.remove(&node)),

@@ -1,6 +1,6 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::*;
 use crate::cluster::port::Port;
@@ -55,9 +55,11 @@ impl Connected {
             .arg("60")
             .spawn()
             .unwrap();
-        rig.network.node_started(SERVER, stand_in.id()).unwrap();
         rig.network
-            .node_started(DIALLER, std::process::id())
+            .apply(Change::Started(SERVER, stand_in.id()))
+            .unwrap();
+        rig.network
+            .apply(Change::Started(DIALLER, std::process::id()))
             .unwrap();
         let near = rig.dial().unwrap();
         let (far, _) = rig.server.accept().unwrap();
@@ -103,7 +105,7 @@ fn a_proxy_refuses_while_its_node_is_down() {
         ErrorKind::ConnectionRefused
     );
     let link = Connected::new(Traffic::Replication);
-    link.rig.network.node_dying(SERVER).unwrap();
+    link.rig.network.apply(Change::Dying(SERVER)).unwrap();
     assert_eq!(
         link.rig.dial().unwrap_err().kind(),
         ErrorKind::ConnectionRefused
@@ -114,7 +116,7 @@ fn a_proxy_refuses_while_its_node_is_down() {
 fn delayed_bytes_arrive_late_whole_and_in_order() {
     let mut link = Connected::new(Traffic::Replication);
     let delay = Duration::from_millis(20);
-    link.rig.network.set_delay(delay).unwrap();
+    link.rig.network.apply(Change::Delay(delay)).unwrap();
     let began = Instant::now();
     link.far.write_all(b"x").unwrap();
     assert_eq!(receive(&mut link.near, 1), b"x");
@@ -131,12 +133,18 @@ fn delayed_bytes_arrive_late_whole_and_in_order() {
 fn isolating_either_end_silences_both_directions_until_it_is_reconnected() {
     for node in [SERVER, DIALLER] {
         let mut link = Connected::new(Traffic::Controller);
-        link.rig.network.set_isolated(node, true).unwrap();
+        link.rig
+            .network
+            .apply(Change::Isolated(node, true))
+            .unwrap();
         link.near.write_all(b"ping").unwrap();
         link.far.write_all(b"pong").unwrap();
         assert_silent(&mut link.far);
         assert_silent(&mut link.near);
-        link.rig.network.set_isolated(node, false).unwrap();
+        link.rig
+            .network
+            .apply(Change::Isolated(node, false))
+            .unwrap();
         assert_eq!(receive(&mut link.far, 4), b"ping");
         assert_eq!(receive(&mut link.near, 4), b"pong");
     }
@@ -145,11 +153,17 @@ fn isolating_either_end_silences_both_directions_until_it_is_reconnected() {
 #[test]
 fn what_an_isolated_node_sent_dies_with_it() {
     let mut link = Connected::new(Traffic::Replication);
-    link.rig.network.set_isolated(SERVER, true).unwrap();
+    link.rig
+        .network
+        .apply(Change::Isolated(SERVER, true))
+        .unwrap();
     link.far.write_all(b"unreplicated").unwrap();
-    link.rig.network.node_dying(SERVER).unwrap();
+    link.rig.network.apply(Change::Dying(SERVER)).unwrap();
     assert_silent(&mut link.near);
-    link.rig.network.set_isolated(SERVER, false).unwrap();
+    link.rig
+        .network
+        .apply(Change::Isolated(SERVER, false))
+        .unwrap();
     assert_eq!(receive(&mut link.near, 12), b"");
 }
 
@@ -160,7 +174,7 @@ fn only_a_producing_connection_loses_its_reply() {
     for (request, reply) in [(fetch, &b"ok"[..]), (produce, b"")] {
         link.near.write_all(&request).unwrap();
         assert_eq!(receive(&mut link.far, 8), request);
-        link.rig.network.drop_acks().unwrap();
+        link.rig.network.apply(Change::DropAcks).unwrap();
         link.far.write_all(b"ok").unwrap();
         assert_eq!(receive(&mut link.near, 2), reply);
     }

@@ -11,12 +11,10 @@ use crate::lab::context::Lab;
 use crate::lab::error::Error;
 use crate::lab::plan::{CellPlan, Settings, TargetKind};
 use crate::lab::storage::LogLimits;
-use crate::load::TopicFacts;
-use crate::results::{Fsync, ReadBack};
+use crate::load::{TopicFacts, TopicSpec};
+use crate::results::ReadBack;
 
 const READY_TIMEOUT: Duration = Duration::from_secs(60);
-/// Kafka's way to say never.
-const NEVER: u64 = i64::MAX as u64;
 
 /// Only topics that were created here are ever deleted here.
 pub(super) struct Topics {
@@ -105,45 +103,31 @@ fn replicas(cell: &CellPlan, partition: usize) -> Vec<NodeId> {
     let mut brokers = Vec::from_iter(1..=cell.brokers as NodeId);
     if cell.zones > 0 {
         brokers.rotate_left(partition % cell.brokers);
-        let mut taken = vec![0; cell.zones.into()];
-        let ranked = brokers.iter().map(|&id| {
-            let in_zone = &mut taken[zone_of(id, cell.zones.into())];
-            *in_zone += 1;
-            (*in_zone, id)
+        let (order, zone) = (brokers.clone(), |id| zone_of(id, cell.zones.into()));
+        brokers.sort_by_cached_key(|&id| {
+            let before = order.iter().take_while(|&&other| other != id);
+            before.filter(|&&other| zone(other) == zone(id)).count()
         });
-        let mut ranked = Vec::from_iter(ranked);
-        ranked.sort_by_key(|(rank, _)| *rank);
-        brokers = ranked.into_iter().map(|(_, id)| id).collect();
     }
     brokers.truncate(cell.replication_factor.into());
     brokers
 }
 
 fn settings(cell: &CellPlan, limits: Option<LogLimits>) -> Settings {
-    // Both are always given, so that no default of the cluster's can add syncs.
-    let (flush_messages, flush_ms) = match cell.fsync {
-        Fsync::Never => (NEVER, NEVER),
-        Fsync::Every(interval) => (NEVER, interval.as_millis() as u64),
-        Fsync::Records(count) => (count, NEVER),
-        Fsync::Always => (1, NEVER),
+    let durability = TopicSpec {
+        min_isr: Some(cell.min_isr),
+        fsync: Some(cell.fsync),
+        ..TopicSpec::default()
     };
-    let mut settings = vec![
-        ("flush.messages", flush_messages.to_string()),
-        ("flush.ms", flush_ms.to_string()),
-        ("min.insync.replicas", cell.min_isr.to_string()),
-        (
-            "unclean.leader.election.enable",
-            cell.unclean_election.to_string(),
-        ),
-    ];
+    let mut settings = Settings::from_iter(durability.named_settings());
+    let unclean = cell.unclean_election.to_string();
+    settings.insert("unclean.leader.election.enable".into(), unclean);
     if let Some(limits) = limits {
-        settings.push(("segment.bytes", limits.segment_bytes.to_string()));
-        settings.push(("retention.bytes", limits.retention_bytes.to_string()));
+        settings.insert("segment.bytes".into(), limits.segment_bytes.to_string());
+        settings.insert("retention.bytes".into(), limits.retention_bytes.to_string());
     }
-    let ours = settings
-        .into_iter()
-        .map(|(key, value)| (key.to_owned(), value));
-    ours.chain(cell.topic_settings.clone()).collect()
+    settings.extend(cell.topic_settings.clone());
+    settings
 }
 
 /// Metadata lists a new replica as in sync before it has begun to follow, which in Kafka can take
@@ -152,12 +136,8 @@ fn prime(mut admin: client::Cluster, name: &str, partitions: u32) -> Result<(), 
     admin.wait_for_topic(name, READY_TIMEOUT, Topic::is_healthy)?;
     let mut producer = Producer::new(admin, name, client::Acks::All, Codec::None)?;
     for partition in 0..partitions {
-        producer.push(
-            Some(partition as i32),
-            Some(b"acklog-lab"),
-            Some(b"ready"),
-            &[],
-        )?;
+        let partition = Some(partition as i32);
+        producer.push(partition, Some(b"acklog-lab"), Some(b"ready"), &[])?;
     }
     producer.flush()
 }

@@ -62,7 +62,7 @@ pub fn faults(run: &RunView) -> Vec<Block> {
             let fault = cells[0].setup().fault;
             (
                 capitalised(cells[0].word(Facet::Fault)),
-                format!("{} ({fault})", fault.story()),
+                format!("{} ({fault})", fault.description()),
             )
         });
     let titles = [

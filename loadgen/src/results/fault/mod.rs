@@ -143,7 +143,7 @@ impl Fault {
     }
 
     /// What happens, in a sentence.
-    pub fn story(self) -> Cow<'static, str> {
+    pub fn description(self) -> Cow<'static, str> {
         match NAMED.iter().find(|named| named.fault == self) {
             Some(named) => named.description.into(),
             _ => format!("In order: {}. As a plan writes it: {self}.", self.words()).into(),
