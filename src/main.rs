@@ -7,7 +7,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use commands::{
-    broker, cluster, compare, completions, consume, dump, lab, load, man, produce, report, topics,
+    broker, cluster, compare, completions, consume, dump, lab, load, man, produce, recover, report,
+    topics,
 };
 
 /// What does each durability setting cost, and what does it lose?
@@ -38,6 +39,8 @@ enum Command {
     Consume(consume::Args),
     /// Print and verify segment files
     Dump(dump::Args),
+    /// Rebuild the controller's metadata from the brokers' copies, after voters lost theirs
+    Recover(recover::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
     /// Write the manual pages into a folder
@@ -57,6 +60,7 @@ fn main() -> ExitCode {
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
         Command::Dump(args) => dump::run(args),
+        Command::Recover(args) => recover::run(args),
         Command::Completions(args) => completions::run(args, Command::command()),
         Command::Man(args) => man::run(args, Command::command()),
     };

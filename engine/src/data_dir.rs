@@ -5,8 +5,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::Offset;
 use crate::disk::{Disk, LockGuard, if_present};
 use crate::limits::SharedLimits;
 use crate::small_file::{self, Format, SmallFileError, TEMPORARY_SUFFIX};
@@ -14,6 +16,13 @@ use crate::small_file::{self, Format, SmallFileError, TEMPORARY_SUFFIX};
 const LOCK: &str = ".lock";
 const IDENTITY: &str = "identity";
 const CLEAN_STOP: &str = "clean-stop";
+/// Followed by the number of the event loop that wrote it.
+const LOG_ENDS_PREFIX: &str = "log-ends.";
+const METADATA: &str = "cluster-metadata";
+/// Ends the name of a folder that was in the way of a new topic, after its topic id.
+const STRAY_SUFFIX: &str = ".stray";
+/// Leaves room in a file name for a partition number, a topic id and that suffix.
+const MAX_STRAY_TOPIC_LENGTH: usize = 200;
 const TOPIC_ID: &str = "topic-id";
 /// A folder is renamed to end in this before it is deleted, so that no half of it is ever a log.
 const DELETED_SUFFIX: &str = ".deleted";
@@ -63,6 +72,11 @@ pub enum DataDirError {
     Unlabelled { path: PathBuf },
     #[error("{0}; restore the file, or move its folder away to start without its data")]
     Unreadable(SmallFileError),
+    #[error(
+        "{} holds metadata that this release cannot read; run the release that wrote it",
+        path.display()
+    )]
+    LaterRelease { path: PathBuf },
 }
 
 /// A partition's folder, `<topic>-<index>`.
@@ -91,6 +105,35 @@ impl Format for Identity {
 struct CleanStop(i64);
 
 impl Format for CleanStop {
+    const VERSION: u16 = 1;
+}
+
+/// Where a log ended at a clean stop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogEnd {
+    pub topic_id: u128,
+    pub index: i32,
+    pub end: Offset,
+}
+
+#[derive(Serialize, Deserialize)]
+struct LogEnds {
+    broker_epoch: i64,
+    ends: Vec<LogEnd>,
+}
+
+impl Format for LogEnds {
+    const VERSION: u16 = 1;
+}
+
+#[derive(Serialize, Deserialize)]
+struct MetadataFile {
+    node_id: i32,
+    /// Carries its own version.
+    image: Bytes,
+}
+
+impl Format for MetadataFile {
     const VERSION: u16 = 1;
 }
 
@@ -243,6 +286,53 @@ impl DataDir {
         Ok(epoch.map(|CleanStop(epoch)| epoch))
     }
 
+    /// Records where one event loop's logs end, so that a folder which is replaced by an older
+    /// copy does not pass for one that stopped cleanly.
+    pub fn mark_log_ends(
+        &self,
+        event_loop: u16,
+        broker_epoch: i64,
+        ends: Vec<LogEnd>,
+    ) -> Result<(), DataDirError> {
+        let path = self.path.join(format!("{LOG_ENDS_PREFIX}{event_loop}"));
+        self.write(&path, &LogEnds { broker_epoch, ends })
+    }
+
+    /// What all loops of that run have recorded. A damaged file counts as none.
+    pub fn log_ends(&self, broker_epoch: i64) -> Result<Vec<LogEnd>, DataDirError> {
+        let names = self.disk.list(&self.path).map_err(at(&self.path))?;
+        let names = names
+            .iter()
+            .filter(|name| name.starts_with(LOG_ENDS_PREFIX));
+        let files = names.filter_map(|name| self.read::<LogEnds>(&self.path.join(name)).ok()?);
+        let current = files.filter(|file| file.broker_epoch == broker_epoch);
+        Ok(current.flat_map(|file| file.ends).collect())
+    }
+
+    /// Replaces this node's copy of the cluster's metadata.
+    pub fn save_metadata(&self, image: Vec<u8>) -> Result<(), DataDirError> {
+        let (node_id, image) = (self.node_id, image.into());
+        self.write(&self.path.join(METADATA), &MetadataFile { node_id, image })
+    }
+
+    /// The copy in the data directory at `path`, or in the file at `path`, with its node's id.
+    pub fn read_metadata<T>(
+        disk: &dyn Disk,
+        path: &Path,
+        decode: impl FnOnce(&[u8]) -> Option<T>,
+    ) -> Result<Option<(i32, T)>, DataDirError> {
+        let path = match disk.list(path) {
+            Ok(_) => path.join(METADATA),
+            Err(_) => path.to_owned(),
+        };
+        let file = small_file::read(disk, &path).map_err(DataDirError::Unreadable)?;
+        let Some(MetadataFile { node_id, image }) = file else {
+            return Ok(None);
+        };
+        let image = decode(&image).ok_or(DataDirError::LaterRelease { path })?;
+        Ok(Some((node_id, image)))
+    }
+
     /// Every partition folder, sorted by name. Data whose topic id is lost is an error, since
     /// guessing could get it deleted as another topic's.
     pub fn partitions(&self) -> Result<Vec<PartitionDir>, DataDirError> {
@@ -265,7 +355,7 @@ impl DataDir {
     }
 
     /// Returns the partition's folder, making it if need be. A folder of that name with another
-    /// topic id is left from a deleted topic, and is removed first.
+    /// topic id is renamed to end in `.stray`, since nothing proves that its topic was deleted.
     pub fn create_partition(
         &self,
         topic: &str,
@@ -279,7 +369,14 @@ impl DataDir {
                 self.disk.sync_dir(&path).map_err(at(&path))?;
                 return Ok(path);
             }
-            Some(found) => self.remove_partition(topic, index, found)?,
+            Some(found) => {
+                let short = &topic[..topic.len().min(MAX_STRAY_TOPIC_LENGTH)];
+                let stray = self
+                    .path
+                    .join(format!("{short}-{index}.{found:032x}{STRAY_SUFFIX}"));
+                self.disk.rename(&path, &stray).map_err(at(&path))?;
+                self.disk.sync_dir(&self.path).map_err(at(&self.path))?;
+            }
             None => {}
         }
         self.disk.create_dir(&path).map_err(at(&path))?;

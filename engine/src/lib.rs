@@ -20,7 +20,7 @@ mod workers;
 
 pub use checkpoint::Snapshot;
 pub use config::{FlushPolicy, LogConfig};
-pub use data_dir::{DataDir, DataDirError, PartitionDir};
+pub use data_dir::{DataDir, DataDirError, LogEnd, PartitionDir};
 pub use disk::{Disk, OsDisk};
 pub use error::{
     AppendError, Damage, Fault, Flaw, OpenError, ReadError, RepairError, SequenceError,
@@ -30,4 +30,5 @@ pub use log::{Appended, Chunk, Job, JobDone, Log, Recovery, TimeMatch};
 pub use producers::{AbortedTransaction, OpenTransaction, ProducerState};
 pub use segment::MAX_BATCH_BYTES;
 pub use shared::{Entry, Reader, RecordError, SharedLog};
+pub use small_file::SmallFileError;
 pub use workers::{Finished, SyncBackend, Workers};

@@ -25,6 +25,10 @@ pub enum Bug {
     ElectAnyReplica,
     /// The controller ends a move before the new replicas are in sync.
     FinishMoveEarly,
+    /// The controller takes an empty or an older data directory for the one that a broker last had.
+    TrustAnyDirectory,
+    /// A member of the ELR leads after an unclean stop without its log being checked.
+    TrustAfterUncleanStop,
 }
 
 #[cfg(not(any(test, feature = "planted-bugs")))]
@@ -46,7 +50,7 @@ pub fn is_on(bug: Bug) -> bool {
 
 #[cfg(any(test, feature = "planted-bugs"))]
 impl Bug {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 12] = [
         Self::TruncateToHighWatermark,
         Self::SkipEpochReconciliation,
         Self::HighWatermarkUnderMinIsr,
@@ -57,5 +61,7 @@ impl Bug {
         Self::AdmitStaleBrokerEpoch,
         Self::ElectAnyReplica,
         Self::FinishMoveEarly,
+        Self::TrustAnyDirectory,
+        Self::TrustAfterUncleanStop,
     ];
 }

@@ -12,5 +12,6 @@ mod limits;
 pub mod load;
 pub mod man;
 pub mod produce;
+pub mod recover;
 pub mod report;
 pub mod topics;

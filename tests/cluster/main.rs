@@ -11,5 +11,6 @@ mod limits;
 mod loops;
 mod metrics;
 mod power;
+mod restores;
 mod security;
 mod support;

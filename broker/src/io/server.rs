@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use acklog_engine::{DataDir, OsDisk};
-use acklog_replication::controller::{VoterConfig, VoterError};
-use acklog_replication::metadata::{ClusterId, VoterId};
+use acklog_replication::controller::VoterError;
+use acklog_replication::metadata::ClusterId;
 use acklog_replication::transport::voter::VoterHandle;
 use crossbeam::channel::{Receiver, Sender, bounded};
 use mio::{Poll, Waker};
@@ -20,8 +20,6 @@ use super::threads::Broker;
 use crate::metrics::{Depth, Page};
 use crate::settings::{Address, Settings};
 
-/// The folder in `log.dirs` that holds a voter's Raft log.
-const CONTROLLER_FOLDER: &str = "controller";
 /// Stops and scrapes come one at a time.
 const MAX_QUEUED_COMMANDS: usize = 16;
 const SCRAPE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -156,21 +154,15 @@ fn start_voter(
     node: Stopper,
 ) -> Result<VoterHandle, VoterError> {
     let voters = &settings.network.voters;
-    let ids = voters.keys().copied().collect();
-    let mut config = VoterConfig::new(VoterId(settings.node_id.0), ids);
-    config.cluster_id = settings.cluster_id;
-    config.session_timeout = settings.session_timeout;
-    config.rebalance_interval = settings.leader_rebalance_interval;
     let addresses = voters.iter().map(|(&id, address)| (id, address.endpoint()));
-    let dir = settings.data_dir.join(CONTROLLER_FOLDER);
     let on_failure = move || node.send(Command::VoterFailed);
     let security = settings.network.voter_security();
     VoterHandle::start(
-        config,
+        settings.voter_config(),
         addresses.collect(),
         listener,
         security,
-        &dir,
+        &settings.voter_dir(),
         on_failure,
     )
 }

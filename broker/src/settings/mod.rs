@@ -20,6 +20,7 @@ use std::time::Duration;
 
 use acklog_protocol::properties;
 use acklog_replication::config::{ConfigMap, TopicConfig};
+use acklog_replication::controller::VoterConfig;
 use acklog_replication::metadata::{BrokerId, ClusterId, Registration, VoterId};
 
 pub use address::Address;
@@ -53,6 +54,7 @@ pub struct Settings {
     pub(crate) clamp_min_isr: bool,
     pub(crate) replica_lag_time_max: Duration,
     pub(crate) session_timeout: Duration,
+    recovery_timeout: Duration,
     pub(crate) heartbeat_interval: Duration,
     pub(crate) controlled_shutdown: bool,
     /// `None` when automatic preferred-leader elections are off.
@@ -142,8 +144,33 @@ impl Settings {
             listeners,
             rack: self.rack.clone(),
             loops: self.event_loops,
+            growing_topics: Vec::from_iter(
+                (self.groups.topic_replication_factor.is_none())
+                    .then(|| "__consumer_offsets".to_owned()),
+            ),
             defaults: TopicConfig::resolve(&none, &none, &self.topic_defaults).durability,
         }
+    }
+
+    /// For a node with the controller role.
+    pub fn voter_config(&self) -> VoterConfig {
+        let voters = self.network.voters.keys().copied().collect();
+        VoterConfig {
+            cluster_id: self.cluster_id,
+            session_timeout: self.session_timeout,
+            rebalance_interval: self.leader_rebalance_interval,
+            recovery_timeout: self.recovery_timeout,
+            ..VoterConfig::new(VoterId(self.node_id.0), voters)
+        }
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        &self.data_dir
+    }
+
+    /// The folder that holds a voter's Raft log.
+    pub fn voter_dir(&self) -> PathBuf {
+        self.data_dir.join("controller")
     }
 
     fn read(mut given: Given) -> Result<Self, SettingsError> {
@@ -174,6 +201,7 @@ impl Settings {
             clamp_min_isr: given.get("min.insync.replicas.clamp"),
             replica_lag_time_max: given.millis("replica.lag.time.max.ms"),
             session_timeout: given.millis("broker.session.timeout.ms"),
+            recovery_timeout: given.millis("unclean.recovery.timeout.ms"),
             heartbeat_interval,
             controlled_shutdown: given.get("controlled.shutdown.enable"),
             leader_rebalance_interval: (given.get::<bool>("auto.leader.rebalance.enable"))

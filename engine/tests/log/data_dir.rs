@@ -84,7 +84,7 @@ fn a_lost_label_is_an_error_and_deletes_nothing() {
 }
 
 #[test]
-fn a_power_cut_while_a_topic_is_replaced_leaves_it_whole_or_gone() {
+fn a_power_cut_while_a_topic_takes_over_a_folder_leaves_the_old_records_whole() {
     for (step, seed) in (0..12).flat_map(|step| (0..8).map(move |seed| (step, seed))) {
         let (disk, dir) = with_records();
         disk.die_after(step);
@@ -99,6 +99,9 @@ fn a_power_cut_while_a_topic_is_replaced_leaves_it_whole_or_gone() {
             .map(|p| p.topic_id)
             .collect();
         assert!(!replaced || ids == [12]);
+        let stray = format!("{DIR}.{:032x}.stray", 11);
+        let kept = disk.list(Path::new(&stray)).unwrap_or_default();
+        assert_eq!(kept.iter().any(|name| name.ends_with(".log")), ids != [11]);
         let (fixture, recovery) = Fixture::open(disk, small(FlushPolicy::BeforeAck), origin());
         assert_eq!(
             (recovery.damage, fixture.log.end_offset().0),

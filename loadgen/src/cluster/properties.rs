@@ -61,7 +61,10 @@ pub(super) fn render(spec: &ClusterSpec, nodes: &[Node], node: &Node) -> String 
         lines.extend(spec.target.program().sized_for(cores / spec.brokers));
     }
     for (key, value) in spec.settings.iter().chain(node.settings()) {
-        lines.insert(key, value.clone());
+        // An empty value leaves one of the settings above to the broker's own default.
+        if lines.remove(key.as_str()).is_none() || !value.is_empty() {
+            lines.insert(key, value.clone());
+        }
     }
     lines
         .iter()

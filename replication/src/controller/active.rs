@@ -78,7 +78,7 @@ impl ActiveController {
             queue: VecDeque::new(),
             suspects: BTreeMap::new(),
             handovers: BTreeMap::new(),
-            recoveries: Recoveries::default(),
+            recoveries: Recoveries::new(config.recovery_timeout),
             no_silence_before: now + grace,
             rebalance: config.rebalance_interval.map(|every| (every, now + every)),
             outcome: Outcome::default(),
@@ -97,18 +97,23 @@ impl ActiveController {
         image: &Arc<Image>,
         effects: &mut VecDeque<Effect>,
     ) {
-        if let Some(subscriber) = self.subscribers.get_mut(&link) {
+        if (heartbeat.cluster_id).is_some_and(|id| id != image.cluster_id()) {
+            return;
+        }
+        let needs_image = if !image.descends_from(heartbeat.seen) {
+            // The broker cannot follow our commits. The image shows it why.
+            self.forget(link);
+            true
+        } else if let Some(subscriber) = self.subscribers.get_mut(&link) {
             subscriber.is_due_refusal = true;
-        } else if heartbeat
-            .cluster_id
-            .is_none_or(|id| id == image.cluster_id())
-        {
+            false
+        } else {
             self.subscribers.insert(link, Subscriber::default());
-            if heartbeat.revision < image.revision() {
-                let frame =
-                    wire::encode(&ToBroker::Image(Arc::clone(image)), image.feature_level());
-                effects.push_back(Effect::Send(Link::Accepted(link), frame));
-            }
+            heartbeat.revision < image.revision()
+        };
+        if needs_image {
+            let frame = wire::encode(&ToBroker::Image(Arc::clone(image)), image.feature_level());
+            effects.push_back(Effect::Send(Link::Accepted(link), frame));
         }
     }
 
@@ -197,6 +202,16 @@ impl ActiveController {
         random: &mut fastrand::Rng,
     ) -> Vec<Record> {
         let mut draft = Draft::new(image);
+        for (&id, broker) in image.brokers() {
+            let heartbeat = sessions.attached(id, broker.incarnation);
+            if heartbeat.is_some_and(|heartbeat| heartbeat.has_saved)
+                && broker.directory_epoch != Some(broker.epoch)
+                && image.feature_level() >= FeatureLevel::V2
+            {
+                let epoch = broker.epoch;
+                draft.push(Record::SetDirectoryEpoch { id, epoch });
+            }
+        }
         let brokers = image.brokers().iter();
         let transitions: Vec<_> = brokers
             .filter_map(|(&id, broker)| Some((id, self.review(id, broker, image, sessions, now)?)))
@@ -354,6 +369,7 @@ impl ActiveController {
                     draft.push(Record::GrantProducerIds(id));
                 }
             }
+            Request::UpdateRegistration(update) => draft.update_registration(id, update),
             Request::Admin { id, request } => {
                 let reply = draft.administer(id, request, random);
                 self.replies

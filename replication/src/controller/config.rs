@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::metadata::{ClusterId, VoterId};
 
 /// The default of `broker.session.timeout.ms`.
-pub(crate) const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(3);
+pub const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(3);
 /// The default of `broker.heartbeat.interval.ms`.
 #[cfg(test)]
 pub(crate) const DEFAULT_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
@@ -21,6 +21,8 @@ pub struct VoterConfig {
     pub session_timeout: Duration,
     /// `leader.imbalance.check.interval.seconds`, or `None` without `auto.leader.rebalance.enable`.
     pub rebalance_interval: Option<Duration>,
+    /// `unclean.recovery.timeout.ms`.
+    pub recovery_timeout: Duration,
     /// How much the log may grow, at least, before it is folded into a snapshot.
     pub compact_after_bytes: u64,
 }
@@ -34,6 +36,7 @@ impl VoterConfig {
             cluster_id: None,
             session_timeout: DEFAULT_SESSION_TIMEOUT,
             rebalance_interval: Some(Duration::from_secs(300)),
+            recovery_timeout: Duration::from_secs(300),
             compact_after_bytes: 4 << 20,
         }
     }

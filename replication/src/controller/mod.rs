@@ -21,9 +21,9 @@ pub(crate) mod wire;
 
 #[cfg(test)]
 pub(crate) use config::DEFAULT_HEARTBEAT_INTERVAL;
-pub(crate) use config::DEFAULT_SESSION_TIMEOUT;
+pub use config::DEFAULT_SESSION_TIMEOUT;
 pub use config::VoterConfig;
-pub use consensus::VoterError;
+pub use consensus::{VoterError, install_recovered};
 pub use effect::{Effect, Link, Probe};
 pub use stats::{Counters, VoterStats};
 pub use voter::Voter;

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use super::consensus::RaftId;
+use super::consensus::{QuorumId, RaftId};
 use super::redial::{RedialAction, RedialTimer};
 use super::wire::VoterHello;
 use super::{Effect, Link};
-use crate::metadata::{ClusterId, FeatureLevel, VoterId};
+use crate::metadata::{FeatureLevel, VoterId};
 
 /// Voters send a hello every second, so a link that is silent for this long is dead.
 const MAX_SILENCE: Duration = Duration::from_secs(4);
@@ -71,12 +71,13 @@ impl Peers {
         }
     }
 
-    /// Returns whether it differs from the last one.
+    /// Returns whether the voter is new, or has another identity than in its last hello.
     pub fn answered(&mut self, id: VoterId, hello: VoterHello, now: Instant) -> bool {
         self.0.get_mut(&id).is_some_and(|peer| {
             peer.link.heard(now);
-            let before = peer.hello.replace(hello);
-            before != peer.hello
+            let identity = |hello: &VoterHello| (hello.raft_id, hello.quorum());
+            let after = identity(&hello);
+            peer.hello.replace(hello).as_ref().map(identity) != Some(after)
         })
     }
 
@@ -99,8 +100,12 @@ impl Peers {
 
     /// The highest level that this voter and all that have answered it support.
     pub fn common_level(&self) -> FeatureLevel {
-        let hellos = self.0.values().flat_map(|peer| &peer.hello);
-        hellos.fold(FeatureLevel::LATEST, |level, them| level.min(them.supports))
+        self.hellos()
+            .fold(FeatureLevel::LATEST, |level, them| level.min(them.supports))
+    }
+
+    pub fn hellos(&self) -> impl Iterator<Item = &VoterHello> {
+        self.0.values().flat_map(|peer| &peer.hello)
     }
 
     pub fn absent(&self) -> Vec<i32> {
@@ -108,10 +113,10 @@ impl Peers {
         absent.map(|(id, _)| id.0).collect()
     }
 
-    pub fn members_of(&self, cluster: ClusterId) -> BTreeMap<VoterId, RaftId> {
+    pub fn members_of(&self, quorum: QuorumId) -> BTreeMap<VoterId, RaftId> {
         let member = |(&id, peer): (&VoterId, &Peer)| {
             let hello = peer.hello.as_ref()?;
-            (hello.cluster_id()? == cluster).then_some((id, hello.raft_id))
+            (hello.quorum()? == quorum).then_some((id, hello.raft_id))
         };
         self.0.iter().filter_map(member).collect()
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::consensus::{Bootstrap, Consensus, RaftMessage};
 use super::wire::{ToVoter, VoterHello, WireError};
 use super::{Link, Voter, VoterError};
-use crate::metadata::{ClusterId, FeatureLevel, VoterId};
+use crate::metadata::{ClusterId, FeatureLevel, Image, VoterId};
 
 impl Voter {
     /// Joins the cluster that another voter has, or founds one if all are present and blank.
@@ -23,7 +23,12 @@ impl Voter {
                 cluster_id: (self.config.cluster_id).unwrap_or(ClusterId(id.into_uuid())),
                 initial_voters,
                 level: self.peers.common_level(),
+                recoveries: 0,
             });
+            tracing::info!(
+                "no voter has any metadata, so this is the first start of a new cluster. If there \
+                 should be data, stop this node and check that log.dirs is mounted"
+            );
         }
         if let Some(bootstrap) = self.offered.take()
             && let Some(blank) = self.blank.take()
@@ -51,30 +56,94 @@ impl Voter {
             return Err(WireError::OtherVoters);
         }
         self.check_hello(&them)?;
-        let theirs = them.cluster_id();
+        let theirs = them.quorum();
         if !self.peers.answered(voter, them, now) {
             return Ok(());
         }
         self.start_early_election(now);
-        if let (Some(ours), Some(theirs)) = (self.cluster_id(), theirs)
-            && ours != theirs
+        if let (Some(ours), Some(quorum)) = (self.quorum(), theirs)
+            && ours.cluster_id != quorum.cluster_id
+            && ours.recoveries <= quorum.recoveries
+            && !self.is_superseded
         {
+            let (ours, theirs) = (ours.cluster_id, quorum.cluster_id);
             tracing::error!("voter {voter} belongs to cluster {theirs}, not to {ours}");
-            if self.peers.members_of(theirs).len() * 2 > self.config.voters.len() {
-                self.outvoted_by = Some(theirs);
+            if self.peers.members_of(quorum).len() * 2 > self.config.voters.len() {
+                self.failure = Some(VoterError::OtherCluster { ours, theirs });
             }
         }
         Ok(())
     }
 
     pub(super) fn check_hello(&mut self, them: &VoterHello) -> Result<(), WireError> {
-        if them.voters != self.config.voters || !self.peers.contains(them.raft_id.voter()) {
+        let voter = them.raft_id.voter();
+        if them.voters != self.config.voters || !self.peers.contains(voter) {
             return Err(WireError::OtherVoters);
         }
-        if self.blank.is_some() && self.offered.is_none() {
-            self.offered = them.bootstrap.clone();
+        let Some(theirs) = them.quorum() else {
+            return Ok(());
+        };
+        let (Some(ours), Some(image)) = (self.quorum(), self.image()) else {
+            if (self.offered.as_ref()).is_none_or(|old| old.recoveries < theirs.recoveries) {
+                self.offered = them.bootstrap.clone();
+            }
+            return Ok(());
+        };
+        if ours == theirs {
+            let own = image.position();
+            let is_comparable = own.recoveries == them.position.recoveries
+                && own.revision >= them.position.revision;
+            if is_comparable && !image.descends_from(them.position) {
+                self.failure = Some(VoterError::Diverged(voter));
+            }
+        } else if theirs.recoveries > 0 {
+            // Voters that all lost their disks have formed a cluster that no broker has joined.
+            self.is_superseded |= match ours.cluster_id == theirs.cluster_id {
+                true => ours < theirs,
+                false => ours.recoveries == 0 && image.brokers().is_empty(),
+            };
         }
         Ok(())
+    }
+
+    /// Starts over under a new Raft id, if this voter's log can no longer be continued.
+    pub(super) fn discard_outdated_log(&mut self, now: Instant) -> Result<(), VoterError> {
+        let is_superseded = std::mem::take(&mut self.is_superseded);
+        let is_outdated = |log: &mut Consensus| is_superseded || log.has_lost_entries();
+        let Some(consensus) = self.consensus.take_if(is_outdated) else {
+            return Ok(());
+        };
+        let why = match is_superseded {
+            true => "another voter has recovered metadata",
+            false => "this voter's disk has gone back in time",
+        };
+        tracing::warn!("{why}, so it sets its log aside and copies the metadata anew");
+        let blank = consensus.discard()?;
+        (self.raft_id, self.blank) = (blank.raft_id, Some(blank));
+        self.follow_role(now);
+        self.send_hello_to_all();
+        Ok(())
+    }
+
+    /// Whether a node has seen a revision that this voter's log does not reach. Such a voter could
+    /// win an election only with the votes of others whose disks have gone back in time.
+    pub(super) fn is_behind(&self) -> bool {
+        let Some(consensus) = &self.consensus else {
+            return false;
+        };
+        let ours = consensus.bootstrap().quorum();
+        let brokers = self.sessions.brokers().map(|(_, heartbeat)| heartbeat);
+        let brokers = brokers.filter(|heartbeat| heartbeat.cluster_id == Some(ours.cluster_id));
+        let voters = self
+            .peers
+            .hellos()
+            .filter(|hello| hello.quorum() == Some(ours));
+        let mut seen = brokers
+            .map(|heartbeat| heartbeat.seen)
+            .chain(voters.map(|hello| hello.position));
+        seen.any(|seen| {
+            (seen.recoveries, seen.revision) > (ours.recoveries, consensus.highest_revision())
+        })
     }
 
     /// A refused dial proves a death, so nobody need wait for a lease or a timeout.
@@ -113,6 +182,7 @@ impl Voter {
             raft_id: self.raft_id,
             voters: self.config.voters.clone(),
             bootstrap: self.consensus.as_ref().map(Consensus::bootstrap).cloned(),
+            position: self.image().map(Image::position).unwrap_or_default(),
             supports: FeatureLevel::LATEST,
         });
         self.send(link, &hello);
@@ -120,7 +190,7 @@ impl Voter {
 
     pub(super) fn send_raft(&mut self, message: RaftMessage) {
         let voter = message.to.voter();
-        if self.peers.is_up(voter) {
+        if self.peers.is_up(voter) && !(message.is_campaign() && self.is_behind()) {
             self.send(Link::Dialled(voter), &ToVoter::Raft(message));
         }
     }

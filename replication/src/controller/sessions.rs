@@ -5,8 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use super::consensus::QuorumId;
 use super::wire::Heartbeat;
-use crate::metadata::{BrokerId, ClusterId, FeatureLevel, Image, Incarnation, VoterId};
+use crate::metadata::{BrokerId, FeatureLevel, Image, Incarnation, VoterId};
 
 /// Brokers and voters speak at least every second or third of a session, and redial when ignored.
 const MIN_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,7 +28,7 @@ struct Accepted {
 #[derive(Clone, Copy)]
 pub(super) enum PeerRole {
     Unknown,
-    Voter(VoterId, Option<ClusterId>),
+    Voter(VoterId, Option<QuorumId>),
     /// With its latest heartbeat.
     Broker(Heartbeat),
 }

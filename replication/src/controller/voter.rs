@@ -8,12 +8,14 @@ use std::time::{Duration, Instant};
 use acklog_engine::Disk;
 
 use super::active::ActiveController;
-use super::consensus::{self, Blank, Bootstrap, Consensus, Opened, Progress, RaftId, TICK};
+use super::consensus::{
+    self, Blank, Bootstrap, Consensus, Opened, Progress, QuorumId, RaftId, TICK,
+};
 use super::peers::Peers;
 use super::sessions::{PeerRole, Sessions};
 use super::wire::{self, Heartbeat, Status, ToBroker, ToVoter, WireError};
 use super::{Counters, Effect, Link, Probe, VoterConfig, VoterError, VoterStats};
-use crate::metadata::{ClusterId, FeatureLevel, Image, Record, VoterId};
+use crate::metadata::{ClusterId, FeatureLevel, Image, VoterId};
 
 const TICKS_PER_HELLO: u64 = 10;
 /// How often a voter repeats that it cannot work, and why.
@@ -32,8 +34,10 @@ pub struct Voter {
     pub(super) active: Option<ActiveController>,
     /// Heard from another voter, and not yet on disk.
     pub(super) offered: Option<Bootstrap>,
-    /// The cluster of a majority of the voters, if it is not ours.
-    pub(super) outvoted_by: Option<ClusterId>,
+    /// Another voter has recovered metadata, which replaces this one's.
+    pub(super) is_superseded: bool,
+    /// Found while handling a message, and returned by the next `advance`.
+    pub(super) failure: Option<VoterError>,
     pub(super) peers: Peers,
     pub(super) sessions: Sessions,
     /// Set at each warning interval, since a node that is refused redials several times a second.
@@ -74,7 +78,8 @@ impl Voter {
             consensus,
             active: None,
             offered: None,
-            outvoted_by: None,
+            is_superseded: false,
+            failure: None,
             peers: Peers::new(others, now),
             sessions: Sessions::new(config.session_timeout, now),
             may_log_refusal: true,
@@ -161,11 +166,12 @@ impl Voter {
                 let voter = them.raft_id.voter();
                 self.check_hello(&them)?;
                 self.peers.saw(voter, now);
-                self.note_caller(number, PeerRole::Voter(voter, them.cluster_id()), now);
+                self.note_caller(number, PeerRole::Voter(voter, them.quorum()), now);
                 self.send_hello(link);
             }
-            (ToVoter::Raft(message), PeerRole::Voter(voter, cluster_id)) => {
-                if cluster_id == self.cluster_id()
+            (ToVoter::Raft(message), PeerRole::Voter(voter, quorum)) => {
+                if quorum == self.quorum()
+                    && self.failure.is_none()
                     && message.from.voter() == voter
                     && let Some(consensus) = &mut self.consensus
                 {
@@ -186,7 +192,7 @@ impl Voter {
         Ok(())
     }
 
-    pub(crate) fn handle_probe_refused(&mut self, probe: &Probe) {
+    pub fn handle_probe_refused(&mut self, probe: &Probe) {
         if let Some(active) = &mut self.active {
             active.handle_probe_refused(probe);
         }
@@ -194,9 +200,10 @@ impl Voter {
 
     /// Runs timers, saves and applies Raft's work, and takes decisions. Blocks on the disk.
     pub fn advance(&mut self, now: Instant) -> Result<(), VoterError> {
-        if let (Some(ours), Some(theirs)) = (self.cluster_id(), self.outvoted_by) {
-            return Err(VoterError::OtherCluster { ours, theirs });
+        if let Some(failure) = self.failure.take() {
+            return Err(failure);
         }
+        self.discard_outdated_log(now)?;
         if now >= self.next_tick {
             self.tick(now);
         }
@@ -256,6 +263,13 @@ impl Voter {
             let absent = self.peers.absent();
             match &self.consensus {
                 None => tracing::warn!("a new cluster needs every voter; waiting for {absent:?}"),
+                Some(consensus) if consensus.leader().is_none() && self.is_behind() => {
+                    tracing::error!(
+                        "the voters have no leader, and other nodes have seen later metadata than \
+                         this voter has; out of reach are {absent:?}. If the voters were restored \
+                         from a backup, stop the cluster and run `acklog recover`"
+                    );
+                }
                 Some(consensus) if consensus.leader().is_none() => {
                     tracing::warn!("the voters have no leader; out of reach are {absent:?}");
                 }
@@ -268,11 +282,8 @@ impl Voter {
         }
     }
 
-    fn follow_role(&mut self, now: Instant) {
-        let Some(consensus) = &self.consensus else {
-            return;
-        };
-        let term = consensus.active_in();
+    pub(super) fn follow_role(&mut self, now: Instant) {
+        let term = self.consensus.as_ref().and_then(Consensus::active_in);
         if term == self.active.as_ref().map(ActiveController::term) {
             return;
         }
@@ -280,9 +291,9 @@ impl Voter {
             Some(term) => tracing::info!("this voter is the active controller, in term {term}"),
             None => tracing::info!("this voter is no longer the active controller"),
         }
-        let image = consensus.image();
-        self.active =
-            term.map(|term| ActiveController::new(term, &self.config, image, &self.sessions, now));
+        let start =
+            |(term, image)| ActiveController::new(term, &self.config, image, &self.sessions, now);
+        self.active = term.zip(self.image()).map(start);
         let brokers = self.sessions.brokers();
         let brokers: Vec<_> = brokers.map(|(link, beat)| (link, *beat)).collect();
         for (link, heartbeat) in brokers {
@@ -293,7 +304,7 @@ impl Voter {
     /// Returns whether Raft has something new to do.
     fn propose(&mut self, now: Instant) -> bool {
         let (Some(consensus), Some(active)) = (&mut self.consensus, &mut self.active) else {
-            return false;
+            return self.consensus.as_mut().is_some_and(Consensus::begin_term);
         };
         let level = consensus.image().feature_level();
         active.probe(consensus.image(), &self.sessions, now, &mut self.effects);
@@ -301,7 +312,7 @@ impl Voter {
             return false;
         }
         active.finish_round(level, &mut self.counters, &mut self.effects);
-        let present = self.peers.members_of(consensus.bootstrap().cluster_id);
+        let present = self.peers.members_of(consensus.bootstrap().quorum());
         if consensus.replace_wiped_voters(&present) {
             return true;
         }
@@ -311,7 +322,7 @@ impl Voter {
             && self.sessions.below(latest, consensus.image()).is_empty()
         {
             tracing::info!("every node supports feature level {latest}; raising it from {level}");
-            consensus.propose(&[Record::SetFeatureLevel(latest)]);
+            consensus.raise_feature_level(latest);
             return true;
         }
         let records = active.decide(consensus.image(), &self.sessions, now, &mut self.random);
@@ -391,7 +402,11 @@ impl Voter {
         self.image().map(Image::feature_level).unwrap_or_default()
     }
 
-    pub(super) fn cluster_id(&self) -> Option<ClusterId> {
-        Some(self.consensus.as_ref()?.bootstrap().cluster_id)
+    fn cluster_id(&self) -> Option<ClusterId> {
+        Some(self.quorum()?.cluster_id)
+    }
+
+    pub(super) fn quorum(&self) -> Option<QuorumId> {
+        Some(self.consensus.as_ref()?.bootstrap().quorum())
     }
 }

@@ -12,10 +12,11 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::consensus::{Bootstrap, RaftId, RaftMessage};
+use super::consensus::{Bootstrap, QuorumId, RaftId, RaftMessage};
 use crate::metadata::{
     AdminReply, AdminRequest, AlterIsr, BrokerEpoch, BrokerId, ClusterId, Endpoint, FeatureLevel,
-    Image, Incarnation, LogReport, Record, Registration, Resign, Revision, VoterId,
+    Image, Incarnation, LogReport, Position, Record, Registration, Resign, Revision, VoterId,
+    since_v2,
 };
 
 /// Holds the image of a cluster with the most partitions allowed, even at one per topic.
@@ -56,6 +57,9 @@ pub(crate) struct VoterHello {
     /// The sender's `controller.quorum.voters`.
     pub voters: Vec<VoterId>,
     pub bootstrap: Option<Bootstrap>,
+    /// What the sender has applied.
+    #[serde(with = "since_v2")]
+    pub position: Position,
     /// From the frame's last byte.
     #[serde(skip)]
     pub supports: FeatureLevel,
@@ -70,6 +74,12 @@ pub(crate) struct Heartbeat {
     /// The broker has seen its own registration.
     pub is_registered: bool,
     pub wants_to_stop: bool,
+    /// The latest metadata that it has seen, in this process or in an earlier one.
+    #[serde(with = "since_v2")]
+    pub seen: Position,
+    /// Its data directory holds this registration.
+    #[serde(with = "since_v2")]
+    pub has_saved: bool,
     /// From the frame's last byte.
     #[serde(skip)]
     pub supports: FeatureLevel,
@@ -90,6 +100,8 @@ pub(crate) enum Request {
         id: u64,
         request: AdminRequest,
     },
+    /// Since level 2.
+    UpdateRegistration(Registration),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -99,6 +111,9 @@ pub(crate) struct Register {
     pub clean_epoch: Option<BrokerEpoch>,
     pub registration: Registration,
     pub logs: Vec<LogReport>,
+    /// The registration under which the data directory was last used. Zero if it is new.
+    #[serde(with = "since_v2")]
+    pub directory_epoch: BrokerEpoch,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -128,8 +143,8 @@ pub(crate) struct Status {
 }
 
 impl VoterHello {
-    pub fn cluster_id(&self) -> Option<ClusterId> {
-        Some(self.bootstrap.as_ref()?.cluster_id)
+    pub fn quorum(&self) -> Option<QuorumId> {
+        self.bootstrap.as_ref().map(Bootstrap::quorum)
     }
 }
 

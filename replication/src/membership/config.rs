@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::metadata::{BrokerEpoch, BrokerId, ClusterId, LogReport, Registration, VoterId};
+use crate::metadata::{
+    BrokerCopy, BrokerEpoch, BrokerId, ClusterId, LogReport, Registration, VoterId,
+};
 
 #[derive(Clone, Debug)]
 pub struct MembershipConfig {
@@ -20,4 +22,6 @@ pub struct Startup {
     /// From the clean-shutdown marker.
     pub clean_epoch: Option<BrokerEpoch>,
     pub logs: Vec<LogReport>,
+    /// The metadata as the last process saw it.
+    pub copy: Option<BrokerCopy>,
 }

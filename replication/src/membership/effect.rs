@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::metadata::{
-    AdminReply, BrokerEpoch, BrokerId, Changes, ClusterId, Endpoint, PartitionId, VoterId,
+    AdminReply, BrokerEpoch, BrokerId, Changes, ClusterId, Endpoint, PartitionId, Revision, VoterId,
 };
 
 /// Names a forwarded admin request.
@@ -40,9 +40,16 @@ pub enum Effect {
 pub enum Fatal {
     #[error(
         "this broker's data belongs to cluster {ours}, but the controller runs cluster {theirs}: \
-         check controller.quorum.voters and log.dirs"
+         check controller.quorum.voters and log.dirs, or if the voters have lost their disks, run \
+         `acklog recover`"
     )]
     WrongCluster { ours: ClusterId, theirs: ClusterId },
+    #[error(
+        "the controller's metadata (revision {theirs}) does not continue what this broker has seen \
+         (revision {ours}), as after restoring the voters from a backup. Nothing has been deleted: \
+         stop the cluster and run `acklog recover`"
+    )]
+    Diverged { ours: Revision, theirs: Revision },
     #[error("a running broker at {holder} already has node.id {id}: give each node its own id")]
     IdInUse { id: BrokerId, holder: Endpoint },
     #[error("another process, at {by}, has registered with this broker's node.id {id}")]

@@ -5,8 +5,9 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use acklog_engine::ProducerId;
+use acklog_engine::{DataDirError, ProducerId};
 
+use super::checkpoint::{Checkpoint, Checkpoints};
 use super::outbox::Outbox;
 use super::producer_ids::ProducerIds;
 use super::quorum::Quorum;
@@ -15,8 +16,8 @@ use crate::controller::wire::{
     self, Heartbeat, Register, Request, Status, ToBroker, ToVoter, WireError,
 };
 use crate::metadata::{
-    AdminRequest, AlterIsr, Broker, BrokerEpoch, BrokerState, Changes, ClusterId, Endpoint,
-    FeatureLevel, Image, Incarnation, LogReport, PartitionId, Resign, Revision, VoterId,
+    AdminRequest, AlterIsr, Broker, BrokerCopy, BrokerEpoch, BrokerState, Changes, ClusterId,
+    Endpoint, FeatureLevel, Image, Incarnation, LogReport, PartitionId, Resign, Revision, VoterId,
 };
 
 /// A process that died in silence frees its id after one session. One that holds it for this many
@@ -41,12 +42,14 @@ pub struct Membership {
     pub(super) quorum: Quorum,
     pub(super) outbox: Outbox,
     pub(super) producer_ids: ProducerIds,
+    pub(super) checkpoints: Checkpoints,
     /// Effects on links, and `Registered`. They precede `Changed`, and the outbox's follow it.
     pub(super) effects: VecDeque<Effect>,
     pub(super) next_heartbeat: Instant,
     /// The next heartbeat has news for the controller, so it goes before the interval is over.
     pub(super) is_heartbeat_due: bool,
     pub(super) is_registration_due: bool,
+    pub(super) has_warned_of_older_image: bool,
     pub(super) id_in_use_since: Option<Instant>,
     pub(super) phase: Phase,
     pub(super) role: LoopRole,
@@ -84,10 +87,12 @@ impl Membership {
             quorum: Quorum::new(&config.voters, now),
             outbox: Outbox::new(config.id, random.u64(..)),
             producer_ids: ProducerIds::default(),
+            checkpoints: Checkpoints::default(),
             effects: VecDeque::new(),
             next_heartbeat: now,
             is_heartbeat_due: false,
             is_registration_due: false,
+            has_warned_of_older_image: false,
             id_in_use_since: None,
             phase: Phase::Running,
             role: LoopRole::Primary { published: None },
@@ -158,6 +163,22 @@ impl Membership {
         self.producer_ids.take()
     }
 
+    /// A write of the broker's copy of the metadata, if one is due. Ask before `poll_effect`, and
+    /// answer with `handle_checkpoint`.
+    pub(crate) fn poll_checkpoint(&mut self, now: Instant) -> Option<Checkpoint> {
+        (self.keeps_copy()).then(|| self.checkpoints.poll(&self.image, now))?
+    }
+
+    /// The last write, at a stop.
+    pub(crate) fn final_checkpoint(&mut self) -> Option<Checkpoint> {
+        (self.keeps_copy()).then(|| self.checkpoints.take(&self.image))?
+    }
+
+    pub(crate) fn handle_checkpoint(&mut self, outcome: Result<(), DataDirError>, now: Instant) {
+        self.is_heartbeat_due |= !self.checkpoints.has_saved();
+        self.checkpoints.finish(outcome, &self.image, now);
+    }
+
     /// Starts a controlled shutdown. Keep serving until `MayStop`.
     pub fn begin_shutdown(&mut self, now: Instant) {
         if self.phase == Phase::Running {
@@ -194,7 +215,10 @@ impl Membership {
         match message {
             ToBroker::Status(status) => self.handle_status(voter, status, now),
             ToBroker::Image(image) => {
-                if self.join(image.cluster_id()) && image.revision() > self.image.revision() {
+                if self.join(image.cluster_id())
+                    && self.can_follow(&image)
+                    && image.revision() > self.image.revision()
+                {
                     let old = mem::replace(&mut self.image, image);
                     self.changes.note_difference(&old, &self.image);
                     self.follow_image(now);
@@ -239,7 +263,12 @@ impl Membership {
             Phase::Stopping { since } => Some(self.stop_deadline(since)),
             Phase::Running | Phase::MayStop => None,
         };
-        let others = [self.quorum.next_dial(), self.outbox.next_deadline(), stop];
+        let others = [
+            self.quorum.next_dial(),
+            self.outbox.next_deadline(),
+            self.checkpoints.next_deadline(),
+            stop,
+        ];
         let deadlines = others.into_iter().flatten();
         deadlines.chain([self.next_heartbeat]).min()
     }
@@ -297,6 +326,35 @@ impl Membership {
         ours == theirs
     }
 
+    /// The latest metadata that this process or the one before it has seen.
+    fn seen(&self) -> &Image {
+        match &self.startup.copy {
+            Some(copy) if self.image.revision() == Revision(0) => &copy.image,
+            _ => &self.image,
+        }
+    }
+
+    /// An older image may come from a deposed controller, so it is only ignored.
+    fn can_follow(&mut self, image: &Image) -> bool {
+        if image.descends_from(self.seen().position()) {
+            return true;
+        }
+        let (ours, theirs) = (self.seen().revision(), image.revision());
+        if !self.seen().descends_from(image.position()) {
+            self.fail(Fatal::Diverged { ours, theirs });
+        } else if !mem::replace(&mut self.has_warned_of_older_image, true) {
+            tracing::warn!(
+                "ignoring a controller at revision {theirs}, as this broker has seen {ours}. If \
+                 the voters were restored from a backup, stop the cluster and run `acklog recover`"
+            );
+        }
+        false
+    }
+
+    fn keeps_copy(&self) -> bool {
+        self.epoch.is_some() && self.marker_epoch().is_some()
+    }
+
     /// A new controller knows nothing of what its predecessor was asked.
     fn follow_controller(&mut self, before: Option<(u64, VoterId)>) {
         if self.quorum.controller() != before {
@@ -314,10 +372,11 @@ impl Membership {
         match (self.own_entry(), self.epoch) {
             (Some(entry), known) => {
                 let (epoch, block) = (entry.epoch, entry.producer_ids);
+                self.is_registration_due = self.has_partial_registration();
                 self.producer_ids.grant(block);
                 if known.is_none() {
                     self.epoch = Some(epoch);
-                    self.startup.logs = Vec::new();
+                    (self.startup.logs, self.startup.copy) = (Vec::new(), None);
                     self.changes.deleted.clear();
                     let cluster_id = self.image.cluster_id();
                     self.effects
@@ -345,6 +404,10 @@ impl Membership {
         }
         let mut requests = Vec::new();
         if self.epoch.is_some() {
+            if mem::take(&mut self.is_registration_due) && self.has_partial_registration() {
+                let registration = self.config.registration.clone();
+                requests.push(Request::UpdateRegistration(registration));
+            }
             self.outbox.take_requests(&mut requests);
             let after = self.producer_ids.take_request();
             requests.extend(after.map(|after| Request::ProducerIds { after }));
@@ -354,6 +417,9 @@ impl Membership {
                 clean_epoch: self.startup.clean_epoch,
                 registration: self.config.registration.clone(),
                 logs: self.startup.logs.clone(),
+                directory_epoch: (self.startup.copy.as_ref())
+                    .map(BrokerCopy::epoch)
+                    .unwrap_or_default(),
             }));
         }
         for request in requests {
@@ -370,15 +436,17 @@ impl Membership {
             incarnation: self.incarnation,
             cluster_id: self.startup.cluster_id,
             revision: self.image.revision(),
-            is_registered: self.epoch.is_some(),
+            is_registered: self.epoch.is_some() && !self.checkpoints.is_writing_first(),
             wants_to_stop: self.phase != Phase::Running,
+            seen: self.seen().position(),
+            has_saved: self.checkpoints.has_saved(),
             supports: FeatureLevel::LATEST,
         };
         self.send(voter, &ToVoter::Heartbeat(heartbeat));
     }
 
     fn send(&mut self, voter: VoterId, message: &ToVoter) {
-        let frame = wire::encode(message, self.image.feature_level());
+        let frame = wire::encode(message, self.seen().feature_level());
         self.effects.push_back(Effect::Send(voter, frame));
     }
 
@@ -412,6 +480,13 @@ impl Membership {
     fn heartbeat_interval(&self) -> Duration {
         let longest = self.quorum.session_timeout() / 3;
         self.config.heartbeat_interval.min(longest)
+    }
+
+    /// Whether this process registered at a feature level that left some of it out.
+    fn has_partial_registration(&self) -> bool {
+        let own = self.own_entry().map(|entry| &entry.registration);
+        self.image.feature_level() >= FeatureLevel::V2
+            && own.is_some_and(|own| own.growing_topics != self.config.registration.growing_topics)
     }
 
     fn own_entry(&self) -> Option<&Broker> {

@@ -1,6 +1,7 @@
 //! A broker's life in the cluster: it registers, heartbeats, follows the metadata, passes requests
 //! to the active controller, and leaves in order.
 
+mod checkpoint;
 mod config;
 mod effect;
 mod lifecycle;
@@ -9,6 +10,7 @@ mod outbox;
 mod producer_ids;
 mod quorum;
 
+pub(crate) use self::checkpoint::Checkpoint;
 pub use self::config::{MembershipConfig, Startup};
 pub use self::effect::{Effect, Fatal, Ticket};
 pub use self::lifecycle::Membership;

@@ -6,7 +6,10 @@ use std::fmt;
 use acklog_engine::ProducerId;
 use serde::{Deserialize, Serialize};
 
-use super::{BrokerEpoch, Durability, Incarnation};
+use super::{BrokerEpoch, Durability, Incarnation, since_v2};
+
+/// What an internal topic grows to, unless its replication factor is set.
+pub const DEFAULT_INTERNAL_REPLICATION_FACTOR: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Broker {
@@ -16,6 +19,18 @@ pub struct Broker {
     pub registration: Registration,
     /// The start of the latest block of producer ids granted to this incarnation.
     pub(crate) producer_ids: ProducerId,
+    /// The latest epoch that its data directory is known to hold: zero for an empty one, and
+    /// `None` if it registered at feature level 1.
+    #[serde(with = "since_v2")]
+    pub(crate) directory_epoch: Option<BrokerEpoch>,
+}
+
+/// Recognises the data directory that a broker process ran with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DirectoryEpochs {
+    /// That of the process, which it may have written without the controller hearing of it.
+    pub registered: BrokerEpoch,
+    pub confirmed: BrokerEpoch,
 }
 
 /// What a broker says about itself when it starts.
@@ -30,6 +45,9 @@ pub struct Registration {
     pub defaults: Durability,
     /// How many event loops share its partitions. Zero stands for one.
     pub loops: u16,
+    /// The internal topics whose replication factor this broker leaves unset.
+    #[serde(with = "since_v2")]
+    pub growing_topics: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -49,6 +67,27 @@ pub enum BrokerState {
     ShuttingDown,
     /// Has finished a controlled shutdown.
     Stopped,
+}
+
+impl Broker {
+    pub(crate) fn directory(&self) -> Option<DirectoryEpochs> {
+        Some(DirectoryEpochs {
+            registered: self.epoch,
+            confirmed: self.directory_epoch?,
+        })
+    }
+}
+
+impl DirectoryEpochs {
+    /// Stands for the directory of a broker that was unregistered. Nothing matches it.
+    pub(crate) const FORGOTTEN: Self = Self {
+        registered: BrokerEpoch(-1),
+        confirmed: BrokerEpoch(-1),
+    };
+
+    pub(crate) fn contains(self, shown: BrokerEpoch) -> bool {
+        shown == self.registered || shown == self.confirmed
+    }
 }
 
 impl BrokerState {

@@ -20,7 +20,7 @@ pub struct Durability {
 
 impl Durability {
     /// The ISR size under which the high watermark stands still and the ELR fills.
-    pub(crate) fn effective_min_isr(&self, replication_factor: usize) -> usize {
+    pub fn effective_min_isr(&self, replication_factor: usize) -> usize {
         self.min_isr.min(replication_factor).max(1)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::lineage::{Lineage, Position};
 use super::{
     AdminReply, Broker, BrokerEpoch, BrokerId, BrokerState, ClusterId, Config, Durability,
     FeatureLevel, Partition, PartitionId, Refusal, RefusalKind, Revision, Topic, TopicId, since_v2,
@@ -31,6 +32,8 @@ pub struct Image {
     pub(super) answers: VecDeque<(u64, Arc<AdminReply>)>,
     #[serde(with = "since_v2")]
     pub(super) feature_level: FeatureLevel,
+    #[serde(with = "since_v2")]
+    pub(super) lineage: Lineage,
 }
 
 impl Image {
@@ -88,8 +91,17 @@ impl Image {
     }
 
     /// Zero for the default image, which belongs to no cluster.
-    pub(crate) fn revision(&self) -> Revision {
+    pub fn revision(&self) -> Revision {
         self.revision
+    }
+
+    pub(crate) fn position(&self) -> Position {
+        self.lineage.position(self.revision)
+    }
+
+    /// Whether this image is the one at `earlier`, or has come from it.
+    pub(crate) fn descends_from(&self, earlier: Position) -> bool {
+        self.lineage.includes(earlier, self.revision)
     }
 
     pub fn brokers(&self) -> &BTreeMap<BrokerId, Broker> {
@@ -143,13 +155,13 @@ impl Image {
     }
 
     /// Proof that a topic's files may go. Only the latest deletions are remembered.
-    pub(crate) fn was_deleted(&self, id: TopicId) -> bool {
+    pub fn was_deleted(&self, id: TopicId) -> bool {
         self.deleted.contains(&id)
     }
 
     /// Each value comes from the topic, else from the cluster's defaults, else it is the safest
     /// one in the settings of any registered broker.
-    pub(crate) fn durability(&self, topic: &Topic) -> Durability {
+    pub fn durability(&self, topic: &Topic) -> Durability {
         self.durability_of(&topic.config)
     }
 

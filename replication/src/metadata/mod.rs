@@ -10,7 +10,9 @@ mod durability;
 mod ids;
 mod image;
 mod level;
+mod lineage;
 mod record;
+mod recovery;
 mod replica;
 mod topic;
 
@@ -19,7 +21,10 @@ pub use admin::{
     MAX_PARTITIONS_PER_CLUSTER, MAX_PARTITIONS_PER_REQUEST, MorePartitions, Move, NewTopic,
     Placement, Refusal, RefusalKind, TopicRef, TopicSummary, check_topic_name,
 };
-pub use broker::{Broker, BrokerState, Endpoint, Registration};
+pub use broker::{
+    Broker, BrokerState, DEFAULT_INTERNAL_REPLICATION_FACTOR, DirectoryEpochs, Endpoint,
+    Registration,
+};
 pub use durability::{Config, Durability};
 pub use ids::{
     BrokerEpoch, BrokerId, ClusterId, Incarnation, PartitionEpoch, PartitionId, Revision, TopicId,
@@ -28,7 +33,10 @@ pub use ids::{
 pub use image::Image;
 pub use level::FeatureLevel;
 pub(crate) use level::since_v2;
+pub use lineage::ControllerTerm;
+pub(crate) use lineage::Position;
 pub(crate) use record::PRODUCER_IDS_PER_BLOCK;
 pub use record::{Changes, Record};
+pub use recovery::{BrokerCopy, RecoveryError};
 pub use replica::{AlterIsr, LogReport, LogState, Resign, ResignReason};
-pub use topic::{Partition, Reassignment, Topic};
+pub use topic::{LogTip, MissingVolume, Partition, Reassignment, Topic};

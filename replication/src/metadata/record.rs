@@ -7,8 +7,8 @@ use acklog_engine::ProducerId;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AdminReply, Broker, BrokerId, BrokerState, Config, FeatureLevel, Image, Incarnation, Partition,
-    PartitionId, Registration, Topic, TopicId,
+    AdminReply, Broker, BrokerEpoch, BrokerId, BrokerState, Config, ControllerTerm, FeatureLevel,
+    Image, Incarnation, Partition, PartitionId, Registration, Topic, TopicId,
 };
 
 /// A broker asks for the next block when half of one is used.
@@ -61,8 +61,19 @@ pub enum Record {
         config: Config,
     },
     UnregisterBroker(BrokerId),
-    /// Alone in its batch. Every later batch is encoded at the new level.
+    /// Every later batch is encoded at the new level. The variants below need level 2.
     SetFeatureLevel(FeatureLevel),
+    /// A controller's first record.
+    BeginTerm(ControllerTerm),
+    SetDirectoryEpoch {
+        id: BrokerId,
+        epoch: BrokerEpoch,
+    },
+    /// Adds what a registration at an earlier feature level had to leave out.
+    UpdateRegistration {
+        id: BrokerId,
+        registration: Registration,
+    },
 }
 
 /// What differs between two images. Look the present values up in the later one.
@@ -103,6 +114,7 @@ impl Image {
                     state: BrokerState::Fenced,
                     registration,
                     producer_ids: self.take_producer_ids(),
+                    directory_epoch: None,
                 };
                 self.brokers.insert(id, broker);
                 self.note_sync_policies();
@@ -177,6 +189,17 @@ impl Image {
                 self.note_sync_policies();
             }
             Record::SetFeatureLevel(level) => self.feature_level = level,
+            Record::BeginTerm(term) => self.lineage.begin_term(term, self.revision),
+            Record::SetDirectoryEpoch { id, epoch } => {
+                if let Some(broker) = self.brokers.get_mut(&id) {
+                    broker.directory_epoch = Some(epoch);
+                }
+            }
+            Record::UpdateRegistration { id, registration } => {
+                if let Some(broker) = self.brokers.get_mut(&id) {
+                    broker.registration = registration;
+                }
+            }
         }
     }
 
@@ -210,7 +233,7 @@ impl Changes {
     }
 
     /// Adds the differences between two images.
-    pub(crate) fn note_difference(&mut self, old: &Image, new: &Image) {
+    pub fn note_difference(&mut self, old: &Image, new: &Image) {
         for &id in old.topics.keys() {
             if new.topic(id).is_none() {
                 self.note_deletion(id);
@@ -235,7 +258,9 @@ impl Changes {
                 self.brokers.insert(*id);
                 self.configs.extend(after.topics.keys());
             }
-            Record::SetBrokerState { id, .. } | Record::SetBrokerConfig { id, .. } => {
+            Record::SetBrokerState { id, .. }
+            | Record::SetBrokerConfig { id, .. }
+            | Record::UpdateRegistration { id, .. } => {
                 self.brokers.insert(*id);
             }
             Record::CreateTopic { id, partitions, .. }
@@ -261,7 +286,10 @@ impl Changes {
                 self.brokers.extend(after.brokers.keys());
                 self.configs.extend(after.topics.keys());
             }
-            Record::GrantProducerIds(_) | Record::Answer { .. } => {}
+            Record::GrantProducerIds(_)
+            | Record::Answer { .. }
+            | Record::BeginTerm(_)
+            | Record::SetDirectoryEpoch { .. } => {}
         }
     }
 

@@ -3,7 +3,7 @@
 use acklog_engine::{LeaderEpoch, Offset};
 use serde::{Deserialize, Serialize};
 
-use super::{BrokerEpoch, BrokerId, Partition, PartitionEpoch, PartitionId};
+use super::{BrokerEpoch, BrokerId, LogTip, Partition, PartitionEpoch, PartitionId, since_v2};
 
 /// A leader's proposal for a new ISR.
 ///
@@ -17,6 +17,9 @@ pub struct AlterIsr {
     /// The whole new ISR, with the leader. A joiner must be active, and its broker epoch must be
     /// the one under which it reported its position. The other members' epochs are not looked at.
     pub isr: Vec<(BrokerId, BrokerEpoch)>,
+    /// Given while the ISR is under the minimum, so that the high watermark stands still.
+    #[serde(with = "since_v2")]
+    pub final_high_watermark: Option<LogTip>,
 }
 
 /// A replica gives up its place.
@@ -47,6 +50,8 @@ pub struct LogReport {
     /// The log's latest leader epochs, newest first, each with the offset where it ends.
     pub epochs: Vec<(LeaderEpoch, Offset)>,
     pub state: LogState,
+    #[serde(with = "since_v2")]
+    pub synced_offset: Offset,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,11 +74,37 @@ impl LogReport {
             end_offset: Offset(0),
             epochs: Vec::new(),
             state: LogState::Intact,
+            synced_offset: Offset(0),
         }
     }
 
     pub fn last_epoch(&self) -> Option<LeaderEpoch> {
         self.epochs.first().map(|&(epoch, _)| epoch)
+    }
+
+    /// Whether this log has, or has had, every record before `tip`.
+    pub(crate) fn reaches(&self, tip: LogTip) -> bool {
+        // The list may begin after that epoch, which leaves only the offset to go by.
+        let is_forgotten = (self.epochs.last()).is_none_or(|&(oldest, _)| Some(oldest) > tip.epoch);
+        self.end_offset >= tip.end && (self.lists(tip) || is_forgotten)
+    }
+
+    /// Whether `other` is a prefix of this log.
+    pub(crate) fn holds(&self, other: &Self) -> bool {
+        self.lists(LogTip {
+            epoch: other.last_epoch(),
+            end: other.end_offset,
+        })
+    }
+
+    /// Whether this log is `other` and more.
+    pub(crate) fn extends(&self, other: &Self) -> bool {
+        self.end_offset > other.end_offset && self.holds(other)
+    }
+
+    fn lists(&self, tip: LogTip) -> bool {
+        let mut epochs = self.epochs.iter();
+        (tip.epoch).is_none_or(|last| epochs.any(|&(epoch, end)| epoch == last && end >= tip.end))
     }
 }
 

@@ -1,9 +1,9 @@
 //! A topic, and the state of each of its partitions.
 
-use acklog_engine::LeaderEpoch;
+use acklog_engine::{LeaderEpoch, Offset};
 use serde::{Deserialize, Serialize};
 
-use super::{BrokerId, Config, PartitionEpoch, PartitionId, TopicId};
+use super::{BrokerId, Config, DirectoryEpochs, PartitionEpoch, PartitionId, TopicId, since_v2};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topic {
@@ -32,11 +32,38 @@ pub struct Partition {
     pub partition_epoch: PartitionEpoch,
     /// Damaged or offline: never elected until they rejoin the ISR or restart undamaged.
     pub faulty: Vec<BrokerId>,
-    /// Were added, or came back without their log, and have not been in the ISR since.
+    /// Were added, or came back without their log or with an older one, and have not been in the ISR since.
     pub wiped: Vec<BrokerId>,
     /// Would be in the ELR but for a crash.
     pub crashed: Vec<BrokerId>,
     pub reassignment: Option<Box<Reassignment>>,
+    /// Members of the ELR that stopped uncleanly. An older copy of a running broker's disk looks
+    /// the same, so they lead only once their logs have been checked.
+    #[serde(with = "since_v2")]
+    pub unverified: Vec<BrokerId>,
+    /// Would be in the ELR or in `crashed`, had they come back with their data directory.
+    #[serde(with = "since_v2")]
+    pub missing: Vec<MissingVolume>,
+    /// The end of all that is committed, which a leader reports while the ISR is under the minimum.
+    #[serde(with = "since_v2")]
+    pub final_high_watermark: Option<LogTip>,
+}
+
+/// A data directory that a broker has started without.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MissingVolume {
+    pub broker: BrokerId,
+    pub directory: DirectoryEpochs,
+    /// Otherwise the replica was in `crashed`.
+    pub was_eligible: bool,
+}
+
+/// Names the records before `end`. Logs that have an offset in one leader epoch agree up to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogTip {
+    /// That of the last record. `None` if there has never been one.
+    pub epoch: Option<LeaderEpoch>,
+    pub end: Offset,
 }
 
 /// A move that is under way. Both lists are in order of preference.
@@ -80,6 +107,9 @@ impl Partition {
             wiped: Vec::new(),
             crashed: Vec::new(),
             reassignment: None,
+            unverified: Vec::new(),
+            missing: Vec::new(),
+            final_high_watermark: None,
         }
     }
 
@@ -90,7 +120,17 @@ impl Partition {
     }
 
     /// No replica is known to hold all that was committed, so their logs must be compared.
-    pub(crate) fn has_no_safe_replica(&self) -> bool {
+    pub fn has_no_safe_replica(&self) -> bool {
         self.isr.is_empty() && self.elr.is_empty()
+    }
+
+    /// Whether the only replicas that were complete are on data directories that are missing.
+    pub fn awaits_volume(&self) -> bool {
+        self.has_no_safe_replica() && self.crashed.is_empty() && !self.missing.is_empty()
+    }
+
+    /// Whether the election needs each running replica to report its log.
+    pub(crate) fn awaits_log_reports(&self) -> bool {
+        self.leader.is_none() && (self.has_no_safe_replica() || !self.unverified.is_empty())
     }
 }

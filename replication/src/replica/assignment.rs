@@ -132,7 +132,8 @@ impl<T> ReplicaManager<T> {
         let is_older = written_in < image.partition(id).map(|state| state.leader_epoch);
         if is_first && !is_older && !image.was_deleted(id.topic) {
             tracing::warn!(
-                "keeping the folder {topic}-{index}, which the metadata does not account for"
+                "keeping the folder {topic}-{index}, which the metadata does not account for; \
+                     a new topic of that name would rename it to end in .stray"
             );
             return false;
         }

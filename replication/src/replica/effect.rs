@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::error::PartitionError;
 use super::loops::PeerLoop;
-use super::storage::LogTask;
+use super::task::Task;
 use super::wire::{ToFollower, ToLeader};
 use crate::membership;
 use crate::metadata::PartitionId;
@@ -25,7 +25,7 @@ pub enum Effect<T> {
     /// Run it anywhere, and pass the outcome to `handle_job`.
     Job(PartitionId, Job),
     /// Run it anywhere, and pass the outcome to `handle_task`.
-    Task(LogTask),
+    Task(Task),
     WriteCompleted(CompletedWrite<T>),
     /// A read of this partition may now give another answer.
     Readable(PartitionId),

@@ -14,7 +14,9 @@ use super::lag::LagTracker;
 use super::loops::PeerLoop;
 use super::waiters::Waiters;
 use super::wire::{Follow, Push, StreamId};
-use crate::metadata::{AlterIsr, BrokerId, PartitionEpoch, Resign, ResignReason};
+use crate::metadata::{
+    AlterIsr, BrokerId, FeatureLevel, LogTip, PartitionEpoch, Resign, ResignReason,
+};
 use crate::planted::{self, Bug};
 
 /// A follower outside the ISR that trails by less than this holds the high watermark back. On a
@@ -130,7 +132,7 @@ impl<T> Leader<T> {
             context.effects.push_back(Effect::Readable(metadata.id));
         }
         self.answer_waiters(metadata, log, context);
-        self.review_isr(metadata, log.high_watermark(), context);
+        self.review_isr(metadata, log, context);
         resign_if_stalled(
             self.stalled_at(context.config.lag_time_max),
             metadata,
@@ -217,14 +219,9 @@ impl<T> Leader<T> {
         waiters.expire(now, effects);
     }
 
-    fn review_isr(
-        &mut self,
-        metadata: &PartitionMetadata,
-        high_watermark: Offset,
-        context: &mut Context<T>,
-    ) {
+    fn review_isr(&mut self, metadata: &PartitionMetadata, log: &Log, context: &mut Context<T>) {
         let (now, lag_max) = (context.now.instant, context.config.lag_time_max);
-        let needed = high_watermark.max(self.epoch_start);
+        let needed = log.high_watermark().max(self.epoch_start);
         let is_member = |remote: &FollowerState| metadata.state.isr.contains(&remote.follower);
         let belongs = |remote: &FollowerState| {
             !remote.lag.is_overdue(lag_max, now)
@@ -232,7 +229,10 @@ impl<T> Leader<T> {
                     || (remote.stored >= Some(needed) && is_eligible(remote, context)))
         };
         let is_right = |remote: &FollowerState| belongs(remote) == is_member(remote);
-        if self.proposal.is_some() || self.followers.iter().all(is_right) {
+        let final_high_watermark = self.final_high_watermark(metadata, log, context);
+        if self.proposal.is_some()
+            || (final_high_watermark.is_none() && self.followers.iter().all(is_right))
+        {
             return;
         }
         for remote in self.followers.iter().filter(|remote| !is_right(remote)) {
@@ -262,7 +262,29 @@ impl<T> Leader<T> {
             leader_epoch: self.epoch,
             partition_epoch: metadata.state.partition_epoch,
             isr,
+            final_high_watermark,
         });
+    }
+
+    /// The end of all that is committed, if that stands still and the controller has yet to hear it.
+    /// Only where every commit was synced can a replica be eligible after a crash, and need it.
+    fn final_high_watermark(
+        &self,
+        metadata: &PartitionMetadata,
+        log: &Log,
+        context: &Context<T>,
+    ) -> Option<LogTip> {
+        let (state, end) = (&metadata.state, log.high_watermark());
+        // Below the start of this epoch, an earlier leader may have committed more than we know.
+        let is_due = state.isr.len() < metadata.topic.min_isr
+            && metadata.topic.all_sync
+            && end >= self.epoch_start
+            && state.final_high_watermark.is_none()
+            && context.membership.image().feature_level() >= FeatureLevel::V2;
+        is_due.then(|| LogTip {
+            epoch: log.epoch_at(end - 1),
+            end,
+        })
     }
 
     fn stalled_at(&self, lag_max: Duration) -> Option<Instant> {

@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use acklog_engine::{DataDir, JobDone, Log, Now};
+use acklog_engine::{DataDir, JobDone, Log, LogEnd, Now};
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
@@ -17,7 +17,8 @@ use super::loops::{LoopId, PeerLoop};
 use super::partition::{LogSlot, Replica, Role};
 use super::peers::FollowerLinks;
 use super::status::{Health, IsrChanges, ReplicaStatus};
-use super::storage::{LogTaskDone, PartitionFolder, RecoveredLog, Storage, StorageError};
+use super::storage::{PartitionFolder, RecoveredLog, Storage, StorageError};
+use super::task::{Task, TaskDone, TaskKind, TaskOutcome};
 use super::throttle::{SharedQuota, Throttle};
 use super::wire::{Push, ToFollower, ToLeader};
 use crate::membership::{self, Membership};
@@ -272,7 +273,14 @@ impl<T> ReplicaManager<T> {
         }
     }
 
-    pub fn handle_task(&mut self, done: LogTaskDone) {
+    pub fn handle_task(&mut self, done: TaskDone) {
+        let done = match done.0 {
+            TaskOutcome::Log(done) => done,
+            TaskOutcome::SaveMetadata(outcome) => {
+                let now = self.context.now.instant;
+                return self.context.membership.handle_checkpoint(outcome, now);
+            }
+        };
         if let Some(replica) = self.replicas.get_mut(&done.partition) {
             replica.handle_task(done, &mut self.context);
             mark(&mut self.dirty, replica);
@@ -317,6 +325,11 @@ impl<T> ReplicaManager<T> {
             if let Some(effect) = self.context.effects.pop_front() {
                 return Some(effect);
             }
+            let now = self.context.now.instant;
+            if let Some(checkpoint) = self.context.membership.poll_checkpoint(now) {
+                let save = TaskKind::SaveMetadata(self.dir.clone(), checkpoint);
+                return Some(Effect::Task(Task(save)));
+            }
             // The image is ahead of the replicas until its changes are taken, so those come first.
             if let Some(effect) = self.context.membership.poll_effect() {
                 self.follow_membership(effect);
@@ -340,13 +353,30 @@ impl<T> ReplicaManager<T> {
 
     /// [`close`](Self::close) for one of several loops. Says whether its logs and the `others'`
     /// were all whole, which the first loop needs to know before it marks the stop as clean.
-    pub fn close_with(self, others: impl FnOnce() -> bool) -> Result<bool, StorageError> {
+    pub fn close_with(mut self, others: impl FnOnce() -> bool) -> Result<bool, StorageError> {
         let mut outcome = Ok(());
-        let mut is_whole = true;
+        let (mut is_whole, mut ends) = (true, Vec::new());
         for replica in self.replicas.into_values() {
             is_whole &= !replica.is_faulty() && !matches!(replica.store, LogSlot::WithTask(_));
             if let (false, LogSlot::Open(log)) = (replica.is_faulty(), replica.store) {
+                ends.push(LogEnd {
+                    topic_id: replica.folder.id.topic.0.as_u128(),
+                    index: replica.folder.id.index,
+                    end: log.end_offset(),
+                });
                 outcome = outcome.and(log.close(self.context.now));
+            }
+        }
+        let (membership, now) = (&mut self.context.membership, self.context.now.instant);
+        if let Some(checkpoint) = membership.final_checkpoint() {
+            membership.handle_checkpoint(checkpoint.write(&self.dir), now);
+        }
+        if let Some(epoch) = membership.epoch().filter(|_| !ends.is_empty()) {
+            let marked = self
+                .dir
+                .mark_log_ends(self.context.event_loop.0, epoch.0, ends);
+            if let Err(error) = marked {
+                tracing::warn!("cannot record where the logs end: {error}");
             }
         }
         is_whole &= others();

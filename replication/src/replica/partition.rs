@@ -207,12 +207,13 @@ impl<T> Replica<T> {
     pub fn advance(&mut self, dir: &Arc<DataDir>, is_folder_free: bool, context: &mut Context<T>) {
         self.resign_if_faulty(context);
         if let Some(work) = self.next_work(is_folder_free, context) {
-            context.effects.push_back(Effect::Task(LogTask {
+            let task = LogTask {
                 dir: dir.clone(),
                 folder: self.folder.clone(),
                 work,
                 now: context.now,
-            }));
+            };
+            context.effects.push_back(Effect::Task(task.into()));
         }
         if let (LogSlot::Open(log), Some(metadata)) = (&mut self.store, &self.metadata) {
             match &mut self.role {

@@ -1,5 +1,6 @@
 //! Disk work that blocks: finding the logs at start, and tasks that take a whole log away.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -7,13 +8,15 @@ use std::thread;
 
 use acklog_engine::{
     DataDir, DataDirError, Fault, LeaderEpoch, Log, LogConfig, Now, Offset, OpenError,
-    PartitionDir, Snapshot,
+    PartitionDir, SmallFileError, Snapshot,
 };
 use rustix::io::Errno;
 use uuid::Uuid;
 
 use crate::membership::Startup;
-use crate::metadata::{BrokerEpoch, ClusterId, LogReport, LogState, PartitionId, TopicId};
+use crate::metadata::{
+    BrokerCopy, BrokerEpoch, ClusterId, LogReport, LogState, PartitionId, TopicId,
+};
 
 /// Recovering a log is mostly waiting for syncs, which a disk serves together.
 const RECOVERY_THREADS: usize = 16;
@@ -121,7 +124,8 @@ impl Storage {
         let startup = Startup {
             cluster_id: cluster_id.map(ClusterId),
             clean_epoch,
-            logs: reports.collect(),
+            logs: without_restored(reports.collect(), clean_epoch, &logs, &dir)?,
+            copy: read_copy(&dir)?,
         };
         Ok(Self { dir, startup, logs })
     }
@@ -202,7 +206,7 @@ pub(super) fn report(partition: PartitionId, log: Option<&Log>, is_faulty: bool)
         report.state = LogState::Suspect;
     }
     if let Some(log) = log {
-        report.end_offset = log.end_offset();
+        (report.end_offset, report.synced_offset) = (log.end_offset(), log.synced_offset());
         let newest = log.last_epoch().map(|epoch| (epoch, log.end_offset()));
         let earlier = |&(epoch, _): &(LeaderEpoch, Offset)| {
             let (found, end) = log.end_of_epoch(LeaderEpoch(epoch.0 - 1))?;
@@ -212,6 +216,45 @@ pub(super) fn report(partition: PartitionId, log: Option<&Log>, is_faulty: bool)
         report.epochs = history.take(LogReport::MAX_EPOCHS).collect();
     }
     report
+}
+
+/// A damaged copy only leaves the directory unable to show its age, so the broker starts without it.
+fn read_copy(dir: &DataDir) -> Result<Option<BrokerCopy>, DataDirError> {
+    match BrokerCopy::read(&**dir.disk(), dir.path()) {
+        Err(DataDirError::Unreadable(error @ SmallFileError::Damaged { .. })) => {
+            tracing::error!("{error}, so this broker's replicas count as out of date");
+            Ok(None)
+        }
+        other => other,
+    }
+}
+
+/// Leaves out the logs that are shorter than at the clean stop, which then count as lost.
+fn without_restored(
+    mut reports: Vec<LogReport>,
+    clean_epoch: Option<BrokerEpoch>,
+    logs: &[RecoveredLog],
+    dir: &DataDir,
+) -> Result<Vec<LogReport>, DataDirError> {
+    let ends = clean_epoch.map(|epoch| dir.log_ends(epoch.0)).transpose()?;
+    let ends = ends.into_iter().flatten();
+    let ends: BTreeMap<_, _> = ends
+        .map(|log| ((log.topic_id, log.index), log.end))
+        .collect();
+    let mut folders = logs.iter().map(|log| &log.folder);
+    reports.retain(|report| {
+        let PartitionFolder { id, topic } = folders.next().expect("a report for each log");
+        let before = ends.get(&(id.topic.0.as_u128(), id.index));
+        let is_restored = report.state != LogState::Damaged && before > Some(&report.end_offset);
+        if is_restored {
+            tracing::error!(
+                "{topic}-{}: its folder is older than at the last stop",
+                id.index
+            );
+        }
+        !is_restored
+    });
+    Ok(reports)
 }
 
 /// Keeps the order of `items`.

@@ -15,6 +15,12 @@ pub enum Harm {
     /// Unsynced bytes are gone. On a topic that syncs before the ack, that is a mere crash.
     PowerCut,
     Wipe,
+    /// The disk is set back to a snapshot.
+    Restore,
+    /// The broker starts on an empty mount point. Its volume is whole, and can return.
+    Unmount,
+    /// The volume returns, and hides what was written meanwhile.
+    Remount,
     FailedSync,
     /// This one lasts for as long as the flipped bit is in its file, too.
     Rot,
@@ -95,7 +101,15 @@ impl Budget {
         let is_lossy = state.leader_epoch > before.leader_epoch
             && state.isr.iter().chain(&state.elr).all(is_outsider)
             && !state.has_no_safe_replica();
-        let is_pardoned = is_lossy && (account.allows_unclean || account.is_spent());
+        // Where every log that is compared has gone back in time, nobody can see it.
+        let is_set_back = |debt: &Debt| matches!(debt.harm, Harm::Restore | Harm::Remount);
+        let is_blind = state.leader_epoch > before.leader_epoch
+            && (state.leader.is_some() || !state.elr.is_empty())
+            && before.isr.iter().all(|id| {
+                !state.isr.contains(id) || state.leader_epoch.0 > before.leader_epoch.0 + 1
+            })
+            && account.debts.iter().any(is_set_back);
+        let is_pardoned = (is_lossy || is_blind) && (account.allows_unclean || account.is_spent());
         account.state = state.clone();
         account.is_overdrawn |= is_pardoned;
         account.is_overdrawn &= state.isr.len() < min_isr;
@@ -118,12 +132,19 @@ impl Account {
         let is_mere_crash =
             |harm| harm == Harm::Crash || (harm == Harm::PowerCut && self.always_syncs);
         // A log that has lost its tail looks like one whose process was killed.
-        let crashes_count =
-            (self.debts.iter()).any(|d| d.harm != Harm::Wipe && !is_mere_crash(d.harm));
+        let crashes_count = self.debts.iter().any(|debt| match debt.harm {
+            Harm::Wipe | Harm::Unmount => false,
+            Harm::Restore | Harm::Remount => !self.always_syncs,
+            harm => !is_mere_crash(harm),
+        });
+        // A partition waits for missing volumes, so they alone cost it nothing.
+        let has_lost_data =
+            (self.debts.iter()).any(|d| d.harm != Harm::Unmount && !is_mere_crash(d.harm));
         let is_impaired = |&&broker: &&BrokerId| {
             let mut debts = self.debts.iter().filter(|debt| debt.broker == broker);
             debts.any(|debt| crashes_count || !is_mere_crash(debt.harm))
         };
-        self.is_overdrawn || self.state.replicas.iter().filter(is_impaired).count() >= self.min_isr
+        let impaired = self.state.replicas.iter().filter(is_impaired).count();
+        self.is_overdrawn || (has_lost_data && impaired >= self.min_isr)
     }
 }

@@ -20,6 +20,11 @@ enum Kind {
     PowerCutAll,
     Wipe,
     WipeVoter,
+    Restore,
+    RestoreVoter,
+    Unmount,
+    FullVoterDisk,
+    FailedVoterSync,
     Pause,
     Isolate,
     Split,
@@ -37,7 +42,7 @@ enum Kind {
 }
 
 /// With how often each comes, in a run that has it.
-const KINDS: [(Kind, usize); 21] = [
+const KINDS: [(Kind, usize); 26] = [
     (Kind::Kill, 5),
     (Kind::KillAll, 1),
     (Kind::Stop, 3),
@@ -45,6 +50,11 @@ const KINDS: [(Kind, usize); 21] = [
     (Kind::PowerCutAll, 1),
     (Kind::Wipe, 2),
     (Kind::WipeVoter, 1),
+    (Kind::Restore, 4),
+    (Kind::RestoreVoter, 3),
+    (Kind::Unmount, 2),
+    (Kind::FullVoterDisk, 1),
+    (Kind::FailedVoterSync, 1),
     (Kind::Pause, 3),
     (Kind::Isolate, 3),
     (Kind::Split, 2),
@@ -71,6 +81,8 @@ struct Havoc {
     remedies: Vec<(Duration, Remedy)>,
     /// The manual allows one voter at a time to be without its disk.
     wiped_voter: Option<Host>,
+    backed_up: Option<Host>,
+    backed_up_voter: Option<Host>,
     /// Partitions that were asked to shrink to one replica, from whose damage nothing could heal.
     may_be_alone: Vec<PartitionId>,
 }
@@ -83,6 +95,8 @@ pub fn run(seed: u64) -> Report {
         partitions: Vec::new(),
         remedies: Vec::new(),
         wiped_voter: None,
+        backed_up: None,
+        backed_up_voter: None,
         may_be_alone: Vec::new(),
     };
     tracing::info!("{:?}", havoc.world.setup);
@@ -190,6 +204,7 @@ impl Havoc {
         let (host, partition) = (self.victim(), self.pick(&self.partitions.clone()));
         let hosts = self.world.setup.hosts();
         let other = self.random.usize(CLIENTS..hosts.end);
+        let voter = self.random.usize(self.world.setup.voter_hosts());
         let (lag, world) = (self.span() / 8, &mut self.world);
         match kind {
             Kind::Kill => self.take_down(host, World::kill),
@@ -199,6 +214,27 @@ impl Havoc {
             Kind::PowerCutAll => hosts.for_each(|host| self.take_down(host, World::cut_power)),
             Kind::Wipe => self.take_down(host, World::wipe),
             Kind::WipeVoter => self.wipe_voter(),
+            // A disk that comes back would bring back damage that the budget has written off.
+            Kind::Restore | Kind::Unmount if world.has_had_any_rot() => {}
+            Kind::Restore => self.restore(host),
+            Kind::RestoreVoter => self.restore_voter(),
+            Kind::Unmount => {
+                self.take_down(host, World::unmount);
+                let due = self.world.elapsed() + self.longest() + self.span();
+                let remount = move |world: &mut World| {
+                    world.remount(host);
+                    world.start(host);
+                };
+                self.remedies.push((due, Box::new(remount)));
+            }
+            Kind::FullVoterDisk => self.toggle(move |world, is_on| {
+                world.set_voter_disk_full(voter, is_on);
+                world.start(voter);
+            }),
+            Kind::FailedVoterSync => {
+                world.fail_voter_sync(voter);
+                self.later(move |world| world.start(voter));
+            }
             Kind::Pause => self.toggle(move |world, is_on| world.set_paused(host, is_on)),
             Kind::Isolate => self.partition(&[host]),
             Kind::Split => {
@@ -259,14 +295,48 @@ impl Havoc {
     }
 
     fn wipe_voter(&mut self) {
-        let votes = |host| self.world.voter(host).is_some_and(|v| v.stats().is_voting);
-        if self.world.setup.voters > 1 && self.wiped_voter.is_none_or(votes) {
+        if self.can_spare_a_voter() {
             let host = self.random.usize(self.world.setup.voter_hosts());
             self.wiped_voter = Some(host);
             self.world.history.count("wiped voters", 1);
             self.world.wipe(host);
             self.take_down(host, World::wipe_voter);
         }
+    }
+
+    /// The first time takes the snapshot. The second restores it, often with every node down.
+    fn restore(&mut self, host: Host) {
+        let Some(host) = self.backed_up.take() else {
+            self.backed_up = Some(host);
+            return self.world.back_up(host);
+        };
+        if self.random.bool() {
+            self.strike(Kind::KillAll);
+        }
+        self.take_down(host, World::restore);
+    }
+
+    fn restore_voter(&mut self) {
+        let host = self.random.usize(self.world.setup.voter_hosts());
+        let Some(host) = self.backed_up_voter else {
+            self.backed_up_voter = Some(host);
+            return self.world.back_up_voter(host);
+        };
+        // What the voter forgets must be on all the others, or a majority could lack it.
+        let mut voters = self.world.setup.voter_hosts();
+        if self.can_spare_a_voter() && voters.all(|host| self.is_current(host)) {
+            self.wiped_voter = self.backed_up_voter.take();
+            self.take_down(host, World::restore_voter);
+        }
+    }
+
+    fn can_spare_a_voter(&self) -> bool {
+        self.world.setup.voters > 1 && self.wiped_voter.is_none_or(|host| self.is_current(host))
+    }
+
+    fn is_current(&self, voter: Host) -> bool {
+        let stats = self.world.voter(voter).map(|voter| voter.stats());
+        stats.is_some_and(|stats| stats.is_voting && stats.revision == self.world.image.revision())
     }
 
     fn rot(&mut self, id: PartitionId) {

@@ -45,7 +45,7 @@ fn random_faults_break_no_promise() {
 }
 
 /// A run of seeds that had none of these would prove little.
-const RARE_EVENTS: [&str; 18] = [
+const RARE_EVENTS: [&str; 23] = [
     "ISR elections",
     "ELR elections",
     "preferred elections",
@@ -58,6 +58,11 @@ const RARE_EVENTS: [&str; 18] = [
     "deduplicated retries",
     "Raft snapshots sent",
     "wiped voters",
+    "restored voters",
+    "restored disks",
+    "missing volumes",
+    "voters' full disks",
+    "voters stopped by their disks",
     "faulty replicas",
     "clean stops",
     "cold reads",

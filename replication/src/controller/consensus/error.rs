@@ -17,8 +17,8 @@ pub enum VoterError {
     Locked { dir: PathBuf },
     #[error(
         "the controller's metadata in {} is damaged at byte {position}. If a majority of the \
-         voters is running, move this file away and the node will copy theirs; otherwise restore \
-         it from a backup",
+         voters is running, move this file away and the node will copy theirs; otherwise rebuild \
+         it with `acklog recover`",
         path.display()
     )]
     Damaged { path: PathBuf, position: u64 },
@@ -59,6 +59,11 @@ pub enum VoterError {
         formed: Vec<VoterId>,
         configured: Vec<VoterId>,
     },
+    #[error(
+        "this voter's metadata and that of voter {0} have different histories, as after restoring \
+         a majority of the voters from a backup: stop the cluster and run `acklog recover`"
+    )]
+    Diverged(VoterId),
     #[error("node {0} has the controller role, so controller.quorum.voters must list it")]
     NotAVoter(VoterId),
 }

@@ -19,6 +19,8 @@ use crate::metadata::FeatureLevel;
 
 const FILE_NAME: &str = "metadata.raft";
 const REPLACEMENT_NAME: &str = "metadata.raft.tmp";
+/// The file as it was when the voter last gave it up. Nothing reads it.
+const FORMER_NAME: &str = "metadata.raft.old";
 const LOCK_NAME: &str = ".lock";
 const MAGIC: &[u8; 8] = b"ACKLRAFT";
 const MARKS_AT: [usize; 2] = [12, 24];
@@ -49,12 +51,12 @@ pub(super) enum WriteError {
 }
 
 impl Journal {
-    /// Returns the frames' bodies, of which a new directory has none.
-    pub fn open(
+    /// Locks the directory. Go on with `load` or `set_aside`.
+    pub fn lock(
         disk: Arc<dyn Disk>,
         dir: &Path,
         compact_after_bytes: u64,
-    ) -> Result<(Self, Vec<Vec<u8>>), VoterError> {
+    ) -> Result<Self, VoterError> {
         let failed = |error: io::Error| match error.kind() {
             io::ErrorKind::WouldBlock => VoterError::Locked { dir: dir.into() },
             _ => VoterError::Disk {
@@ -63,7 +65,7 @@ impl Journal {
             },
         };
         disk.create_dir(dir).map_err(failed)?;
-        let mut journal = Self {
+        Ok(Self {
             _lock: disk.lock(&dir.join(LOCK_NAME)).map_err(failed)?,
             disk,
             dir: dir.into(),
@@ -74,24 +76,40 @@ impl Journal {
             reserved_to: 0,
             next_mark: 0,
             compact_after_bytes,
+        })
+    }
+
+    /// Returns the frames' bodies, of which a new directory has none.
+    pub fn load(&mut self) -> Result<Vec<Vec<u8>>, VoterError> {
+        let dir = self.dir.clone();
+        let failed = |error| VoterError::Disk {
+            path: dir.clone(),
+            error,
         };
-        let file = match journal.disk.open(&journal.path()) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                return Ok((journal, Vec::new()));
-            }
+        let file = match self.disk.open(&self.path()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             other => other.map_err(failed)?,
         };
         let bytes = read_from_disk(&*file).map_err(failed)?;
-        let frames = journal.parse(&bytes)?;
+        let frames = self.parse(&bytes)?;
         // What was read may be only in the cache, and a torn frame must not join a later one.
-        if bytes[journal.end as usize..].iter().any(|&byte| byte != 0) {
-            file.set_size(journal.end).map_err(failed)?;
+        if bytes[self.end as usize..].iter().any(|&byte| byte != 0) {
+            file.set_size(self.end).map_err(failed)?;
         }
         file.sync().map_err(failed)?;
-        journal.disk.sync_dir(dir).map_err(failed)?;
-        journal.file = Some(file);
-        journal.write_mark();
-        Ok((journal, frames))
+        self.disk.sync_dir(&dir).map_err(failed)?;
+        self.file = Some(file);
+        self.write_mark();
+        Ok(frames)
+    }
+
+    /// Moves the file out of the way, if there is one. Go on with `replace`.
+    pub fn set_aside(&mut self) -> Result<(), WriteError> {
+        self.file = None;
+        match self.disk.rename(&self.path(), &self.dir.join(FORMER_NAME)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
+            _ => Ok(()),
+        }
     }
 
     pub fn path(&self) -> PathBuf {

@@ -19,6 +19,18 @@ pub(crate) struct Bootstrap {
     /// The highest level that all the founders supported.
     #[serde(with = "since_v2")]
     pub level: FeatureLevel,
+    /// Above zero if an operator began this log with recovered metadata.
+    #[serde(with = "since_v2")]
+    pub recoveries: u32,
+}
+
+/// Voters share one Raft log exactly if they share this. Of one cluster's, the greatest counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct QuorumId {
+    pub cluster_id: ClusterId,
+    pub recoveries: u32,
+    /// Tells two recoveries from the same metadata apart.
+    first_voter: Option<RaftId>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -97,6 +109,10 @@ impl RaftId {
 }
 
 impl RaftMessage {
+    pub fn is_campaign(&self) -> bool {
+        matches!(self.kind, Kind::PreVote)
+    }
+
     /// `None` for the kinds that this controller has no use for.
     pub(super) fn from_raft(message: eraftpb::Message) -> Option<Self> {
         let (kind, _) = KINDS.iter().find(|(_, raft)| *raft == message.msg_type)?;
@@ -191,6 +207,14 @@ impl Snapshot {
 }
 
 impl Bootstrap {
+    pub fn quorum(&self) -> QuorumId {
+        QuorumId {
+            cluster_id: self.cluster_id,
+            recoveries: self.recoveries,
+            first_voter: self.initial_voters.first().copied(),
+        }
+    }
+
     /// In order.
     pub fn voters(&self) -> Vec<VoterId> {
         let mut voters: Vec<_> = self.initial_voters.iter().map(|id| id.voter()).collect();

@@ -7,6 +7,7 @@ mod node;
 mod store;
 
 pub use self::error::VoterError;
-pub(crate) use self::messages::{Bootstrap, RaftId, RaftMessage};
+pub(crate) use self::messages::{Bootstrap, QuorumId, RaftId, RaftMessage};
 pub(super) use self::node::{Consensus, Progress, TICK};
+pub use self::store::install_recovered;
 pub(super) use self::store::{Blank, Opened, open};

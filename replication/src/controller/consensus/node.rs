@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::error::VoterError;
 use super::journal::WriteError;
 use super::messages::{Bootstrap, Entry, RaftId, RaftMessage, Snapshot};
-use super::store::{Store, Update};
-use crate::metadata::{Changes, Image, Record, Revision, VoterId};
+use super::store::{Blank, Store, Update};
+use crate::metadata::{Changes, ControllerTerm, FeatureLevel, Image, Record, Revision, VoterId};
 
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 const HEARTBEAT_TICKS: usize = 2;
@@ -37,6 +37,7 @@ pub(crate) struct Consensus {
     early_election: Option<EarlyElection>,
     /// Work that did not fit on the disk. Raft is frozen until it does.
     unsaved: Option<Ready>,
+    has_lost_entries: bool,
 }
 
 struct EarlyElection {
@@ -83,6 +84,7 @@ impl Consensus {
             election_ticks: ELECTION_TICKS.start,
             early_election: None,
             unsaved: None,
+            has_lost_entries: false,
         }
     }
 
@@ -111,10 +113,44 @@ impl Consensus {
         self.node.store().members.voters.iter().copied().map(RaftId)
     }
 
-    /// The term, if this voter leads and has applied all that its predecessors committed.
+    /// The term, if this voter leads, has applied all that its predecessors committed, and has
+    /// put its term into the metadata's lineage.
     pub fn active_in(&self) -> Option<u64> {
-        let leads = self.node.raft.state == StateRole::Leader;
-        (leads && self.node.store().applied_term() == self.term()).then(|| self.term())
+        let (image, term) = (self.image(), self.term());
+        let has_begun = image.feature_level() < FeatureLevel::V2
+            || (image.position().term).is_some_and(|latest| latest.raft_term == term);
+        (self.leads() && has_begun).then_some(term)
+    }
+
+    /// Proposes the record that `active_in` waits for, if it is due. Returns whether it was.
+    pub fn begin_term(&mut self) -> bool {
+        let is_due = self.leads() && self.is_settled() && self.active_in().is_none();
+        if is_due {
+            let record = self.term_record();
+            self.propose(&[record]);
+        }
+        is_due
+    }
+
+    pub fn raise_feature_level(&mut self, level: FeatureLevel) {
+        let records = [Record::SetFeatureLevel(level), self.term_record()];
+        self.propose(&records);
+    }
+
+    /// No revision above this can come of the entries that this voter has.
+    pub fn highest_revision(&self) -> Revision {
+        let unapplied = self.node.raft.raft_log.last_index() - self.node.store().applied;
+        Revision(self.image().revision().0 + unapplied)
+    }
+
+    /// Whether the leader counts on entries that this voter no longer has. It must then `discard`.
+    pub fn has_lost_entries(&self) -> bool {
+        self.has_lost_entries
+    }
+
+    /// Sets the log aside, and draws a new Raft id.
+    pub fn discard(mut self) -> Result<Blank, VoterError> {
+        self.node.raft.r.raft_log.store.discard(&mut self.random)
     }
 
     /// Whether the image reflects every proposal, so that the next decision may be taken.
@@ -143,9 +179,19 @@ impl Consensus {
     }
 
     pub fn step(&mut self, message: RaftMessage) {
-        if self.unsaved.is_none() && message.to.0 == self.node.raft.id {
+        if self.unsaved.is_some() || message.to.0 != self.node.raft.id {
+            return;
+        }
+        let (message, log) = (message.into_raft(), &self.node.raft.raft_log);
+        // A heartbeat commits only what this voter has acknowledged, and Raft takes that on trust.
+        if message.msg_type == MessageType::MsgHeartbeat && message.commit > log.committed {
+            let differs =
+                message.commit_term != 0 && !log.match_term(message.commit, message.commit_term);
+            self.has_lost_entries |= differs || message.commit > log.last_index();
+        }
+        if !self.has_lost_entries {
             // The only errors are for messages from former members.
-            let _ = self.node.step(message.into_raft());
+            let _ = self.node.step(message);
         }
     }
 
@@ -211,7 +257,11 @@ impl Consensus {
                 self.apply(Entry::from_raft(entry), progress)?;
             }
             self.node.advance_apply();
-            for message in messages.into_iter().flatten() {
+            for mut message in messages.into_iter().flatten() {
+                if message.msg_type == MessageType::MsgHeartbeat {
+                    let term = self.node.raft.raft_log.term(message.commit);
+                    message.commit_term = term.unwrap_or(0);
+                }
                 if message.msg_type == MessageType::MsgSnapshot {
                     // If it is lost, the follower rejects the next append and gets another.
                     let sent = SnapshotStatus::Finish;
@@ -224,6 +274,17 @@ impl Consensus {
             }
         }
         Ok(())
+    }
+
+    fn leads(&self) -> bool {
+        self.node.raft.state == StateRole::Leader && self.node.store().applied_term() == self.term()
+    }
+
+    fn term_record(&mut self) -> Record {
+        Record::BeginTerm(ControllerTerm {
+            raft_term: self.term(),
+            id: self.random.u64(..),
+        })
     }
 
     fn campaign_early(&mut self, now: Instant) {

@@ -68,7 +68,8 @@ pub(crate) fn open(
     config: &VoterConfig,
     random: &mut fastrand::Rng,
 ) -> Result<Opened, VoterError> {
-    let (mut journal, frames) = Journal::open(disk, dir, config.compact_after_bytes)?;
+    let mut journal = Journal::lock(disk, dir, config.compact_after_bytes)?;
+    let frames = journal.load()?;
     let path = journal.path();
     let unreadable = || VoterError::Unreadable { path: path.clone() };
     let level = journal.level();
@@ -76,10 +77,8 @@ pub(crate) fn open(
     let mut frames = (frames.iter()).map(|frame| decode(frame).map_err(|_| unreadable()));
     let (raft_id, opened) = match frames.next().transpose()? {
         None => {
-            let raft_id = RaftId::draw(config.id, random);
-            let outcome = journal.replace(&Frame::Blank(raft_id).encode(level), level);
-            outcome.map_err(|error| fatal(error, &journal))?;
-            (raft_id, Opened::Blank(Blank { raft_id, journal }))
+            let blank = Blank::create(journal, RaftId::draw(config.id, random))?;
+            (blank.raft_id, Opened::Blank(blank))
         }
         Some(Frame::Blank(raft_id)) => (raft_id, Opened::Blank(Blank { raft_id, journal })),
         Some(Frame::Base {
@@ -117,7 +116,54 @@ pub(crate) fn open(
     Ok(opened)
 }
 
+/// Replaces whatever the voter has in `dir` with a new log that starts from a recovered `image`.
+///
+/// At its next start this voter leads alone. The others give up their logs when they meet it, and
+/// join as voters that have lost their disks do.
+pub fn install_recovered(
+    disk: Arc<dyn Disk>,
+    dir: &Path,
+    config: &VoterConfig,
+    image: &Image,
+    seed: u64,
+) -> Result<(), VoterError> {
+    let (voters, mut random) = (config.sorted_voters(), fastrand::Rng::with_seed(seed));
+    let ids: Vec<_> = (voters.iter())
+        .map(|&id| RaftId::draw(id, &mut random))
+        .collect();
+    let own = ids.iter().copied().find(|id| id.voter() == config.id);
+    let raft_id = own.ok_or(VoterError::NotAVoter(config.id))?;
+    let bootstrap = Bootstrap {
+        cluster_id: image.cluster_id(),
+        initial_voters: ids,
+        level: image.feature_level(),
+        recoveries: image.position().recoveries,
+    };
+    // One entry past the start that a joining voter writes, so that it is sent this snapshot.
+    let snapshot = Snapshot {
+        term: 2,
+        index: 2,
+        voters: vec![raft_id.0],
+        learners: Vec::new(),
+        image: image.to_bytes().into(),
+    };
+    let mut journal = Journal::lock(disk, dir, config.compact_after_bytes)?;
+    journal
+        .set_aside()
+        .map_err(|error| fatal(error, &journal))?;
+    Store::new(raft_id, bootstrap, journal)
+        .start_from(snapshot)
+        .map(drop)
+}
+
 impl Blank {
+    fn create(mut journal: Journal, raft_id: RaftId) -> Result<Self, VoterError> {
+        let level = FeatureLevel::V1;
+        let outcome = journal.replace(&Frame::Blank(raft_id).encode(level), level);
+        outcome.map_err(|error| fatal(error, &journal))?;
+        Ok(Self { raft_id, journal })
+    }
+
     /// Writes the start of the log, which is the same on every voter, founder or not.
     pub fn form(self, bootstrap: Bootstrap) -> Result<Store, VoterError> {
         let snapshot = Snapshot {
@@ -129,15 +175,7 @@ impl Blank {
                 .to_bytes()
                 .into(),
         };
-        let update = Update {
-            term: 1,
-            commit: 1,
-            ..Update::default()
-        };
-        let mut store = Store::new(self.raft_id, bootstrap, self.journal);
-        let outcome = store.install(snapshot, update);
-        outcome.map_err(|error| store.fatal(error))?;
-        Ok(store)
+        Store::new(self.raft_id, bootstrap, self.journal).start_from(snapshot)
     }
 }
 
@@ -154,6 +192,26 @@ impl Store {
             entries: Vec::new(),
             journal,
         }
+    }
+
+    fn start_from(mut self, snapshot: Snapshot) -> Result<Self, VoterError> {
+        let update = Update {
+            term: snapshot.term,
+            commit: snapshot.index,
+            ..Update::default()
+        };
+        let outcome = self.install(snapshot, update);
+        outcome.map_err(|error| self.fatal(error))?;
+        Ok(self)
+    }
+
+    /// Gives up the log and the Raft id, as if the disk had been lost.
+    pub(super) fn discard(self, random: &mut fastrand::Rng) -> Result<Blank, VoterError> {
+        let mut journal = self.journal;
+        journal
+            .set_aside()
+            .map_err(|error| fatal(error, &journal))?;
+        Blank::create(journal, RaftId::draw(self.raft_id.voter(), random))
     }
 
     pub(super) fn append(&mut self, update: Update) -> Result<(), WriteError> {

@@ -6,7 +6,10 @@ use std::fmt;
 use super::draft::{Draft, Severity};
 use super::lookup::Ids;
 use super::moves;
-use crate::metadata::{BrokerId, Durability, Image, Partition, PartitionId, Record};
+use crate::metadata::{
+    AlterIsr, BrokerId, DirectoryEpochs, Durability, Image, MissingVolume, Partition, PartitionId,
+    Record,
+};
 use crate::planted::{self, Bug};
 
 /// What an event asks of a partition, beyond following the brokers' states.
@@ -14,16 +17,20 @@ use crate::planted::{self, Bug};
 pub(super) enum Intent<'a> {
     Review,
     /// The leader's proposal. Its joiners have been checked.
-    SetIsr(&'a [BrokerId]),
+    SetIsr(&'a AlterIsr),
     /// Changes only the partition epoch.
     RefuseIsr,
     LeaveIsr(BrokerId),
     Fault(BrokerId),
     Restart(BrokerId, Restart),
+    /// The broker has restarted with the data directory that the partition lists as missing.
+    VolumeReturned(BrokerId, Restart),
+    /// A member of the ELR has shown that it lacks committed records.
+    Disqualify(BrokerId),
     ElectPreferred,
     ElectUnclean,
     /// The winner of a comparison of logs.
-    Recover(BrokerId),
+    Recover(BrokerId, Election),
     /// The replicas to move to. They have been checked.
     Reassign(&'a [BrokerId]),
 }
@@ -33,16 +40,22 @@ pub(super) enum Intent<'a> {
 pub(super) enum Restart {
     /// It holds every committed record that it held before.
     Unharmed,
+    /// The same, unless its disk was set back to a copy that was taken while it ran.
+    Unverified,
     Crashed,
     Wiped,
+    /// The broker has an empty or an older data directory in place of this one.
+    WithoutVolume(DirectoryEpochs),
     Damaged,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Election {
+pub(super) enum Election {
     Isr,
     Elr,
     Preferred,
+    /// A member of the ELR whose log no other replica came to be compared with.
+    Unverified,
     LastKnown,
     Unclean,
 }
@@ -80,14 +93,22 @@ impl Draft<'_> {
                 &mut counters.last_known_elections,
                 ", elected with no safe replica left, so committed records may be lost",
             ),
+            Some(Election::Unverified) => (
+                &mut counters.last_known_elections,
+                ", elected with no other log to compare, so committed records may be lost",
+            ),
             Some(Election::Unclean) => (
                 &mut counters.unclean_elections,
                 ", elected uncleanly, so committed records may be lost",
             ),
         };
         *counter += 1;
-        let is_lossy = matches!(election, Some(Election::LastKnown | Election::Unclean));
-        let severity = match is_lossy || after.faulty.len() > before.faulty.len() {
+        let is_alarming = matches!(
+            election,
+            Some(Election::Unverified | Election::LastKnown | Election::Unclean)
+        ) || matches!(intent, Intent::Disqualify(_))
+            || after.faulty.len() > before.faulty.len();
+        let severity = match is_alarming {
             true => Severity::Warning,
             false => Severity::Routine,
         };
@@ -110,6 +131,18 @@ impl Draft<'_> {
             after.leader_epoch,
         );
         self.outcome.note(severity, note);
+        if after.awaits_volume() && !before.awaits_volume() {
+            let brokers: Vec<_> = after.missing.iter().map(|volume| volume.broker).collect();
+            let note = format_args!(
+                "{name}-{index} is offline, as broker {} has started without the data directory \
+                 that holds its only complete copy. Restart the broker with that volume mounted, \
+                 or give the records up with `acklog topics elect {name} --unclean`",
+                Ids(&brokers),
+                name = topic.name,
+                index = id.index,
+            );
+            self.outcome.note(Severity::Warning, note);
+        }
         let partition = after;
         self.push(Record::ChangePartition { id, partition });
     }
@@ -145,23 +178,30 @@ fn next_state(
     // Those that hold all that is committed, for as long as the high watermark stands still.
     let mut safe = [&before.isr[..], &before.elr].concat();
     match intent {
-        Intent::SetIsr(isr) => {
-            next.isr = isr.to_vec();
-            next.faulty.retain(|id| !isr.contains(id));
+        Intent::SetIsr(proposal) => {
+            next.isr = proposal.isr.iter().map(|&(id, _)| id).collect();
+            next.faulty.retain(|id| !next.isr.contains(id));
+            next.final_high_watermark = proposal
+                .final_high_watermark
+                .or(before.final_high_watermark);
         }
         Intent::Reassign(target) => moves::begin(&mut next, target),
         Intent::LeaveIsr(id) => remove(&mut next.isr, id),
-        Intent::Fault(id) | Intent::Restart(id, Restart::Damaged) => insert(&mut next.faulty, id),
-        Intent::Restart(id, restart) => {
-            remove(&mut next.faulty, id);
-            match restart {
-                Restart::Wiped => insert(&mut next.wiped, id),
-                Restart::Crashed if safe.contains(&id) => insert(&mut next.crashed, id),
-                _ => {}
+        Intent::Fault(id) => insert(&mut next.faulty, id),
+        Intent::Restart(id, restart) => note_restart(&mut next, &mut safe, id, restart),
+        Intent::VolumeReturned(id, restart) => {
+            for volume in next.missing.extract_if(.., |volume| volume.broker == id) {
+                match volume.was_eligible {
+                    true => insert(&mut safe, id),
+                    false => insert(&mut next.crashed, id),
+                }
             }
-            if restart != Restart::Unharmed && !planted::is_on(Bug::KeepElrAfterCrash) {
-                remove(&mut safe, id);
-            }
+            remove(&mut next.wiped, id);
+            note_restart(&mut next, &mut safe, id, restart);
+        }
+        Intent::Disqualify(id) => {
+            remove(&mut safe, id);
+            insert(&mut next.crashed, id);
         }
         _ => {}
     }
@@ -188,8 +228,7 @@ fn next_state(
         remove(&mut next.elr, leader);
         if matches!(election, Election::LastKnown | Election::Unclean) {
             next.isr = vec![leader];
-            next.elr.clear();
-            next.crashed.clear();
+            forget_former_members(&mut next);
         }
     }
     next.last_known_leader.take_if(|_| next.leader.is_some());
@@ -197,12 +236,48 @@ fn next_state(
     moves::finish_if_ready(&mut next, durability);
     let handover = (next.leader != chosen).then_some(Election::Isr);
     if next.isr.len() >= durability.effective_min_isr(next.replication_factor()) {
-        next.elr.clear();
-        next.crashed.clear();
+        forget_former_members(&mut next);
     }
+    next.unverified.retain(|id| next.elr.contains(id));
+    (next.missing).retain(|volume| !next.isr.contains(&volume.broker));
     next.wiped.retain(|id| !next.isr.contains(id));
     next.crashed.retain(|id| !next.isr.contains(id));
     (next, elected.map(|(_, election)| election).or(handover))
+}
+
+/// `safe` lists the replicas that hold all that is committed.
+fn note_restart(next: &mut Partition, safe: &mut Vec<BrokerId>, id: BrokerId, restart: Restart) {
+    remove(&mut next.faulty, id);
+    let was_eligible = safe.contains(&id);
+    match restart {
+        Restart::Unharmed => return,
+        Restart::Unverified => return insert(&mut next.unverified, id),
+        Restart::Crashed if was_eligible => insert(&mut next.crashed, id),
+        Restart::Crashed => {}
+        Restart::Wiped => insert(&mut next.wiped, id),
+        Restart::WithoutVolume(directory) => {
+            insert(&mut next.wiped, id);
+            if was_eligible || next.crashed.contains(&id) {
+                next.missing.push(MissingVolume {
+                    broker: id,
+                    directory,
+                    was_eligible,
+                });
+            }
+        }
+        Restart::Damaged => insert(&mut next.faulty, id),
+    }
+    if !planted::is_on(Bug::KeepElrAfterCrash) {
+        remove(safe, id);
+    }
+}
+
+/// What is known of replicas outside the ISR holds only until the high watermark can move.
+fn forget_former_members(partition: &mut Partition) {
+    partition.elr.clear();
+    partition.crashed.clear();
+    partition.missing.clear();
+    partition.final_high_watermark = None;
 }
 
 fn preferred(partition: &Partition) -> Option<(BrokerId, Election)> {
@@ -228,20 +303,27 @@ fn successor(
     if let Some(id) = first(&|id| partition.isr.contains(&id)) {
         return Some((id, Election::Isr));
     }
-    if let Some(id) = first(&|id| partition.elr.contains(&id)) {
+    let is_alone = partition.replicas.len() == 1;
+    let is_trusted = |id| is_alone || !partition.unverified.contains(&id);
+    if let Some(id) = first(&|id| partition.elr.contains(&id) && is_trusted(id)) {
         return Some((id, Election::Elr));
     }
-    if let Intent::Recover(id) = intent {
-        return Some((id, Election::LastKnown));
+    if let Intent::Recover(id, election) = intent {
+        return Some((id, election));
     }
-    if let [only] = partition.replicas[..] {
-        return can_lead(only).then_some((only, Election::LastKnown));
+    if is_alone && partition.missing.is_empty() {
+        return Some((first(&|_| true)?, Election::LastKnown));
+    }
+    let is_forced = matches!(intent, Intent::ElectUnclean);
+    if let Some(id) = first(&|id| partition.elr.contains(&id)) {
+        // Unless an operator insists, its log is checked first.
+        return is_forced.then_some((id, Election::Unverified));
     }
     let has_its_log = |id| !partition.wiped.contains(&id);
     let last_leader = first(&|id| partition.last_known_leader == Some(id) && has_its_log(id));
     // With the last leader back, comparing logs takes only a moment and may save records.
     let will_recover = partition.elr.is_empty() && last_leader.is_some();
-    if matches!(intent, Intent::ElectUnclean) || (durability.unclean && !will_recover) {
+    if is_forced || (durability.unclean && !will_recover) {
         let best = last_leader
             .or_else(|| first(&|id| partition.crashed.contains(&id)))
             .or_else(|| first(&has_its_log))

@@ -2,6 +2,7 @@
 
 mod draft;
 mod election;
+mod internal_topics;
 mod lookup;
 mod moves;
 mod placement;

@@ -70,7 +70,9 @@ fn has_min_isr(partition: &Partition, kept: &[BrokerId], durability: Durability)
 /// Whether an election might need this replica's log.
 fn is_counted_on(partition: &Partition, id: BrokerId) -> bool {
     let lists = [&partition.isr, &partition.elr, &partition.crashed];
-    lists.iter().any(|list| list.contains(&id)) || partition.last_known_leader == Some(id)
+    lists.iter().any(|list| list.contains(&id))
+        || partition.last_known_leader == Some(id)
+        || partition.missing.iter().any(|volume| volume.broker == id)
 }
 
 fn set_replicas(partition: &mut Partition, replicas: Vec<BrokerId>) {
@@ -80,8 +82,10 @@ fn set_replicas(partition: &mut Partition, replicas: Vec<BrokerId>) {
         &mut partition.faulty,
         &mut partition.wiped,
         &mut partition.crashed,
+        &mut partition.unverified,
     ] {
         list.retain(|id| replicas.contains(id));
     }
+    (partition.missing).retain(|volume| replicas.contains(&volume.broker));
     partition.replicas = replicas;
 }

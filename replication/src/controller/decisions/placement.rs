@@ -58,8 +58,27 @@ impl Placer {
         }
         // All leaders are counted first, so that followers even out what the leaders leave.
         let leaders: Vec<usize> = (0..count).map(|_| self.pick_leader()).collect();
-        let place = |leader| self.pick_followers(leader, factor);
+        let place = |leader| {
+            let mut chosen = self.pick_followers(vec![leader], factor);
+            // The second replica inherits the leadership, so a failure spreads over all the others.
+            let successors = &self.brokers[leader].successors;
+            chosen[1..].sort_by_key(|&i| (!self.brokers[i].is_active, successors[i]));
+            let replicas = self.ids(&chosen);
+            self.count_successor(&replicas);
+            replicas
+        };
         leaders.into_iter().map(place).collect()
+    }
+
+    /// Adds followers to `replicas`, which must be on registered brokers, up to `factor`.
+    pub fn extend(&mut self, replicas: &[BrokerId], factor: usize) -> Vec<BrokerId> {
+        let present = replicas.iter().filter_map(|&id| self.index_of(id));
+        let chosen = self.pick_followers(present.collect(), factor);
+        self.ids(&chosen)
+    }
+
+    fn ids(&self, indexes: &[usize]) -> Vec<BrokerId> {
+        indexes.iter().map(|&i| self.brokers[i].id).collect()
     }
 
     fn pick_leader(&mut self) -> usize {
@@ -80,8 +99,8 @@ impl Placer {
         leader
     }
 
-    fn pick_followers(&mut self, leader: usize, factor: usize) -> Vec<BrokerId> {
-        let mut chosen = vec![leader];
+    fn pick_followers(&mut self, mut chosen: Vec<usize>, factor: usize) -> Vec<usize> {
+        let leader = chosen[0];
         while chosen.len() < factor {
             let follower = self.least(|index, load| {
                 let racks = chosen.iter().map(|&other| &self.brokers[other].rack);
@@ -101,16 +120,7 @@ impl Placer {
             self.brokers[follower].in_cluster.replicas += 1;
             chosen.push(follower);
         }
-        // The second replica inherits the leadership, so a failure spreads over all the others.
-        chosen[1..].sort_by_key(|&i| {
-            (
-                !self.brokers[i].is_active,
-                self.brokers[leader].successors[i],
-            )
-        });
-        let replicas: Vec<BrokerId> = chosen.iter().map(|&i| self.brokers[i].id).collect();
-        self.count_successor(&replicas);
-        replicas
+        chosen
     }
 
     fn least<K: Ord>(&self, key: impl Fn(usize, &Load) -> K) -> usize {

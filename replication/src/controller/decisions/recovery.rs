@@ -1,30 +1,55 @@
-//! Elections for partitions whose ISR and ELR are both empty, made by comparing logs.
+//! Elections that are made by comparing logs, since no replica can be trusted unseen.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use acklog_engine::LeaderEpoch;
 
-use super::Draft;
-use super::election::Intent;
+use super::draft::{Draft, Severity};
+use super::election::{Election, Intent};
+use super::lookup::Ids;
 use crate::metadata::{BrokerEpoch, BrokerId, Image, LogReport, LogState, Partition, PartitionId};
+use crate::planted::{self, Bug};
 
 /// How long a replica that could lead waits for absent ones, which may hold more.
 pub(super) const RECOVERY_WAIT: Duration = Duration::from_secs(2);
 
 /// The logs reported so far. A new controller starts with none, and the brokers report again.
-#[derive(Default)]
-pub(in crate::controller) struct Recoveries(BTreeMap<PartitionId, Recovery>);
+pub(in crate::controller) struct Recoveries {
+    partitions: BTreeMap<PartitionId, Recovery>,
+    /// `unclean.recovery.timeout.ms`.
+    timeout: Duration,
+}
 
 struct Recovery {
     leader_epoch: LeaderEpoch,
     logs: BTreeMap<BrokerId, (BrokerEpoch, LogReport)>,
     waiting_since: Option<Instant>,
+    has_warned: bool,
 }
 
 type Candidate<'a> = (BrokerId, &'a LogReport);
 
+/// What the reports so far allow.
+enum Decision {
+    Wait,
+    Elect(BrokerId, Election),
+    /// Elect once every replica has reported, or after `RECOVERY_WAIT`.
+    ElectSoon(BrokerId, Election),
+    /// These eligible replicas may hold committed records that the candidate has lost.
+    ElectAfterTimeout(BrokerId, Vec<BrokerId>),
+    /// This member of the ELR lacks committed records.
+    Disqualify(BrokerId),
+}
+
 impl Recoveries {
+    pub fn new(timeout: Duration) -> Self {
+        Self {
+            partitions: BTreeMap::new(),
+            timeout,
+        }
+    }
+
     pub fn note(&mut self, image: &Image, sender: BrokerId, epoch: LeaderEpoch, log: LogReport) {
         let (Some(partition), Some(broker)) =
             (image.partition(log.partition), image.broker(sender))
@@ -38,8 +63,9 @@ impl Recoveries {
             leader_epoch: epoch,
             logs: BTreeMap::new(),
             waiting_since: None,
+            has_warned: false,
         };
-        let recovery = self.0.entry(log.partition).or_insert_with(fresh);
+        let recovery = self.partitions.entry(log.partition).or_insert_with(fresh);
         if recovery.leader_epoch != epoch {
             *recovery = fresh();
         }
@@ -47,42 +73,121 @@ impl Recoveries {
     }
 
     pub fn elect(&mut self, draft: &mut Draft, now: Instant) {
-        self.0.retain(|&id, recovery| {
-            let image = draft.image();
-            let partition = image.partition(id).filter(|partition| {
-                partition.has_no_safe_replica() && partition.leader_epoch == recovery.leader_epoch
+        self.partitions.retain(|&id, recovery| {
+            let partition = draft.image().partition(id);
+            let is_open = partition.is_some_and(|partition| {
+                partition.leader.is_none() && partition.leader_epoch == recovery.leader_epoch
             });
-            let Some(partition) = partition else {
-                return false;
-            };
-            let report_of = |&id: &BrokerId| {
-                let (epoch, log) = recovery.logs.get(&id)?;
-                (image.is_active(id) && image.broker(id)?.epoch == *epoch).then_some((id, log))
-            };
-            let reports: Vec<Candidate> = partition.replicas.iter().filter_map(report_of).collect();
-            let is_complete = partition.replicas.iter().all(|id| {
-                partition.faulty.contains(id) || reports.iter().any(|(other, _)| other == id)
-            });
-            let Some(winner) = choose(partition, &reports, is_complete) else {
-                recovery.waiting_since = None;
-                return true;
-            };
-            if !is_complete && now < *recovery.waiting_since.get_or_insert(now) + RECOVERY_WAIT {
-                return true;
+            if is_open {
+                recovery.advance(id, draft, self.timeout, now);
             }
-            let why = format_args!("broker {winner} has the best of {} logs", reports.len());
-            draft.change(id, Intent::Recover(winner), &why);
-            false
+            is_open
         });
     }
 }
 
-/// The last leader, or a replica that holds its log and more. `None` to go on waiting.
-fn choose(partition: &Partition, reports: &[Candidate], is_complete: bool) -> Option<BrokerId> {
-    let usable = || {
-        let reports = reports.iter().copied();
-        reports.filter(|(id, log)| !partition.faulty.contains(id) && log.state != LogState::Damaged)
+impl Recovery {
+    fn advance(&mut self, id: PartitionId, draft: &mut Draft, timeout: Duration, now: Instant) {
+        let image = draft.image();
+        let (Some(topic), Some(partition)) = (image.topic(id.topic), image.partition(id)) else {
+            return;
+        };
+        let report_of = |&id: &BrokerId| {
+            let (epoch, log) = self.logs.get(&id)?;
+            (image.is_active(id) && image.broker(id)?.epoch == *epoch).then_some((id, log))
+        };
+        let reports: Vec<Candidate> = partition.replicas.iter().filter_map(report_of).collect();
+        let is_complete = partition.replicas.iter().all(|id| {
+            partition.faulty.contains(id) || reports.iter().any(|(other, _)| other == id)
+        });
+        let durability = image.durability(topic);
+        let decision = if partition.has_no_safe_replica() {
+            let winner = choose_survivor(partition, &reports, is_complete);
+            winner.map_or(Decision::Wait, |id| {
+                Decision::ElectSoon(id, Election::LastKnown)
+            })
+        } else {
+            verify_eligible(partition, &reports, durability.min_isr)
+        };
+        // A topic that allows unclean elections prefers a leader now to records that may be absent.
+        let timeout = match durability.unclean {
+            true => timeout.min(RECOVERY_WAIT),
+            false => timeout,
+        };
+        let waited = now - *self.waiting_since.get_or_insert(now);
+        let (winner, election) = match decision {
+            Decision::Wait => return self.waiting_since = None,
+            Decision::Disqualify(member) => {
+                let why = format_args!("broker {member} has lost committed records");
+                draft.change(id, Intent::Disqualify(member), &why);
+                return self.advance(id, draft, timeout, now);
+            }
+            Decision::ElectSoon(..) if !is_complete && waited < RECOVERY_WAIT => return,
+            Decision::Elect(winner, election) | Decision::ElectSoon(winner, election) => {
+                (winner, election)
+            }
+            Decision::ElectAfterTimeout(winner, _) if waited >= timeout => {
+                (winner, Election::Unverified)
+            }
+            Decision::ElectAfterTimeout(winner, absent) => {
+                if waited >= RECOVERY_WAIT && !std::mem::replace(&mut self.has_warned, true) {
+                    let note = format!(
+                        "{}-{}: broker {winner} stopped uncleanly, so it leads only once its log \
+                         has been compared with that of broker {}, or after {timeout:?} \
+                         (unclean.recovery.timeout.ms)",
+                        topic.name,
+                        id.index,
+                        Ids(&absent)
+                    );
+                    (draft.outcome).note(Severity::Warning, format_args!("{note}"));
+                }
+                return;
+            }
+        };
+        let why = format_args!("broker {winner} has the best of {} logs", reports.len());
+        draft.change(id, Intent::Recover(winner, election), &why);
+    }
+}
+
+/// Decides among members of the ELR whose disks may have been set back while they were down.
+fn verify_eligible(partition: &Partition, reports: &[Candidate], min_isr: usize) -> Decision {
+    let eligible = || usable(partition, reports).filter(|(id, _)| partition.elr.contains(id));
+    let Some((anchor_id, anchor)) = best(eligible()) else {
+        return Decision::Wait;
     };
+    if planted::is_on(Bug::TrustAfterUncleanStop) {
+        return Decision::Elect(anchor_id, Election::Elr);
+    }
+    if let Some(committed) = partition.final_high_watermark {
+        return match eligible().find(|(_, log)| !log.reaches(committed)) {
+            Some((short, _)) => Decision::Disqualify(short),
+            None => Decision::Elect(anchor_id, Election::Elr),
+        };
+    }
+    // The winner enters the ISR, so what the anchor has on disk must be on its disk too.
+    let fuller = usable(partition, reports)
+        .filter(|(_, log)| log.extends(anchor) && log.synced_offset >= anchor.end_offset);
+    let winner = best(fuller).map_or(anchor_id, |(id, _)| id);
+    let once_complete = partition.elr.iter().chain(&partition.crashed).copied();
+    let (heard, absent): (Vec<_>, Vec<_>) =
+        once_complete.partition(|id| usable(partition, reports).any(|(other, _)| other == *id));
+    // Fewer than `min_isr` replicas may lose data, so one of that many logs is whole.
+    if heard.len() >= min_isr.max(2) {
+        Decision::Elect(winner, Election::Elr)
+    } else if absent.is_empty() {
+        Decision::ElectSoon(winner, Election::Elr)
+    } else {
+        Decision::ElectAfterTimeout(winner, absent)
+    }
+}
+
+/// The last leader, or a replica that holds its log and more. `None` to go on waiting.
+fn choose_survivor(
+    partition: &Partition,
+    reports: &[Candidate],
+    is_complete: bool,
+) -> Option<BrokerId> {
+    let usable = || usable(partition, reports);
     let last_leader = partition.last_known_leader?;
     let is_faulty = partition.faulty.contains(&last_leader);
     let (anchor_id, anchor) = if !is_faulty && !partition.wiped.contains(&last_leader) {
@@ -93,27 +198,28 @@ fn choose(partition: &Partition, reports: &[Candidate], is_complete: bool) -> Op
     } else if is_faulty {
         // It had the only copy of some committed records, so only a full copy may take over.
         let (_, lone) = reports.iter().find(|&&(id, _)| id == last_leader)?;
-        best(usable().filter(|(_, log)| !lone.epochs.is_empty() && holds(log, lone)))?
+        best(usable().filter(|(_, log)| !lone.epochs.is_empty() && log.holds(lone)))?
+    } else if !partition.missing.is_empty() {
+        return None;
     } else {
         // A wiped replica wins only when it is certain that nobody has more.
         let is_certain = is_complete && partition.faulty.is_empty();
         best(usable().filter(|(id, _)| is_certain || !partition.wiped.contains(id)))?
     };
-    let fuller =
-        usable().filter(|(_, log)| log.end_offset > anchor.end_offset && holds(log, anchor));
+    let fuller = usable().filter(|(_, log)| log.extends(anchor));
     Some(best(fuller).map_or(anchor_id, |(id, _)| id))
+}
+
+fn usable<'a>(
+    partition: &Partition,
+    reports: &[Candidate<'a>],
+) -> impl DoubleEndedIterator<Item = Candidate<'a>> {
+    let reports = reports.iter().copied();
+    reports.filter(|(id, log)| !partition.faulty.contains(id) && log.state != LogState::Damaged)
 }
 
 /// The latest epoch, then the longest log, then the first in order of preference.
 fn best<'a>(candidates: impl DoubleEndedIterator<Item = Candidate<'a>>) -> Option<Candidate<'a>> {
     let candidates = candidates.rev();
     candidates.max_by_key(|(_, log)| (log.last_epoch(), log.end_offset))
-}
-
-/// Logs that have an offset in the same leader epoch are identical up to it.
-fn holds(log: &LogReport, other: &LogReport) -> bool {
-    other.epochs.first().is_none_or(|&(last_epoch, last_end)| {
-        let mut epochs = log.epochs.iter();
-        epochs.any(|&(epoch, end)| epoch == last_epoch && end >= last_end)
-    })
 }

@@ -9,8 +9,8 @@ use super::election::{Intent, Restart};
 use super::lookup::{Ids, registered};
 use crate::controller::wire::Register;
 use crate::metadata::{
-    AlterIsr, BrokerId, BrokerState, Done, Incarnation, LogReport, LogState, Partition, Record,
-    Refusal, RefusalKind, Resign, ResignReason,
+    AlterIsr, BrokerId, BrokerState, DirectoryEpochs, Done, FeatureLevel, Incarnation, LogReport,
+    LogState, Partition, Record, Refusal, RefusalKind, Registration, Resign, ResignReason,
 };
 use crate::planted::{self, Bug};
 
@@ -57,56 +57,109 @@ impl Draft<'_> {
             };
             self.change_all(is_affected, Intent::Review, &reasons.join(" and "));
         }
+        if (transitions.iter()).any(|&(_, transition)| transition == Transition::Returned) {
+            self.grow_internal_topics();
+        }
     }
 
     /// Replaces any earlier process. The new one starts fenced, which ends its leader epochs.
     pub fn register(&mut self, id: BrokerId, incarnation: Incarnation, register: Register) {
         let old = self.image.broker(id);
-        let is_clean = old.is_some_and(|old| Some(old.epoch) == register.clean_epoch);
         let defaults = register.registration.defaults;
         let changes_defaults = old.is_none_or(|old| old.registration.defaults != defaults);
+        let has_level_2 = self.image.feature_level() >= FeatureLevel::V2;
+        let shown = register.directory_epoch;
+        let known = match old {
+            Some(old) => old.directory(),
+            None => (has_level_2 && shown.0 == 0).then_some(DirectoryEpochs::FORGOTTEN),
+        };
+        let replaced =
+            known.filter(|known| !known.contains(shown) && !planted::is_on(Bug::TrustAnyDirectory));
         let how = match old {
             None => "for the first time",
-            Some(_) if is_clean => "after a clean stop",
+            Some(_) if replaced.is_some() && shown.0 == 0 => "with an empty data directory",
+            Some(_) if replaced.is_some() => "with an older data directory than it last had",
+            Some(old) if Some(old.epoch) == register.clean_epoch => "after a clean stop",
             Some(_) => "after a crash",
         };
         let logs = register.logs.iter();
         let logs: BTreeMap<_, _> = logs.map(|log| (log.partition, log.state)).collect();
-        let mut restarts = Vec::new();
+        let mut intents = Vec::new();
         for topic in self.image.topics() {
-            for (partition, _) in topic.iter().filter(|(_, p)| p.replicas.contains(&id)) {
+            for (partition, state) in topic.iter().filter(|(_, p)| p.replicas.contains(&id)) {
+                let mut missing = state.missing.iter().filter(|volume| volume.broker == id);
+                let returned = missing.find(|volume| volume.directory.contains(shown));
+                let last_epoch = returned
+                    .map(|volume| volume.directory.registered)
+                    .or(old.map(|old| old.epoch));
                 let restart = match logs.get(&partition) {
                     None => Restart::Wiped,
                     Some(LogState::Damaged) => Restart::Damaged,
-                    Some(_) if is_clean => Restart::Unharmed,
+                    Some(_) if last_epoch.is_some() && last_epoch == register.clean_epoch => {
+                        Restart::Unharmed
+                    }
+                    Some(LogState::Intact) if topic.has_always_synced && has_level_2 => {
+                        Restart::Unverified
+                    }
                     Some(LogState::Intact) if topic.has_always_synced => Restart::Unharmed,
                     Some(_) => Restart::Crashed,
                 };
-                restarts.push((partition, restart));
+                let intent = match (returned, replaced) {
+                    (Some(_), _) => Intent::VolumeReturned(id, restart),
+                    (None, Some(directory)) => {
+                        Intent::Restart(id, Restart::WithoutVolume(directory))
+                    }
+                    (None, None) => Intent::Restart(id, restart),
+                };
+                intents.push((partition, intent));
             }
         }
 
         let address = &register.registration.inter_broker;
         let note = format_args!("broker {id} at {address} has registered {how}");
-        self.outcome.note(Severity::Routine, note);
+        let severity = old
+            .and(replaced)
+            .map_or(Severity::Routine, |_| Severity::Warning);
+        self.outcome.note(severity, note);
         self.push(Record::RegisterBroker {
             id,
             incarnation,
             registration: register.registration,
         });
-        for (partition, restart) in restarts {
-            let log = match restart {
-                Restart::Unharmed => "with its log unharmed",
-                Restart::Crashed => "and may have lost unsynced records",
-                Restart::Wiped => "without its log",
-                Restart::Damaged => "with a damaged log",
+        if has_level_2 {
+            self.push(Record::SetDirectoryEpoch { id, epoch: shown });
+        }
+        for (partition, intent) in intents {
+            let log = match intent {
+                Intent::Restart(_, Restart::Unharmed) => "with its log unharmed",
+                Intent::Restart(_, Restart::Unverified) => "with its log intact",
+                Intent::Restart(_, Restart::Crashed) => "and may have lost unsynced records",
+                Intent::Restart(_, Restart::Wiped) => "without its log",
+                Intent::Restart(_, Restart::Damaged) => "with a damaged log",
+                Intent::VolumeReturned(..) => "with the data directory that was missing",
+                _ => "without the data directory that it last had",
             };
             let why = format_args!("broker {id} has restarted {log}");
-            self.change(partition, Intent::Restart(id, restart), &why);
+            self.change(partition, intent, &why);
         }
         if changes_defaults {
             let why = format_args!("broker {id} has brought other default settings");
             self.change_all(|_, _| true, Intent::Review, &why);
+        }
+    }
+
+    /// Takes only what the first feature level has no field for.
+    pub fn update_registration(&mut self, id: BrokerId, update: Registration) {
+        let Some(broker) = self.image.broker(id) else {
+            return;
+        };
+        let registration = Registration {
+            growing_topics: update.growing_topics,
+            ..broker.registration.clone()
+        };
+        if registration != broker.registration && self.image.feature_level() >= FeatureLevel::V2 {
+            self.push(Record::UpdateRegistration { id, registration });
+            self.grow_internal_topics();
         }
     }
 
@@ -164,9 +217,12 @@ impl Draft<'_> {
                 (true, true) => "one follower has caught up and another has fallen behind",
                 (true, false) => "a follower has caught up",
                 (false, true) => "a follower has fallen behind",
+                (false, false) if proposal.final_high_watermark.is_some() => {
+                    "the leader has said where the high watermark stands"
+                }
                 (false, false) => "the leader has confirmed the ISR",
             };
-            self.change(id, Intent::SetIsr(&isr), &why);
+            self.change(id, Intent::SetIsr(proposal), &why);
         }
     }
 

@@ -125,7 +125,12 @@ impl Draft<'_> {
             let topic = Some(summary);
             Ok(Done { topic })
         };
-        each_once(topics, |topic| &topic.name, create)
+        let reply = each_once(topics, |topic| &topic.name, create);
+        // The broker that asked may not have known of every other one yet.
+        if !validate_only && topics.iter().any(|topic| topic.name.starts_with("__")) {
+            self.grow_internal_topics();
+        }
+        reply
     }
 
     fn note_creation(&mut self, topic: &NewTopic, summary: &TopicSummary) {

@@ -49,7 +49,9 @@ fn a_flipped_bit_anywhere_is_either_harmless_or_refused() {
         match net.open(1, net.config(1)) {
             Ok(mut voter) => {
                 voter.advance(net.now).unwrap();
-                assert_eq!(voter.image(), Some(&image), "byte {position}");
+                let found = voter.image().unwrap();
+                assert!(found.descends_from(image.position()), "byte {position}");
+                assert!(found.topics().eq(image.topics()), "byte {position}");
             }
             Err(VoterError::Damaged { .. } | VoterError::Version { .. }) => refused += 1,
             Err(other) => panic!("byte {position}: {other}"),

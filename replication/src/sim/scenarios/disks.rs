@@ -72,8 +72,8 @@ fn bytes_that_outlive_a_kill_in_the_page_cache_are_synced_before_they_count() {
     assert_eq!(stage.end(2), 2);
     stage.kill_in_turn(&[2]);
     stage.answer(attempt).unwrap();
-    stage.bring_back(2);
-    stage.await_isr(&[1, 2, 3]);
+    stage.start(2);
+    assert_eq!(stage.log(2, stage.id).unwrap().synced_offset(), Offset(2));
     stage.drop_unsynced(2);
     stage.start(2);
     assert_eq!(stage.end(2), 2);

@@ -6,7 +6,7 @@ use super::*;
 pub fn restart_a_follower_and_kill_the_leader(stage: &mut Stage) {
     stage.kill_in_turn(&[2]);
     stage.commit(3);
-    stage.kill_in_turn(&[3]);
+    stage.stop_cleanly(3);
     stage.separate(3, [1]);
     stage.bring_back(3);
     stage.run_for(SECOND);
@@ -20,7 +20,7 @@ pub fn restart_a_follower_and_kill_the_leader(stage: &mut Stage) {
 fn a_follower_that_restarts_with_a_stale_high_watermark_keeps_its_log() {
     let mut stage = Stage::new(&[SYNC]);
     restart_a_follower_and_kill_the_leader(&mut stage);
-    assert_eq!((stage.high_watermark(3), stage.end(3)), (0, 3));
+    assert_eq!((stage.high_watermark(3), stage.end(3)), (2, 3));
     stage.finish();
 }
 

@@ -113,7 +113,11 @@ fn a_wiped_last_leader_never_wins_by_waiting() {
     stage.bring_back(1);
     stage.run_for(20 * SECOND);
     assert_eq!(stage.leader(), None);
-    stage.start(2);
+    stage.bring_back(2);
+    stage.run_for(20 * SECOND);
+    assert_eq!(stage.leader(), None, "its volume may yet return");
+    let id = stage.id;
+    stage.elect(2, id, crate::metadata::ElectionType::Unclean);
     assert_eq!(stage.await_leader(), 2);
     stage.finish();
 }
@@ -123,7 +127,9 @@ fn a_crashed_replica_stays_eligible_only_if_its_topic_syncs_before_the_ack() {
     for (settings, leader) in [(&[SYNC][..], Some(2)), (&[], None)] {
         let mut stage = Stage::new(settings);
         stage.commit(3);
-        stage.kill_in_turn(&[3, 2, 1]);
+        stage.kill_in_turn(&[3, 2]);
+        stage.run_for(100 * MILLISECOND);
+        stage.kill_in_turn(&[1]);
         stage.bring_back(2);
         stage.run_for(5 * SECOND);
         assert_eq!(stage.leader(), leader);

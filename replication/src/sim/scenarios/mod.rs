@@ -10,6 +10,7 @@ mod min_isr;
 mod planted;
 mod producers;
 mod reassignment;
+mod restores;
 
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;

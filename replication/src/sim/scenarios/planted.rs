@@ -108,6 +108,20 @@ fn finishing_a_move_early_is_caught() {
 }
 
 #[test]
+fn trusting_a_replica_after_an_unclean_stop_is_caught() {
+    let script = restores::restore_a_snapshot_of_a_running_follower;
+    let (bug, stage) = (Bug::TrustAfterUncleanStop, Stage::new(&[SYNC]));
+    assert_caught(bug, stage, script, &[Durability, Eligibility]);
+}
+
+#[test]
+fn taking_a_missing_volume_for_a_wiped_one_is_caught() {
+    let script = restores::start_the_only_copy_without_its_volume;
+    let (bug, stage) = (Bug::TrustAnyDirectory, Stage::new(&[MIN_ISR_1]));
+    assert_caught(bug, stage, script, &[Durability]);
+}
+
+#[test]
 fn a_cluster_that_cannot_heal_is_caught() {
     let mut stage = Stage::on(combined(), &[]);
     stage.wipe_voter(1);

@@ -153,7 +153,7 @@ fn a_half_copied_replica_never_leads_and_the_move_outlives_every_process() {
     (4..=7).for_each(|host| stage.start(host));
     stage.run_for(10 * SECOND);
     assert_eq!((stage.leader(), stage.elr()), (None, vec![1, 2, 3]));
-    stage.start(2);
+    (2..=3).for_each(|host| stage.start(host));
     stage.await_isr(&[4, 5, 6]);
     stage.finish();
 }

@@ -17,7 +17,7 @@ use crate::sim::history::{History, Remains};
 
 /// How often the operator looks at the cluster while it heals.
 const ROUND: Duration = Duration::from_millis(250);
-/// How long the operator waits before giving up on a damaged only copy.
+/// How long the operator waits before giving up on an only copy that is damaged or gone.
 const RESTRAINT: Duration = Duration::from_secs(8);
 
 pub struct Report {
@@ -56,7 +56,10 @@ impl World {
     fn heal(&mut self) -> Result<(), String> {
         self.mend_network();
         for host in self.setup.hosts() {
+            self.remount(host);
             self.set_paused(host, false);
+            self.set_voter_disk_full(host, false);
+            self.machines[host].voter_disk.fail_syncs(0);
             self.set_disk_lag(host, Duration::ZERO);
             self.set_disk_hung(host, false);
             self.set_disk_full(host, false);
@@ -96,7 +99,8 @@ impl World {
         }
         for id in ids {
             let state = self.state(id);
-            let is_stuck = state.leader.is_none() && !state.faulty.is_empty();
+            let is_stuck =
+                state.awaits_volume() || (state.leader.is_none() && !state.faulty.is_empty());
             if is_stuck && waited > RESTRAINT && self.budget.is_spent(id) {
                 self.elect(1, id, ElectionType::Unclean);
             }

@@ -14,7 +14,6 @@ use super::voter::VoterShell;
 use super::{Host, World};
 use crate::metadata::PartitionId;
 use crate::sim::budget::Harm;
-use crate::sim::checks::Checker;
 
 /// More disk operations than any run makes.
 const FOREVER: u64 = u64::MAX / 2;
@@ -51,7 +50,10 @@ impl World {
         if self.setup.voter_hosts().contains(&host) {
             match VoterShell::open(host, self) {
                 Ok(voter) => self.machines[host].voter = Some(Box::new(voter)),
-                Err(error) => self.blame(Checker::Healing, format!("voter {host}: {error}")),
+                Err(error) => {
+                    self.note_voter_error(host, &error);
+                    return self.kill(host);
+                }
             }
         }
         self.note_emptied_logs(host);
@@ -198,7 +200,7 @@ impl World {
 
     /// `aim` is the byte of the batch, if it is not to be left to chance.
     pub fn rot_at(&mut self, host: Host, id: PartitionId, aim: Option<usize>) -> Option<()> {
-        if self.is_running(host) || self.flips.contains_key(&id) {
+        if self.is_running(host) || self.flips.contains_key(&id) || self.has_spare_disks() {
             return None;
         }
         let disk = self.machines[host].disk.clone();
@@ -227,6 +229,10 @@ impl World {
         let folder = Path::new(DATA_DIR).join(&self.history.partitions[&id].name);
         let file = (self.machines[host].disk).open(&folder.join(format!("{:020}.log", 0)))?;
         file.write_at(file.size()?, b"torn")
+    }
+
+    pub fn has_had_any_rot(&self) -> bool {
+        !self.flips.is_empty()
     }
 
     pub fn has_had_rot(&self, id: PartitionId) -> bool {
@@ -326,7 +332,7 @@ impl World {
         }
     }
 
-    fn charge(&mut self, host: Host, harm: Harm, only: Option<PartitionId>) {
+    pub(super) fn charge(&mut self, host: Host, harm: Harm, only: Option<PartitionId>) {
         let starts = self.machines[host].starts;
         self.budget.charge(host, starts, harm, only);
     }

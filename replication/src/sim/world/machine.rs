@@ -6,7 +6,7 @@ use acklog_engine::sim::MemDisk;
 use acklog_engine::{Job, JobDone};
 
 use super::agenda::{Event, Time};
-use super::broker::BrokerShell;
+use super::broker::{BrokerShell, Exit};
 use super::net::{Holder, Packet, Port, Socket};
 use super::voter::VoterShell;
 use super::{Host, World};
@@ -23,6 +23,11 @@ const OTHER_WORK: Time = 500;
 pub struct Machine {
     pub disk: MemDisk,
     pub voter_disk: MemDisk,
+    pub backup: Option<MemDisk>,
+    pub voter_backup: Option<MemDisk>,
+    /// The broker's volume, while `disk` is only its mount point.
+    pub unmounted: Option<MemDisk>,
+    pub was_restored: bool,
     pub broker: Option<Box<BrokerShell>>,
     pub voter: Option<Box<VoterShell>>,
     pub starts: u32,
@@ -167,7 +172,9 @@ impl World {
             voter.as_mut().map(|voter| voter.advance(now.instant, self)),
         ];
         let busy_until = self.agenda.time + 1 + self.jitter(TURN);
+        let has_failed = voter.as_ref().is_some_and(|voter| voter.has_failed);
         let exit = broker.as_ref().and_then(|broker| broker.exit);
+        let exit = has_failed.then_some(Exit::Failed).or(exit);
         let machine = &mut self.machines[host];
         (machine.broker, machine.voter, machine.busy_until) = (broker, voter, busy_until);
         self.observe(host);

@@ -9,6 +9,7 @@ mod machine;
 mod net;
 mod observe;
 mod operator;
+mod volumes;
 mod voter;
 
 use std::collections::BTreeMap;

@@ -2,7 +2,7 @@
 
 use acklog_engine::{Appended, LeaderEpoch, Offset};
 
-use super::{Host, World, host_of};
+use super::{Host, World, broker_id, host_of};
 use crate::metadata::{Changes, PartitionId};
 use crate::replica::ReplicaManager;
 use crate::sim::checks::{Checker, agreement, eligibility};
@@ -161,7 +161,10 @@ impl World {
             return;
         };
         let mut members = state.isr.iter().chain(&state.elr).copied().map(host_of);
+        let is_unverified = |host| state.unverified.contains(&broker_id(host));
         let verdict = members.try_for_each(|host| match self.log(host, id) {
+            // Its log is checked before it is elected.
+            _ if is_unverified(host) && self.machines[host].was_restored => Ok(()),
             // The controller cannot know what a process has lost until it has registered.
             Some(log) if self.is_registered(host) => {
                 let chronicle = &self.history.partitions[&id];

@@ -20,6 +20,8 @@ pub struct VoterShell {
     pub voter: Voter,
     /// The latest that the checkers have been shown.
     pub observed: Revision,
+    /// Its disk has failed, which ends the process.
+    pub has_failed: bool,
     host: Host,
     sockets: BTreeMap<Link, Socket>,
     has_news: bool,
@@ -39,6 +41,7 @@ impl VoterShell {
         Ok(Self {
             voter: Voter::open(disk, Path::new("/controller"), config, seed, now)?,
             observed: Revision(0),
+            has_failed: false,
             host,
             sockets: BTreeMap::new(),
             has_news: false,
@@ -86,7 +89,9 @@ impl VoterShell {
             return self.deadline;
         }
         if let Err(error) = self.voter.advance(now) {
-            world.blame(Checker::Healing, format!("voter {}: {error}", self.host));
+            world.note_voter_error(self.host, &error);
+            self.has_failed = true;
+            return now;
         }
         while let Some(effect) = self.voter.poll_effect() {
             match effect {
@@ -121,6 +126,13 @@ impl VoterShell {
 }
 
 impl World {
+    pub(super) fn note_voter_error(&mut self, host: Host, error: &VoterError) {
+        match error {
+            VoterError::Disk { .. } => self.history.count("voters stopped by their disks", 1),
+            _ => self.blame(Checker::Healing, format!("voter {host}: {error}")),
+        }
+    }
+
     pub(super) fn voter_ids(&self) -> Vec<VoterId> {
         let hosts = self.setup.voter_hosts();
         hosts.map(|host| VoterId(host as i32)).collect()

@@ -81,6 +81,7 @@ impl Fixture {
     fn proposal(&self, isr: &[i32]) -> AlterIsr {
         let member = |&id: &i32| (BrokerId(id), self.image.brokers()[&BrokerId(id)].epoch);
         AlterIsr {
+            final_high_watermark: None,
             partition: self.id(),
             leader_epoch: self.partition().leader_epoch,
             partition_epoch: self.partition().partition_epoch,
@@ -213,13 +214,34 @@ fn a_lone_replica_comes_back_unless_it_is_damaged() {
 fn a_crash_costs_no_eligibility_where_every_record_was_synced() {
     offline(&[MIN_2, SYNC]).run(&[
         (Crash(1, Suspect), "- | - | 2 | 1"),
-        (Crash(2, Intact), "2 | 2 | - | -"),
+        (Crash(2, Intact), "- | - | 2 | 1"),
+        (Report(2, &[(0, 9)]), "- | - | 2 | 1"),
+        (Wait, "- | - | 2 | 1"),
+        (Report(1, &[(0, 7)]), "2 | 2 | - | -"),
     ]);
     offline(&[MIN_2, SYNC]).run(&[
         (Set("flush.messages", "2"), "- | - | 1,2 | 1"),
         (Set("flush.messages", "1"), "- | - | 1,2 | 1"),
         (Crash(2, Intact), "- | - | 1 | 1"),
     ]);
+}
+
+#[test]
+fn a_log_that_nobody_comes_to_compare_leads_after_the_timeout_or_on_request() {
+    let alone = || {
+        let mut fixture = offline(&[MIN_2, SYNC]);
+        fixture.run(&[
+            (Crash(2, Intact), "- | - | 1,2 | 1"),
+            (Report(2, &[(0, 9)]), "- | - | 1,2 | 1"),
+            (Wait, "- | - | 1,2 | 1"),
+        ]);
+        fixture
+    };
+    let mut fixture = alone();
+    fixture.now += RECOVERY_TIMEOUT;
+    fixture.run(&[(Wait, "2 | 2 | 1 | -")]);
+    assert_eq!(fixture.counters.lossy_elections(), 1);
+    alone().run(&[(Elect(ElectionType::Unclean, Ok(())), "2 | 2 | 1 | -")]);
 }
 
 #[test]

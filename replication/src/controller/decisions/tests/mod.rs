@@ -4,7 +4,7 @@ mod admin;
 mod elections;
 mod reassignment;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use acklog_engine::{LeaderEpoch, Offset};
 
@@ -13,6 +13,8 @@ use super::{Draft, Recoveries, Transition};
 use crate::controller::Counters;
 use crate::controller::wire::Register;
 use crate::metadata::*;
+
+const RECOVERY_TIMEOUT: Duration = Duration::from_secs(300);
 
 struct Fixture {
     image: Image,
@@ -28,7 +30,7 @@ impl Fixture {
         let mut fixture = Self {
             image: Image::new(ClusterId::default()),
             counters: Counters::default(),
-            recoveries: Recoveries::default(),
+            recoveries: Recoveries::new(RECOVERY_TIMEOUT),
             random: fastrand::Rng::with_seed(1),
             now: Instant::now(),
         };
@@ -103,6 +105,7 @@ impl Fixture {
             clean_epoch: epoch.filter(|_| clean),
             registration,
             logs,
+            directory_epoch: epoch.unwrap_or_default(),
         };
         let incarnation = Incarnation(self.random.u64(..));
         self.commit(|draft| draft.register(BrokerId(id), incarnation, register));
@@ -144,6 +147,7 @@ impl Fixture {
             end_offset: Offset(epochs.first().map_or(0, |&(_, end)| end)),
             epochs: epochs.iter().map(typed).collect(),
             state,
+            synced_offset: Offset(epochs.first().map_or(0, |&(_, end)| end)),
         }
     }
 }

@@ -34,6 +34,7 @@ impl Fixture {
         let partition = self.partition();
         let members = partition.isr.iter().copied().chain([BrokerId(id)]);
         let proposal = AlterIsr {
+            final_high_watermark: None,
             partition: self.id(),
             leader_epoch: partition.leader_epoch,
             partition_epoch: partition.partition_epoch,
@@ -155,4 +156,20 @@ fn only_a_stopped_broker_is_forgotten_and_its_epoch_is_never_given_out_again() {
     fixture.register(5, Registration::default(), false, Vec::new());
     assert!(fixture.image.brokers()[&BrokerId(5)].epoch > epoch);
     assert_eq!(fixture.layout(), "1,5 | 1 | 1 | - | -");
+}
+
+#[test]
+fn an_internal_topic_grows_once_no_broker_sets_its_replication_factor() {
+    let mut fixture = Fixture::with_topic(1, &[]);
+    let unset = || Registration {
+        growing_topics: vec!["t".to_owned()],
+        ..Registration::default()
+    };
+    fixture.register(2, unset(), false, Vec::new());
+    assert_eq!(fixture.partition().replicas.len(), 1);
+    // As after an upgrade: broker 1 had registered at a level without the field.
+    fixture.commit(|draft| draft.update_registration(BrokerId(1), unset()));
+    assert_eq!(fixture.partition().replicas.len(), 2);
+    (3..=4).for_each(|id| fixture.register(id, unset(), false, Vec::new()));
+    assert_eq!(fixture.partition().replicas, [1, 2, 3].map(BrokerId));
 }
