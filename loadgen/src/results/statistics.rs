@@ -12,11 +12,12 @@ pub(super) struct Mean {
 }
 
 impl Mean {
-    /// Leaves out the lowest and the highest fifth. `None` without values.
+    /// Leaves out up to a fifth at each end, and nothing of under eight values, which cannot spare
+    /// the degrees of freedom. `None` without values.
     pub fn trimmed(values: &[f64]) -> Option<Self> {
         let mut sorted = values.to_vec();
         sorted.sort_by(f64::total_cmp);
-        let cut = sorted.len() / 5;
+        let cut = sorted.len().saturating_sub(3) / 5;
         let kept = &sorted[cut..sorted.len() - cut];
         let (low, high, count) = (*kept.first()?, *kept.last()?, kept.len() as f64);
         let winsorised: Vec<f64> = sorted.iter().map(|v| v.max(low).min(high)).collect();
@@ -125,8 +126,8 @@ mod tests {
 
     #[test]
     fn one_wild_value_moves_neither_a_trimmed_mean_nor_its_margin() {
-        let of = |last| Mean::trimmed(&[1.0, 2.0, 3.0, 4.0, last]).unwrap();
-        let (calm, wild) = (of(5.0), of(5e9));
+        let of = |last| Mean::trimmed(&[-1.0, 0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, last]).unwrap();
+        let (calm, wild) = (of(7.0), of(7e9));
         assert_eq!((calm.value, calm.margin(0.05)), (3.0, wild.margin(0.05)));
         assert_eq!(wild.value, 3.0);
         assert_eq!(Mean::trimmed(&[7.0]).unwrap().margin(0.05), f64::INFINITY);

@@ -86,7 +86,7 @@ pub(crate) fn exact_bytes(size: u64) -> String {
 pub(crate) fn ratio(value: f64) -> String {
     match value {
         0.0 => "0×".into(),
-        ..0.01 => format!("1/{}", number(1.0 / value)),
+        ..0.1 => format!("1/{}", number(1.0 / value)),
         _ => format!("{}×", number(value)),
     }
 }

@@ -252,6 +252,10 @@ fn notes(run: &RunView, groups: &[Vec<SettingRow>]) -> String {
         "Beside a loss is how long those records took to write.",
     );
     note_if(
+        |cell| cell.summary.loss == Some(Loss::Allowed) && cell.summary.repeats > 1,
+        "The count is over all repeats, and the time is for each.",
+    );
+    note_if(
         |cell| !cell.setup().fault.is_none() && is_unread(cell),
         "Unread: readers get nothing until the ISR is back at its minimum.",
     );

@@ -1,5 +1,6 @@
 //! The report's charts. A setting has the same style in all of them.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::words::THIN_SAMPLES;
@@ -233,6 +234,7 @@ pub fn healthy_over_time(run: &RunView) -> Vec<Figure> {
 }
 
 /// A panel for each cell, of its repeat with the greatest loss, or else the longest outage.
+/// The fault that lost most comes first.
 pub fn faults_over_time(run: &RunView) -> Vec<Figure> {
     let figure = |cells: Group| {
         let load = differing(&cells, |facet| facet.is_condition() || facet == Facet::Rate);
@@ -260,10 +262,9 @@ pub fn faults_over_time(run: &RunView) -> Vec<Figure> {
         )
     };
     let struck = run.faulted().filter(|cell| !cell.setup().fault.is_steady());
-    group_by(struck, &FAULT_COLUMN)
-        .into_iter()
-        .filter_map(figure)
-        .collect()
+    let mut faults = group_by(struck, &FAULT_COLUMN);
+    faults.sort_by_key(|cells| Reverse(cells.iter().map(|c| c.summary.audit.lost).max()));
+    faults.into_iter().filter_map(figure).collect()
 }
 
 /// A title, lines and events.

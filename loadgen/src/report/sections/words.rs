@@ -97,7 +97,7 @@ fn interval(estimate: Estimate, format: impl Fn(f64) -> String) -> String {
     let (low, high) = (format(estimate.low), format(estimate.high));
     match estimate.confidence {
         0.0 => String::new(),
-        _ if low == high => "±<1%".into(),
+        _ if low == high => "steady".into(),
         _ => format!("{low}–{high}"),
     }
 }
