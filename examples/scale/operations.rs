@@ -4,6 +4,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::thread::sleep;
 use std::time::Duration;
 
 use acklog_engine::batch::{BatchBuilder, Codec, Producer};
@@ -25,6 +26,8 @@ use crate::support::wait_for;
 /// An operation whose job has not grown may cost this many times more, for caches and trees.
 const MAX_GROWTH: f64 = 2.5;
 const REPEATS: usize = 1_000;
+/// A broker that uses under a hundredth of this time is at rest.
+const REST: Duration = Duration::from_millis(300);
 const TOPIC: &str = "t";
 
 /// The name of each operation, and what one of them cost.
@@ -90,7 +93,6 @@ fn members(broker: &Broker, count: usize) -> Result<Costs> {
     let mut members = broker.connect_many(count)?;
     let mut ids = Vec::new();
     let rebalance = broker.cost_of(count, || {
-        // Each gets its id first, so that the group waits for them all.
         for member in &mut members {
             ids.push(member.call_version(&join, 5)?.member_id);
         }
@@ -249,7 +251,7 @@ impl Broker {
             .brokers(1)
             .controllers(Controllers::Combined(1))
             .set("num.network.threads", 2)
-            .set("group.initial.rebalance.delay.ms", 0)
+            .set("group.initial.rebalance.delay.ms", 2_000)
             .set("group.max.size", 10_000);
         Ok(Self(Cluster::launch(spec.temporary_in(dir))?))
     }
@@ -264,7 +266,12 @@ impl Broker {
 
     /// What `run` costs, divided among its operations.
     fn cost_of(&self, operations: usize, run: impl FnOnce() -> Result<()>) -> Result<Duration> {
-        let before = self.cpu()?;
+        // What the setting up has left for the background is no part of it.
+        let before = wait_for("the broker to rest", || {
+            let before = self.cpu()?;
+            sleep(REST);
+            Ok(Some(self.cpu()?).filter(|now| now.saturating_sub(before) < REST / 100))
+        })?;
         run()?;
         Ok(self.cpu()?.saturating_sub(before) / operations as u32)
     }
