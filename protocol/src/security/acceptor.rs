@@ -8,6 +8,7 @@ use rustls::{ServerConfig, ServerConnection};
 use super::jaas::Login;
 use super::mechanism::{Credentials, Mechanism, Users};
 use super::peers::Peers;
+use super::stored::StoredUsers;
 use super::tls::Tls;
 use super::tls_config::{self, ClientAuth};
 use super::{ConfigError, Connector, ListenerConfig, SecurityError, ServedApis, Session};
@@ -19,6 +20,7 @@ pub struct Acceptor {
     tls: Option<Arc<ServerConfig>>,
     requires_certificate: bool,
     users: Option<Arc<[Users]>>,
+    stored_users: Option<StoredUsers>,
     /// `None` admits everybody.
     peers: Option<Peers>,
     is_for_peers_only: bool,
@@ -65,6 +67,19 @@ impl Acceptor {
         self
     }
 
+    /// Lets these SCRAM users log in too. A name that may act as a node on this listener is never
+    /// taken from them, or whoever may add users could act as one.
+    pub fn with_stored_users(&self, stored: StoredUsers) -> Self {
+        let nodes = self.peers.clone().unwrap_or_default();
+        let stored_users: StoredUsers = Arc::new(move |mechanism, user| {
+            stored(mechanism, user).filter(|_| !nodes.contains(Some(user)))
+        });
+        Self {
+            stored_users: Some(stored_users),
+            ..self.clone()
+        }
+    }
+
     /// Whether somebody with neither a password nor a certificate is served.
     pub fn admits_strangers(&self) -> bool {
         let bars_clients = self.is_for_peers_only && self.check_peer(None).is_err();
@@ -82,7 +97,8 @@ impl Acceptor {
         let only = self.peers.clone().filter(|_| self.is_for_peers_only);
         let tls = self.tls.clone().map(ServerConnection::new).transpose();
         let tls = tls.map_err(|error| SecurityError::tls(&error))?;
-        let sasl = (self.users.clone()).map(|users| sasl::Server::new(users, apis));
+        let sasl = (self.users.clone())
+            .map(|users| sasl::Server::new(users, self.stored_users.clone(), apis));
         let is_needed = tls.is_some() || sasl.is_some() || only.is_some();
         Ok(is_needed.then(|| Session::server(tls.map(Tls::new), sasl, only)))
     }
@@ -98,6 +114,7 @@ impl Acceptor {
             tls: tls.transpose()?,
             requires_certificate: tls_config::client_auth(config)? == ClientAuth::Required,
             users: users.transpose()?,
+            stored_users: None,
             peers: Some(peers),
             is_for_peers_only: false,
         })
@@ -131,7 +148,7 @@ fn users(
             }
             logins.push(login.clone());
         }
-        if logins.is_empty() {
+        if logins.is_empty() && mechanism.scram().is_none() {
             return Err(value.error(r#"nobody could log in; add user_NAME="password" options"#));
         }
         Ok(Users::new(mechanism, logins))

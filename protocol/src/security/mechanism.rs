@@ -8,6 +8,7 @@ use ring::hmac;
 use super::config::Value;
 use super::jaas::{Jaas, Login};
 use super::scram::{self, Challenge, Hash, Keys, Verifier};
+use super::stored::{ScramMechanism, StoredUsers};
 use super::{ConfigError, ListenerConfig, SecurityError};
 
 /// Each broker has its own salt for a user, and a new one after a restart.
@@ -67,12 +68,16 @@ impl Mechanism {
         format!("{}.{JAAS}", self.name().to_ascii_lowercase())
     }
 
-    fn hash(self) -> Option<Hash> {
+    pub fn scram(self) -> Option<ScramMechanism> {
         match self {
             Self::Plain => None,
-            Self::ScramSha256 => Some(Hash::sha256()),
-            Self::ScramSha512 => Some(Hash::sha512()),
+            Self::ScramSha256 => Some(ScramMechanism::Sha256),
+            Self::ScramSha512 => Some(ScramMechanism::Sha512),
         }
+    }
+
+    fn hash(self) -> Option<Hash> {
+        self.scram().map(ScramMechanism::hash)
     }
 }
 
@@ -116,8 +121,21 @@ impl Users {
         }
     }
 
-    /// Takes a client's token, with the challenge that it answers unless it is the first.
-    pub fn judge(&self, token: &[u8], asked: Option<Challenge>) -> Result<Verdict, SecurityError> {
+    /// Takes a client's token, with the challenge that it answers unless it is the first. A user of
+    /// the settings hides a stored one of the same name.
+    pub fn judge(
+        &self,
+        token: &[u8],
+        asked: Option<Challenge>,
+        stored: Option<&StoredUsers>,
+    ) -> Result<Verdict, SecurityError> {
+        let stored = |user: &str| {
+            let mechanism = self
+                .mechanism
+                .scram()
+                .filter(|_| !self.known.contains_key(user))?;
+            Some((stored?(mechanism, user)?, mechanism))
+        };
         let malformed = || SecurityError::sasl(format!("malformed {}", self.mechanism.name()));
         let token = str::from_utf8(token).map_err(|_| malformed())?;
         let (user, proof) = match &asked {
@@ -129,12 +147,17 @@ impl Users {
                 }
             }
             None => {
-                let first = Challenge::new(token, &scram::nonce(), |user| salt(&self.pepper, user));
+                let first = Challenge::new(token, &scram::nonce(), |user| match stored(user) {
+                    Some((credential, _)) => (credential.salt, credential.iterations),
+                    None => (salt(&self.pepper, user), scram::ITERATIONS),
+                });
                 let (challenge, reply) = first.ok_or_else(malformed)?;
                 return Ok(Verdict::Challenge(challenge, reply));
             }
         };
-        let known = self.known.get(user);
+        let stored =
+            stored(user).map(|(it, mechanism)| Secret::Scram(it.verifier(mechanism).into()));
+        let known = self.known.get(user).or(stored.as_ref());
         let last_word = match known.unwrap_or(&self.decoy) {
             Secret::Plain(tag) => (hmac::verify(&self.pepper, proof.as_bytes(), tag.as_ref()).ok())
                 .map(|()| String::new()),

@@ -19,6 +19,7 @@ mod renewal;
 mod sasl;
 mod scram;
 mod session;
+mod stored;
 mod stores;
 #[cfg(test)]
 mod tests;
@@ -34,3 +35,4 @@ pub use peers::Peers;
 pub use renewal::Renewal;
 pub use sasl::ServedApis;
 pub(crate) use session::{Session, Stream};
+pub use stored::{ScramCredential, ScramMechanism, StoredUsers};

@@ -30,8 +30,12 @@ impl Peers {
         self.includes_anonymous
     }
 
+    pub fn contains(&self, principal: Option<&str>) -> bool {
+        principal.map_or(self.includes_anonymous, |name| self.names.contains(name))
+    }
+
     pub(super) fn check(&self, principal: Option<&str>) -> Result<(), SecurityError> {
-        if principal.map_or(self.includes_anonymous, |name| self.names.contains(name)) {
+        if self.contains(principal) {
             return Ok(());
         }
         let name = principal

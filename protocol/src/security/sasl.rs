@@ -15,6 +15,7 @@ use kafka_protocol::protocol::Encodable;
 use super::SecurityError;
 use super::mechanism::{Attempt, Credentials, Users, Verdict};
 use super::scram::Challenge;
+use super::stored::StoredUsers;
 use crate::guard::{self, Api};
 use crate::wire::{RequestHeader, ResponseHeader};
 
@@ -37,6 +38,7 @@ pub(super) enum Progress {
 
 pub(super) struct Server {
     offered: Arc<[Users]>,
+    stored: Option<StoredUsers>,
     apis: ServedApis,
     questions: u8,
     chosen: Option<Choice>,
@@ -52,9 +54,10 @@ struct Choice {
 }
 
 impl Server {
-    pub fn new(offered: Arc<[Users]>, apis: ServedApis) -> Self {
+    pub fn new(offered: Arc<[Users]>, stored: Option<StoredUsers>, apis: ServedApis) -> Self {
         Self {
             offered,
+            stored,
             apis,
             questions: 0,
             chosen: None,
@@ -138,7 +141,11 @@ impl Server {
     }
 
     fn judge(&mut self, choice: Choice, token: &[u8]) -> Result<(Progress, String), SecurityError> {
-        match self.offered[choice.mechanism].judge(token, self.challenge.take())? {
+        match self.offered[choice.mechanism].judge(
+            token,
+            self.challenge.take(),
+            self.stored.as_ref(),
+        )? {
             Verdict::Challenge(challenge, token) => {
                 self.challenge = Some(challenge);
                 Ok((Progress::Continues, token))

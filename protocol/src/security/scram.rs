@@ -25,9 +25,9 @@ pub(super) struct Keys {
 /// What a server keeps. It is not enough to log in with.
 #[derive(Clone)]
 pub(super) struct Verifier {
-    hash: Hash,
-    stored: digest::Digest,
-    server: hmac::Tag,
+    pub hash: Hash,
+    pub stored: Vec<u8>,
+    pub server: Vec<u8>,
 }
 
 /// A server between its first message and the client's proof.
@@ -51,11 +51,15 @@ impl Hash {
         let rounds = NonZeroU32::new(iterations).expect("iterations are in range");
         let mut salted = vec![0; self.0.digest_algorithm().output_len()];
         pbkdf2::derive(self.1, rounds, salt, password.as_bytes(), &mut salted);
-        let client = self.sign(&salted, "Client Key");
+        self.keys(&salted)
+    }
+
+    pub fn keys(self, salted_password: &[u8]) -> Keys {
+        let client = self.sign(salted_password, "Client Key");
         let verifier = Verifier {
             hash: self,
-            stored: self.digest(client.as_ref()),
-            server: self.sign(&salted, "Server Key"),
+            stored: self.digest(client.as_ref()).as_ref().to_vec(),
+            server: self.sign(salted_password, "Server Key").as_ref().to_vec(),
         };
         Keys { client, verifier }
     }
@@ -88,7 +92,7 @@ impl Challenge {
     pub fn new(
         message: &str,
         own_nonce: &str,
-        salt_of: impl FnOnce(&str) -> Vec<u8>,
+        salt_and_iterations: impl FnOnce(&str) -> (Vec<u8>, u32),
     ) -> Option<(Self, String)> {
         let mut parts = message.splitn(3, ',');
         let (binding, acts_as, bare) = (parts.next()?, parts.next()?, parts.next()?);
@@ -99,8 +103,9 @@ impl Challenge {
         }
         let user = name.replace("=2C", ",").replace("=3D", "=");
         let nonce = format!("{nonce}{own_nonce}");
-        let salt = BASE64.encode(salt_of(&user));
-        let reply = format!("r={nonce},s={salt},i={ITERATIONS}");
+        let (salt, iterations) = salt_and_iterations(&user);
+        let salt = BASE64.encode(salt);
+        let reply = format!("r={nonce},s={salt},i={iterations}");
         let challenge = Self {
             user,
             header: BASE64.encode(format!("{binding},{acts_as},")),
@@ -186,7 +191,8 @@ mod tests {
         let salt = BASE64.decode("W22ZaJ0SNY7soEsUEjb6gQ==").unwrap();
         let keys = |password| Hash::sha256().derive(password, &salt, ITERATIONS);
         let greeting = greet("user", "rOprNGfwEbeRWgbNEkqO");
-        let challenge = |nonce| Challenge::new(&greeting, nonce, |_| salt.clone()).unwrap();
+        let challenge =
+            |nonce| Challenge::new(&greeting, nonce, |_| (salt.clone(), ITERATIONS)).unwrap();
         let (server, first) = challenge("%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0");
         let (proof, expected) = prove(&greeting, &first, |_, _| keys("pencil")).unwrap();
         assert!(proof.ends_with(",p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ="));
@@ -210,7 +216,7 @@ mod tests {
 
     #[test]
     fn nobody_may_act_as_another() {
-        let accepts = |message| Challenge::new(message, "x", |_| vec![1]).is_some();
+        let accepts = |message| Challenge::new(message, "x", |_| (vec![1], ITERATIONS)).is_some();
         assert!(accepts("n,a=alice,n=alice,r=1"));
         assert!(!accepts("n,a=node,n=alice,r=1"));
     }

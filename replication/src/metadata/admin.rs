@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BrokerId, Config, TopicId};
+use super::{AccessChange, BrokerId, Config, TopicId};
 
 /// Kafka's limit.
 pub const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
@@ -42,6 +42,8 @@ pub enum AdminRequest {
     },
     /// Forgets a broker that is not running.
     UnregisterBroker(BrokerId),
+    /// Needs feature level 2.
+    ChangeAccess(Vec<AccessChange>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -164,6 +166,7 @@ impl AdminRequest {
             Self::ElectLeaders { partitions, .. } => partitions.len(),
             Self::Reassign { moves, .. } => moves.len(),
             Self::UnregisterBroker(_) => 1,
+            Self::ChangeAccess(changes) => changes.len(),
         }
     }
 }

@@ -1,14 +1,16 @@
 //! The cluster's metadata at one revision.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Bound;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::lineage::{Lineage, Position};
 use super::{
-    AdminReply, Broker, BrokerEpoch, BrokerId, BrokerState, ClusterId, Config, Durability,
-    FeatureLevel, Partition, PartitionId, Refusal, RefusalKind, Revision, Topic, TopicId, since_v2,
+    AccessControl, AdminReply, Broker, BrokerEpoch, BrokerId, BrokerState, ClusterId, Config,
+    Durability, FeatureLevel, Partition, PartitionId, Refusal, RefusalKind, Revision, Topic,
+    TopicId, since_v2,
 };
 
 /// The length of the cluster id, with which an image of level 1 begins. No level has this number.
@@ -21,7 +23,8 @@ pub struct Image {
     pub(super) revision: Revision,
     pub(super) brokers: BTreeMap<BrokerId, Broker>,
     pub(super) topics: BTreeMap<TopicId, Arc<Topic>>,
-    pub(super) names: BTreeMap<String, TopicId>,
+    /// Shared too, since most changes leave it alone.
+    pub(super) names: Arc<BTreeMap<Arc<str>, TopicId>>,
     pub(super) cluster_config: Config,
     pub(super) broker_configs: BTreeMap<BrokerId, Config>,
     /// Outlives the broker that had it, so that no epoch is given out twice.
@@ -34,6 +37,8 @@ pub struct Image {
     pub(super) feature_level: FeatureLevel,
     #[serde(with = "since_v2")]
     pub(super) lineage: Lineage,
+    #[serde(with = "since_v2")]
+    pub(super) access: Arc<AccessControl>,
 }
 
 impl Image {
@@ -86,6 +91,11 @@ impl Image {
         )))
     }
 
+    /// The ACLs, SCRAM users and quotas. A change to them replaces the `Arc` if it is shared.
+    pub fn access(&self) -> &Arc<AccessControl> {
+        &self.access
+    }
+
     pub fn cluster_id(&self) -> ClusterId {
         self.cluster_id
     }
@@ -129,6 +139,23 @@ impl Image {
 
     pub fn topic(&self, id: TopicId) -> Option<&Topic> {
         self.topics.get(&id).map(Arc::as_ref)
+    }
+
+    /// The name of a topic that differs from `name` at most in '.' and '_'. Metric names treat those
+    /// alike, so Kafka allows no two such topics.
+    pub(crate) fn name_like<'a>(&'a self, name: &'a str) -> Option<&'a str> {
+        let fold = |name: &'a str| name.bytes().map(|it| if it == b'.' { b'_' } else { it });
+        let Some(first) = name.find(['.', '_']) else {
+            return self.names.get_key_value(name).map(|(name, _)| &**name);
+        };
+        let stem = &name[..first];
+        let later = self
+            .names
+            .range::<str, _>((Bound::Included(stem), Bound::Unbounded));
+        let mut candidates = later
+            .map(|(it, _)| &**it)
+            .take_while(|it| it.starts_with(stem));
+        candidates.find(|it| it.len() == name.len() && fold(it).eq(fold(name)))
     }
 
     pub fn topic_named(&self, name: &str) -> Option<&Topic> {

@@ -4,6 +4,7 @@
 //! its own [`Image`]. These types are stored and sent with `postcard`, which numbers variants by
 //! position: append to an enum, and never reorder one. [`FeatureLevel`] says how to add a field.
 
+mod access;
 mod admin;
 mod broker;
 mod durability;
@@ -16,6 +17,10 @@ mod recovery;
 mod replica;
 mod topic;
 
+pub use access::{
+    AccessChange, AccessControl, Acl, AclEntry, EntityName, Operation, PatternType, Permission,
+    QuotaEntity, QuotaKind, ResourceType, WILDCARD,
+};
 pub use admin::{
     AdminReply, AdminRequest, ConfigChange, ConfigScope, Done, ElectionType,
     MAX_PARTITIONS_PER_CLUSTER, MAX_PARTITIONS_PER_REQUEST, MorePartitions, Move, NewTopic,

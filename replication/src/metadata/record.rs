@@ -7,8 +7,8 @@ use acklog_engine::ProducerId;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AdminReply, Broker, BrokerEpoch, BrokerId, BrokerState, Config, ControllerTerm, FeatureLevel,
-    Image, Incarnation, Partition, PartitionId, Registration, Topic, TopicId,
+    AccessChange, AdminReply, Broker, BrokerEpoch, BrokerId, BrokerState, Config, ControllerTerm,
+    FeatureLevel, Image, Incarnation, Partition, PartitionId, Registration, Topic, TopicId,
 };
 
 /// A broker asks for the next block when half of one is used.
@@ -74,6 +74,7 @@ pub enum Record {
         id: BrokerId,
         registration: Registration,
     },
+    ChangeAccess(AccessChange),
 }
 
 /// What differs between two images. Look the present values up in the later one.
@@ -136,7 +137,7 @@ impl Image {
                 config,
                 partitions,
             } => {
-                self.names.insert(name.clone(), id);
+                Arc::make_mut(&mut self.names).insert(name.as_str().into(), id);
                 let topic = Topic {
                     id,
                     name,
@@ -160,7 +161,7 @@ impl Image {
             }
             Record::DeleteTopic(id) => {
                 if let Some(topic) = self.topics.remove(&id) {
-                    self.names.remove(&topic.name);
+                    Arc::make_mut(&mut self.names).remove(topic.name.as_str());
                     self.deleted.push_front(id);
                     self.deleted.truncate(MAX_REMEMBERED_DELETIONS);
                 }
@@ -172,6 +173,7 @@ impl Image {
                     topic.has_always_synced &= syncs;
                 }
             }
+            Record::ChangeAccess(change) => Arc::make_mut(&mut self.access).apply(change),
             Record::SetClusterConfig(config) => {
                 self.cluster_config = config;
                 self.note_sync_policies();
@@ -289,6 +291,7 @@ impl Changes {
             Record::GrantProducerIds(_)
             | Record::Answer { .. }
             | Record::BeginTerm(_)
+            | Record::ChangeAccess(_)
             | Record::SetDirectoryEpoch { .. } => {}
         }
     }

@@ -84,7 +84,7 @@ fn no_mangled_exchange_logs_in_without_the_password() {
     let frames = frames.map(|frame| frame.unwrap()[4..].to_vec());
     let mut longest = 0;
     for _ in 0..20_000 {
-        let mut server = sasl::Server::new(offered.clone(), Vec::new);
+        let mut server = sasl::Server::new(offered.clone(), None, Vec::new);
         for step in 0.. {
             let mut frame = frames[random.usize(..frames.len())].clone();
             let at = random.usize(..frame.len());

@@ -1,5 +1,6 @@
 //! The controller's decisions: pure functions from an image and an event to records.
 
+mod access;
 mod draft;
 mod election;
 mod internal_topics;

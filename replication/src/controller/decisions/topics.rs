@@ -70,6 +70,7 @@ impl Draft<'_> {
                 moves.iter().map(reassign).collect()
             }
             AdminRequest::UnregisterBroker(id) => vec![self.unregister(id)],
+            AdminRequest::ChangeAccess(ref changes) => self.change_access(changes),
         };
         if self.records.len() > records_before {
             let (request, reply) = (id, reply.clone());
@@ -85,16 +86,14 @@ impl Draft<'_> {
         random: &mut fastrand::Rng,
     ) -> AdminReply {
         let mut builder = PartitionBuilder::new(&self.image);
-        // Metric names treat '.' and '_' alike, so Kafka lets no two topics differ only in those.
+        // With `validate_only`, the request's earlier topics are not in the image.
+        let mut earlier: BTreeMap<String, String> = BTreeMap::new();
         let folded = |name: &str| name.replace('.', "_");
-        let existing = self.image.topics();
-        let mut names: BTreeMap<_, _> = existing
-            .map(|t| (folded(&t.name), t.name.clone()))
-            .collect();
         let create = |topic: &NewTopic| {
             let name = &topic.name;
             check_topic_name(name)?;
-            match names.get(&folded(name)) {
+            let in_request = earlier.get(&folded(name)).map(String::as_str);
+            match self.image.name_like(name).or(in_request) {
                 Some(other) if other == name => {
                     return Err(
                         TopicAlreadyExists.because(format!("Topic '{name}' already exists."))
@@ -109,7 +108,7 @@ impl Draft<'_> {
                 None => {}
             }
             let partitions = builder.for_topic(&self.image, &topic.placement)?;
-            names.insert(folded(name), name.clone());
+            earlier.insert(folded(name), name.clone());
             let mut summary = summarise(TopicId::default(), name, &partitions);
             if !validate_only {
                 let id = uuid::Builder::from_random_bytes(random.u128(..).to_be_bytes());
