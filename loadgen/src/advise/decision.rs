@@ -9,7 +9,7 @@ use super::hazard::Hazard;
 use super::question::Question;
 use super::setting::{REPLICATION_FACTOR, Setting};
 use crate::results::units::{count, micros, round_micros};
-use crate::results::{Acks, Difference, Fsync, Metric, Run, Verdict};
+use crate::results::{Acks, Difference, Fsync, Metric, Run};
 
 /// The answer to a question. It prints as text, and serialises as the command's JSON.
 #[derive(Clone, Debug, Serialize)]
@@ -38,8 +38,7 @@ pub struct Advice<'a> {
 impl<'a> Advice<'a> {
     /// The run must be that of [`Question::plan`].
     pub fn of(question: &Question, run: &'a Run) -> Self {
-        let each = question.settings().map(|s| Evidence::of(s, question, run));
-        let all = Vec::from_iter(each);
+        let all = Evidence::of_all(question, run);
         let candidates = &all[..Setting::CANDIDATES.len()];
         let chosen = cheapest(candidates.iter().filter(|c| c.is_safe() && c.holds_p99));
         let current = all.iter().find(|c| Some(c.setting) == question.current);
@@ -129,7 +128,7 @@ fn must_give(candidates: &[Evidence]) -> Vec<String> {
     let p99 = |candidate: &&Evidence| candidate.p99_us.map_or(f64::MAX, |p99| p99.value);
     let safe = candidates.iter().filter(|candidate| candidate.is_safe());
     match safe.min_by(|a, b| p99(a).total_cmp(&p99(b))) {
-        Some(safe) if safe.verdict == Verdict::Overloaded || safe.p99_us.is_none() => {
+        Some(safe) if !safe.kept_up => {
             let reason = safe.verdict_reason.as_deref().unwrap_or("not measured");
             options.push(format!(
                 "The rate, or the hardware: {} is safe enough, but did not keep up ({reason}).",

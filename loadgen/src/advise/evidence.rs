@@ -22,7 +22,8 @@ pub(super) struct Evidence<'a> {
     /// Under each hazard that was asked for.
     pub faults: BTreeMap<Hazard, UnderFault>,
     pub writes_with_one_node_down: bool,
-    /// Whether it took the rate, within the p99 if one was given.
+    pub kept_up: bool,
+    /// Whether it kept up with the rate, within the p99 if one was given.
     pub holds_p99: bool,
     #[serde(skip)]
     pub healthy: &'a Cell,
@@ -41,8 +42,23 @@ pub(super) struct UnderFault {
 }
 
 impl<'a> Evidence<'a> {
-    /// The run must be that of the question's plan.
-    pub fn of(setting: Setting, question: &Question, run: &'a Run) -> Self {
+    /// For each of the question's settings. The run must be that of its plan.
+    pub fn of_all(question: &Question, run: &'a Run) -> Vec<Self> {
+        let mut all = Vec::from_iter(question.settings().map(|s| Self::of(s, question, run)));
+        let p99 = |evidence: &Self| evidence.p99_us.map(|p99| p99.value);
+        let not_overloaded = all.iter().filter(|e| e.verdict != Verdict::Overloaded);
+        let slowest = not_overloaded.filter_map(p99).fold(0.0, f64::max);
+        let limit_us = question.p99.map_or(f64::MAX, |p99| p99.as_secs_f64() * 1e6);
+        for evidence in &mut all {
+            // A stall at the end of a slice also leaves it short of its rate. A setting that is
+            // quicker than one which kept up has no queue.
+            evidence.kept_up = p99(evidence).is_some_and(|us| us <= slowest);
+            evidence.holds_p99 = evidence.kept_up && p99(evidence) <= Some(limit_us);
+        }
+        all
+    }
+
+    fn of(setting: Setting, question: &Question, run: &'a Run) -> Self {
         let cell = |fault: Fault| {
             let mut cells = run.cells.iter();
             let found = cells.find(|c| c.setup.fault == fault && setting.is_that_of(&c.setup));
@@ -66,20 +82,18 @@ impl<'a> Evidence<'a> {
             let faults = hazard.faults(zones > 0);
             faults.iter().all(|&fault| setting.guarantees(fault, zones))
         };
-        let p99_us = summary.uncertainty.p99_us;
-        let limit_us = question.p99.map_or(f64::MAX, |p99| p99.as_secs_f64() * 1e6);
         Self {
             setting,
             p50_us: summary.uncertainty.p50_us,
-            p99_us,
+            p99_us: summary.uncertainty.p99_us,
             guaranteed: Hazard::ALL.into_iter().filter(is_guaranteed).collect(),
             faults: question.survive.iter().map(|&h| (h, under(h))).collect(),
             writes_with_one_node_down: match setting.acks {
                 Acks::Zero => one_down.audit.read > 0,
                 _ => one_down.audit.acked > 0,
             },
-            holds_p99: summary.verdict != Verdict::Overloaded
-                && p99_us.is_some_and(|p99| p99.value <= limit_us),
+            kept_up: false,
+            holds_p99: false,
             verdict: summary.verdict,
             verdict_reason: summary.verdict_reason,
             healthy,

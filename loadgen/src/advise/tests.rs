@@ -93,6 +93,17 @@ fn when_nothing_fits_it_says_what_must_give() {
 }
 
 #[test]
+fn short_slices_that_miss_their_rate_do_not_favour_a_slower_setting() {
+    let short = |cell: &mut Cell| {
+        if cell.setup.fsync == Fsync::Never {
+            cell.repeats.iter_mut().for_each(|r| r.load.acked = 4500);
+        }
+    };
+    let expected = "Recommended: acks=all, min ISR 2, fsync never";
+    assert_says(&advice("disk-loss", 20, short), &[expected]);
+}
+
+#[test]
 fn a_guarantee_is_not_enough_against_a_loss_a_refusal_or_a_failed_fault() {
     let changes: [fn(&mut Cell); 3] = [
         |cell| cell.repeats[0].load.audit.lost = 1,

@@ -7,7 +7,7 @@ use super::evidence::Evidence;
 use super::hazard::Hazard;
 use super::setting::Setting;
 use crate::results::units::{count, micros, round_micros};
-use crate::results::{Estimate, Facet, Verdict};
+use crate::results::{Estimate, Facet};
 
 impl fmt::Display for Advice<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -91,7 +91,7 @@ impl Advice<'_> {
             _ if !candidate.unguaranteed().is_empty() => "not guaranteed",
             _ if !candidate.lost_nothing() => "not shown to be safe",
             _ if !candidate.writes_with_one_node_down => "stops with one node down",
-            _ if candidate.verdict == Verdict::Overloaded => "did not keep up",
+            _ if !candidate.kept_up => "did not keep up",
             _ if !candidate.holds_p99 => "over the p99",
             _ => "would also do",
         };

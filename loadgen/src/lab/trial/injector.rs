@@ -33,6 +33,8 @@ pub(super) struct Injector<'a> {
     /// Since the last recovery.
     has_wiped: bool,
     has_healed: bool,
+    /// When a node last fell silent with its connections open.
+    silenced: Option<Instant>,
 }
 
 impl<'a> Injector<'a> {
@@ -52,6 +54,7 @@ impl<'a> Injector<'a> {
             replicas: Vec::new(),
             has_wiped: false,
             has_healed: false,
+            silenced: None,
         }
     }
 
@@ -138,6 +141,9 @@ impl<'a> Injector<'a> {
         self.record(EventKind::Fault, verb, ids);
         self.monitor.cluster.inject(fault, ids)?;
         self.has_wiped |= verb == Verb::Wipe;
+        if matches!(verb, Verb::Freeze | Verb::Isolate | Verb::PowerCut) {
+            self.silenced = Some(Instant::now());
+        }
         if verb == Verb::Stop {
             let deadline = Instant::now() + self.timeout;
             for &id in ids {
@@ -192,6 +198,15 @@ impl<'a> Injector<'a> {
         if self.has_healed {
             // A replica that has just returned needs time to be elected, if the settings allow it.
             (self.monitor).wait_for(self.session_timeout, View::has_leaders)?;
+        }
+        let (zones, client) = (self.cells[0].zones, &self.cells[0].workload);
+        if let Some(silenced) = self.silenced.take()
+            && zones > 0
+            && client.client_profile.is_some()
+        {
+            // Other leaders go on acknowledging while a stock client waits for the silent one.
+            let timed_out = client.request_timeout + client.retry_backoff_max;
+            self.monitor.sleep_until(silenced + timed_out)?;
         }
         self.await_writes()
     }
