@@ -19,7 +19,7 @@ mod small_file;
 mod workers;
 
 pub use checkpoint::Snapshot;
-pub use config::{FlushPolicy, LogConfig};
+pub use config::{Compaction, FlushPolicy, LogConfig};
 pub use data_dir::{DataDir, DataDirError, LogEnd, PartitionDir};
 pub use disk::{Disk, OsDisk};
 pub use error::{

@@ -1,7 +1,7 @@
 //! Limits that all the logs of a data directory share, whichever threads own them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 /// The entries of all logs, at 150 to 450 bytes each.
 const MAX_PRODUCERS: usize = 1_000_000;
@@ -12,6 +12,17 @@ const MIN_PRODUCERS_PER_LOG: usize = 16;
 pub(crate) struct SharedLimits {
     producers: AtomicUsize,
     logs_with_producers: AtomicUsize,
+    is_cleaning: AtomicBool,
+}
+
+/// The right to run a round of compaction, which one log has at a time.
+#[derive(Debug)]
+pub(crate) struct CleaningPermit(Arc<SharedLimits>);
+
+impl Drop for CleaningPermit {
+    fn drop(&mut self) {
+        self.0.is_cleaning.store(false, Relaxed);
+    }
 }
 
 /// What one log counts against the limits, until it is dropped.
@@ -31,6 +42,10 @@ impl LimitShare {
 
     pub(crate) fn shared(&self) -> Arc<SharedLimits> {
         self.limits.clone()
+    }
+
+    pub(crate) fn begin_cleaning(&self) -> Option<CleaningPermit> {
+        (!self.limits.is_cleaning.swap(true, Relaxed)).then(|| CleaningPermit(self.shared()))
     }
 
     /// Notes how many producers the log has, and says how many it must forget. Past the limit, only

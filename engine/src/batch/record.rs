@@ -1,6 +1,9 @@
-//! The records inside a batch.
+//! The records inside a batch, and removing some of them.
 
-use super::{Batch, BatchError, TimestampType, varint};
+use super::{
+    Batch, BatchError, CODEC_MASK, HEADER_BYTES, PREFIX_BYTES, TimestampType, at, put, update_crc,
+    varint,
+};
 use crate::{Offset, Timestamp};
 
 /// One record, borrowed from its batch.
@@ -107,6 +110,49 @@ impl<'a> Iterator for Records<'a> {
         };
         (self.rest, self.count) = (&[], 0);
         Some(Err(error))
+    }
+}
+
+impl Batch<'_> {
+    /// Returns how many records `keeps` accepts. Unless that is all of them, `out` gets a batch of
+    /// just those, byte for byte, with the same offsets, producer, epoch and codec.
+    pub(crate) fn retain(
+        &self,
+        mut keeps: impl FnMut(&Record<'_>) -> bool,
+        scratch: &mut Vec<u8>,
+        out: &mut Vec<u8>,
+    ) -> Result<i32, BatchError> {
+        let (mut records, mut kept) = (self.records(scratch)?, Vec::new());
+        let mut max_timestamp = Timestamp::NONE;
+        while let (rest, Some(record)) = (records.rest, records.next().transpose()?) {
+            if keeps(&record) {
+                kept.push(&rest[..rest.len() - records.rest.len()]);
+                max_timestamp = max_timestamp.max(record.timestamp);
+            }
+        }
+        let count = kept.len() as i32;
+        if count == self.record_count() {
+            return Ok(count);
+        }
+
+        out.clear();
+        out.extend_from_slice(&self.bytes[..HEADER_BYTES]);
+        if kept.is_empty() {
+            put(
+                out,
+                at::ATTRIBUTES,
+                (self.attributes() & !CODEC_MASK).to_be_bytes(),
+            );
+            put(out, at::BASE_TIMESTAMP, Timestamp::NONE.0.to_be_bytes());
+        } else {
+            self.codec()?.compress(&kept.concat(), out)?;
+            put(out, at::MAX_TIMESTAMP, max_timestamp.0.to_be_bytes());
+        }
+        let length = (out.len() - PREFIX_BYTES) as i32;
+        put(out, at::LENGTH, length.to_be_bytes());
+        put(out, at::RECORD_COUNT, count.to_be_bytes());
+        update_crc(out);
+        Ok(count)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::compaction::CompactionProgress;
 use crate::epochs::Epochs;
 use crate::producers::{Producers, ProducersV1};
 use crate::segment::{Folder, Keep, Name, ProducerFile, Summary, index};
@@ -27,6 +28,7 @@ pub(crate) struct Checkpoint {
     pub(crate) keeps_emptied_files: Option<Keep>,
     /// This segment takes the place of those in its range once its `.rewrite` file is renamed.
     pub(crate) replacement: Option<Summary>,
+    pub(crate) compaction: CompactionProgress,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -47,14 +47,15 @@ impl Log {
         max_bytes: usize,
         now: Now,
     ) -> Result<Chunk, ReadError> {
-        match self.read(from, until, max_bytes) {
-            Err(ReadError::Cold) => {
+        // The first window may be dropped at once, if a segment is replaced along with it.
+        for _ in 0..2 {
+            match self.read(from, until, max_bytes) {
                 // A fault shows in the next read.
-                let _ = self.run_jobs(now);
-                self.read(from, until, max_bytes)
+                Err(ReadError::Cold) => drop(self.run_jobs(now)),
+                other => return other,
             }
-            other => other,
         }
+        self.read(from, until, max_bytes)
     }
 
     /// **Blocks.** Makes every record durable.
@@ -68,7 +69,7 @@ impl Log {
         self.recall_jobs(now)?;
         let mut from = self.segments.start;
         while let Some(work) = self.plan_check(from) {
-            match self.guarded(|log| log.run_here(Some(work))) {
+            match self.guarded(|log| log.run_here(Some(work), now)) {
                 Ok(()) => from = self.reader.scrubbed_to,
                 Err(Fault::Damaged(_)) => break,
                 Err(fault) => return Err(fault),
@@ -103,6 +104,7 @@ impl Log {
         self.flush_buffer();
         self.syncer.cancel();
         self.writer.cancel();
+        self.cleaner.abandon(&mut self.context);
         self.failure.clone().map_or(Ok(()), Err)
     }
 
@@ -115,49 +117,49 @@ impl Log {
     }
 
     /// Unlike a job, it fails on a shortage too.
-    fn run_here(&mut self, work: Option<Work>) -> Result<(), Fault> {
-        work.map_or(Ok(()), |work| self.apply(work.run()))
+    fn run_here(&mut self, work: Option<Work>, now: Now) -> Result<(), Fault> {
+        work.map_or(Ok(()), |work| self.apply(work.run(), now))
     }
 
     pub(super) fn sync_here(&mut self, now: Now) -> Result<(), Fault> {
         let task = self.syncer.plan_all(&self.segments, &self.context, now);
-        self.run_here(task.map(Work::Sync))
+        self.run_here(task.map(Work::Sync), now)
     }
 
-    pub(super) fn name_here(&mut self) -> Result<(), Fault> {
+    pub(super) fn name_here(&mut self, now: Now) -> Result<(), Fault> {
         let task = plan_naming(&self.segments, &self.context);
-        self.run_here(task.map(|task| Work::of(task, Outcome::Prepared)))
+        self.run_here(task.map(|task| Work::of(task, Outcome::Prepared)), now)
     }
 
     /// Seals segments until `count` are.
-    pub(super) fn seal_here(&mut self, count: usize) -> Result<(), Fault> {
+    pub(super) fn seal_here(&mut self, count: usize, now: Now) -> Result<(), Fault> {
         let more = count.saturating_sub(self.segments.sealed);
         let task = plan_seal(self.segments.unsealed().take(more), &self.context);
-        self.run_here(task.map(|task| Work::of(task, Outcome::Checkpointed)))
+        self.run_here(task.map(|task| Work::of(task, Outcome::Checkpointed)), now)
     }
 
     /// Leaves the files as a clean stop does.
     pub(super) fn seal_all_here(&mut self, now: Now) -> Result<(), Fault> {
         self.sync_here(now)?;
-        self.name_here()?;
+        self.name_here(now)?;
         self.writer.remove_spare(&self.context.folder)?;
-        self.seal_here(self.segments.list.len())?;
-        self.save_here()
+        self.seal_here(self.segments.list.len(), now)?;
+        self.save_here(now)
     }
 
-    pub(super) fn save_here(&mut self) -> Result<(), Fault> {
+    pub(super) fn save_here(&mut self, now: Now) -> Result<(), Fault> {
         while self.checkpointer.has_unsaved_state(self.view()) {
             let task = self.checkpointer.plan_save(view!(self), &self.context);
-            self.run_here(Some(Work::of(task, Outcome::Checkpointed)))?;
+            self.run_here(Some(Work::of(task, Outcome::Checkpointed)), now)?;
         }
-        self.run_here(self.plan_deletion())
+        self.run_here(self.plan_deletion(), now)
     }
 
     /// Prepares for the next append. If space is short, jobs go on trying.
     pub(super) fn allocate_here(&mut self, now: Now) -> Result<(), Fault> {
         self.writer.want(1);
         while let work @ Some(_) = self.plan_allocation(now) {
-            match self.run_here(work) {
+            match self.run_here(work, now) {
                 Err(fault) if fault.is_shortage() => break,
                 other => other?,
             }

@@ -11,11 +11,13 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use super::parts::checkpointer::Checkpointed;
+use super::parts::cleaner::Step;
 use super::parts::context::Task;
 use super::parts::retention::Deleted;
 use super::parts::segment_reader::Fetched;
 use super::parts::syncer::SyncTask;
 use super::parts::writer::Prepared;
+use crate::segment::Summary;
 use crate::{Fault, Offset};
 
 /// How often a waiter looks for a completion that the kernel has posted and nobody has collected.
@@ -30,17 +32,19 @@ pub(super) enum Lane {
     Delete,
     Checkpoint,
     Scrub,
+    Clean,
     Release,
 }
 
 impl Lane {
-    pub(super) const ALL: [Self; 7] = [
+    pub(super) const ALL: [Self; 8] = [
         Self::Sync,
         Self::Allocate,
         Self::Read,
         Self::Delete,
         Self::Checkpoint,
         Self::Scrub,
+        Self::Clean,
         Self::Release,
     ];
 }
@@ -57,6 +61,8 @@ pub(crate) enum Urgency {
     Free,
     /// At most a request to delete records.
     Checkpoint,
+    /// Nobody but the next log to be compacted.
+    Clean,
     /// Nobody, and it may take seconds.
     Bulk,
 }
@@ -87,6 +93,8 @@ pub(super) enum Outcome {
     Deleted(Result<Deleted, Fault>),
     Checkpointed(Result<Checkpointed, Fault>),
     Scrubbed(Result<Offset, Fault>),
+    Cleaned(Result<Step, Fault>),
+    Installed(Result<Summary, Fault>),
     Released,
 }
 
@@ -135,6 +143,7 @@ impl Job {
             (Work::Sync(sync), _) if sync.is_awaited => Urgency::Ack,
             (_, Lane::Sync | Lane::Scrub) => Urgency::Bulk,
             (_, Lane::Allocate) => Urgency::Append,
+            (_, Lane::Clean) => Urgency::Clean,
             (_, Lane::Read) => Urgency::Read,
             (_, Lane::Delete | Lane::Release) => Urgency::Free,
             (_, Lane::Checkpoint) => Urgency::Checkpoint,

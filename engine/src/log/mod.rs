@@ -10,6 +10,7 @@
 //! | `append.rs`, `read.rs` | the hot paths |
 //! | `poll.rs`, `scheduler.rs`, `job.rs` | handing disk work out as jobs, and taking their outcomes back |
 //! | `blocking.rs` | the same work on the calling thread |
+//! | `compact.rs` | fitting the cleaner in among the other parts |
 //! | `truncate.rs`, `repair.rs` | cutting the tail off, and replacing a damaged range |
 //!
 //! A segment is born as a spare, becomes active at a roll, gets its name, is synced, and is sealed:
@@ -17,6 +18,7 @@
 
 mod append;
 mod blocking;
+mod compact;
 mod job;
 mod open;
 mod parts;

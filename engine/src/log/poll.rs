@@ -22,13 +22,17 @@ impl Log {
     pub fn poll_job(&mut self, now: Now) -> Option<Job> {
         self.context.timer.deadline = None;
         if self.failure.is_some() {
+            self.cleaner.stop();
+            self.context.releaser = Default::default();
             return None;
         }
         self.sweep(now);
         self.apply_retention(now);
         self.expire_producers(now);
         Lane::ALL.into_iter().find_map(|lane| {
-            if !self.scheduler.may_work(lane, &mut self.context.timer, now) {
+            if !self.scheduler.may_work(lane, &mut self.context.timer, now)
+                || self.must_wait_for_cleaner(lane)
+            {
                 return None;
             }
             let work = match lane {
@@ -36,8 +40,9 @@ impl Log {
                 Lane::Allocate => self.plan_allocation(now),
                 Lane::Read => self.plan_fetch(),
                 Lane::Delete => self.plan_deletion().or_else(|| self.plan_reserve()),
-                Lane::Checkpoint => self.plan_checkpoint(now),
+                Lane::Checkpoint => self.plan_install().or_else(|| self.plan_checkpoint(now)),
                 Lane::Scrub => self.plan_scrub(),
+                Lane::Clean => self.plan_cleaning(now),
                 Lane::Release => self.plan_release(),
             };
             Some(self.scheduler.lanes.hand_out(lane, work?))
@@ -62,7 +67,7 @@ impl Log {
 
     /// Applies a job's outcome. After a shortage its lane rests, and any other fault is recorded.
     pub(super) fn absorb(&mut self, lane: Lane, outcome: Outcome, now: Now) -> Result<(), Fault> {
-        match self.apply(outcome) {
+        match self.apply(outcome, now) {
             Ok(()) => Ok(()),
             Err(fault) if fault.is_shortage() => {
                 if !fault.is_full() {
@@ -76,7 +81,7 @@ impl Log {
     }
 
     /// Gives an outcome to the part that planned its work.
-    pub(super) fn apply(&mut self, outcome: Outcome) -> Result<(), Fault> {
+    pub(super) fn apply(&mut self, outcome: Outcome, now: Now) -> Result<(), Fault> {
         let (segments, context) = (&mut self.segments, &mut self.context);
         match outcome {
             Outcome::Synced(result) => self.syncer.on_synced(result, segments)?,
@@ -95,6 +100,12 @@ impl Log {
                 segments.cool(!self.writer.is_in_use(), false, &mut context.releaser);
             }
             Outcome::Scrubbed(result) => self.reader.scrubbed_to = result?,
+            Outcome::Cleaned(step) => {
+                if self.cleaner.on_step(step, segments, context, now)? {
+                    self.checkpointer.mark_changed();
+                }
+            }
+            Outcome::Installed(result) => self.on_installed(result, now)?,
             Outcome::Released => {}
         }
         Ok(())
@@ -215,7 +226,9 @@ impl Log {
     #[inline]
     fn apply_retention(&mut self, now: Now) {
         while self.damage.is_empty()
-            && (self.segments.list.front()).is_some_and(|oldest| self.writer.is_done_with(oldest))
+            && (self.segments.list.front()).is_some_and(|oldest| {
+                self.writer.is_done_with(oldest) && !self.cleaner.needs(&oldest.summary)
+            })
             && Retention::is_due(&self.segments, &mut self.context, now)
         {
             let (segments, saved) = (&mut self.segments, self.checkpointer.saved());

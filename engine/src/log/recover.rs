@@ -154,7 +154,7 @@ impl Log {
         if !recovery.clean {
             self.context.folder.sync()?;
         }
-        match self.save_here() {
+        match self.save_here(now) {
             Err(fault) if fault.is_full() => {
                 // These are below the start that the disk already knows, and may be what fills it.
                 let is_segment = |name: &&Name| matches!(name, Name::Log(_) | Name::Spare(_));

@@ -172,7 +172,7 @@ impl Log {
             // Each replica compacts by itself, so a peer's gap may be wider than the damage.
             if batch.is_gap() && base <= start {
                 fitted.extend(batch::gap(start..batch_end.min(end), batch.leader_epoch()));
-            } else if base == start && batch_end <= end {
+            } else if base == start && batch_end <= end && !self.may_be_aborted(&batch) {
                 fitted.extend(batch.as_bytes());
             } else {
                 let (expected, found) = (start, base);
@@ -187,6 +187,13 @@ impl Log {
         }
     }
 
+    /// The log has forgotten which of the transactions that it has compacted were aborted.
+    fn may_be_aborted(&self, batch: &Batch<'_>) -> bool {
+        let has_records =
+            batch.is_transactional() && !batch.is_control() && batch.record_count() > 0;
+        has_records && batch.base_offset() < self.segments.compaction.cleaned
+    }
+
     /// Says whether nothing is missing any more.
     fn extend_patch(&mut self, batches: &[u8]) -> Result<bool, Fault> {
         let patch = self.patch.as_mut().expect("a repair has begun");
@@ -198,7 +205,9 @@ impl Log {
     fn install_patch(&mut self, keep: Keep, now: Now) -> Result<Option<PathBuf>, Fault> {
         let patch = self.patch.take().expect("a repair has begun");
         let (folder, offsets) = (self.context.folder.clone(), patch.offsets());
-        self.save_here()?;
+        // The peer may not have compacted its batches.
+        self.segments.compaction.rewind(offsets.start);
+        self.save_here(now)?;
         let (base, summary, aside) = patch.finish(&folder, keep)?;
         let mut checkpoint = self.checkpointer.checkpoint(self.view());
         checkpoint.replacement = summary;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::parts::checkpointer::{Checkpointer, LogView};
+use super::parts::cleaner::Cleaner;
 use super::parts::context::Context;
 use super::parts::damage::KnownDamage;
 use super::parts::reader::Reader;
@@ -40,6 +41,7 @@ pub struct Log {
     pub(super) reader: Reader,
     pub(super) checkpointer: Checkpointer,
     pub(super) retention: Retention,
+    pub(super) cleaner: Cleaner,
     /// The repair that is waiting for batches.
     pub(super) patch: Option<Box<Patch>>,
     /// What took the log offline.
@@ -83,6 +85,7 @@ impl Log {
             reader: Reader::default(),
             checkpointer: Checkpointer::from_checkpoint(checkpoint),
             retention: Retention::default(),
+            cleaner: Cleaner::default(),
             patch: None,
             failure: None,
             limits: LimitShare::new(limits),

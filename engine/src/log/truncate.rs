@@ -61,7 +61,7 @@ impl Log {
             _ => {}
         }
         self.guarded(|log| {
-            log.name_here()?;
+            log.name_here(now)?;
             let offset = offset.max(Offset(0));
             let last = if offset > log.segments.start {
                 log.find_cut(offset)?
@@ -167,7 +167,7 @@ impl Log {
         self.segments.list.truncate(last.place + 1);
         self.segments.sealed = self.segments.sealed.min(last.place + 1);
         self.sync_here(now)?;
-        self.seal_here(last.place)?;
+        self.seal_here(last.place, now)?;
         let segment = &mut self.segments.list[last.place];
         let at_base = segment.producers_at_base().cloned();
         segment.summary = last.summary;
@@ -177,7 +177,7 @@ impl Log {
 
         folder.remove(Name::Index(base))?;
         folder.sync()?;
-        self.save_here()?;
+        self.save_here(now)?;
         let mut aside = clear_files(&folder, Some(base), keep)?;
         if let Some(keep) = keep {
             aside.splice(..0, copy_tail_aside(&folder, &last, size_before, keep)?);
@@ -210,7 +210,7 @@ impl Log {
         };
         emptying.write(&folder)?;
         let aside = clear_files(&folder, None, keep)?;
-        self.save_here()?;
+        self.save_here(now)?;
         self.finish_cut(aside, now)
     }
 
@@ -218,6 +218,7 @@ impl Log {
     fn restart_at(&mut self, end: Offset) {
         self.segments.end = end;
         self.segments.close_all();
+        self.segments.compaction.truncate(end);
         self.segments.sync_requests.clear();
         self.syncer = Syncer::starting_at(end);
         self.writer.restart();

@@ -3,10 +3,26 @@
 use std::ops::Range;
 use std::{fmt, io};
 
-use super::Survival;
-
 /// Far smaller than a real sector, so that batches of a few dozen bytes get torn too.
 const SECTOR_BYTES: usize = 64;
+
+/// What a power cut does to changes that were not synced.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Survival {
+    Nothing,
+    Everything,
+    Some,
+}
+
+impl Survival {
+    pub(super) fn keeps(self, random: &mut fastrand::Rng) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::Everything => true,
+            Self::Some => random.u8(..4) > 0,
+        }
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Content {

@@ -7,19 +7,20 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
-use super::{Content, MemDisk, State, injected, lock};
+use super::content::Content;
+use super::state::{State, injected, lock};
 use crate::disk::{DiskFile, Mapping};
 
 #[derive(Clone, Debug)]
 pub(super) struct MemFile {
-    disk: MemDisk,
+    disk: Arc<Mutex<State>>,
     content: Arc<Mutex<Content>>,
     boot: u64,
 }
 
 impl MemFile {
-    pub(super) fn new(disk: MemDisk, content: Arc<Mutex<Content>>) -> Self {
-        let boot = disk.state().boot;
+    pub(super) fn new(disk: Arc<Mutex<State>>, content: Arc<Mutex<Content>>) -> Self {
+        let boot = lock(&disk).boot;
         Self {
             disk,
             content,
@@ -29,7 +30,7 @@ impl MemFile {
 
     /// Runs a change that leaves the file at least `size` bytes long.
     fn change(&self, size: u64, change: impl FnOnce(&mut Content)) -> io::Result<()> {
-        let mut state = self.disk.state();
+        let mut state = lock(&self.disk);
         self.step(&mut state)?;
         let mut content = lock(&self.content);
         if state.full && size > content.bytes().len() as u64 {
@@ -81,7 +82,7 @@ impl DiskFile for MemFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        let mut state = self.disk.state();
+        let mut state = lock(&self.disk);
         if state.boot != self.boot {
             return Err(injected());
         }
@@ -97,7 +98,7 @@ impl DiskFile for MemFile {
 
     fn write_back(&self, _range: Range<u64>) -> io::Result<()> {
         // It takes the failure that was in store for the sync, as on Linux.
-        let failing = self.disk.state().failing_syncs > 0;
+        let failing = lock(&self.disk).failing_syncs > 0;
         if failing { self.sync() } else { Ok(()) }
     }
 
@@ -152,7 +153,7 @@ impl Mapping for MemMapping {
     }
 
     fn write(&self, position: u64, bytes: &[u8]) {
-        if self.file.disk.state().boot == self.file.boot {
+        if lock(&self.file.disk).boot == self.file.boot {
             let range = self.touch(position, bytes.len());
             lock(&self.file.content).write(range.start, bytes);
         }

@@ -2,17 +2,18 @@
 
 mod content;
 mod file;
+mod state;
 mod tree;
 
 use std::any::Any;
-use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::disk::{Disk, DiskFile};
-use content::Content;
+use content::{Content, Survival};
 use file::MemFile;
+use state::{State, lock};
 use tree::Tree;
 
 /// A [`Disk`] in memory. Clones share it. Given the same calls and seeds, it does the same.
@@ -22,51 +23,6 @@ use tree::Tree;
 #[derive(Clone, Debug, Default)]
 pub struct MemDisk {
     state: Arc<Mutex<State>>,
-}
-
-/// What a power cut does to changes that were not synced.
-#[derive(Clone, Copy, Debug)]
-enum Survival {
-    Nothing,
-    Everything,
-    Some,
-}
-
-impl Survival {
-    fn keeps(self, random: &mut fastrand::Rng) -> bool {
-        match self {
-            Self::Nothing => false,
-            Self::Everything => true,
-            Self::Some => random.u8(..4) > 0,
-        }
-    }
-}
-
-#[derive(Debug, Default)]
-struct State {
-    tree: Tree,
-    locks: BTreeSet<PathBuf>,
-    /// Counts power cuts. Handles from an earlier boot are dead.
-    boot: u64,
-    steps: u64,
-    dead_from_step: Option<u64>,
-    failing_step: Option<u64>,
-    failing_syncs: u32,
-    full: bool,
-    /// A full disk refuses new names too.
-    names_need_space: bool,
-}
-
-impl State {
-    /// Counts one operation that changes the disk, and fails it if that was asked for.
-    fn step(&mut self) -> io::Result<()> {
-        let step = self.steps;
-        self.steps += 1;
-        if self.failing_step == Some(step) || self.dead_from_step.is_some_and(|dead| step >= dead) {
-            return Err(injected());
-        }
-        Ok(())
-    }
 }
 
 impl MemDisk {
@@ -171,7 +127,7 @@ impl MemDisk {
     }
 
     fn handle(&self, content: Arc<Mutex<Content>>) -> Arc<dyn DiskFile> {
-        Arc::new(MemFile::new(self.clone(), content))
+        Arc::new(MemFile::new(self.state.clone(), content))
     }
 }
 
@@ -244,12 +200,4 @@ impl Drop for Lock {
             state.locks.remove(&self.path);
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn injected() -> io::Error {
-    io::Error::from_raw_os_error(libc::EIO)
 }

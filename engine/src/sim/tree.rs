@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Component, Path};
 use std::sync::{Arc, Mutex};
 
-use super::{Content, Survival};
+use super::content::{Content, Survival};
 
 const ROOT: usize = 0;
 

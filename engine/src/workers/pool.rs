@@ -19,6 +19,7 @@ pub(super) struct Pools {
     reads: Pool,
     deletions: Pool,
     checkpoints: Pool,
+    cleaner: Pool,
     bulk: Pool,
     pub(super) tasks: Pool,
 }
@@ -36,6 +37,7 @@ impl Pools {
             reads: Pool::new("log-read", busy, Background)?,
             deletions: Pool::new("log-delete", 8, Background)?,
             checkpoints: Pool::new("log-checkpoint", 8, Background)?,
+            cleaner: Pool::new("log-cleaner", 2, Background)?,
             bulk: Pool::new("log-bulk", 4, Background)?,
             tasks: Pool::new("log-task", 16, Prompt)?,
         })
@@ -48,6 +50,7 @@ impl Pools {
             Urgency::Read => &self.reads,
             Urgency::Free => &self.deletions,
             Urgency::Checkpoint => &self.checkpoints,
+            Urgency::Clean => &self.cleaner,
             Urgency::Bulk => &self.bulk,
         }
     }

@@ -1,5 +1,6 @@
 //! The log, through its public interface.
 
+mod compaction;
 mod crashes;
 mod damage;
 mod data_dir;

@@ -43,6 +43,10 @@ impl Codec {
 
     /// Appends the compressed form of `plain` to `out`.
     pub(super) fn compress(self, plain: &[u8], out: &mut Vec<u8>) -> Result<(), BatchError> {
+        if self == Self::None {
+            out.extend_from_slice(plain);
+            return Ok(());
+        }
         let compress = self.implementation()?.compress;
         compress(plain, out).expect("compressing into memory cannot fail");
         Ok(())

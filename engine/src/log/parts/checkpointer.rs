@@ -125,6 +125,7 @@ impl Checkpointer {
             producers: producers.unwrap_or(&segments.producers).clone(),
             cut_at: self.cut_at.filter(|&at| at == segments.end),
             damaged: log.damage.segments(segments),
+            compaction: segments.compaction.clone(),
             ..Checkpoint::default()
         }
     }

@@ -12,9 +12,11 @@
 //! | `reader` | windows onto cold bytes | paging in, lookups by time, the background check |
 //! | `checkpointer` | what the checkpoint says | sealing, and writing the checkpoint |
 //! | `retention` | expired segments | deleting them |
+//! | `cleaner` | a round of compaction | mapping keys, and writing segments anew |
 //! | `releaser` | what is no longer used | unmapping, trimming and closing |
 
 pub(super) mod checkpointer;
+pub(super) mod cleaner;
 pub(super) mod context;
 pub(super) mod damage;
 mod pace;

@@ -51,6 +51,12 @@ impl Reader {
         self.time_results.clear();
     }
 
+    /// After a segment was replaced.
+    pub fn forget_windows(&mut self, releaser: &mut Releaser) {
+        releaser.discard(std::mem::take(&mut self.windows));
+        self.forget_time_results();
+    }
+
     /// The result of an earlier [`request_time`](Self::request_time).
     pub fn time_result(&self, query: TimeQuery) -> Option<TimeResult> {
         let found = self.time_results.iter().find(|(asked, _)| *asked == query);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::releaser::Releaser;
 use super::segment_file::SegmentFile;
 use crate::batch::Batch;
-use crate::checkpoint::{Checkpoint, Snapshot};
+use crate::checkpoint::{Checkpoint, CompactionProgress, Snapshot};
 use crate::epochs::Epochs;
 use crate::producers::Producers;
 use crate::segment::{Name, ProducerFile, Summary};
@@ -34,6 +34,7 @@ pub struct Segments {
     pub size: u64,
     pub epochs: Epochs,
     pub producers: Producers,
+    pub compaction: CompactionProgress,
     /// Where the batches begin that ask for a sync, until they have had it.
     pub sync_requests: VecDeque<Offset>,
     /// The bytes of the segments that have rolled since one had its producers saved.
@@ -105,6 +106,7 @@ impl Segments {
             epochs: checkpoint.epochs.before(marks.recovery_point),
             producers: checkpoint.producers.clone(),
             sync_requests: VecDeque::new(),
+            compaction: checkpoint.compaction.clone(),
             unsaved_producer_bytes: u64::MAX,
         }
     }
@@ -236,6 +238,37 @@ impl Segments {
         self.advance_start(oldest.summary.end);
         self.epochs.forget_before(oldest.summary.end);
         Some(oldest)
+    }
+
+    /// Puts a segment in the place of the sealed ones in its range. Returns the bases of all but the
+    /// first of those.
+    pub fn replace(&mut self, new: Summary, releaser: &mut Releaser) -> Vec<Offset> {
+        let (first, end) = (self.find(new.base), self.find(new.end));
+        // The open segments must stay the last ones.
+        for segment in self.list.range_mut(..end).rev() {
+            let Some(open) = segment.open.take() else {
+                break;
+            };
+            segment.producers_before = None;
+            releaser.discard(open);
+        }
+        let old: Vec<_> = self.list.drain(first..end).map(|it| it.summary).collect();
+        self.list.insert(first, Segment::sealed(new));
+        self.sealed -= old.len() - 1;
+        self.size = self.size + new.size - old.iter().map(|it| it.size).sum::<u64>();
+        old[1..].iter().map(|it| it.base).collect()
+    }
+
+    /// After compaction has removed the records of those transactions. A reader that was told of
+    /// one whose marker is gone would skip all that its producer wrote afterwards.
+    pub fn forget_aborted_before(&mut self, offset: Offset) {
+        let copies = self
+            .list
+            .iter_mut()
+            .filter_map(|it| it.producers_before.as_mut());
+        for producers in copies.chain([&mut self.producers]) {
+            producers.note_start(offset);
+        }
     }
 
     /// After recovery or a truncation has left every segment synced and sealed.

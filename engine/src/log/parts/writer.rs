@@ -155,7 +155,7 @@ impl Writer {
             Some(active) if active.summary.size + size <= limit => {
                 let free = active.open().file.ready.min(limit) - active.summary.size;
                 let in_active = (free >= size).then_some((Target::Active, free));
-                let must_roll = active.summary.created + config.segment_age <= now.wall
+                let must_roll = active.summary.created + config.roll_age() <= now.wall
                     && segments.unsealed().len() < MAX_UNSEALED_FOR_AGE_ROLL;
                 match must_roll {
                     false => in_active,
@@ -241,7 +241,7 @@ impl Writer {
             }
             FlushPolicy::BeforeAck | FlushPolicy::Periodic { .. } => Fill::Nothing,
         };
-        let (limit, age) = (context.config.segment_limit(), context.config.segment_age);
+        let (limit, age) = (context.config.segment_limit(), context.config.roll_age());
         let has_space = |summary: &Summary| summary.size + self.wanted.max(1) <= limit;
         let needs_spare = match (segments.active(), segments.list.back()) {
             (Some(active), _) if has_space(&active.summary) => {
