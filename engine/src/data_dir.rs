@@ -8,9 +8,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::Fault;
 use crate::Offset;
 use crate::disk::{Disk, LockGuard, if_present};
 use crate::limits::SharedLimits;
+use crate::log::journal::Journal;
 use crate::small_file::{self, Format, SmallFileError, TEMPORARY_SUFFIX};
 
 const LOCK: &str = ".lock";
@@ -154,6 +156,8 @@ pub struct DataDir {
     /// A lock on the directory itself, which stands for one on each log's folder.
     logs_lock: Mutex<Option<LockGuard>>,
     limits: Arc<SharedLimits>,
+    /// Read when the first log is opened.
+    journal: Mutex<Option<Arc<Journal>>>,
 }
 
 impl DataDir {
@@ -178,6 +182,7 @@ impl DataDir {
             _lock: lock,
             logs_lock: Mutex::default(),
             limits: Arc::default(),
+            journal: Mutex::default(),
         };
         match dir.read::<Identity>(&dir.path.join(IDENTITY))? {
             Some(identity) if identity.node_id == node_id => {}
@@ -230,6 +235,15 @@ impl DataDir {
             *held = Some(self.disk.lock(&self.path)?);
         }
         Ok(())
+    }
+
+    pub(crate) fn journal(&self) -> Result<Arc<Journal>, Fault> {
+        let mut journal = self.journal.lock().unwrap_or_else(PoisonError::into_inner);
+        let opened = match journal.take() {
+            Some(opened) => opened,
+            None => Arc::new(Journal::open(self.disk.clone(), &self.path)?),
+        };
+        Ok(journal.insert(opened).clone())
     }
 
     pub(crate) fn limits(&self) -> &Arc<SharedLimits> {

@@ -8,6 +8,7 @@ use crate::batch::Batch;
 use crate::checkpoint::{Checkpoint, reserve};
 use crate::disk::{Disk, DiskFile, parent};
 use crate::epochs::check_order;
+use crate::log::journal::Contents;
 use crate::segment::{
     Folder, Mark, Name, ProducerFile, Scanner, end_of_data, index, read_producers,
 };
@@ -65,6 +66,38 @@ pub struct Cut {
     pub removed: Range<Offset>,
     /// The files that now hold their bytes.
     pub set_aside: Vec<PathBuf>,
+}
+
+/// The journal of a data directory. After a crash it holds records that [`walk`] does not see, until
+/// the next open of their log writes them back.
+#[derive(Debug)]
+pub struct Journal(Contents);
+
+/// What a log that relies on the journal has in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Journaled {
+    /// The offset after its last record there.
+    pub end: Option<Offset>,
+    /// The journal is torn, damaged or missing, so the log may lack records that were acknowledged.
+    pub is_incomplete: bool,
+}
+
+impl Journal {
+    pub fn read(disk: &dyn Disk, data_dir: &Path) -> Result<Self, InspectError> {
+        Ok(Self(Contents::read(disk, data_dir)?))
+    }
+
+    /// `None` unless the log in `dir` relies on the journal.
+    pub fn describe(&self, disk: Arc<dyn Disk>, dir: &Path) -> Option<Journaled> {
+        let folder = Folder::new(disk, dir);
+        let from = Checkpoint::read(&folder).ok()??.journal_from?;
+        let replay = self.0.describe(&folder.name(), from);
+        Some(Journaled {
+            end: replay.end,
+            is_incomplete: replay.is_incomplete,
+        })
+    }
 }
 
 /// Whether the folder holds any of a log's files.

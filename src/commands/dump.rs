@@ -1,5 +1,7 @@
 //! `acklog dump`.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::io::{self, BufWriter, Write};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
@@ -7,7 +9,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use acklog_engine::batch::{Batch, Record};
-use acklog_engine::inspect::{self, Seen};
+use acklog_engine::inspect::{self, Journal, Journaled, Seen};
 use acklog_engine::{Disk, Now, OsDisk};
 use anyhow::Context;
 
@@ -36,7 +38,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let mut out = BufWriter::new(io::stdout().lock());
-    let mut damaged = false;
+    let (mut damaged, mut journals) = (false, BTreeMap::new());
     for path in args.paths.iter().flat_map(|path| logs_in(path)) {
         let mut printer = Printer {
             args: &args,
@@ -44,7 +46,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             totals: Totals::default(),
             scratch: Vec::new(),
         };
-        let mut printed = Ok(());
+        let mut printed = printer.print_journaled(journaled(&path, &mut journals)?);
         inspect::walk(Arc::new(OsDisk), &path, |seen| {
             printed = printer.print(seen);
             if printed.is_ok() {
@@ -81,6 +83,25 @@ fn logs_in(path: &Path) -> Vec<PathBuf> {
     } else {
         logs
     }
+}
+
+/// Each data directory's journal is read once.
+fn journaled(
+    log: &Path,
+    journals: &mut BTreeMap<PathBuf, Journal>,
+) -> anyhow::Result<Option<Journaled>> {
+    if !inspect::is_log(&OsDisk, log) {
+        return Ok(None);
+    }
+    let log = log.canonicalize()?;
+    let journal = match journals.entry(log.parent().unwrap_or(&log).to_owned()) {
+        Entry::Occupied(known) => known.into_mut(),
+        Entry::Vacant(new) => {
+            let journal = Journal::read(&OsDisk, new.key())?;
+            new.insert(journal)
+        }
+    };
+    Ok(journal.describe(Arc::new(OsDisk), &log))
 }
 
 fn cut(dir: &Path) -> anyhow::Result<()> {
@@ -158,6 +179,23 @@ impl<W: Write> Printer<'_, W> {
             Seen::Segment(file) => writeln!(out, "segment {}", file.display()),
             _ => Ok(()),
         }
+    }
+
+    fn print_journaled(&mut self, journaled: Option<Journaled>) -> io::Result<()> {
+        if let Some(end) = journaled.and_then(|it| it.end) {
+            writeln!(
+                self.out,
+                "note: the journal has this log's records up to offset {end}; the next start writes back those that its files lack"
+            )?;
+        }
+        if journaled.is_some_and(|it| it.is_incomplete) {
+            self.totals.damaged += 1;
+            writeln!(
+                self.out,
+                "DAMAGE: this log relies on the journal, which is torn, damaged or missing; its last records may be lost, and the next start counts it as suspect"
+            )?;
+        }
+        Ok(())
     }
 
     fn print_batch(&mut self, position: u64, batch: &Batch<'_>) -> io::Result<()> {

@@ -6,6 +6,8 @@ use acklog_loadgen::cluster::{Controllers, FileSystem};
 use acklog_loadgen::load::{Load, Options, Workload};
 use acklog_loadgen::results::{Audit, Rate};
 
+use acklog_protocol::client::NewTopic;
+
 use crate::support::*;
 
 const DISK_BYTES: u64 = 512 << 20;
@@ -15,14 +17,14 @@ fn setting(name: &str, default: u64) -> u64 {
 }
 
 /// Cuts all three nodes, which are the controller's voters too, in the middle of a load.
-fn cut_under_load(rig: &mut Rig, records: u64) -> Audit {
+fn cut_under_load(rig: &mut Rig, topic: &str, rate: Rate, records: u64) -> Audit {
     let options = Options {
         bootstrap: vec![rig.cluster.bootstrap()],
-        topics: vec![TOPIC.into()],
+        topics: vec![topic.into()],
         ..Options::default()
     };
     let workload = Workload {
-        rate: Rate::Max,
+        rate,
         warmup: Duration::ZERO,
         duration: PATIENCE,
         record_bytes: 2_000,
@@ -56,7 +58,7 @@ fn with_a_sync_before_the_ack_a_cut_of_all_brokers_loses_nothing() {
         // Segments roll every 500 records, so that cuts fall in and just after rolls.
         let mut rig = Rig::new(spec, &[SYNCED, SMALL_SEGMENTS]);
         for cut in 0..cuts / 2 {
-            let audit = cut_under_load(&mut rig, random.u64(1..1_200));
+            let audit = cut_under_load(&mut rig, TOPIC, Rate::Max, random.u64(1..1_200));
             let harm = [audit.lost, audit.duplicated, audit.unavailable];
             assert_eq!(harm, [0; 3], "cut {cut}: {audit:?}");
             assert!(audit.read >= audit.acked);
@@ -69,13 +71,41 @@ fn with_a_sync_before_the_ack_a_cut_of_all_brokers_loses_nothing() {
     println!("{cuts} cuts, {acked} records acknowledged, none lost");
 }
 
+/// `ACKLOG_POWER_CUTS` and `ACKLOG_SEED` apply here too.
+#[test]
+fn partitions_that_share_the_journals_sync_lose_nothing_either() {
+    if !has_loop_disks() {
+        return;
+    }
+    let (cuts, seed) = (setting("ACKLOG_POWER_CUTS", 2), setting("ACKLOG_SEED", 1));
+    println!("seed {seed}");
+    let mut random = fastrand::Rng::with_seed(seed);
+    for file_system in [FileSystem::Xfs, FileSystem::Ext4] {
+        let spec = (spec().controllers(Controllers::Combined(3)))
+            .loop_disks(DISK_BYTES + cuts * (4 << 20));
+        let mut rig = Rig::new(spec.file_system(file_system), &[]);
+        let topic = NewTopic::new("wide").partitions(12).replication_factor(3);
+        let topic = topic
+            .config(SYNCED.0, SYNCED.1)
+            .config(SMALL_SEGMENTS.0, SMALL_SEGMENTS.1);
+        rig.admin().create_topic(&topic).unwrap();
+        for cut in 0..cuts / 2 {
+            let audit = cut_under_load(&mut rig, "wide", Rate::Fixed(500), random.u64(500..1_000));
+            let harm = [audit.lost, audit.duplicated, audit.unavailable];
+            assert_eq!(harm, [0; 3], "cut {cut}: {audit:?}");
+        }
+        let journal = rig.cluster.node(1).data_dir().join("journal/0");
+        assert!(std::fs::metadata(journal).unwrap().len() > 100_000);
+    }
+}
+
 #[test]
 fn without_a_sync_the_same_cut_loses_acknowledged_records() {
     if !has_loop_disks() {
         return;
     }
     let spec = (spec().controllers(Controllers::Combined(3))).loop_disks(DISK_BYTES);
-    let audit = cut_under_load(&mut Rig::new(spec, &[]), 500);
+    let audit = cut_under_load(&mut Rig::new(spec, &[]), TOPIC, Rate::Max, 500);
     assert!(audit.lost > 0, "{audit:?}");
 }
 

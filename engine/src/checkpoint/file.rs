@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::compaction::CompactionProgress;
 use crate::epochs::Epochs;
+use crate::log::journal::Sequence;
 use crate::producers::{Producers, ProducersV1};
 use crate::segment::{Folder, Keep, Name, ProducerFile, Summary, index};
 use crate::small_file::{self, Format, SmallFileError};
@@ -29,6 +30,8 @@ pub(crate) struct Checkpoint {
     /// This segment takes the place of those in its range once its `.rewrite` file is renamed.
     pub(crate) replacement: Option<Summary>,
     pub(crate) compaction: CompactionProgress,
+    /// The journal may have the only durable copy of batches, in its commits from this one on.
+    pub(crate) journal_from: Option<Sequence>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

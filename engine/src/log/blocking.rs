@@ -2,6 +2,7 @@
 
 use super::job::{Outcome, Work};
 use super::parts::checkpointer::plan_seal;
+use super::parts::journal_client::JournalClient;
 use super::parts::window::Chunk;
 use super::parts::writer::plan_naming;
 use super::state::{Log, view};
@@ -90,6 +91,7 @@ impl Log {
     /// either whole or gone. An offline log can be deleted too.
     pub fn delete(mut self) -> Result<(), Fault> {
         self.scheduler.lanes.recall();
+        self.leave_journal();
         let (folder, _locks) = (self.context.folder.clone(), std::mem::take(&mut self.locks));
         drop(self);
         remove_folder(&*folder.disk, &folder.dir).map_err(Fault::io(&folder.dir))
@@ -104,6 +106,7 @@ impl Log {
         self.flush_buffer();
         self.syncer.cancel();
         self.writer.cancel();
+        self.journal.iter_mut().for_each(JournalClient::cancel);
         self.cleaner.abandon(&mut self.context);
         self.failure.clone().map_or(Ok(()), Err)
     }
@@ -138,9 +141,16 @@ impl Log {
         self.run_here(task.map(|task| Work::of(task, Outcome::Checkpointed)), now)
     }
 
+    /// Once the log's own files hold all that it is to keep.
+    pub(super) fn leave_journal(&mut self) {
+        self.checkpointer.leave_journal();
+        self.journal.iter_mut().for_each(JournalClient::release);
+    }
+
     /// Leaves the files as a clean stop does.
     pub(super) fn seal_all_here(&mut self, now: Now) -> Result<(), Fault> {
         self.sync_here(now)?;
+        self.leave_journal();
         self.name_here(now)?;
         self.writer.remove_spare(&self.context.folder)?;
         self.seal_here(self.segments.list.len(), now)?;

@@ -13,6 +13,7 @@ use std::{fmt, io};
 use super::parts::checkpointer::Checkpointed;
 use super::parts::cleaner::Step;
 use super::parts::context::Task;
+use super::parts::journal_client::JournalTask;
 use super::parts::retention::Deleted;
 use super::parts::segment_reader::Fetched;
 use super::parts::syncer::SyncTask;
@@ -54,6 +55,8 @@ impl Lane {
 pub(crate) enum Urgency {
     /// An acknowledgement.
     Ack,
+    /// Acknowledgements that share one sync.
+    Journal,
     /// An append, soon.
     Append,
     Read,
@@ -69,6 +72,7 @@ pub(crate) enum Urgency {
 
 pub(super) enum Work {
     Sync(SyncTask),
+    Journal(JournalTask),
     Other(Box<dyn FnOnce() -> Outcome + Send>),
 }
 
@@ -80,6 +84,7 @@ impl Work {
     pub(super) fn run(self) -> Outcome {
         match self {
             Self::Sync(sync) => Outcome::Synced(sync.run()),
+            Self::Journal(task) => Outcome::Journaled(JournalTask::run_together(&[&task])[0]),
             Self::Other(work) => work(),
         }
     }
@@ -88,6 +93,7 @@ impl Work {
 #[derive(Debug)]
 pub(super) enum Outcome {
     Synced(Result<Offset, Fault>),
+    Journaled(Option<Offset>),
     Prepared(Result<Prepared, Fault>),
     Fetched(Result<Fetched, Fault>),
     Deleted(Result<Deleted, Fault>),
@@ -133,6 +139,31 @@ impl Job {
         }
     }
 
+    /// **Blocks.** Runs them all, and returns their results in the same order. Syncs that go through
+    /// a data directory's journal share one write and one sync of it.
+    pub fn run_together(jobs: Vec<Self>) -> Vec<JobDone> {
+        let started = jobs.into_iter().map(|job| match job.work {
+            Work::Journal(_) => job.start(None),
+            _ => Err(job.run()),
+        });
+        let started: Vec<_> = started.collect();
+        let tasks = started
+            .iter()
+            .flatten()
+            .filter_map(|started| match &started.work {
+                Work::Journal(task) => Some(task),
+                _ => None,
+            });
+        let mut reached = JournalTask::run_together(&tasks.collect::<Vec<_>>()).into_iter();
+        let finish = |job: Result<Started, JobDone>| match job {
+            Ok(started) => started
+                .running
+                .finish(Outcome::Journaled(reached.next().flatten())),
+            Err(done) => done,
+        };
+        started.into_iter().map(finish).collect()
+    }
+
     /// Whether it syncs records.
     pub fn is_sync(&self) -> bool {
         self.ticket.lane == Lane::Sync
@@ -141,6 +172,7 @@ impl Job {
     pub(crate) fn urgency(&self) -> Urgency {
         match (&self.work, self.ticket.lane) {
             (Work::Sync(sync), _) if sync.is_awaited => Urgency::Ack,
+            (Work::Journal(_), _) => Urgency::Journal,
             (_, Lane::Sync | Lane::Scrub) => Urgency::Bulk,
             (_, Lane::Allocate) => Urgency::Append,
             (_, Lane::Clean) => Urgency::Clean,
@@ -154,7 +186,7 @@ impl Job {
     pub(crate) fn lone_sync(&self) -> Option<BorrowedFd<'_>> {
         match &self.work {
             Work::Sync(sync) => sync.lone_descriptor(),
-            Work::Other(_) => None,
+            Work::Journal(_) | Work::Other(_) => None,
         }
     }
 

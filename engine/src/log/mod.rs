@@ -20,6 +20,7 @@ mod append;
 mod blocking;
 mod compact;
 mod job;
+pub(crate) mod journal;
 mod open;
 mod parts;
 mod poll;

@@ -35,14 +35,15 @@ impl Log {
         }
         locks.push(disk.lock(dir).map_err(refused(dir))?);
         let (mut log, recovery) =
-            Self::open_locked(Folder::new(disk, dir), config, Arc::default(), now)?;
+            Self::open_locked(Folder::new(disk, dir), config, Arc::default(), None, now)?;
         log.locks = locks;
         Ok((log, recovery))
     }
 
     /// **Blocks.** Like [`open`](Self::open), for the owner of many logs. One lock covers the whole
     /// of `data_dir`, so that an idle log keeps no file open. The owner opens each folder once, and
-    /// keeps `data_dir` for as long as its logs. They share one limit on producers.
+    /// keeps `data_dir` for as long as its logs. They share a journal, a cleaner and a limit on
+    /// producers.
     pub fn open_in(
         data_dir: &DataDir,
         dir: &Path,
@@ -51,7 +52,13 @@ impl Log {
     ) -> Result<(Self, Recovery), OpenError> {
         data_dir.lock_logs().map_err(refused(data_dir.path()))?;
         let folder = Folder::new(data_dir.disk().clone(), dir);
-        Self::open_locked(folder, config, data_dir.limits().clone(), now)
+        Self::open_locked(
+            folder,
+            config,
+            data_dir.limits().clone(),
+            Some(data_dir.journal()?),
+            now,
+        )
     }
 }
 

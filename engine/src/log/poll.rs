@@ -4,12 +4,13 @@ use std::time::{Duration, Instant};
 
 use super::job::{Job, JobDone, Lane, Outcome, Work};
 use super::parts::checkpointer::plan_seal;
+use super::parts::journal_client::JournalClient;
 use super::parts::retention::Retention;
 use super::parts::segment_reader::{Seek, SegmentReader};
 use super::parts::writer::Conditions;
 use super::state::{Log, view};
 use crate::segment::Name;
-use crate::{Fault, Now, Offset};
+use crate::{Fault, FlushPolicy, Now, Offset};
 
 /// Bytes stay hot, and unused windows mapped, for one to two of these. A log that sees no append
 /// for a whole one is idle.
@@ -23,10 +24,15 @@ impl Log {
         self.context.timer.deadline = None;
         if self.failure.is_some() {
             self.cleaner.stop();
+            self.journal = None;
             self.context.releaser = Default::default();
             return None;
         }
         self.sweep(now);
+        if let Some(journal) = &mut self.journal {
+            let syncs_before_ack = self.context.config.flush == FlushPolicy::BeforeAck;
+            journal.set_busy(syncs_before_ack && self.writer.is_in_use());
+        }
         self.apply_retention(now);
         self.expire_producers(now);
         Lane::ALL.into_iter().find_map(|lane| {
@@ -85,6 +91,12 @@ impl Log {
         let (segments, context) = (&mut self.segments, &mut self.context);
         match outcome {
             Outcome::Synced(result) => self.syncer.on_synced(result, segments)?,
+            Outcome::Journaled(reached) => {
+                self.syncer.on_journaled(reached, segments);
+                if let (None, Some(journal)) = (reached, &mut self.journal) {
+                    journal.cancel();
+                }
+            }
             Outcome::Prepared(result) => {
                 if result.as_ref().is_ok_and(|prepared| prepared.wrote_zeros()) {
                     self.syncer.note_zeros();
@@ -113,15 +125,33 @@ impl Log {
 
     #[inline]
     fn plan_sync(&mut self, now: Now) -> Option<Work> {
-        if !self.syncer.is_due(&self.segments, &mut self.context, now) {
+        let mut needs_file_sync = false;
+        if let Some(journal) = &mut self.journal {
+            // What retention has deleted counts as synced, before the checkpoint says that it is gone.
+            let is_start_saved = self.checkpointer.saved().start == self.segments.start;
+            if is_start_saved && self.syncer.file_synced() >= self.syncer.synced() {
+                journal.release();
+            }
+            needs_file_sync = journal.is_file_sync_due(&mut self.context, now);
+        }
+        if !needs_file_sync && !self.syncer.is_due(&self.segments, &mut self.context, now) {
             return (self.syncer.plan_rolled(&self.segments, &self.context)).map(Work::Sync);
         }
         self.flush_buffer();
-        match self.failure.clone() {
+        if let Some(fault) = self.failure.clone() {
             // The owner hears of faults from `complete`.
-            Some(fault) => Some(Work::of(Box::new(|| Err(fault)), Outcome::Synced)),
-            None => (self.syncer.plan_all(&self.segments, &self.context, now)).map(Work::Sync),
+            return Some(Work::of(Box::new(|| Err(fault)), Outcome::Synced));
         }
+        if let Some(journal) = &mut self.journal {
+            if !needs_file_sync
+                && let Some(task) = journal.plan(&self.segments, &mut self.checkpointer, now)
+            {
+                self.syncer.begin(now);
+                return Some(Work::Journal(task));
+            }
+            journal.note_file_sync(&self.segments);
+        }
+        (self.syncer.plan_all(&self.segments, &self.context, now)).map(Work::Sync)
     }
 
     #[inline]
@@ -129,6 +159,7 @@ impl Log {
         let conditions = Conditions {
             may_append: self.damage.is_empty(),
             may_add_segment: !self.retention.is_behind(),
+            uses_journal: self.journal.as_ref().is_some_and(JournalClient::is_used),
             bytes_per_sync: self.syncer.bytes_per_sync(),
         };
         let task = (self.writer).plan(&mut self.segments, conditions, &mut self.context, now)?;
@@ -168,7 +199,8 @@ impl Log {
         } else {
             let rolled = self.segments.unsealed().len().checked_sub(1)?;
             let ready = self.segments.unsealed().take(rolled).take_while(|segment| {
-                segment.summary.end <= self.syncer.synced() && self.writer.is_done_with(segment)
+                segment.summary.end <= self.syncer.file_synced()
+                    && self.writer.is_done_with(segment)
             });
             plan_seal(ready, &self.context)?
         };
@@ -233,7 +265,7 @@ impl Log {
         {
             let (segments, saved) = (&mut self.segments, self.checkpointer.saved());
             if let Some(gone) = (self.retention).expire_oldest(segments, saved, &mut self.context) {
-                self.syncer.note_deleted(gone.end);
+                self.syncer.advance_to(gone.end);
                 self.reader.forget_time_results();
                 self.checkpointer.remove_later(Name::companions(gone.start));
             }

@@ -9,6 +9,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::parts::journal_client::JournalClient;
 use super::parts::segments::Segment;
 use super::parts::syncer::Syncer;
 use super::state::Log;
@@ -16,6 +17,7 @@ use crate::checkpoint::{Checkpoint, reserve};
 use crate::disk::DiskFile;
 use crate::epochs::{Epochs, check_order};
 use crate::limits::SharedLimits;
+use crate::log::journal::{self, Journal, Replay};
 use crate::segment::{
     BadSectors, Folder, Index, Keep, Name, Scanner, Summary, end_of_data, index, write_companions,
 };
@@ -66,6 +68,7 @@ impl Log {
         folder: Arc<Folder>,
         config: LogConfig,
         limits: Arc<SharedLimits>,
+        journal: Option<Arc<Journal>>,
         now: Now,
     ) -> Result<(Self, Recovery), OpenError> {
         let names = folder.list()?;
@@ -77,6 +80,13 @@ impl Log {
             }
             Err(error) => return Err(OpenError::Checkpoint(error)),
         };
+        let replay = journal::recover(
+            journal.as_deref(),
+            &folder,
+            checkpoint.journal_from,
+            checkpoint.marks.recovery_point,
+            checkpoint_rebuilt,
+        )?;
         let was_replacing = checkpoint.settle_replacement(&names);
 
         let mut log = Self::from_checkpoint(folder, config, limits, &checkpoint);
@@ -92,12 +102,13 @@ impl Log {
             let keep = checkpoint.keeps_emptied_files;
             recovery.set_aside = log.empty(log.snapshot(), keep, now)?;
         } else {
-            log.recover(&checkpoint, &names, &mut recovery, now)?;
+            log.recover(&checkpoint, &names, replay, &mut recovery, now)?;
         }
         if !names.is_empty() {
             log.prune_aside(u64::MAX)?;
         }
         (recovery.suspect, recovery.damage) = (log.is_suspect(), log.damage().cloned());
+        log.journal = journal.map(|it| JournalClient::new(it, log.context.folder.name()));
         recovery.report(log.dir(), log.segments.end);
         Ok((log, recovery))
     }
@@ -106,6 +117,7 @@ impl Log {
         &mut self,
         checkpoint: &Checkpoint,
         names: &[Name],
+        replay: Replay,
         recovery: &mut Recovery,
         now: Now,
     ) -> Result<(), Fault> {
@@ -151,6 +163,14 @@ impl Log {
             recovery.set_aside = self.cut_torn_tail(&mut scan, &unlisted)?;
         }
         self.settle(checkpoint, names)?;
+        if replay.is_incomplete || replay.end > Some(self.segments.end) {
+            let (dir, end) = (self.dir().display(), self.segments.end);
+            tracing::warn!(
+                "the journal is torn, damaged or missing, so {dir} may have lost records from offset {end} on"
+            );
+            self.checkpointer.cut_at = Some(end);
+            self.checkpointer.mark_changed();
+        }
         if !recovery.clean {
             self.context.folder.sync()?;
         }
@@ -432,6 +452,8 @@ impl Log {
                     self.segments.sealed = self.segments.list.len();
                     self.checkpointer.checkpoint(self.view())
                 });
+            // Other records will take the places that the journal has entries for.
+            suspect.journal_from = None;
             suspect.cut_at = self.checkpointer.cut_at;
             suspect.write(&self.context.folder)?;
             self.checkpointer.mark_changed();

@@ -227,7 +227,13 @@ impl Log {
     /// Recovers the log from its files again.
     fn reopen(&mut self, now: Now) -> Result<(), Fault> {
         let (folder, config) = (self.context.folder.clone(), self.config().clone());
-        let (mut log, _) = match Self::open_locked(folder, config, self.limits.shared(), now) {
+        let (mut log, _) = match Self::open_locked(
+            folder,
+            config,
+            self.limits.shared(),
+            self.journal.as_ref().map(|it| it.journal()),
+            now,
+        ) {
             Ok(opened) => opened,
             Err(OpenError::Disk(fault)) => return Err(fault),
             Err(other) => return Err(Fault::io(self.dir())(std::io::Error::other(other))),

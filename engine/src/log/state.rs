@@ -8,6 +8,7 @@ use super::parts::checkpointer::{Checkpointer, LogView};
 use super::parts::cleaner::Cleaner;
 use super::parts::context::Context;
 use super::parts::damage::KnownDamage;
+use super::parts::journal_client::JournalClient;
 use super::parts::reader::Reader;
 use super::parts::retention::Retention;
 use super::parts::segments::Segments;
@@ -38,6 +39,8 @@ pub struct Log {
     pub(super) damage: KnownDamage,
     pub(super) writer: Writer,
     pub(super) syncer: Syncer,
+    /// Only the logs of a data directory share a journal.
+    pub(super) journal: Option<JournalClient>,
     pub(super) reader: Reader,
     pub(super) checkpointer: Checkpointer,
     pub(super) retention: Retention,
@@ -57,7 +60,7 @@ macro_rules! view {
         $crate::log::parts::checkpointer::LogView {
             segments: &$log.segments,
             damage: &$log.damage,
-            synced: $log.syncer.synced(),
+            synced: $log.syncer.file_synced(),
         }
     };
 }
@@ -82,6 +85,7 @@ impl Log {
             damage: KnownDamage::default(),
             writer: Writer::default(),
             syncer: Syncer::default(),
+            journal: None,
             reader: Reader::default(),
             checkpointer: Checkpointer::from_checkpoint(checkpoint),
             retention: Retention::default(),

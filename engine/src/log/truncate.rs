@@ -222,6 +222,7 @@ impl Log {
         self.segments.sync_requests.clear();
         self.syncer = Syncer::starting_at(end);
         self.writer.restart();
+        self.checkpointer.leave_journal();
         (self.reader, self.context.releaser) = Default::default();
         (self.scheduler.last_sweep, self.patch) = (None, None);
         self.damage.clear();

@@ -126,6 +126,12 @@ impl Folder {
         })
     }
 
+    /// Its name in the directory above, such as `orders-0`.
+    pub(crate) fn name(&self) -> String {
+        let dir = std::path::absolute(&self.dir).unwrap_or_default();
+        (dir.file_name().unwrap_or_default().to_string_lossy()).into_owned()
+    }
+
     pub(crate) fn path(&self, name: Name) -> PathBuf {
         self.dir.join(name.to_string())
     }

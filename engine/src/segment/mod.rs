@@ -8,7 +8,7 @@ mod scan;
 mod summary;
 
 pub(crate) use companions::{read_producers, write_companions};
-pub(crate) use folder::{BadSectors, Folder, Keep, Name};
+pub(crate) use folder::{BadSectors, Folder, Keep, Name, copy_bytes};
 pub(crate) use index::Index;
 pub(crate) use patch::{Patch, PatchTarget};
 pub use scan::MAX_BATCH_BYTES;

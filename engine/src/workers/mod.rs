@@ -1,5 +1,6 @@
 //! The shell that runs jobs off an event loop, and reports them through one descriptor.
 
+mod group;
 mod outbox;
 mod pool;
 mod priority;
@@ -14,6 +15,8 @@ use std::time::Duration;
 use crossbeam::channel::Receiver;
 
 use crate::Job;
+use crate::log::Urgency;
+use group::CommitGroup;
 pub use outbox::Finished;
 use outbox::Outbox;
 pub(crate) use outbox::Signal;
@@ -53,6 +56,7 @@ pub struct Workers<Tag> {
     finished: Receiver<Finished<Tag>>,
     ring: Option<Arc<Ring<Tag>>>,
     pools: Arc<Pools>,
+    group: Arc<CommitGroup<Tag>>,
 }
 
 impl<Tag: Send + 'static> Workers<Tag> {
@@ -68,15 +72,19 @@ impl<Tag: Send + 'static> Workers<Tag> {
     /// Fails on a kernel that is [too old](crate::disk::check_kernel).
     pub fn with_backend(preferred: SyncBackend) -> io::Result<Self> {
         crate::disk::check_kernel()?;
-        Self::with_pools(preferred, Arc::new(Pools::new()?))
+        Self::with_pools(preferred, Arc::new(Pools::new()?), Arc::default())
     }
 
     /// Workers for another event loop. They share these threads, and have a descriptor of their own.
     pub fn sibling(&self) -> io::Result<Self> {
-        Self::with_pools(self.backend(), self.pools.clone())
+        Self::with_pools(self.backend(), self.pools.clone(), self.group.clone())
     }
 
-    fn with_pools(preferred: SyncBackend, pools: Arc<Pools>) -> io::Result<Self> {
+    fn with_pools(
+        preferred: SyncBackend,
+        pools: Arc<Pools>,
+        group: Arc<CommitGroup<Tag>>,
+    ) -> io::Result<Self> {
         let (outbox, finished) = Outbox::new()?;
         let ring =
             (preferred == SyncBackend::IoUring).then(|| Ring::new(outbox.clone(), pools.clone()));
@@ -86,6 +94,7 @@ impl<Tag: Send + 'static> Workers<Tag> {
             outbox,
             finished,
             pools,
+            group,
         })
     }
 
@@ -108,7 +117,12 @@ impl<Tag: Send + 'static> Workers<Tag> {
         };
         let pool = self.pools.for_urgency(job.urgency());
         let outbox = self.outbox.clone();
-        pool.run(move || outbox.send(Finished::Job(tag, job.run())));
+        if job.urgency() != Urgency::Journal {
+            pool.run(move || outbox.send(Finished::Job(tag, job.run())));
+        } else if self.group.join(tag, job, outbox) {
+            let group = self.group.clone();
+            pool.run(move || group.run());
+        }
     }
 
     /// Starts a task, such as a log's blocking method. Its value comes back as [`Finished::Task`].

@@ -53,9 +53,21 @@ impl<Tag> Outbox<Tag> {
     }
 
     pub(super) fn send(&self, finished: Finished<Tag>) {
-        if self.sender.send(finished).is_ok() {
-            raise(&self.signal);
-        }
+        self.queue(finished);
+        self.wake();
+    }
+
+    pub(super) fn queue(&self, finished: Finished<Tag>) {
+        // The loop may have ended.
+        let _ = self.sender.send(finished);
+    }
+
+    pub(super) fn wake(&self) {
+        raise(&self.signal);
+    }
+
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.signal, &other.signal)
     }
 }
 

@@ -15,6 +15,7 @@ type Task = Box<dyn FnOnce() + Send>;
 #[derive(Debug)]
 pub(super) struct Pools {
     syncs: Pool,
+    journal: Pool,
     allocations: Pool,
     reads: Pool,
     deletions: Pool,
@@ -33,6 +34,7 @@ impl Pools {
         Ok(Self {
             // Disks reward many syncs at once, and one that hangs must not hold up the others.
             syncs: Pool::new("log-sync", 64, Prompt)?,
+            journal: Pool::new("log-journal", 1, Prompt)?,
             allocations: Pool::new("log-allocate", busy, Background)?,
             reads: Pool::new("log-read", busy, Background)?,
             deletions: Pool::new("log-delete", 8, Background)?,
@@ -46,6 +48,7 @@ impl Pools {
     pub(super) fn for_urgency(&self, urgency: Urgency) -> &Pool {
         match urgency {
             Urgency::Ack => &self.syncs,
+            Urgency::Journal => &self.journal,
             Urgency::Append => &self.allocations,
             Urgency::Read => &self.reads,
             Urgency::Free => &self.deletions,

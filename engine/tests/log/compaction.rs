@@ -5,12 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use acklog_engine::Compaction;
 use acklog_engine::batch::{self, Batch, BatchBuilder, Codec, Header, Marker, Outcome, Producer};
 use acklog_engine::sim::MemDisk;
 use acklog_engine::{
-    AppendError, DataDir, Disk, FlushPolicy, LeaderEpoch, Log, LogConfig, Offset, ProducerId,
-    ReadError,
+    AppendError, Compaction, DataDir, Disk, FlushPolicy, LeaderEpoch, Log, LogConfig, Offset,
+    ProducerId, ReadError,
 };
 
 use crate::support::{DIR, Fixture, Record, origin, small};

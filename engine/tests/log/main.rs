@@ -7,6 +7,7 @@ mod data_dir;
 mod embedded;
 mod failing_disk;
 mod idempotence;
+mod journal;
 mod maintenance;
 mod model;
 mod real_disk;

@@ -6,6 +6,7 @@ use super::context::{Context, Task};
 use super::damage::KnownDamage;
 use super::segments::{Segment, Segments};
 use crate::checkpoint::{Checkpoint, Marks};
+use crate::log::journal::Sequence;
 use crate::segment::{Name, write_companions};
 use crate::{Now, Offset};
 
@@ -24,6 +25,8 @@ pub struct Checkpointer {
     /// Files to remove once a checkpoint no longer needs them.
     obsolete: Vec<Name>,
     unsaved_since: Option<Instant>,
+    journal_from: Option<Sequence>,
+    saved_journal_from: Option<Sequence>,
     /// Where recovery last cut a tail off.
     pub cut_at: Option<Offset>,
 }
@@ -33,6 +36,7 @@ pub struct Checkpointer {
 pub struct LogView<'a> {
     pub segments: &'a Segments,
     pub damage: &'a KnownDamage,
+    /// In the log's own files.
     pub synced: Offset,
 }
 
@@ -43,6 +47,7 @@ pub enum Checkpointed {
     Saved {
         marks: Marks,
         revision: (u64, u64),
+        journal_from: Option<Sequence>,
         removed: Vec<Name>,
     },
 }
@@ -52,6 +57,8 @@ impl Checkpointer {
         Self {
             saved: checkpoint.marks,
             cut_at: checkpoint.cut_at,
+            // Recovery leaves the log's own files complete.
+            changes: checkpoint.journal_from.is_some().into(),
             ..Self::default()
         }
     }
@@ -68,6 +75,22 @@ impl Checkpointer {
 
     pub fn has_changes(&self) -> bool {
         self.changes != self.saved_revision.0
+    }
+
+    /// Whether the checkpoint on disk lets the log use the journal. If not, the next one will.
+    pub fn use_journal(&mut self, next: Sequence) -> bool {
+        if self.journal_from.is_none() {
+            self.journal_from = Some(next);
+            self.mark_changed();
+        }
+        self.saved_journal_from == self.journal_from
+    }
+
+    /// The next checkpoint voids the log's entries. Its own files must be synced by then.
+    pub fn leave_journal(&mut self) {
+        if self.journal_from.take().is_some() {
+            self.mark_changed();
+        }
     }
 
     /// For damage that the checkpoint on disk has already.
@@ -125,6 +148,7 @@ impl Checkpointer {
             producers: producers.unwrap_or(&segments.producers).clone(),
             cut_at: self.cut_at.filter(|&at| at == segments.end),
             damaged: log.damage.segments(segments),
+            journal_from: self.journal_from,
             compaction: segments.compaction.clone(),
             ..Checkpoint::default()
         }
@@ -139,6 +163,7 @@ impl Checkpointer {
             removed.iter().try_for_each(|&name| folder.remove(name))?;
             Ok(Checkpointed::Saved {
                 marks: checkpoint.marks,
+                journal_from: checkpoint.journal_from,
                 revision,
                 removed,
             })
@@ -156,8 +181,10 @@ impl Checkpointer {
             Checkpointed::Saved {
                 marks,
                 revision,
+                journal_from,
                 removed,
             } => {
+                self.saved_journal_from = journal_from;
                 (self.saved, self.saved_revision) = (marks, revision);
                 // Names are only ever added at the end.
                 self.obsolete.drain(..removed.len());

@@ -9,6 +9,7 @@
 //! | `damage` | what is known to be damaged | |
 //! | `writer` | the space ahead of the appends | allocating, populating, making and naming spares |
 //! | `syncer` | the synced offset | group commit, and the sync of a rolled segment |
+//! | `journal_client` | the log's hold on the shared journal | a sync that other logs share |
 //! | `reader` | windows onto cold bytes | paging in, lookups by time, the background check |
 //! | `checkpointer` | what the checkpoint says | sealing, and writing the checkpoint |
 //! | `retention` | expired segments | deleting them |
@@ -19,6 +20,7 @@ pub(super) mod checkpointer;
 pub(super) mod cleaner;
 pub(super) mod context;
 pub(super) mod damage;
+pub(super) mod journal_client;
 mod pace;
 pub(super) mod reader;
 pub(super) mod releaser;

@@ -21,6 +21,8 @@ const WRITE_BACK_PIECE_BYTES: u64 = 2 << 20;
 #[derive(Debug, Default)]
 pub struct Syncer {
     synced: Offset,
+    /// The journal may have made more durable than the log's own files hold.
+    file_synced: Offset,
     /// Records below this are to be synced whatever the policy.
     requested: Offset,
     running_since: Option<Instant>,
@@ -37,6 +39,7 @@ impl Syncer {
     pub fn starting_at(synced: Offset) -> Self {
         Self {
             synced,
+            file_synced: synced,
             ..Self::default()
         }
     }
@@ -44,6 +47,11 @@ impl Syncer {
     #[inline]
     pub fn synced(&self) -> Offset {
         self.synced
+    }
+
+    #[inline]
+    pub fn file_synced(&self) -> Offset {
+        self.file_synced
     }
 
     pub fn running_since(&self) -> Option<Instant> {
@@ -75,9 +83,10 @@ impl Syncer {
         self.has_zeros = true;
     }
 
-    /// What is deleted needs no sync.
-    pub fn note_deleted(&mut self, end: Offset) {
+    /// The records below `end` are synced in their own files, or deleted.
+    pub fn advance_to(&mut self, end: Offset) {
         self.synced = self.synced.max(end);
+        self.file_synced = self.file_synced.max(end);
     }
 
     /// After a sync was handed out and never run.
@@ -104,23 +113,34 @@ impl Syncer {
         }
     }
 
-    /// A sync of everything.
+    /// A sync of all that is waiting is being handed out.
+    pub fn begin(&mut self, now: Now) {
+        let bytes = std::mem::take(&mut self.waiting_bytes);
+        if bytes > 0 {
+            self.bytes_per_sync = (7 * self.bytes_per_sync + bytes) / 8;
+        }
+        (self.waiting_since, self.running_since) = (None, Some(now.instant));
+    }
+
+    /// `None` if the journal refused.
+    pub fn on_journaled(&mut self, reached: Option<Offset>, segments: &mut Segments) {
+        self.running_since = None;
+        self.synced = self.synced.max(reached.unwrap_or_default());
+        segments.sync_requests.retain(|&base| base >= self.synced);
+    }
+
+    /// A sync of all the log's own files.
     pub fn plan_all(
         &mut self,
         segments: &Segments,
         context: &Context,
         now: Now,
     ) -> Option<SyncTask> {
-        let bytes = std::mem::take(&mut self.waiting_bytes);
-        if bytes > 0 {
-            self.bytes_per_sync = (7 * self.bytes_per_sync + bytes) / 8;
-        }
-        self.waiting_since = None;
         let has_zeros = std::mem::take(&mut self.has_zeros);
-        let (synced, end) = (self.synced, segments.end);
+        let (synced, end) = (self.file_synced, segments.end);
         let wanted = |s: &&Segment| s.summary.end > synced || (has_zeros && s.summary.end == end);
         let task = SyncTask::new(segments.unsealed().filter(wanted), true, context)?;
-        self.running_since = Some(now.instant);
+        self.begin(now);
         Some(task)
     }
 
@@ -130,7 +150,9 @@ impl Syncer {
         if !self.has_rolled(segments) {
             return None;
         }
-        let unsynced = segments.unsealed().filter(|s| s.summary.end > self.synced);
+        let unsynced = segments
+            .unsealed()
+            .filter(|s| s.summary.end > self.file_synced);
         SyncTask::new(unsynced.take(1), false, context)
     }
 
@@ -140,8 +162,8 @@ impl Syncer {
         segments: &mut Segments,
     ) -> Result<(), Fault> {
         self.running_since = None;
-        let (before, until) = (self.synced, result?);
-        self.synced = before.max(until);
+        let (before, until) = (self.file_synced, result?);
+        self.advance_to(until);
         segments.sync_requests.retain(|&base| base >= until);
         for (summary, open) in segments.unsealed_mut() {
             open.file.name_is_durable |= summary.end > before && summary.base < until;
@@ -151,7 +173,7 @@ impl Syncer {
 
     #[inline]
     fn has_rolled(&self, segments: &Segments) -> bool {
-        (segments.active()).is_some_and(|active| active.summary.base > self.synced)
+        (segments.active()).is_some_and(|active| active.summary.base > self.file_synced)
     }
 }
 

@@ -56,6 +56,8 @@ pub struct Conditions {
     pub may_append: bool,
     pub may_add_segment: bool,
     pub bytes_per_sync: u64,
+    /// Its syncs are seldom of its own file.
+    pub uses_journal: bool,
 }
 
 /// Where an append goes.
@@ -235,7 +237,8 @@ impl Writer {
         let fill = match context.config.flush {
             FlushPolicy::Never => Fill::Pages,
             FlushPolicy::BeforeAck
-                if conditions.bytes_per_sync <= MAX_BYTES_PER_SYNC_WITH_ZEROS =>
+                if !conditions.uses_journal
+                    && conditions.bytes_per_sync <= MAX_BYTES_PER_SYNC_WITH_ZEROS =>
             {
                 Fill::Zeros
             }
