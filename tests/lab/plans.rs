@@ -74,3 +74,34 @@ fn every_published_plan_is_valid() {
         );
     }
 }
+
+#[test]
+fn a_bad_topic_setting_fails_a_dry_run() {
+    let sandbox = Sandbox::new();
+    let workload = "topics: 1\npartitionsPerTopic: 1\nproducersPerTopic: 1\nmessageSize: 100\n\
+                    producerRate: 10\ntestDurationMinutes: 1";
+    fs::write(sandbox.path("workload.yaml"), workload).unwrap();
+    for (setting, expected) in [
+        ("retention.ms=soon", "invalid value \"soon\""),
+        ("segment.byte=2000000", "did you mean segment.bytes?"),
+    ] {
+        let driver = format!("replicationFactor: 1\ntopicConfig: {setting}");
+        fs::write(sandbox.path("driver.yaml"), driver).unwrap();
+        let error = sandbox.fail("lab --dry-run workload.yaml driver.yaml");
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn a_clients_file_applies_where_the_plan_is_silent() {
+    let sandbox = Sandbox::new();
+    let settings = "linger.ms=20\nacks=all\nenable.idempotence=true";
+    fs::write(sandbox.path("client.properties"), settings).unwrap();
+    let listing = sandbox.succeed(
+        "lab --dry-run --dir data --command-config client.properties --acks 1,all --min-isr 2 \
+         --fsync never --rate 1k --fault none",
+    );
+    for expected in ["2 cells", "linger 20ms", "idempotent", "acks (overridden)"] {
+        assert!(listing.contains(expected), "{listing}");
+    }
+}
