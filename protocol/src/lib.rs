@@ -8,6 +8,7 @@ pub mod client;
 pub mod connection;
 pub mod guard;
 pub mod properties;
+pub mod providers;
 pub mod security;
 pub mod wire;
 

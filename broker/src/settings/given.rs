@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use acklog_protocol::providers::Providers;
 use acklog_protocol::security;
 use acklog_replication::config::{ConfigMap, TOPIC_SETTINGS, TopicSetting, excerpt, suggest};
 use acklog_replication::metadata::ClusterId;
@@ -12,7 +13,7 @@ use acklog_replication::metadata::ClusterId;
 use super::environment::{self, Environment};
 use super::error::SettingsError;
 use super::foreign;
-use super::providers::Providers;
+use super::providers::resolve;
 use super::table::NodeSetting;
 
 /// Where settings come from. Each replaces those before it.
@@ -52,7 +53,7 @@ impl Given {
         for (name, value) in pairs {
             let value = value.trim();
             // A setting that is ignored may use a provider that only Kafka has.
-            let resolved = || providers.resolve(&name, value);
+            let resolved = || resolve(&providers, &name, value);
             if let Some(setting) = NodeSetting::named(&name) {
                 given.accept(setting, &resolved()?)?;
             } else if without_listener(&name).is_some_and(NodeSetting::is_security) {

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::properties::{self, Property};
+use crate::providers::Providers;
 use crate::security::{Config, ConfigError, Connector};
 
 const BOOTSTRAP: [&str; 2] = ["bootstrap.servers", "metadata.broker.list"];
@@ -45,10 +46,11 @@ impl ConfigFile {
             let is_named = |p: &Property| names.iter().any(|name| p.key.starts_with(name));
             literal.iter().flatten().any(is_named)
         };
-        let found = match has(&LIBRDKAFKA_NAMES) && !has(&JAVA_NAMES) {
+        let mut found = match has(&LIBRDKAFKA_NAMES) && !has(&JAVA_NAMES) {
             true => literal.unwrap_or_default(),
             false => properties::parse(&text).map_err(|cause| cause.in_file(path))?,
         };
+        resolve_references(&mut found)?;
 
         let mut config = Config::default();
         found.iter().for_each(|p| config.set(&p.key, &p.value));
@@ -79,6 +81,26 @@ impl ConfigFile {
     }
 }
 
+/// As in Java, `${...}` is a reference only in a file that declares config providers.
+fn resolve_references(found: &mut Vec<Property>) -> Result<(), ConfigError> {
+    if !found.iter().any(|p| p.key == "config.providers") {
+        return Ok(());
+    }
+    let mut rest = (found.iter().map(|p| (p.key.clone(), p.value.clone()))).collect();
+    let environment = std::env::vars_os().collect();
+    let providers = Providers::declared_in(&mut rest, &environment);
+    found.retain(|p| rest.contains_key(&p.key));
+    for Property { key, value, .. } in found {
+        *value = providers
+            .resolve(value)
+            .map_err(|problem| ConfigError::Invalid {
+                setting: key.clone(),
+                problem,
+            })?;
+    }
+    Ok(())
+}
+
 /// An empty value of one of these means that it is not set.
 fn is_security(name: &str) -> bool {
     ["ssl.", "sasl.", "enable.ssl."]
@@ -94,6 +116,19 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(file.path(), text).unwrap();
         ConfigFile::read(file.path()).unwrap()
+    }
+
+    #[test]
+    fn a_reference_is_resolved_only_where_providers_are_declared() {
+        let secrets = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(secrets.path(), "id=resolved").unwrap();
+        let reference = format!("${{file:{}:id}}", secrets.path().display());
+        let id = |declaration| read(&format!("{declaration}client.id={reference}")).others;
+        assert_eq!(
+            id("config.providers=file\n"),
+            [("client.id".into(), "resolved".into())]
+        );
+        assert_eq!(id(""), [("client.id".into(), reference.clone())]);
     }
 
     #[test]
