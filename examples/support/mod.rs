@@ -3,13 +3,11 @@
 #![allow(dead_code, reason = "each program uses a part")]
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
-use std::net::TcpStream;
 use std::ops::Range;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use acklog_loadgen::cluster::{Cluster, Node, NodeId};
+use acklog_loadgen::cluster::{Cluster, Node, NodeId, http_get};
 use acklog_protocol::batch::{BatchBuilder, Codec};
 use acklog_protocol::client;
 use anyhow::{Context, Result, bail, ensure};
@@ -73,10 +71,8 @@ pub fn active_controller(cluster: &Cluster) -> Result<NodeId> {
 
 /// `name` includes any labels.
 pub fn metric(node: &Node, name: &str) -> Result<u64> {
-    let mut socket = TcpStream::connect(node.metrics_address().context("a metrics listener")?)?;
-    socket.set_read_timeout(Some(PATIENCE))?;
-    socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
-    let page = io::read_to_string(socket)?;
+    let address = node.metrics_address().context("a metrics listener")?;
+    let page = http_get(address, "/metrics", PATIENCE)?;
     let value = |line: &str| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok();
     let value = page.lines().find_map(value);
     value.with_context(|| format!("node {} shows no {name}", node.id()))

@@ -1,7 +1,5 @@
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{self, Write};
-use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 
 use acklog_loadgen::cluster::{Cluster, ClusterSpec, NodeId, Target, loop_disks_available};
@@ -128,10 +126,7 @@ pub fn describe(address: &str) -> Option<Partition> {
 
 pub fn get(rig: &Rig, node: NodeId, path: &str) -> String {
     let address = rig.cluster.node(node).metrics_address().unwrap();
-    let mut socket = TcpStream::connect(address).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    write!(socket, "GET {path} HTTP/1.1\r\n\r\n").unwrap();
-    io::read_to_string(socket).unwrap()
+    acklog_loadgen::cluster::http_get(address, path, PATIENCE).unwrap()
 }
 
 /// Every sample, by its name and labels.

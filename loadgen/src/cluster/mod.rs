@@ -48,6 +48,7 @@ pub(crate) use role::zone_of;
 pub use role::{FIRST_CONTROLLER_ID, NodeId};
 pub(crate) use runner::{Launch, Layout, NodeSpec, Operation, RemoteHost, Runner};
 pub(crate) use scrape::get_metrics;
+pub use scrape::http_get;
 pub use spec::{ClusterSpec, Controllers};
 pub use target::Target;
 pub(crate) use target::Timing;
