@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use commands::{
-    broker, cluster, compare, completions, consume, dump, lab, load, man, produce, recover, report,
-    topics,
+    broker, cluster, compare, completions, consume, dump, groups, lab, load, man, produce, recover,
+    report, topics,
 };
 
 /// What does each durability setting cost, and what does it lose?
@@ -33,6 +33,8 @@ enum Command {
     Cluster(cluster::Args),
     /// Create, list, describe, alter and delete topics, and elect leaders
     Topics(topics::Args),
+    /// List consumer groups, show their lag, reset their offsets and delete them
+    Groups(groups::Args),
     /// Write lines from standard input to a topic
     Produce(produce::Args),
     /// Print a topic's records
@@ -57,6 +59,7 @@ fn main() -> ExitCode {
         Command::Broker(args) => broker::run(args),
         Command::Cluster(args) => cluster::run(args),
         Command::Topics(args) => topics::run(args),
+        Command::Groups(args) => groups::run(args),
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
         Command::Dump(args) => dump::run(args),

@@ -3,10 +3,11 @@
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use acklog_engine::{Offset, Timestamp};
 use acklog_loadgen::load::ClientSettings;
-use acklog_protocol::client::{Cluster, ConfigFile, Error, Options};
+use acklog_protocol::client::{Cluster, ConfigFile, Error, Options, Position, Start};
 use anyhow::Context;
 
 pub const BAD_FILE: &str = "cannot use --command-config";
@@ -98,6 +99,31 @@ pub fn parse_separator(text: &str) -> Result<String, &'static str> {
     match text {
         "" => Err("a separator cannot be empty"),
         _ => Ok(text.replace("\\t", "\t")),
+    }
+}
+
+/// A place in a partition.
+pub fn parse_start(text: &str) -> Result<Start, &'static str> {
+    let text = text.trim();
+    let last = || Some(Start::Last(text.strip_prefix('-')?.parse().ok()?));
+    let offset = || {
+        Some(Start::Offset(Offset(
+            text.parse().ok().filter(|&offset| offset >= 0)?,
+        )))
+    };
+    let time = || {
+        let since_1970 = humantime::parse_rfc3339_weak(text)
+            .ok()?
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .ok()?;
+        Some(Start::At(Position::Time(Timestamp(0) + since_1970)))
+    };
+    match text.to_ascii_lowercase().as_str() {
+        "beginning" | "earliest" | "start" => Ok(Start::At(Position::Earliest)),
+        "end" | "latest" => Ok(Start::At(Position::Latest)),
+        _ => last().or_else(offset).or_else(time).ok_or(
+            "write beginning, end, an offset, -N, or a UTC time such as 2030-01-31T12:00:00Z",
+        ),
     }
 }
 

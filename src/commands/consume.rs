@@ -2,14 +2,13 @@
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use acklog_protocol::batch::Record;
-use acklog_protocol::client::{Consumer, Event, Position, Start};
-use acklog_protocol::{Offset, Timestamp};
+use acklog_protocol::client::{Consumer, Event, Start};
 use serde_json::{Value, json};
 
-use super::connect::{Connect, forgive_closed_pipe, parse_separator};
+use super::connect::{Connect, forgive_closed_pipe, parse_separator, parse_start};
 
 const NOTES: &str = "\
     Prints one record a line and then waits for more, across changes of leader. It joins no \
@@ -159,29 +158,5 @@ fn as_json(bytes: Option<&[u8]>) -> Value {
         Err(_) => {
             json!({ "hex": bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>() })
         }
-    }
-}
-
-fn parse_start(text: &str) -> Result<Start, &'static str> {
-    let text = text.trim();
-    let last = || Some(Start::Last(text.strip_prefix('-')?.parse().ok()?));
-    let offset = || {
-        Some(Start::Offset(Offset(
-            text.parse().ok().filter(|&offset| offset >= 0)?,
-        )))
-    };
-    let time = || {
-        let since_1970 = humantime::parse_rfc3339_weak(text)
-            .ok()?
-            .duration_since(SystemTime::UNIX_EPOCH)
-            .ok()?;
-        Some(Start::At(Position::Time(Timestamp(0) + since_1970)))
-    };
-    match text.to_ascii_lowercase().as_str() {
-        "beginning" | "earliest" | "start" => Ok(Start::At(Position::Earliest)),
-        "end" | "latest" => Ok(Start::At(Position::Latest)),
-        _ => last().or_else(offset).or_else(time).ok_or(
-            "write beginning, end, an offset, -N, or a UTC time such as 2030-01-31T12:00:00Z",
-        ),
     }
 }

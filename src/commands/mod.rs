@@ -7,6 +7,7 @@ pub mod completions;
 mod connect;
 pub mod consume;
 pub mod dump;
+pub mod groups;
 pub mod lab;
 mod limits;
 pub mod load;

@@ -14,3 +14,4 @@ mod power;
 mod restores;
 mod security;
 mod support;
+mod transactions;

@@ -23,7 +23,11 @@ class Launcher:
         """Starts a cluster and waits for it. `flags` are those of `acklog cluster`."""
         self._launched += 1
         folder = self._folder / f"cluster{self._launched}"
-        settings = {"group.initial.rebalance.delay.ms": 0, **(settings or {})}
+        settings = {
+            "group.initial.rebalance.delay.ms": 0,
+            "group.consumer.heartbeat.interval.ms": 100,
+            **(settings or {}),
+        }
         self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         cluster = self._cleanup.enter_context(Cluster(folder, brokers, settings, flags))
         assert cluster.bootstrap

@@ -7,9 +7,10 @@ import pytest
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from clients import coordinator
-from harness import PATIENCE_SECONDS, Cluster, wait_for
+from harness import ACKLOG, PATIENCE_SECONDS, Cluster, attempt, wait_for
 
 PARTITIONS = 4
+NEWER = {"group.protocol": "consumer"}
 NO_COORDINATOR_YET = (
     KafkaError.NOT_COORDINATOR,
     KafkaError.COORDINATOR_NOT_AVAILABLE,
@@ -21,9 +22,10 @@ NO_COORDINATOR_YET = (
 class Member:
     def __init__(self, cluster: Cluster, options: dict[str, str]) -> None:
         self.revoked = 0
+        # Under the newer protocol the broker sets the interval.
+        pace = {} if "group.protocol" in options else {"heartbeat.interval.ms": 100}
         self.consumer = Consumer(
-            {"bootstrap.servers": cluster.bootstrap, "group.id": "g", "heartbeat.interval.ms": 100}
-            | options
+            {"bootstrap.servers": cluster.bootstrap, "group.id": "g", **pace, **options}
         )
         self.consumer.subscribe(["t"], on_revoke=self._count, on_lost=self._count)
 
@@ -70,9 +72,15 @@ def commit_at_new_coordinator(consumer: Consumer, offsets: list[TopicPartition])
     wait_for("a coordinator to take the commit", is_committed)
 
 
-@pytest.mark.parametrize(("assignor", "revoked"), [("range", 4), ("cooperative-sticky", 2)])
-def test_members_share_the_partitions_as_they_come_and_go(assignor, revoked, join):
-    options = {"partition.assignment.strategy": assignor}
+@pytest.mark.parametrize(
+    ("options", "revoked"),
+    [
+        ({"partition.assignment.strategy": "range"}, 4),
+        ({"partition.assignment.strategy": "cooperative-sticky"}, 2),
+        (NEWER, 2),
+    ],
+)
+def test_members_share_the_partitions_as_they_come_and_go(options, revoked, join):
     first = join(options)
     wait_for_even_shares(first)
     second = join(options)
@@ -82,21 +90,65 @@ def test_members_share_the_partitions_as_they_come_and_go(assignor, revoked, joi
     wait_for_even_shares(first)
 
 
-def test_a_static_member_restarts_without_disturbing_the_other(join):
-    leader = join({"group.instance.id": "a"})
+@pytest.mark.parametrize("options", [{}, NEWER])
+def test_a_static_member_restarts_without_disturbing_the_other(options, join):
+    leader = join({**options, "group.instance.id": "a"})
     wait_for_even_shares(leader)
-    other = join({"group.instance.id": "b"})
+    other = join({**options, "group.instance.id": "b"})
     wait_for_even_shares(leader, other)
     share, revoked = leader.partitions(), other.revoked
 
     leader.close()
-    returned = join({"group.instance.id": "a"})
+    returned = join({**options, "group.instance.id": "a"})
     wait_for_even_shares(returned, other)
     assert (returned.partitions(), other.revoked) == (share, revoked)
 
 
-def test_members_keep_their_partitions_when_the_coordinator_dies(cluster, join):
-    members = [join({}), join({})]
+@pytest.mark.parametrize("assignor", ["range", "cooperative-sticky"])
+def test_a_running_group_changes_to_the_newer_protocol_and_back(assignor, cluster, join):
+    def protocol() -> str:
+        return cluster.acklog("groups", "list").split()[-2]
+
+    classic = join({"partition.assignment.strategy": assignor})
+    wait_for_even_shares(classic)
+    newer = join(NEWER)
+    wait_for_even_shares(classic, newer)
+    assert protocol() == "consumer"
+    newer.close()
+    wait_for_even_shares(classic)
+    assert protocol() == "classic"
+
+
+@pytest.mark.parametrize("options", [{}, NEWER])
+def test_acklog_groups_shows_the_lag_and_resets_a_stopped_group(options, cluster, join):
+    def groups(*words: str) -> list[list[str]]:
+        return [line.split() for line in cluster.acklog("groups", *words).splitlines()]
+
+    def refusal(*words: str) -> str:
+        return attempt([ACKLOG, "groups", *words, "-b", cluster.bootstrap]).stderr
+
+    cluster.acklog("produce", "--topic", "t", "--partition", "0", stdin="a\nb\nc\n")
+    member = join({**options, "enable.auto.commit": "false"})
+    wait_for_even_shares(member)
+    commit_at_new_coordinator(member.consumer, [TopicPartition("t", 0, 1)])
+    summary, _, first, second, *_ = groups("describe", "g")
+    assert summary[-4:] == ["Members:", "1", "Lag:", "2"]
+    assert first[:6] == ["t", "0", "1", "3", "2", member.consumer.memberid()]
+    assert second[:5] == ["t", "1", "-", "0", "-"]
+    assert "stop its consumers" in refusal("reset", "g", "--to", "end", "--execute")
+
+    member.close()
+    assert groups("reset", "g", "--to", "end")[1:] == [["t", "0", "1", "3"]]
+    assert groups("reset", "g", "--to", "-1", "--execute")[1:] == [["t", "0", "1", "2"]]
+    assert groups("describe", "g")[2] == ["t", "0", "2", "3", "1", "-", "-"]
+    assert "runs from 0 to 3" in refusal("reset", "g", "--to", "9")
+    groups("delete", "g")
+    assert "there is no group" in refusal("describe", "g")
+
+
+@pytest.mark.parametrize("options", [{}, NEWER])
+def test_members_keep_their_partitions_when_the_coordinator_dies(options, cluster, join):
+    members = [join(options), join(options)]
     wait_for_even_shares(*members)
     revoked = [member.revoked for member in members]
 

@@ -98,7 +98,10 @@ fn describe_rewritten(batch: Batch<'_>, renderer: &Renderer) -> String {
     let mut scratch = Vec::new();
     let records = batch.records(&mut scratch).unwrap().map(|record| {
         let record = record.unwrap();
-        let value = String::from_utf8_lossy(record.value.unwrap_or_default());
+        let value = match batch.is_control() {
+            true => format!("{:?}{:?}", record.key.unwrap(), record.value.unwrap()),
+            false => String::from_utf8_lossy(record.value.unwrap_or_default()).into(),
+        };
         format!(
             "{}@{}:{value}",
             record.offset,

@@ -96,7 +96,10 @@ fn the_recorded_answers_are_those_of_a_real_kafka() {
         return common::skip("set KAFKA_HOME=$(scripts/fetch-kafka) to run the cases on Kafka");
     };
     let spec = single_node(Target::kafka(home))
-        .set("group.coordinator.rebalance.protocols", "classic")
+        .set(
+            "transaction.abort.timed.out.transaction.cleanup.interval.ms",
+            100,
+        )
         .set("log.cleaner.dedupe.buffer.size", 2 << 20)
         .env("_JAVA_OPTIONS", "-Xms384m -Xmx384m -XX:TieredStopAtLevel=1");
     let cluster = Cluster::launch(spec).unwrap();
@@ -130,6 +133,7 @@ fn single_node(target: Target) -> ClusterSpec {
         .controllers(Controllers::Combined(1))
         .set("group.initial.rebalance.delay.ms", 0)
         .set("offsets.topic.num.partitions", 2)
+        .set("transaction.state.log.num.partitions", 2)
         .set("log.segment.bytes", 4 << 20)
 }
 

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use acklog_protocol::guard::{self, decode_request};
-use acklog_protocol::wire::{RequestHeader, ResponseHeader};
+use acklog_protocol::wire::ResponseHeader;
 use bytes::Bytes;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::*;
@@ -13,25 +13,23 @@ use super::close::Close;
 use super::cluster_view::ClusterView;
 use super::connection::{Connection, Pending};
 use super::context::RequestContext;
-use super::coordinator;
 use super::forward::{ControllerRequest, Outcome};
 use super::handlers::{
-    api_versions, cluster, configs, delete_records, elections, fetch, find_coordinator,
-    leader_epochs, list_offsets, log_dirs, metadata, partitions, produce, producer_ids,
+    api_versions, cluster, configs, coordinated, delete_records, elections, fetch,
+    find_coordinator, leader_epochs, list_offsets, log_dirs, metadata, partitions, produce,
     reassignments, topics,
 };
-use super::state::{CONTROL_LOOP, LoopState, Response, Served};
+use super::state::{LoopState, Response, Served};
 
 /// The low ends of the ranges matter. librdkafka switches features off unless a range holds the
 /// exact old version that introduced them, and kafka-go sends old versions whatever is advertised.
 #[rustfmt::skip]
 fn rows() -> Vec<Api> {
-    use Handler::{Admin, InPlace};
-    use Runs::{Here, OnControlLoop};
+    use Handler::{Admin, InPlace, Stateful};
     vec![
         Api::raw(ApiKey::Produce, 3..=13, InPlace(produce::produce)),
         Api::raw(ApiKey::Fetch, 4..=16, InPlace(fetch::fetch)),
-        Api::new(1..=7, Here, list_offsets::list_offsets),
+        Api::new(1..=7, list_offsets::list_offsets),
         Api::admin(0..=13, metadata::metadata),
         Api::coordinator::<OffsetCommitRequest>(2..=9),
         Api::coordinator::<OffsetFetchRequest>(1..=9),
@@ -43,17 +41,22 @@ fn rows() -> Vec<Api> {
         Api::coordinator::<DescribeGroupsRequest>(0..=6),
         Api::coordinator::<ListGroupsRequest>(0..=5),
         Api::raw(ApiKey::ApiVersions, api_versions::VERSIONS, Admin(Box::new(|cluster, body| {
-            api_versions::api_versions(cluster.context.header, body, served_apis()).map(Outcome::Reply)
+            api_versions::api_versions(cluster, body, served_apis()).map(Outcome::Reply)
         }))),
         Api::admin(2..=7, topics::create_topics),
         Api::admin(1..=6, topics::delete_topics),
-        Api::new(0..=2, Here, delete_records::delete_records),
-        Api::new(0..=5, OnControlLoop, producer_ids::init_producer_id),
-        Api::new(2..=4, Here, leader_epochs::offset_for_leader_epoch),
+        Api::new(0..=2, delete_records::delete_records),
+        Api::raw(ApiKey::InitProducerId, 0..=5, Stateful(Box::new(coordinated::init_producer_id))),
+        Api::new(2..=4, leader_epochs::offset_for_leader_epoch),
+        Api::coordinator::<AddPartitionsToTxnRequest>(0..=3),
+        Api::coordinator::<AddOffsetsToTxnRequest>(0..=4),
+        Api::coordinator::<EndTxnRequest>(0..=5),
+        Api::coordinator::<WriteTxnMarkersRequest>(1..=1),
+        Api::coordinator::<TxnOffsetCommitRequest>(0..=5),
         Api::admin(1..=4, configs::describe_configs),
         Api::admin(0..=2, configs::alter_configs),
         Api::admin(1..=2, log_dirs::alter_replica_log_dirs),
-        Api::new(1..=4, Here, log_dirs::describe_log_dirs),
+        Api::new(1..=4, log_dirs::describe_log_dirs),
         Api::admin(0..=3, topics::create_partitions),
         Api::coordinator::<DeleteGroupsRequest>(0..=2),
         Api::admin(0..=2, elections::elect_leaders),
@@ -62,8 +65,12 @@ fn rows() -> Vec<Api> {
         Api::admin(0..=0, reassignments::list_reassignments),
         Api::coordinator::<OffsetDeleteRequest>(0..=0),
         Api::admin(0..=2, cluster::describe_cluster),
+        Api::coordinator::<DescribeProducersRequest>(0..=0),
         Api::admin(0..=0, cluster::unregister_broker),
-        Api::admin(0..=1, api_versions::refuse_newer_group_protocol),
+        Api::coordinator::<DescribeTransactionsRequest>(0..=0),
+        Api::coordinator::<ListTransactionsRequest>(0..=2),
+        Api::coordinator::<ConsumerGroupHeartbeatRequest>(0..=1),
+        Api::coordinator::<ConsumerGroupDescribeRequest>(0..=1),
         Api::admin(0..=0, partitions::describe_topic_partitions),
     ]
 }
@@ -91,20 +98,13 @@ pub(crate) enum Handler {
     InPlace(fn(&mut LoopState, &mut Connection, usize) -> Result<Served, Close>),
     /// Needs only the metadata, and perhaps the controller. It runs on the connection's loop.
     Admin(Box<AdminHandler>),
+    /// Runs on the connection's loop too, and reaches any other through the router.
     Stateful(Box<StatefulHandler>),
 }
 
 type AdminHandler = dyn Fn(&ClusterView<'_>, Bytes) -> Result<Outcome, Close> + Send + Sync;
 type StatefulHandler =
     dyn Fn(&mut LoopState, &RequestContext, Bytes) -> Result<Response, Close> + Send + Sync;
-
-/// The loop on which a handler is called. It reaches any other through the router.
-#[derive(Clone, Copy)]
-enum Runs {
-    /// On the connection's.
-    Here,
-    OnControlLoop,
-}
 
 /// The row for a request.
 #[inline]
@@ -171,24 +171,16 @@ impl Api {
         }
     }
 
-    fn new<R: guard::Api + Send + 'static>(
+    fn new<R: guard::Api + 'static>(
         versions: RangeInclusive<i16>,
-        runs: Runs,
         handler: fn(&mut LoopState, &RequestContext, R) -> Result<Response, Close>,
     ) -> Self {
         let call = move |state: &mut LoopState, context: &RequestContext, body| {
-            let request = decode_request(body, context.header.version)?;
-            let to = match runs {
-                Runs::OnControlLoop if state.id != CONTROL_LOOP => CONTROL_LOOP,
-                _ => return handler(state, context, request),
-            };
-            let context = context.clone();
-            state.submit(to, move |state| match handler(state, &context, request) {
-                Ok(Response::Later) => {}
-                Ok(Response::Now(frame)) => state.reply(context.connection, Ok(frame)),
-                Err(close) => state.reply(context.connection, Err(close)),
-            });
-            Ok(Response::Later)
+            handler(
+                state,
+                context,
+                decode_request(body, context.header.version)?,
+            )
         };
         Self::raw(R::api_key(), versions, Handler::Stateful(Box::new(call)))
     }
@@ -204,24 +196,12 @@ impl Api {
         Self::raw(R::api_key(), versions, Handler::Admin(Box::new(call)))
     }
 
-    /// The coordinators take it to the loop that owns its group's partition.
     fn coordinator<R: guard::Api>(versions: RangeInclusive<i16>) -> Self {
-        let call = |state: &mut LoopState, context: &RequestContext, body| {
-            let request = coordinator::Request {
-                token: context.connection,
-                header: RequestHeader {
-                    api_key: context.header.api_key,
-                    version: context.header.version,
-                    correlation_id: context.header.correlation_id,
-                    client_id: &context.client_id,
-                },
-                body,
-                peer: context.address.ip(),
-            };
-            (state.coordinators).handle(request, &mut state.replicas, state.now)?;
-            Ok(Response::Later)
-        };
-        Self::raw(R::api_key(), versions, Handler::Stateful(Box::new(call)))
+        Self::raw(
+            R::api_key(),
+            versions,
+            Handler::Stateful(Box::new(coordinated::coordinate)),
+        )
     }
 }
 

@@ -22,9 +22,9 @@ pub enum Effect {
     Close(Peer),
     /// Drop it if the link is closed.
     Send(Peer, PeerMessage),
-    /// A connection has turned out to be this follower's. It replaces any link to that follower,
+    /// A connection has turned out to be this peer's. It replaces any link to that peer,
     /// and may hold unread frames. Answer with `handle_peer_connected`.
-    Adopt(PeerLoop, Box<dyn Socket>),
+    Adopt(Peer, Box<dyn Socket>),
     /// Run it anywhere, and pass the outcome to `handle_job`.
     Job(PartitionId, Job),
     /// Run it anywhere, and pass the outcome to `handle_task`.
@@ -39,16 +39,24 @@ pub enum Peer {
     Leader(PeerLoop),
     /// It dialled us.
     Follower(PeerLoop),
+    /// We dialled it, to send markers and to ask about transactions.
+    Callee(PeerLoop),
+    /// It dialled us for that.
+    Caller(PeerLoop),
 }
 
 #[derive(Debug)]
 pub enum PeerMessage {
     /// The first frame on a link to a leader, which receives it as a client's connection.
     Hello(Hello),
+    /// The same on a link to a callee.
+    CallerHello(Hello),
     ToLeader(ToLeader),
     /// The payload may be a view of a log.
     ToFollower(ToFollower, Bytes),
     ToVoter(Bytes),
+    /// A call or its answer.
+    Rpc(Bytes),
 }
 
 impl PeerMessage {
@@ -59,7 +67,8 @@ impl PeerMessage {
             Self::Hello(hello) => hello.write(output),
             Self::ToLeader(message) => wire::write(&message, Bytes::new(), output),
             Self::ToFollower(message, payload) => wire::write(&message, payload, output),
-            Self::ToVoter(body) => {
+            Self::CallerHello(hello) => hello.write_for_calls(output),
+            Self::ToVoter(body) | Self::Rpc(body) => {
                 let frame = output.begin_frame();
                 output.share(body);
                 output.end_frame(frame);

@@ -11,6 +11,8 @@ use uuid::Uuid;
 pub(crate) const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 /// What replies carry for an offset, a time or an epoch that is not known.
 pub(crate) const UNKNOWN: i64 = -1;
+/// The isolation level that reads only up to the first transaction that is still open.
+pub(crate) const READ_COMMITTED: i8 = 1;
 
 /// A partition that exists, and the loop to ask about it.
 #[derive(Clone, Copy, Debug)]

@@ -5,7 +5,6 @@ use acklog_engine::batch::Producer;
 use acklog_replication::metadata::PartitionId;
 use kafka_protocol::ResponseError;
 
-use super::coordinator::AppendId;
 use super::gather::Responder;
 use super::ids::ConnectionId;
 use super::produce::pipeline::Place;
@@ -17,9 +16,13 @@ pub enum Ticket {
     Produce(ProduceTicket),
     /// With the log start that the deletion leads to.
     DeleteRecords(Responder<Result<Offset, ResponseError>>, Offset),
-    Coordinator(AppendId),
+    Marker(MarkerId),
     Nobody,
 }
+
+/// Names the write of a transaction's marker among those of one loop.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MarkerId(pub(crate) u64);
 
 /// One partition's batch in a Produce request.
 #[derive(Clone, Copy, Debug)]

@@ -177,9 +177,9 @@ impl EventLoop {
                 }
                 Effect::Dial(peer, endpoint) => self.dial(peer, endpoint),
                 Effect::Close(peer) => self.peers.close(peer),
-                Effect::Adopt(follower, socket) => {
+                Effect::Adopt(peer, socket) => {
                     let connection = TcpSocket::into_connection(socket);
-                    (self.peers).adopt(Peer::Follower(follower), connection, &mut self.core);
+                    (self.peers).adopt(peer, connection, &mut self.core);
                 }
                 Effect::Ready => {
                     if let Some(listeners) = &mut self.listeners {

@@ -1,6 +1,7 @@
 //! A node's settings, read from a Kafka `server.properties`, the environment and the command line.
 
 mod address;
+mod coordinators;
 mod environment;
 mod error;
 mod foreign;
@@ -24,6 +25,9 @@ use acklog_replication::controller::VoterConfig;
 use acklog_replication::metadata::{BrokerId, ClusterId, Registration, VoterId};
 
 pub use address::Address;
+pub(crate) use coordinators::{
+    GroupSettings, InternalTopicSettings, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TransactionSettings,
+};
 pub use environment::Environment;
 pub use error::SettingsError;
 use given::{Given, Sources};
@@ -69,29 +73,12 @@ pub struct Settings {
     pub(crate) max_fetch_bytes: usize,
 
     pub(crate) groups: GroupSettings,
+    pub(crate) transactions: TransactionSettings,
 
     /// What the user should be told once at start.
     pub warnings: Vec<String>,
     /// The node settings that were given, for DescribeConfigs. No secret is among them.
     pub(crate) given: ConfigMap,
-}
-
-/// The settings of the group coordinator.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct GroupSettings {
-    pub initial_rebalance_delay: Duration,
-    pub min_session_timeout: Duration,
-    pub max_session_timeout: Duration,
-    pub max_members: usize,
-    pub max_groups: usize,
-    pub max_state_bytes: usize,
-    pub max_offset_metadata_bytes: usize,
-    pub commit_timeout: Duration,
-    pub offsets_retention: Duration,
-    pub retention_check_interval: Duration,
-    pub topic_partitions: i32,
-    pub topic_replication_factor: Option<i16>,
-    pub topic_segment_bytes: usize,
 }
 
 impl Settings {
@@ -144,10 +131,11 @@ impl Settings {
             listeners,
             rack: self.rack.clone(),
             loops: self.event_loops,
-            growing_topics: Vec::from_iter(
-                (self.groups.topic_replication_factor.is_none())
-                    .then(|| "__consumer_offsets".to_owned()),
-            ),
+            growing_topics: [&self.groups.topic, &self.transactions.topic]
+                .into_iter()
+                .filter(|topic| topic.replication_factor.is_none())
+                .map(|topic| topic.name.to_owned())
+                .collect(),
             defaults: TopicConfig::resolve(&none, &none, &self.topic_defaults).durability,
         }
     }
@@ -217,38 +205,11 @@ impl Settings {
                 .filter(|idle| !idle.is_zero()),
             max_fetch_bytes: given.get("fetch.max.bytes"),
             groups: GroupSettings::read(&given)?,
+            transactions: TransactionSettings::read(&given),
             topic_defaults: given.topic_defaults,
             warnings: given.warnings,
             given: given.node,
         })
-    }
-}
-
-impl GroupSettings {
-    fn read(given: &Given) -> Result<Self, SettingsError> {
-        let settings = Self {
-            initial_rebalance_delay: given.millis("group.initial.rebalance.delay.ms"),
-            min_session_timeout: given.millis("group.min.session.timeout.ms"),
-            max_session_timeout: given.millis("group.max.session.timeout.ms"),
-            max_members: given.get("group.max.size"),
-            max_groups: given.get("group.max.count"),
-            max_state_bytes: given.get("group.state.max.bytes"),
-            max_offset_metadata_bytes: given.get("offset.metadata.max.bytes"),
-            commit_timeout: given.millis("offsets.commit.timeout.ms"),
-            offsets_retention: Duration::from_mins(given.get("offsets.retention.minutes")),
-            retention_check_interval: given.millis("offsets.retention.check.interval.ms"),
-            topic_partitions: given.get("offsets.topic.num.partitions"),
-            topic_replication_factor: given.optional("offsets.topic.replication.factor"),
-            topic_segment_bytes: given.get("offsets.topic.segment.bytes"),
-        };
-        if settings.min_session_timeout > settings.max_session_timeout {
-            return Err(SettingsError::Conflict(
-                "group.min.session.timeout.ms is above group.max.session.timeout.ms, \
-                 so no consumer could join; lower it"
-                    .to_owned(),
-            ));
-        }
-        Ok(settings)
     }
 }
 

@@ -52,7 +52,7 @@ const LOG_APPEND_TIME: u16 = 1 << 3;
 const TRANSACTIONAL: u16 = 1 << 4;
 const CONTROL: u16 = 1 << 5;
 /// acklog's own. Kafka leaves the bit unused, and its clients ignore it.
-const SYNC_REQUESTED: u16 = 1 << 14;
+const SYNC_REQUESTED: u16 = 1 << 13;
 
 /// Why bytes are not an acceptable batch. Each variant names the error that Kafka answers with.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -88,7 +88,7 @@ pub enum BatchError {
     #[error("clients may not write control batches")]
     Control,
     /// INVALID_RECORD.
-    #[error("transactions are not supported; remove transactional.id from the producer")]
+    #[error("the batch is transactional, but has no producer id")]
     Transactional,
     /// INVALID_RECORD.
     #[error("the batch has a producer id, but its base sequence is {0}")]

@@ -165,7 +165,7 @@ fn check_header(batch: &Batch<'_>, rules: &Rules) -> Result<(), BatchError> {
     if batch.is_control() {
         return Err(BatchError::Control);
     }
-    if batch.is_transactional() {
+    if batch.is_transactional() && batch.producer().is_none() {
         return Err(BatchError::Transactional);
     }
     match batch.producer() {

@@ -87,7 +87,10 @@ impl Producers {
             epoch: last.epoch,
             last_sequence: (last.base_sequence >= 0)
                 .then(|| sequence_after(last.base_sequence, last.records - 1)),
-            last_timestamp: last.timestamp,
+            last_timestamp: match history.last_marker {
+                Some((marker, _)) if marker > last.first => history.heard,
+                _ => last.timestamp,
+            },
             last_marker: history.last_marker.map(|(offset, _)| offset),
             coordinator_epoch: history.last_marker.map(|(_, epoch)| epoch),
             transaction: self.transactions.open(id),

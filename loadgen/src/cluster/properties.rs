@@ -28,6 +28,7 @@ pub(super) fn render(spec: &ClusterSpec, nodes: &[Node], node: &Node) -> String 
     let replicas = spec.brokers.min(3);
     let protocols = "PLAINTEXT:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT";
 
+    let min_isr = if replicas == 3 { "2" } else { "1" };
     let mut lines = BTreeMap::from([
         ("node.id", node.id().to_string()),
         ("process.roles", roles.to_owned()),
@@ -40,9 +41,11 @@ pub(super) fn render(spec: &ClusterSpec, nodes: &[Node], node: &Node) -> String 
         ("default.replication.factor", replicas.to_string()),
         ("offsets.topic.replication.factor", replicas.to_string()),
         (
-            "min.insync.replicas",
-            if replicas == 3 { "2" } else { "1" }.to_owned(),
+            "transaction.state.log.replication.factor",
+            replicas.to_string(),
         ),
+        ("transaction.state.log.min.isr", min_isr.to_owned()),
+        ("min.insync.replicas", min_isr.to_owned()),
     ]);
     if let Some(address) = node.metrics_address() {
         lines.insert("metrics.listener", address.to_string());

@@ -12,8 +12,8 @@ use kafka_protocol::messages::offset_commit_request::{
 };
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::{
-    ConsumerProtocolAssignment, ConsumerProtocolSubscription, FindCoordinatorRequest, GroupId,
-    HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, OffsetCommitRequest, SyncGroupRequest,
+    ConsumerProtocolAssignment, ConsumerProtocolSubscription, GroupId, HeartbeatRequest,
+    JoinGroupRequest, LeaveGroupRequest, OffsetCommitRequest, SyncGroupRequest,
 };
 use kafka_protocol::protocol::{Encodable, StrBytes};
 
@@ -158,12 +158,7 @@ impl GroupMember {
     fn call<R: Api>(&mut self, request: &R, version_max: i16) -> Result<R::Response, Error> {
         let coordinator = match self.coordinator.take() {
             Some(known) => known,
-            None => {
-                let request = FindCoordinatorRequest::default().with_key(self.group.0.clone());
-                let found = (self.cluster).on_any_broker(|to| to.call_within(&request, 0..=3))?;
-                check(self.subject(), found.error_code, None)?;
-                found.node_id.0
-            }
+            None => self.cluster.coordinator(&self.group)?,
         };
         let exchange = |to: &mut super::Client| to.call_within(request, 0..=version_max);
         let reply = self.cluster.on_broker(coordinator, exchange)?;

@@ -11,6 +11,7 @@ mod consumer;
 mod error;
 mod explain;
 mod group;
+mod group_admin;
 mod metadata;
 mod producer;
 
@@ -25,6 +26,7 @@ pub use config_file::ConfigFile;
 pub use consumer::{Consumer, Event, Start};
 pub use error::{Error, ErrorCode};
 pub use group::GroupMember;
+pub use group_admin::{Group, GroupOffsets, Member};
 pub use metadata::{Broker, Metadata, Partition, Topic};
 pub use producer::{Acks, Producer, Tally};
 

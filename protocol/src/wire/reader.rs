@@ -161,7 +161,7 @@ impl<'a> Reader<'a> {
 
     /// Gives each tagged field that ends a struct to `visit`, with a reader over its value alone.
     #[inline]
-    pub(crate) fn tags<E: From<WireError>>(
+    pub fn tags<E: From<WireError>>(
         &mut self,
         mut visit: impl FnMut(u32, Reader<'a>) -> Result<(), E>,
     ) -> Result<(), E> {

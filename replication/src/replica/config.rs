@@ -21,8 +21,7 @@ pub struct ReplicaConfig {
     pub lag_time_max: Duration,
     /// `min.insync.replicas.clamp`.
     pub clamp_min_isr: bool,
-    /// Topics whose minimum is always lowered to their replication factor. The first loop owns
-    /// them. The same on every broker.
+    /// Topics whose minimum is always lowered to their replication factor.
     pub internal_topics: Vec<String>,
     pub windows: Windows,
     pub observer: Option<Observer>,
@@ -61,6 +60,9 @@ impl Default for Windows {
     }
 }
 
+/// Brokers of the first release look for this topic on each other's first loop.
+const FIRST_LOOP_TOPIC: &str = "__consumer_offsets";
+
 impl ReplicaConfig {
     #[inline]
     pub(super) fn observe(&self, id: PartitionId, epoch: LeaderEpoch, event: LeaderEvent<'_>) {
@@ -73,7 +75,7 @@ impl ReplicaConfig {
     /// same folders, so they must be on the same loop.
     #[inline]
     pub(super) fn owner_in(&self, broker: &Registration, topic: &str, index: i32) -> LoopId {
-        if broker.loops <= 1 || self.internal_topics.iter().any(|name| name == topic) {
+        if broker.loops <= 1 || topic == FIRST_LOOP_TOPIC {
             return LoopId::FIRST;
         }
         spread(topic, index, broker.loops)

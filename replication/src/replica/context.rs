@@ -81,7 +81,7 @@ impl PartitionMetadata {
         if self.topic.config.durability.sync_before_ack {
             synced(log)
         } else {
-            log.end_offset()
+            log.stored_offset()
         }
     }
 }

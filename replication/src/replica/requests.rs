@@ -9,10 +9,11 @@ use super::config::LeaderEvent;
 use super::context::{Context, PartitionMetadata};
 use super::error::PartitionError;
 use super::leader::Leader;
+use super::loops::PeerLoop;
 use super::manager::{ReplicaManager, mark};
 use super::partition::{LogSlot, Role};
 use super::waiters::{Acks, Waiter};
-use crate::metadata::PartitionId;
+use crate::metadata::{BrokerId, PartitionId};
 use crate::planted::{self, Bug};
 
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +48,21 @@ impl<T> ReplicaManager<T> {
         match &replica.role {
             Role::Leader(leader) => Some((leader.epoch, replica.log()?.start_offset())),
             _ => None,
+        }
+    }
+
+    pub fn broker_id(&self) -> BrokerId {
+        self.context.me
+    }
+
+    /// The loop that a broker has, or would have, a partition on.
+    pub fn owner_at(&self, broker: BrokerId, topic: &str, index: i32) -> PeerLoop {
+        match broker == self.context.me {
+            true => PeerLoop {
+                broker,
+                event_loop: self.owner(topic, index),
+            },
+            false => (self.context.config).remote(self.image(), broker, topic, index),
         }
     }
 
@@ -186,8 +202,24 @@ impl<T> LeaderPartition<'_, T> {
     /// Reads committed batches. An offset from the high watermark to the log end reads nothing.
     #[inline]
     pub fn read(&mut self, from: Offset, max_bytes: usize) -> Result<Chunk, PartitionError> {
-        let until = self.log.high_watermark();
+        self.read_until(from, Offset::MAX, max_bytes)
+    }
+
+    /// The same, and no batch that reaches past `until`.
+    #[inline]
+    pub fn read_until(
+        &mut self,
+        from: Offset,
+        until: Offset,
+        max_bytes: usize,
+    ) -> Result<Chunk, PartitionError> {
+        let until = until.min(self.log.high_watermark());
         Ok(self.log.read(from, until, max_bytes)?)
+    }
+
+    #[inline]
+    pub fn log(&self) -> &Log {
+        self.log
     }
 
     pub fn earliest(&self) -> OffsetAndEpoch {

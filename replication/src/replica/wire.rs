@@ -20,6 +20,8 @@ use crate::metadata::{BrokerEpoch, BrokerId, ClusterId, PartitionId};
 pub const MAX_FRAME_BYTES: usize = 1 << 30;
 /// Stands where a Kafka request has its API key, and is none.
 const HELLO_MAGIC: [u8; 2] = *b"ak";
+/// The same for a link that carries transactions' calls, which only feature level 2 has.
+const CALLER_MAGIC: [u8; 2] = *b"ac";
 const VERSION: u8 = 1;
 
 /// The first frame on a link.
@@ -92,9 +94,18 @@ pub enum Push {
 }
 
 impl Hello {
-    /// Whether a connection's first frame comes from a follower, not from a Kafka client.
+    /// Whether a connection's first frame comes from a broker, not from a Kafka client.
     pub fn is_in(frame: &[u8]) -> bool {
-        frame.starts_with(&HELLO_MAGIC)
+        frame.starts_with(&HELLO_MAGIC) || Self::is_for_calls(frame)
+    }
+
+    pub fn is_for_calls(frame: &[u8]) -> bool {
+        frame.starts_with(&CALLER_MAGIC)
+    }
+
+    /// The caller takes the follower's place.
+    pub fn write_for_calls(&self, output: &mut Output) {
+        write(&(CALLER_MAGIC, VERSION, self), Bytes::new(), output);
     }
 
     pub fn write(&self, output: &mut Output) {
@@ -103,7 +114,7 @@ impl Hello {
 
     pub fn read(frame: &[u8]) -> io::Result<Self> {
         match read::<([u8; 2], u8)>(frame)? {
-            ((HELLO_MAGIC, VERSION), rest) => Ok(read(rest)?.0),
+            ((HELLO_MAGIC | CALLER_MAGIC, VERSION), rest) => Ok(read(rest)?.0),
             ((_, version), _) => Err(io::Error::other(format!(
                 "the peer speaks replication version {version}, and this broker {VERSION}"
             ))),

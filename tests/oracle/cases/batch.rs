@@ -54,7 +54,7 @@ fn add_framing(cases: &mut Cases) {
 }
 
 fn add_header(cases: &mut Cases) {
-    let fields: [(&str, usize, &[u8]); 12] = [
+    let fields: [(&str, usize, &[u8]); 13] = [
         ("base-offset-five", BASE_OFFSET, &[0, 0, 0, 0, 0, 0, 0, 5]),
         ("base-offset-negative", BASE_OFFSET, &[0xff; 8]),
         ("leader-epoch-is-overwritten", LEADER_EPOCH, &[0, 0, 0, 9]),
@@ -66,6 +66,7 @@ fn add_header(cases: &mut Cases) {
         ("control", ATTRIBUTES, &[0, 0x20]),
         ("transactional", ATTRIBUTES, &[0, 0x10]),
         ("unused-attribute", ATTRIBUTES, &[0x40, 0]),
+        ("sync-attribute", ATTRIBUTES, &[0x20, 0]),
         ("unknown-codec", ATTRIBUTES, &[0, 5]),
     ];
     for (name, at, bytes) in fields {

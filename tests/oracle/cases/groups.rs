@@ -33,27 +33,10 @@ fn add_find(cases: &mut Cases) {
             probe.ask(&request, version);
         },
     );
-    cases.add_versions(
-        "newer-group-protocol",
-        ApiKey::ConsumerGroupHeartbeat,
-        0..=1,
-        |probe, version| {
-            let request = ConsumerGroupHeartbeatRequest::default()
-                .with_group_id(probe.group())
-                .with_member_id(text("me"));
-            probe.ask(&request, version);
-        },
-    );
-    for (name, key_type) in [("transactions", 1), ("unknown-type", 9)] {
-        cases.add(&format!("find-coordinator-{name}"), move |probe| {
-            probe.ask(
-                &FindCoordinatorRequest::default()
-                    .with_key(text("x"))
-                    .with_key_type(key_type),
-                3,
-            );
-        });
-    }
+    cases.add("find-coordinator-unknown-type", |probe| {
+        let request = FindCoordinatorRequest::default().with_key(text("x"));
+        probe.ask(&request.with_key_type(9), 3);
+    });
 }
 
 fn add_join(cases: &mut Cases) {
@@ -64,7 +47,10 @@ fn add_join(cases: &mut Cases) {
             probe.ask(&join(probe, &reply.member_id), version);
         }
     });
-    let refusals: [Variation<JoinGroupRequest>; 6] = [
+    let refusals: [Variation<JoinGroupRequest>; 7] = [
+        ("empty-group-id-and-no-session", |request| {
+            (request.group_id, request.session_timeout_ms) = Default::default()
+        }),
         ("empty-group-id", |request| {
             request.group_id = GroupId::default()
         }),
@@ -98,6 +84,7 @@ fn add_join(cases: &mut Cases) {
         request.protocols[0].name = text("sticky");
         probe.ask(&request, 5);
         probe.ask(&join(probe, &text("nobody")), 5);
+        probe.ask(&request.with_member_id(text("nobody")), 5);
     });
     cases.add("join-group-leader-again", |probe| {
         let member = form(probe);

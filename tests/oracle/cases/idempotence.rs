@@ -36,14 +36,9 @@ pub(super) fn add(cases: &mut Cases) {
         probe.ask(&init().with_producer_id(5.into()), 4);
         probe.ask(&init().with_producer_epoch(0), 4);
     });
-    for (name, id) in [
-        ("empty-transactional-id", ""),
-        ("transactional", "payments"),
-    ] {
-        cases.add(&format!("init-producer-id-{name}"), move |probe| {
-            probe.ask(&init().with_transactional_id(Some(text(id).into())), 4);
-        });
-    }
+    cases.add("init-producer-id-empty-transactional-id", |probe| {
+        probe.ask(&init().with_transactional_id(Some(text("").into())), 4);
+    });
 
     let scripts: [(&str, &[Step]); 11] = [
         ("in-order", &[(0, 0, 2), (0, 2, 3), (0, 5, 1)]),

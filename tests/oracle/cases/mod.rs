@@ -4,6 +4,7 @@ mod batch;
 mod cluster;
 mod committed;
 mod configs;
+mod consumer_groups;
 mod fetch;
 mod framing;
 mod groups;
@@ -12,6 +13,7 @@ mod offsets;
 mod produce;
 mod reassignment;
 mod topics;
+mod transactions;
 
 use std::ops::RangeInclusive;
 
@@ -43,6 +45,8 @@ pub fn all() -> Vec<Case> {
         reassignment::add,
         groups::add,
         committed::add,
+        consumer_groups::add,
+        transactions::add,
     ] {
         add(&mut cases);
     }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
-use acklog_replication::replica::{LoopId, PeerLoop};
+use acklog_replication::replica::LoopId;
 
 use super::requests::Exit;
 use super::{BrokerLoop, SWEEP_INTERVAL};
@@ -166,13 +166,9 @@ impl BrokerLoop {
                 self.warn_of_close(connection.context.address, &reason);
                 self.remove(&mut connection);
             }
-            Exit::Follower(hello) => {
+            Exit::Peer(peer) => {
                 self.remove(&mut connection);
-                let follower = PeerLoop {
-                    broker: hello.follower,
-                    event_loop: hello.follower_loop,
-                };
-                (self.effects).push_back(Effect::Adopt(follower, connection.socket));
+                (self.effects).push_back(Effect::Adopt(peer, connection.socket));
             }
         }
     }

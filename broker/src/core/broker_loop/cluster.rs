@@ -7,10 +7,10 @@ use acklog_engine::JobDone;
 use acklog_replication::membership;
 use acklog_replication::metadata::{Changes, PartitionId};
 use acklog_replication::replica::wire::{self, Hello};
-use acklog_replication::replica::{self, CompletedWrite, LogTaskDone};
+use acklog_replication::replica::{self, CompletedWrite, LogTaskDone, PeerLoop};
 
 use super::BrokerLoop;
-use crate::core::coordinator;
+use crate::core::coordinator::{self, LinkAction};
 use crate::core::effect::{Effect, Peer, PeerMessage};
 use crate::core::error_codes;
 use crate::core::handlers::{fetch, produce};
@@ -26,16 +26,16 @@ impl BrokerLoop {
             Peer::Voter(voter) => replicas.membership().handle_connected(voter, now),
             Peer::Follower(follower) => replicas.handle_follower_connected(follower),
             Peer::Leader(leader) => {
-                let hello = Hello {
-                    cluster: replicas.image().cluster_id(),
-                    follower: self.state.settings.node_id,
-                    follower_loop: self.state.id,
-                    leader: leader.broker,
-                    leader_loop: leader.event_loop,
-                };
-                (self.effects).push_back(Effect::Send(peer, PeerMessage::Hello(hello)));
-                replicas.handle_leader_connected(leader);
+                let hello = PeerMessage::Hello(self.hello(leader));
+                self.effects.push_back(Effect::Send(peer, hello));
+                self.state.replicas.handle_leader_connected(leader);
             }
+            Peer::Callee(callee) => {
+                let hello = PeerMessage::CallerHello(self.hello(callee));
+                self.effects.push_back(Effect::Send(peer, hello));
+                self.state.coordinators.handle_callee_connected(callee);
+            }
+            Peer::Caller(_) => {}
         }
     }
 
@@ -56,6 +56,11 @@ impl BrokerLoop {
                 let outcome = replicas.membership().handle_frame(voter, frame, now);
                 outcome.map_err(io::Error::other)?;
             }
+            Peer::Callee(other) | Peer::Caller(other) => {
+                let outcome =
+                    (self.state.coordinators).handle_frame(other, frame, replicas, self.state.now);
+                outcome.map_err(io::Error::other)?;
+            }
         }
         Ok(())
     }
@@ -68,6 +73,8 @@ impl BrokerLoop {
             Peer::Voter(voter) => replicas.membership().handle_closed(voter, now),
             Peer::Leader(leader) => replicas.handle_leader_closed(leader),
             Peer::Follower(follower) => replicas.handle_follower_closed(follower),
+            Peer::Callee(callee) => self.state.coordinators.handle_callee_closed(callee),
+            Peer::Caller(_) => {}
         }
     }
 
@@ -126,12 +133,7 @@ impl BrokerLoop {
         while self.failure.is_none() {
             let state = &mut self.state;
             if let Some(effect) = (state.coordinators).poll_effect(&mut state.replicas, state.now) {
-                match effect {
-                    coordinator::Effect::Reply { token, frame } => state.reply(token, frame),
-                    coordinator::Effect::ToLoop(to, message) => state.submit(to, |state| {
-                        (state.coordinators).receive(message, &mut state.replicas, state.now);
-                    }),
-                }
+                self.apply_coordinator_effect(effect);
             } else if let Some(effect) = state.replicas.poll_effect() {
                 self.apply_replica_effect(effect);
             } else if let Some(call) = state.router.next_local_call() {
@@ -141,6 +143,47 @@ impl BrokerLoop {
                 return fetch::notify_sessions(state);
             }
         }
+    }
+
+    fn hello(&self, to: PeerLoop) -> Hello {
+        Hello {
+            cluster: self.state.replicas.image().cluster_id(),
+            follower: self.state.settings.node_id,
+            follower_loop: self.state.id,
+            leader: to.broker,
+            leader_loop: to.event_loop,
+        }
+    }
+
+    fn apply_coordinator_effect(&mut self, effect: coordinator::Effect) {
+        use coordinator::Effect as Coordinator;
+        let state = &mut self.state;
+        let effect = match effect {
+            Coordinator::Reply(connection, frame) => return state.reply(connection, frame),
+            Coordinator::ToLoop(to, message) => {
+                return state.submit(to, |state| {
+                    (state.coordinators).receive(message, &mut state.replicas, state.now)
+                });
+            }
+            // A batch waits for its verification as it does for room in the log.
+            Coordinator::Verified => return state.purgatory.disk_progressed(),
+            Coordinator::ToCaller(to, frame) => {
+                Effect::Send(Peer::Caller(to), PeerMessage::Rpc(frame))
+            }
+            Coordinator::ToCallee(to, LinkAction::Send(frame)) => {
+                Effect::Send(Peer::Callee(to), PeerMessage::Rpc(frame))
+            }
+            Coordinator::ToCallee(to, LinkAction::Close) => Effect::Close(Peer::Callee(to)),
+            Coordinator::ToCallee(to, LinkAction::Dial) => {
+                match state.replicas.image().broker(to.broker) {
+                    Some(it) => {
+                        Effect::Dial(Peer::Callee(to), it.registration.inter_broker.clone())
+                    }
+                    None => return state.coordinators.handle_callee_closed(to),
+                }
+            }
+        };
+        self.effects.push_back(effect);
     }
 
     #[inline]
@@ -230,7 +273,7 @@ impl BrokerLoop {
                     outcome.map_err(|it| error_codes::of_partition(&it)),
                 );
             }
-            Ticket::Coordinator(id) => state.coordinators.settle(id, write.outcome),
+            Ticket::Marker(id) => state.coordinators.settle(id, write.outcome),
             Ticket::Nobody => {}
         }
     }

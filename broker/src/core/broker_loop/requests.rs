@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use acklog_protocol::wire::RequestHeader;
 use acklog_replication::replica::LoopId;
+use acklog_replication::replica::PeerLoop;
 use acklog_replication::replica::wire::Hello;
 use kafka_protocol::messages::ApiKey;
 
@@ -13,6 +14,7 @@ use crate::core::close::Close;
 use crate::core::connection::affinity::Placement;
 use crate::core::connection::{Connection, Reservation};
 use crate::core::dispatch;
+use crate::core::effect::Peer;
 use crate::core::handlers::fetch;
 use crate::core::purgatory::Waiter;
 use crate::core::state::Served;
@@ -24,7 +26,7 @@ const MAX_DECODED_BYTES: usize = 32 << 20;
 pub(super) enum Exit {
     /// With no request in progress. Its next one is served there.
     Move(LoopId),
-    Follower(Hello),
+    Peer(Peer),
     Close(Close),
 }
 
@@ -164,7 +166,12 @@ impl BrokerLoop {
             && network.listeners[connection.context.listener].name == network.inter_broker_listener
         {
             let hello = Hello::read(frame)?;
-            return Err(self.check_follower(connection, hello)?);
+            let kind = if Hello::is_for_calls(frame) {
+                Peer::Caller
+            } else {
+                Peer::Follower
+            };
+            return Err(self.check_peer(connection, hello, kind)?);
         }
         if let Some(limit) = connection.over_limit {
             return Err(Close::OverLimit(limit).into());
@@ -199,7 +206,12 @@ impl BrokerLoop {
     }
 
     /// Says where a connection goes whose first frame is a follower's.
-    fn check_follower(&self, connection: &mut Connection, hello: Hello) -> io::Result<Exit> {
+    fn check_peer(
+        &self,
+        connection: &mut Connection,
+        hello: Hello,
+        kind: fn(PeerLoop) -> Peer,
+    ) -> io::Result<Exit> {
         let state = &self.state;
         let listener = &state.settings.network.listeners[connection.context.listener];
         (listener.security).check_peer(connection.socket.principal())?;
@@ -223,7 +235,10 @@ impl BrokerLoop {
             return Err(io::ErrorKind::NotFound.into());
         }
         connection.socket.buffers().0.consume();
-        Ok(Exit::Follower(hello))
+        Ok(Exit::Peer(kind(PeerLoop {
+            broker: hello.follower,
+            event_loop: hello.follower_loop,
+        })))
     }
 
     /// Whether the connection is on the loop that should serve its Produce or Fetch. It moves only

@@ -11,8 +11,8 @@ use super::{BrokerConfig, BrokerLoop};
 use crate::core::connection::budget::BufferBudget;
 use crate::core::coordinator::Coordinators;
 use crate::core::host::Host;
+use crate::core::internal_topics::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::core::limits::Limits;
-use crate::core::offsets_topic;
 use crate::core::produce::append::Appender;
 use crate::core::purgatory::Purgatory;
 use crate::core::router::Router;
@@ -36,7 +36,9 @@ impl BrokerConfig {
             adjust_log: Arc::new(move |log: &mut LogConfig| log.producer_expiry = producer_expiry),
             lag_time_max: settings.replica_lag_time_max,
             clamp_min_isr: settings.clamp_min_isr,
-            internal_topics: vec![offsets_topic::NAME.to_owned()],
+            internal_topics: [OFFSETS_TOPIC, TRANSACTIONS_TOPIC]
+                .map(str::to_owned)
+                .into(),
             windows: Default::default(),
             observer: None,
         };

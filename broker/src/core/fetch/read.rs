@@ -1,7 +1,7 @@
 //! Reads one partition for a fetch, on the loop that owns it.
 
 use acklog_engine::batch::Batches;
-use acklog_engine::{LeaderEpoch, Offset};
+use acklog_engine::{AbortedTransaction, LeaderEpoch, Offset};
 use acklog_replication::replica::{LeaderPartition, PartitionError};
 use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
@@ -15,7 +15,10 @@ use crate::core::ticket::{ReplicaManager, Ticket};
 pub(crate) struct PartitionData {
     pub(crate) error: Option<Code>,
     pub(crate) high_watermark: Option<Offset>,
+    pub(crate) last_stable: Option<Offset>,
     pub(crate) log_start: Option<Offset>,
+    /// Under read_committed, those that the records may be part of.
+    pub(crate) aborted: Vec<AbortedTransaction>,
     pub(crate) diverging: Option<(LeaderEpoch, Offset)>,
     /// A view of the log, which costs no memory but keeps its segment on disk.
     pub(crate) records: Bytes,
@@ -40,6 +43,7 @@ impl PartitionData {
         let outcome = partition.target.map(|target| {
             replicas.on_leader(target.partition, partition.leader_epoch, |leader| {
                 data.high_watermark = Some(leader.high_watermark());
+                data.last_stable = Some(leader.log().last_stable_offset());
                 data.log_start = Some(leader.start_offset());
                 data.read_from(leader, partition, budget, is_first)
             })
@@ -108,9 +112,17 @@ impl PartitionData {
                 return Ok(());
             }
         }
-        let chunk = leader.read(partition.offset, budget)?;
-        self.has_more = !chunk.bytes.is_empty() && chunk.next < leader.high_watermark();
+        let end = if partition.is_read_committed {
+            self.last_stable
+        } else {
+            self.high_watermark
+        };
+        let chunk = leader.read_until(partition.offset, end.unwrap_or_default(), budget)?;
+        self.has_more = !chunk.bytes.is_empty() && Some(chunk.next) < end;
         if is_first || chunk.bytes.len() <= budget {
+            if partition.is_read_committed && !chunk.bytes.is_empty() {
+                self.aborted = (leader.log().aborted_in(partition.offset..chunk.next)).collect();
+            }
             (self.size, self.records) = (chunk.bytes.len(), chunk.bytes);
         }
         Ok(())

@@ -11,7 +11,7 @@ use kafka_protocol::ResponseError as Code;
 use rustc_hash::FxHashMap;
 
 use crate::core::close::Close;
-use crate::core::partitions::{Target, TopicRef, epoch_given};
+use crate::core::partitions::{READ_COMMITTED, Target, TopicRef, epoch_given};
 use crate::core::ticket::ReplicaManager;
 
 pub(crate) const FIRST_FLEXIBLE_VERSION: i16 = 12;
@@ -49,12 +49,14 @@ pub(crate) struct FetchPartition {
     pub(crate) leader_epoch: Option<LeaderEpoch>,
     pub(crate) offset: Offset,
     pub(crate) last_fetched_epoch: Option<LeaderEpoch>,
+    pub(crate) is_read_committed: bool,
     pub(crate) max_bytes: usize,
 }
 
 struct Parser<'a> {
     reader: Reader<'a>,
     version: i16,
+    is_read_committed: bool,
     items: usize,
 }
 
@@ -78,13 +80,14 @@ impl FetchRequest {
             session: SessionRequest::default(),
             list: PartitionList::default(),
         };
-        reader.i8()?; // isolation level: without transactions, both read the same
+        let is_read_committed = reader.i8()? == READ_COMMITTED;
         if version >= 7 {
             (request.session.id, request.session.epoch) = (reader.i32()?, Some(reader.i32()?));
         }
         let mut parser = Parser {
             reader,
             version,
+            is_read_committed,
             items: 0,
         };
         places.clear();
@@ -132,6 +135,7 @@ impl<'a> Parser<'a> {
                 leader_epoch,
                 offset,
                 last_fetched_epoch,
+                is_read_committed: self.is_read_committed,
                 max_bytes: size(self.reader.i32()?),
             };
             self.reader.skip_tags()?;

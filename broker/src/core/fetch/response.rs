@@ -92,11 +92,16 @@ impl ResponseWriter<'_> {
         writer.i32(partition.index);
         writer.i16(data.error.map_or(0, |error| error.code()));
         writer.i64(offset_or_unknown(data.high_watermark));
-        writer.i64(offset_or_unknown(data.high_watermark)); // last stable offset
+        writer.i64(offset_or_unknown(data.last_stable));
         if version >= 5 {
             writer.i64(offset_or_unknown(data.log_start));
         }
-        writer.array_len(0); // aborted transactions
+        writer.array_len(data.aborted.len());
+        for aborted in &data.aborted {
+            writer.i64(aborted.producer.0);
+            writer.i64(aborted.first.0);
+            writer.no_tags();
+        }
         if version >= 11 {
             writer.i32(-1); // no preferred read replica
         }

@@ -14,7 +14,7 @@ use crate::core::close::Close;
 use crate::core::context::RequestContext;
 use crate::core::error_codes::{code_of, without_waiting};
 use crate::core::gather::Responder;
-use crate::core::offsets_topic::is_internal;
+use crate::core::internal_topics::is_internal;
 use crate::core::partitions::{Target, UNKNOWN};
 use crate::core::reply::encode;
 use crate::core::state::{LoopState, Response};

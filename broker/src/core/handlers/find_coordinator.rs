@@ -1,7 +1,9 @@
-//! FindCoordinator, which maps a group to the leader of its partition of the offsets topic.
+//! FindCoordinator, which maps a group or a transactional id to the leader of its partition.
+
+use std::collections::BTreeSet;
 
 use acklog_protocol::wire::ResponseHeader;
-use acklog_replication::metadata::{AdminRequest, BrokerId, Endpoint};
+use acklog_replication::metadata::{AdminRequest, BrokerId, Endpoint, FeatureLevel};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
@@ -9,7 +11,7 @@ use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use crate::core::close::Close;
 use crate::core::cluster_view::ClusterView;
 use crate::core::forward::Outcome;
-use crate::core::offsets_topic::{NAME, new_topic, partition_for};
+use crate::core::internal_topics::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, new_topic, partition_for};
 use crate::core::reply::{Failure, status, text, wire_id};
 
 /// Short, because the connection's later requests wait too. A client that is refused asks again.
@@ -24,7 +26,15 @@ pub(crate) fn find_coordinator(
     header: ResponseHeader,
     request: FindCoordinatorRequest,
 ) -> Result<Outcome, Close> {
-    if request.key_type != GROUP_KEY || cluster.image.topic_named(NAME).is_some() {
+    // A transaction may name a group before anybody has looked for that group's coordinator.
+    let needed =
+        topic_for(cluster, request.key_type).map(|topic| BTreeSet::from([topic, OFFSETS_TOPIC]));
+    let missing = needed
+        .into_iter()
+        .flatten()
+        .filter(|name| cluster.image.topic_named(name).is_none());
+    let missing: Vec<&str> = missing.collect();
+    if missing.is_empty() {
         return Outcome::reply(&respond(cluster, header, request, None), header);
     }
     // Waiting for the topic spares the first consumer a back-off of seconds in some clients.
@@ -32,21 +42,29 @@ pub(crate) fn find_coordinator(
         cluster,
         header,
         CREATION_TIMEOUT_MS,
-        vec![Ok(new_topic(cluster))],
+        missing
+            .iter()
+            .map(|name| Ok(new_topic(cluster, name)))
+            .collect(),
         |topics| AdminRequest::CreateTopics {
             topics,
             validate_only: false,
         },
-        move |cluster, mut outcomes| {
-            let failure = outcomes.pop().and_then(Result::err);
+        move |cluster, outcomes| {
             let passes = [
                 ResponseError::TopicAlreadyExists,
                 ResponseError::RequestTimedOut,
             ];
-            let failure = failure.filter(|failure| !passes.contains(&failure.error));
-            let cause = failure.map(|f| format!("Cannot create {NAME}: {}", f.message));
+            let cause = missing
+                .iter()
+                .zip(outcomes)
+                .rev()
+                .find_map(|(name, outcome)| {
+                    let failure = outcome.err().filter(|it| !passes.contains(&it.error))?;
+                    Some(format!("Cannot create {name}: {}", failure.message))
+                });
             if let Some(cause) = &cause {
-                tracing::warn!("consumer groups are unavailable. {cause}");
+                tracing::warn!("there is no coordinator. {cause}");
             }
             respond(cluster, header, request, cause.as_deref())
         },
@@ -60,10 +78,8 @@ fn respond(
     why_no_topic: Option<&str>,
 ) -> FindCoordinatorResponse {
     let answer = |key: kafka_protocol::protocol::StrBytes| {
-        let found = match request.key_type {
-            GROUP_KEY => coordinator_of(cluster, &key, why_no_topic),
-            other => Err(unsupported(other)),
-        };
+        let found = topic_for(cluster, request.key_type)
+            .and_then(|topic| coordinator_of(cluster, topic, &key, why_no_topic));
         let (code, message) = status(&found);
         let found = found.ok();
         Coordinator::default()
@@ -90,34 +106,40 @@ fn respond(
 
 fn coordinator_of<'a>(
     cluster: &ClusterView<'a>,
-    group: &str,
+    topic: &str,
+    key: &str,
     why_no_topic: Option<&str>,
 ) -> Result<(BrokerId, &'a Endpoint), Failure> {
     let image = cluster.image;
     let unavailable = |why: String| Failure::new(ResponseError::CoordinatorNotAvailable, why);
-    let index = partition_for(image, group).ok_or_else(|| {
+    let index = partition_for(image, topic, key).ok_or_else(|| {
         unavailable(
             why_no_topic
                 .unwrap_or("Try again: its topic is being created.")
                 .to_owned(),
         )
     })?;
-    let partition = image.topic_named(NAME).and_then(|t| t.partition(index));
+    let partition = image.topic_named(topic).and_then(|t| t.partition(index));
     let leader = partition.and_then(|partition| partition.leader);
     leader
         .and_then(|id| Some((id, cluster.endpoint(id)?)))
-        .ok_or_else(|| unavailable(format!("{NAME}-{index} has no leader.")))
+        .ok_or_else(|| unavailable(format!("{topic}-{index} has no leader.")))
 }
 
-/// CLUSTER_AUTHORIZATION_FAILED is the one code on which both the Java client and librdkafka give
-/// up at once and show the message. On others they retry until they time out, or drop the text.
-fn unsupported(key_type: i8) -> Failure {
+fn topic_for(cluster: &ClusterView<'_>, key_type: i8) -> Result<&'static str, Failure> {
     match key_type {
-        TRANSACTION_KEY => Failure::new(
-            ResponseError::ClusterAuthorizationFailed,
-            "acklog does not support transactions. Remove transactional.id; \
-             enable.idempotence=true works without it.",
-        ),
-        _ => Failure::invalid_request("acklog coordinates only classic consumer groups."),
+        GROUP_KEY => Ok(OFFSETS_TOPIC),
+        // This is the one code on which both the Java client and librdkafka give up at once and
+        // show the message. On others they retry until they time out, or drop the text.
+        TRANSACTION_KEY => (cluster
+            .image
+            .require_level(FeatureLevel::V2, "transactional.id"))
+        .map(|()| TRANSACTIONS_TOPIC)
+        .map_err(|refusal| {
+            Failure::new(ResponseError::ClusterAuthorizationFailed, refusal.message)
+        }),
+        _ => Err(Failure::invalid_request(
+            "acklog coordinates only consumer groups and transactions.",
+        )),
     }
 }

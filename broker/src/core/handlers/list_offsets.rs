@@ -18,7 +18,7 @@ use crate::core::context::RequestContext;
 use crate::core::error_codes::{self, code_of};
 use crate::core::gather::Responder;
 use crate::core::ids::ConnectionId;
-use crate::core::partitions::{Target, epoch_given, group_by_loop};
+use crate::core::partitions::{READ_COMMITTED, Target, epoch_given, group_by_loop};
 use crate::core::purgatory::Waiter;
 use crate::core::reply::encode;
 use crate::core::state::{DelayedOperation, LoopState, Response};
@@ -39,6 +39,7 @@ struct Lookup {
     partition: PartitionId,
     leader_epoch: Option<LeaderEpoch>,
     time: i64,
+    is_read_committed: bool,
 }
 
 struct DelayedLookups {
@@ -79,6 +80,7 @@ pub(crate) fn list_offsets(
                     partition: target.partition,
                     leader_epoch: epoch_given(asked.current_leader_epoch),
                     time,
+                    is_read_committed: request.isolation_level == READ_COMMITTED,
                 };
                 (target.owner, lookup)
             }));
@@ -118,7 +120,7 @@ impl DelayedOperation for DelayedLookups {
     fn try_complete(&mut self, state: &mut LoopState, waiter: Waiter) -> bool {
         state.steps += self.open.len();
         self.open.retain(|lookup| {
-            let look_up = |leader: &mut LeaderPartition<'_, Ticket>| look_up(leader, lookup.time);
+            let look_up = |leader: &mut LeaderPartition<'_, Ticket>| look_up(leader, lookup);
             let found = (state.replicas).on_leader(lookup.partition, lookup.leader_epoch, look_up);
             let waits = found == Err(PartitionError::NotYet) && state.now.instant < self.deadline;
             self.found.extend((!waits).then_some((lookup.place, found)));
@@ -134,12 +136,19 @@ impl DelayedOperation for DelayedLookups {
     }
 }
 
-fn look_up(leader: &mut LeaderPartition<'_, Ticket>, time: i64) -> Found {
+fn look_up(leader: &mut LeaderPartition<'_, Ticket>, lookup: &Lookup) -> Found {
+    let (time, log) = (lookup.time, leader.log());
+    let end = if lookup.is_read_committed {
+        log.last_stable_offset()
+    } else {
+        log.high_watermark()
+    };
     let (offset, epoch) = match time {
         EARLIEST => leader.earliest(),
-        LATEST => leader.latest()?,
+        LATEST => (end, leader.latest()?.1),
         _ => {
             let found = leader.find_time((time != MAX_TIMESTAMP).then_some(Timestamp(time)))?;
+            let found = found.filter(|found| found.offset < end);
             return Ok(found.map(|found| (found.offset, found.epoch, found.timestamp)));
         }
     };

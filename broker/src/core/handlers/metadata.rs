@@ -17,7 +17,7 @@ use super::partitions::{TOPIC_OPERATIONS, offline_replicas, reachable_leader};
 use crate::core::close::Close;
 use crate::core::cluster_view::ClusterView;
 use crate::core::forward::Outcome;
-use crate::core::offsets_topic::{self, is_internal};
+use crate::core::internal_topics::{self, is_internal};
 use crate::core::reply::{distinct, encode, text, wire_id, wire_ids};
 
 /// Older clients do not know LISTENER_NOT_FOUND.
@@ -158,7 +158,7 @@ fn create_missing(
     let missing = described.iter().filter(|topic| topic.error_code == unknown);
     let new_topic = |name: &str| {
         if is_internal(name) {
-            return offsets_topic::new_topic(cluster);
+            return internal_topics::new_topic(cluster, name);
         }
         NewTopic {
             name: name.to_owned(),

@@ -6,6 +6,7 @@
 pub(crate) mod api_versions;
 pub(crate) mod cluster;
 pub(crate) mod configs;
+pub(crate) mod coordinated;
 pub(crate) mod delete_records;
 pub(crate) mod elections;
 pub(crate) mod fetch;
@@ -16,7 +17,6 @@ pub(crate) mod log_dirs;
 pub(crate) mod metadata;
 pub(crate) mod partitions;
 pub(crate) mod produce;
-pub(crate) mod producer_ids;
 pub(crate) mod reassignments;
 #[cfg(test)]
 pub(crate) mod tests;

@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
 use crate::core::close::Close;
 use crate::core::cluster_view::ClusterView;
 use crate::core::forward::Outcome;
-use crate::core::offsets_topic::is_internal;
+use crate::core::internal_topics::is_internal;
 use crate::core::reply::{text, wire_id, wire_ids};
 
 /// Kafka's bits for all that can be done to a topic. There are no ACLs, so all is allowed.

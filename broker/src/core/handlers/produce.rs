@@ -8,16 +8,18 @@ use std::time::Instant;
 
 use acklog_engine::batch::{self, Accepted};
 use acklog_replication::replica::{LoopId, PartitionError};
+use kafka_protocol::ResponseError as Code;
 
 use crate::core::close::Close;
 use crate::core::connection::Connection;
+use crate::core::coordinator::{Admission, TransactionalBatch};
 use crate::core::error_codes;
 use crate::core::ids::ConnectionId;
 use crate::core::produce::append::Append;
 use crate::core::produce::holds::UnresolvedPartition;
 use crate::core::produce::pipeline::Placeholder;
 use crate::core::produce::request::{Item, PartitionData, ProduceProgress, ProduceRequest};
-use crate::core::produce::response::PartitionResponse;
+use crate::core::produce::response::{PartitionResponse, ProduceError};
 use crate::core::purgatory::Waiter;
 use crate::core::state::{DelayedOperation, LoopState, Served};
 use crate::core::ticket::ProduceTicket;
@@ -90,6 +92,7 @@ fn serve(
                 next_item: 0,
                 accepted: None,
                 first_error: None,
+                has_looked_ahead: false,
             }
         }
     };
@@ -126,6 +129,13 @@ fn serve(
                     body_at,
                     &mut progress,
                 ) {
+                    if request.transactional_id.is_some()
+                        && !mem::replace(&mut progress.has_looked_ahead, true)
+                    {
+                        let frame = connection.socket.buffers().0.frame()?;
+                        let body = &frame.expect("a whole frame")[body_at..];
+                        look_ahead(state, &request, &items[progress.next_item..], body);
+                    }
                     state.purgatory.wait_for_disk(waiter);
                     let deadline = request.append_deadline(received_at);
                     state.purgatory.set_deadline(waiter, Some(deadline));
@@ -153,7 +163,43 @@ fn serve(
     Ok(Served::Consumed)
 }
 
-/// Adds the partition to the reply, unless its log has no room yet.
+/// Has the rest of a request verified while one of its batches waits, and not one after another.
+fn look_ahead(state: &mut LoopState, request: &ProduceRequest, items: &[Item], body: &[u8]) {
+    for item in items {
+        if let Item::Partition(partition) = item
+            && let records = &body[partition.records.clone()]
+            && let Ok((target, ..)) = request.check(partition, records)
+            && let Some(batch) = request.transactional(target, records)
+        {
+            state.submit(target.owner, move |state| {
+                (state.coordinators).prepare(&batch, &mut state.replicas, state.now)
+            });
+        }
+    }
+}
+
+/// `None` while the batch waits for its verification, or for room in the log.
+#[inline]
+fn try_append(
+    state: &mut LoopState,
+    append: &Append,
+    transactional: Option<&TransactionalBatch>,
+    records: &mut [u8],
+    accepted: &mut Option<Accepted>,
+) -> Option<PartitionResponse> {
+    let (replicas, now) = (&mut state.replicas, state.now);
+    let code = match transactional.map(|batch| state.coordinators.admit(batch, replicas, now)) {
+        None | Some(Admission::Append) => {
+            return (state.appender).append(append, records, accepted, replicas, now);
+        }
+        Some(Admission::Wait) if now.instant < append.append_deadline => return None,
+        Some(Admission::Wait) => Code::RequestTimedOut,
+        Some(Admission::Refuse(code)) => code,
+    };
+    Some(ProduceError::Code(code).into())
+}
+
+/// Adds the partition to the reply, unless it must wait.
 #[inline]
 fn serve_partition(
     state: &mut LoopState,
@@ -192,10 +238,12 @@ fn serve_partition(
                 ack_deadline: request.ack_deadline(acks, context.received_at),
                 earlier_hold: held.and_then(|producer| holds.take(unresolved(), producer.id)),
             };
+            let transactional = request.transactional(target, records);
             if target.owner != state.id {
                 let bytes = size_of::<ForwardedAppend>() + records.len();
                 let forwarded = ForwardedAppend {
                     append,
+                    transactional,
                     placeholder: pipeline.add_forwarded(
                         partition.index,
                         bytes,
@@ -208,8 +256,13 @@ fn serve_partition(
                 progress.accepted = None;
                 return true;
             }
-            let (accepted, replicas) = (&mut progress.accepted, &mut state.replicas);
-            match (state.appender).append(&append, records, accepted, replicas, state.now) {
+            match try_append(
+                state,
+                &append,
+                transactional.as_ref(),
+                records,
+                &mut progress.accepted,
+            ) {
                 Some(response) => response,
                 None => return false,
             }
@@ -224,6 +277,7 @@ fn serve_partition(
 /// One partition's batch, copied out of its request.
 struct ForwardedAppend {
     append: Append,
+    transactional: Option<TransactionalBatch>,
     placeholder: Placeholder,
     records: Vec<u8>,
     accepted: Option<Accepted>,
@@ -239,6 +293,9 @@ struct ForwardedAppends {
 fn forward(state: &mut LoopState, owner: LoopId, forwarded: ForwardedAppend) {
     let connection = forwarded.append.ticket.connection;
     state.submit(owner, move |state| {
+        if let Some(batch) = &forwarded.transactional {
+            (state.coordinators).prepare(batch, &mut state.replicas, state.now);
+        }
         let operation = state.purgatory.operation(Waiter::Operation(connection));
         let operation = operation.and_then(|slot| slot.as_deref_mut());
         match operation.and_then(|it| (it as &mut dyn Any).downcast_mut::<ForwardedAppends>()) {
@@ -257,10 +314,13 @@ impl DelayedOperation for ForwardedAppends {
         while let Some(next) = self.queue.front_mut() {
             state.steps += 1;
             let (records, accepted) = (&mut next.records, &mut next.accepted);
-            let (appender, replicas) = (&mut state.appender, &mut state.replicas);
-            let Some(response) =
-                appender.append(&next.append, records, accepted, replicas, state.now)
-            else {
+            let Some(response) = try_append(
+                state,
+                &next.append,
+                next.transactional.as_ref(),
+                records,
+                accepted,
+            ) else {
                 state.purgatory.wait_for_disk(waiter);
                 (state.purgatory).set_deadline(waiter, Some(next.append.append_deadline));
                 break;

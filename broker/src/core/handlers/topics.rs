@@ -25,7 +25,7 @@ use super::configs::{describe_topic, min_isr_warning};
 use crate::core::close::Close;
 use crate::core::cluster_view::ClusterView;
 use crate::core::forward::Outcome;
-use crate::core::offsets_topic::{self, is_internal};
+use crate::core::internal_topics::{self, is_internal};
 use crate::core::reply::{Failure, distinct, status, text};
 
 /// Stands for the broker's default in a partition count or a replication factor.
@@ -98,7 +98,7 @@ fn config(cluster: &ClusterView<'_>, topic: &CreatableTopic) -> Result<Config, F
         config.insert(setting.name.to_owned(), setting.check(value)?);
     }
     if is_internal(&topic.name) {
-        config.extend(offsets_topic::fixed_config(cluster));
+        config.extend(internal_topics::fixed_config(cluster, &topic.name));
     }
     Ok(config)
 }
@@ -249,7 +249,7 @@ pub(crate) fn create_partitions(
         } else if is_internal(&topic.name) {
             Err(Failure::new(
                 ResponseError::InvalidTopicException,
-                "More partitions would move groups away from their committed offsets.",
+                "More partitions would move groups and transactions away from their stored state.",
             ))
         } else {
             Ok(MorePartitions {

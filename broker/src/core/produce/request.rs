@@ -1,6 +1,7 @@
 //! Parses a Produce request where it lies, and checks what needs no log.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use acklog_engine::batch::{self, Accepted, Codec, Producer};
@@ -11,7 +12,8 @@ use kafka_protocol::ResponseError as Code;
 
 use super::response::ProduceError;
 use crate::core::close::Close;
-use crate::core::offsets_topic::is_internal;
+use crate::core::coordinator::TransactionalBatch;
+use crate::core::internal_topics::is_internal;
 use crate::core::partitions::{Owners, Target, TopicRef};
 use crate::core::ticket::ReplicaManager;
 
@@ -23,6 +25,7 @@ const MIN_DISK_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) struct ProduceRequest {
     pub(crate) header: ResponseHeader,
     pub(crate) is_flexible: bool,
+    pub(crate) transactional_id: Option<Arc<str>>,
     pub(crate) acks: i16,
     timeout: Duration,
     pub(crate) topic_count: usize,
@@ -55,6 +58,8 @@ pub(crate) struct ProduceProgress {
     /// Validation writes the broker's time into a batch, so it must not be done twice.
     pub(crate) accepted: Option<Accepted>,
     pub(crate) first_error: Option<Code>,
+    /// The verification of its later transactional batches has been started.
+    pub(crate) has_looked_ahead: bool,
 }
 
 impl ProduceRequest {
@@ -68,10 +73,13 @@ impl ProduceRequest {
     ) -> Result<Self, Close> {
         let is_flexible = wire::is_flexible(header.api_key, header.version);
         let mut reader = Reader::new(body, is_flexible);
-        reader.nullable_string_bytes()?; // transactional id
+        let transactional_id = reader
+            .nullable_string_bytes()?
+            .map(|id| String::from_utf8_lossy(id).into());
         let mut request = Self {
             header,
             is_flexible,
+            transactional_id,
             acks: reader.i16()?,
             timeout: Duration::from_millis(reader.i32()?.max(0) as u64),
             topic_count: reader.array_len()?,
@@ -94,6 +102,9 @@ impl ProduceRequest {
     ) -> Result<(Target, Acks, Option<Producer>), ProduceError> {
         let target = partition.target.map_err(ProduceError::Code)?;
         let batch = batch::single(records).map_err(ProduceError::Batch)?;
+        if batch.is_transactional() && self.transactional_id.is_none() {
+            return Err(ProduceError::Code(Code::TransactionalIdAuthorizationFailed));
+        }
         if self.header.version < FIRST_VERSION_WITH_ZSTD && batch.codec() == Ok(Codec::Zstd) {
             return Err(ProduceError::Code(Code::UnsupportedCompressionType));
         }
@@ -107,6 +118,25 @@ impl ProduceRequest {
             return Err(ProduceError::Code(Code::InvalidTopicException));
         }
         Ok((target, acks, batch.producer()))
+    }
+
+    /// What the coordinators must admit, if the batch is transactional.
+    #[inline]
+    pub(crate) fn transactional(
+        &self,
+        target: Target,
+        records: &[u8],
+    ) -> Option<TransactionalBatch> {
+        let transactional_id = self.transactional_id.as_ref()?;
+        let batch = batch::single(records)
+            .ok()
+            .filter(|it| it.is_transactional() && !it.is_control())?;
+        Some(TransactionalBatch {
+            partition: target.partition,
+            transactional_id: transactional_id.clone(),
+            producer: batch.producer()?,
+            version: self.header.version,
+        })
     }
 
     /// Until when a batch may wait for room in the log.

@@ -51,7 +51,8 @@ func (franzGo) produce(brokers []string, topic string, options map[string]string
 }
 
 func (franzGo) consume(ctx context.Context, brokers []string, topic, group string) error {
-	client, err := kgo.NewClient(kgo.SeedBrokers(brokers...), kgo.ConsumeTopics(topic), kgo.ConsumerGroup(group))
+	client, err := kgo.NewClient(kgo.SeedBrokers(brokers...), kgo.ConsumeTopics(topic), kgo.ConsumerGroup(group),
+		kgo.WithContext(context.WithoutCancel(ctx)))
 	if err != nil {
 		return err
 	}

@@ -39,6 +39,10 @@ func main() {
 	} else {
 		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 		defer stop()
+		if options["group.protocol"] == "consumer" {
+			// This is how franz-go is told to use the newer group protocol.
+			ctx = context.WithValue(ctx, "opt_in_kafka_next_gen_balancer_beta", true)
+		}
 		err = chosen.consume(ctx, brokers, topic, options["group.id"])
 	}
 	if err != nil {

@@ -3,44 +3,47 @@
 use std::time::Duration;
 
 use acklog_engine::Timestamp;
-use acklog_replication::metadata::{Image, PartitionId};
+use acklog_replication::metadata::Image;
 
-use super::classic::Group;
-use super::record::{Committed, Record};
+use super::live::Group;
+use super::records::OffsetEntry;
 use super::store::StoredGroup;
 
-/// The record that removes what has expired of one group, if anything has. `live` is `None` for a
-/// group that never had members.
+pub(super) enum Expired {
+    Offsets(Vec<OffsetEntry>),
+    Group,
+}
+
+/// `live` is `None` for a group that never had members.
 ///
-/// An offset is kept while a member subscribes to its topic. Otherwise it lasts for `retention`
-/// from its commit, or from when the group became empty if that is later.
+/// An offset is kept while a member subscribes to its topic, or a transaction is replacing it.
+/// Otherwise it lasts for `retention` from its commit, or from when the group became empty if
+/// that is later.
 pub(super) fn expired(
-    id: &str,
     stored: &StoredGroup,
     live: Option<&Group>,
     image: &Image,
     retention: Duration,
     now: Timestamp,
-) -> Option<Record> {
-    let subscribed = live.map_or(Some(Default::default()), Group::subscribed_topics);
-    let emptied_at = live.filter(|group| group.is_empty()).map(Group::emptied_at);
-    let has_expired = |partition: &PartitionId, committed: &Committed| {
-        let Some(topic) = image.topic(partition.topic) else {
-            return true;
-        };
-        let is_unused = subscribed
-            .as_ref()
-            .is_some_and(|s| !s.contains(&topic.name));
-        let unused_since = committed.at.max(emptied_at.unwrap_or(committed.at));
-        is_unused && now >= committed.expires.unwrap_or(unused_since + retention)
-    };
-    let expired = stored.offsets.iter().filter(|(p, c)| has_expired(p, c));
-    let partitions: Vec<PartitionId> = expired.map(|(&partition, _)| partition).collect();
-
-    let group = id.to_owned();
-    if partitions.len() == stored.offsets.len() && live.is_none_or(Group::is_vacant) {
-        Some(Record::ForgetGroup { group })
-    } else {
-        (!partitions.is_empty()).then_some(Record::ForgetOffsets { group, partitions })
+) -> Option<Expired> {
+    let subscribed = live.map_or(Some(Default::default()), |group| {
+        group.subscribed_topics(image)
+    });
+    let emptied_at = live.and_then(Group::emptied_at).unwrap_or_default();
+    let offsets = stored.entries(|partition, value| {
+        let is_unused =
+            (subscribed.as_ref()).is_some_and(|topics| !topics.contains(&partition.topic));
+        let expires_at = value
+            .expires_at
+            .unwrap_or(value.committed_at.max(emptied_at) + retention);
+        !stored.is_pending(partition)
+            && (image.topic(value.topic_id).is_none() || (is_unused && now >= expires_at))
+    });
+    if offsets.len() == stored.offsets().len()
+        && !stored.has_pending()
+        && live.is_none_or(Group::is_unused)
+    {
+        return Some(Expired::Group);
     }
+    (!offsets.is_empty()).then_some(Expired::Offsets(offsets))
 }

@@ -1,126 +1,157 @@
 //! The groups of one `__consumer_offsets` partition, during one leadership.
+//!
+//! Membership changes at once, and members hear of it when its records have committed. Offsets
+//! change only as their records commit, so none is read back that a failover could undo.
 
-use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use acklog_engine::{Now, Offset};
+use acklog_engine::Offset;
+use acklog_engine::batch::Batch;
 use acklog_replication::metadata::Image;
 use kafka_protocol::ResponseError;
 
-use super::classic::Group;
-use super::effect::{AppendId, Outbox};
-use super::expiry::expired;
-use super::journal::{Journal, WriteError};
-use super::record::{ENTRY_BYTES, Record};
-use super::store::StoredGroup;
-use super::waiter::Waiter;
-use crate::core::offsets_topic;
+use super::classic::{ClassicGroup, Unsaved};
+use super::consumer::Environment;
+use super::conversion::downgrade;
+use super::expiry::{Expired, expired};
+use super::live::Group;
+use super::records::{Change, ENTRY_BYTES, GroupGeneration, MembershipKey};
+use super::store::{Store, StoredGroup};
+use super::topics::TopicsSummary;
+use crate::core::coordinator::runtime::{
+    self, Deadlines, Outbox, Snapshot, StateMachine, UnreadableRecord, Write, WriteId,
+};
+use crate::core::internal_topics::OFFSETS_TOPIC;
 use crate::settings::GroupSettings;
 
-/// Many groups may expire together. They go in steps, so that commits are not crowded out.
-const MAX_EXPIRIES_PER_SWEEP: usize = 1_000;
-const PAUSE_BETWEEN_FULL_SWEEPS: Duration = Duration::from_secs(1);
+/// A sweep for expired offsets goes in steps of about this many, so that requests are served.
+const SWEEP_STEP: usize = 2_000;
+const SWEEP_STEP_PAUSE: Duration = Duration::from_millis(50);
 
-#[derive(Debug)]
-pub(super) struct Shard {
-    partition: i32,
-    settings: GroupSettings,
-    state: State,
-    journal: Journal<Waiter>,
-    /// The groups that have or had members. One that only commits offsets is in the journal alone.
+pub(super) type Context<'a> = runtime::Context<'a, GroupShard>;
+
+pub(crate) struct GroupShard {
+    pub(super) settings: GroupSettings,
+    /// Draws member ids.
+    pub(super) rng: fastrand::Rng,
+    store: Store,
+    /// A group that only commits offsets is in the store alone.
     live: BTreeMap<String, Live>,
     live_bytes: usize,
+    deadlines: Deadlines,
+    /// The writes that may not have committed, each with its group.
+    writes: VecDeque<(WriteId, String)>,
+    topics: TopicsSummary,
+    next_sweep: Option<Instant>,
+    swept_until: Option<String>,
     /// Since the last sweep. Refused clients retry, and must not fill the log.
-    has_warned: Cell<bool>,
-    /// Heartbeats only move deadlines later, so they leave these alone and some fire early.
-    timers: BTreeSet<(Instant, String)>,
+    has_warned: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum State {
-    Loading,
-    Open {
-        next_sweep: Instant,
-    },
-    /// Serving would hand out old offsets, and a snapshot would delete the newer ones.
-    Unreadable,
-}
-
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct Live {
     group: Group,
-    timer: Option<Instant>,
     bytes: usize,
+    last_write: WriteId,
 }
 
-impl Shard {
-    pub(super) fn new(partition: i32, settings: GroupSettings) -> Self {
+impl StateMachine for GroupShard {
+    const TOPIC: &str = OFFSETS_TOPIC;
+    type Settings = GroupSettings;
+
+    fn new(settings: &GroupSettings, seed: u64) -> Self {
         Self {
-            partition,
-            journal: Journal::new(partition, settings.topic_segment_bytes),
-            settings,
-            state: State::Loading,
+            settings: settings.clone(),
+            rng: fastrand::Rng::with_seed(seed),
+            store: Store::default(),
             live: BTreeMap::new(),
             live_bytes: 0,
-            has_warned: Cell::new(false),
-            timers: BTreeSet::new(),
+            deadlines: Deadlines::default(),
+            writes: VecDeque::new(),
+            topics: TopicsSummary::default(),
+            next_sweep: None,
+            swept_until: None,
+            has_warned: false,
         }
     }
 
-    pub(super) fn load(&mut self, batches: &[u8]) {
-        if self.state == State::Loading
-            && let Err(error) = self.journal.load(batches)
+    fn replay(&mut self, batch: &Batch<'_>, image: &Image) -> Result<(), UnreadableRecord> {
+        self.store.replay(batch, image)
+    }
+
+    fn open(&mut self, context: &mut Context<'_>) -> Result<(), UnreadableRecord> {
+        self.next_sweep = Some(context.now.instant + self.settings.retention_check_interval);
+        let topics_fingerprint = self.topics(context).fingerprint;
+        let env = Environment {
+            image: context.image,
+            topics_fingerprint,
+            settings: &self.settings,
+            now: context.now,
+        };
+        let mut restored = Vec::new();
+        for (id, stored) in self
+            .store
+            .groups_after(None)
+            .filter(|(_, it)| !it.membership.is_empty())
         {
-            let (topic, partition) = (offsets_topic::NAME, self.partition);
-            tracing::error!("the groups in {topic}-{partition} are unavailable: {error}");
-            self.state = State::Unreadable;
+            let group = Group::restore(&stored.membership, env, context.out)?;
+            // A write that a failover cut short may have left keys that the group does not own.
+            let keys = BTreeSet::from_iter(group.keys());
+            let strays = stored.membership.keys().filter(|key| !keys.contains(key));
+            restored.push((id.clone(), group, Vec::from_iter(strays.cloned())));
+        }
+        for (id, group, strays) in restored {
+            self.delete_keys(&id, strays, context);
+            self.update(&id, context, |live, _, _| *live = group);
+        }
+        Ok(())
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.deadlines
+            .next()
+            .into_iter()
+            .chain(self.next_sweep)
+            .min()
+    }
+
+    fn tick(&mut self, context: &mut Context<'_>) {
+        while let Some(id) = self.deadlines.pop_due(context.now.instant) {
+            self.update(&id, context, |group, env, out| group.tick(env.now, out));
+        }
+        if self.next_sweep <= Some(context.now.instant) {
+            self.sweep(context);
         }
     }
 
-    pub(super) fn open(&mut self, now: Now, out: &mut Outbox) {
-        if self.state != State::Loading {
-            return;
-        }
-        let next_sweep = now.instant + self.settings.retention_check_interval;
-        self.state = State::Open { next_sweep };
-        let stored = self.journal.store().groups();
-        let rosters = stored.filter_map(|(id, group)| Some((id.clone(), group.roster.clone()?)));
-        for (id, roster) in rosters.collect::<Vec<_>>() {
-            self.update(&id, now, out, |group, _| {
-                *group = Group::restore(roster, now.instant);
-            });
-        }
+    fn needs_snapshot(&self, start: Offset) -> bool {
+        self.store.has_legacy_records_from(start)
     }
 
-    pub(super) fn check_open(&self) -> Result<(), ResponseError> {
-        match self.state {
-            State::Open { .. } => Ok(()),
-            State::Loading => Err(ResponseError::CoordinatorLoadInProgress),
-            State::Unreadable => Err(ResponseError::CoordinatorNotAvailable),
-        }
+    fn snapshot(&self) -> Snapshot {
+        self.store.snapshot()
     }
 
-    pub(super) fn abandon(self, out: &mut Outbox) {
-        for waiter in self.journal.into_waiters() {
-            waiter.finish(Err(ResponseError::NotCoordinator), out);
-        }
+    fn close(self, out: &mut Outbox) {
         for live in self.live.into_values() {
-            live.group.abandon(out);
+            live.group.close(ResponseError::NotCoordinator, out);
         }
     }
+}
 
+impl GroupShard {
     pub(super) fn group(&self, id: &str) -> Option<&Group> {
         self.live.get(id).map(|live| &live.group)
     }
 
-    /// Only for heartbeats and the like. Other changes go through [`Self::update`].
+    /// Only to note a heartbeat. Other changes go through [`Self::update`].
     pub(super) fn group_mut(&mut self, id: &str) -> Option<&mut Group> {
         self.live.get_mut(id).map(|live| &mut live.group)
     }
 
     pub(super) fn stored(&self, id: &str) -> Option<&StoredGroup> {
-        self.journal.store().group(id)
+        self.store.group(id)
     }
 
     pub(super) fn contains(&self, id: &str) -> bool {
@@ -128,175 +159,237 @@ impl Shard {
     }
 
     pub(super) fn group_ids(&self) -> BTreeSet<&String> {
-        let stored = self.journal.store().groups().map(|(id, _)| id);
+        let stored = self.store.groups_after(None).map(|(id, _)| id);
         stored.chain(self.live.keys()).collect()
     }
 
+    pub(super) fn topics(&mut self, context: &Context<'_>) -> TopicsSummary {
+        self.topics.refresh(context.image, context.image_version)
+    }
+
+    /// The write that a member's reply must wait for.
+    pub(super) fn last_membership_write(&self, id: &str) -> WriteId {
+        self.live
+            .get(id)
+            .map(|live| live.last_write)
+            .unwrap_or_default()
+    }
+
     /// Whether the group may be created if need be, and grow by `bytes`. Logs the reason if not.
-    pub(super) fn has_room(&self, id: &str, bytes: usize) -> bool {
-        let store = self.journal.store();
-        let groups = self.live.len().max(store.groups().len());
+    pub(super) fn has_room(&mut self, id: &str, bytes: usize) -> bool {
+        let groups = self.live.len().max(self.store.group_count());
         let limit = if groups >= self.settings.max_groups && !self.contains(id) {
             "group.max.count"
         } else if bytes > 0
-            && self.live_bytes + store.bytes() + bytes > self.settings.max_state_bytes
+            && self.live_bytes + self.store.bytes() + bytes > self.settings.max_state_bytes
         {
             "group.state.max.bytes"
         } else {
             return true;
         };
-        if !self.has_warned.replace(true) {
-            tracing::warn!(
-                group = ?id,
-                "refused: {limit} is reached; delete unused groups or raise it"
-            );
+        if !std::mem::replace(&mut self.has_warned, true) {
+            tracing::warn!(group = ?id, "refused: {limit} is reached; delete unused groups or raise it");
         }
         false
     }
 
-    /// Changes a group's membership, creating the group if need be, and then keeps its timer, its
-    /// size and its stored roster up to date.
+    /// Changes a group's membership, creating the group if need be. Then writes what must be
+    /// written, and keeps the group's deadline and size up to date.
     pub(super) fn update<T>(
         &mut self,
         id: &str,
-        now: Now,
-        out: &mut Outbox,
-        change: impl FnOnce(&mut Group, &mut Outbox) -> T,
+        context: &mut Context<'_>,
+        change: impl FnOnce(&mut Group, Environment<'_>, &mut Outbox) -> T,
     ) -> T {
         let _span = tracing::info_span!("group", ?id).entered();
-        let mut group = self.remove(id).unwrap_or_default();
-        let result = change(&mut group, out);
-        let unsaved = group.take_unsaved();
-        let never_had_members = group.is_vacant() && group.protocol_type().is_empty();
+        let topics_fingerprint = self.topics(context).fingerprint;
+        let (key, mut live) =
+            (self.live.remove_entry(id)).unwrap_or_else(|| (id.to_owned(), Live::default()));
+        self.live_bytes -= live.bytes;
+        let env = Environment {
+            image: context.image,
+            topics_fingerprint,
+            settings: &self.settings,
+            now: context.now,
+        };
+        let result = change(&mut live.group, env, context.out);
+        self.save(id, &mut live, context);
+        self.deadlines.set(id, live.group.next_deadline());
+        let never_had_members = live.group.is_unused() && live.group.protocol_type().is_empty();
         if !never_had_members {
-            self.insert(id, group);
-        }
-        if let Some((roster, save)) = unsaved {
-            let group = id.to_owned();
-            let record = Record::Roster {
-                group: group.clone(),
-                roster,
-            };
-            self.write(record, Some(Waiter::Roster { group, save }), now, out);
+            live.bytes = ENTRY_BYTES + id.len() + live.group.size();
+            self.live_bytes += live.bytes;
+            self.live.insert(key, live);
         }
         result
     }
 
+    /// Fails only if a record does not fit in a segment.
     pub(super) fn write(
         &mut self,
-        record: Record,
-        waiter: Option<Waiter>,
-        now: Now,
-        out: &mut Outbox,
-    ) {
-        if let Err((Some(waiter), error)) = self.journal.write(record, waiter, now.wall, out) {
-            self.finish(waiter, Err(error), now, out);
-        }
+        id: &str,
+        change: Change,
+        context: &mut Context<'_>,
+    ) -> Result<WriteId, ResponseError> {
+        let records = change.into_records(id, context.has_keyed_records());
+        self.write_records(
+            id,
+            Write {
+                records,
+                ..Write::default()
+            },
+            context,
+        )
     }
 
-    pub(super) fn settle(
+    pub(super) fn write_records(
         &mut self,
-        id: AppendId,
-        first: Option<Offset>,
-        now: Now,
-        out: &mut Outbox,
-    ) {
-        self.journal.settle(id, first, now.wall, out);
-        while let Some(settled) = self.journal.next_settled() {
-            // Somebody may have joined since the group's deletion was written.
-            if let Some(id) = settled.forgotten_group
-                && self.group(&id).is_some_and(Group::is_vacant)
-            {
-                self.remove(&id);
-            }
-            if let Some(waiter) = settled.waiter {
-                self.finish(waiter, settled.outcome, now, out);
-            }
-        }
+        id: &str,
+        write: Write,
+        context: &mut Context<'_>,
+    ) -> Result<WriteId, ResponseError> {
+        while (self
+            .writes
+            .pop_front_if(|(write, _)| context.has_committed(*write)))
+        .is_some()
+        {}
+        let write = context.write(write).map_err(|_| {
+            tracing::warn!(group = ?id, "a group's state does not fit in offsets.topic.segment.bytes");
+            ResponseError::UnknownServerError
+        })?;
+        self.writes.push_back((write, id.to_owned()));
+        Ok(write)
     }
 
-    pub(super) fn tick(&mut self, image: &Image, now: Now, out: &mut Outbox) {
-        while let Some((_, id)) = self.timers.first().filter(|(at, _)| *at <= now.instant) {
-            self.update(&id.clone(), now, out, |group, out| group.tick(now, out));
-        }
-        if matches!(self.state, State::Open { next_sweep } if next_sweep <= now.instant) {
-            self.sweep(image, now, out);
-        }
-    }
-
-    pub(super) fn next_deadline(&self) -> Option<Instant> {
-        let State::Open { next_sweep } = self.state else {
-            return None;
-        };
-        let timer = self.timers.first().map(|&(at, _)| at);
-        Some(timer.map_or(next_sweep, |at| at.min(next_sweep)))
-    }
-
-    fn finish(
+    pub(super) fn delete_keys(
         &mut self,
-        waiter: Waiter,
-        outcome: Result<(), WriteError>,
-        now: Now,
-        out: &mut Outbox,
+        id: &str,
+        keys: Vec<MembershipKey>,
+        context: &mut Context<'_>,
     ) {
-        let outcome = outcome.map_err(|error| match (error, &waiter) {
-            (WriteError::NotReplicated, _) => ResponseError::CoordinatorNotAvailable,
-            (WriteError::TooLarge, Waiter::Commit(..)) => ResponseError::InvalidCommitOffsetSize,
-            (WriteError::TooLarge, _) => {
-                tracing::warn!("a group's state does not fit in offsets.topic.segment.bytes");
-                ResponseError::UnknownServerError
+        if !keys.is_empty() {
+            let tombstones = keys.into_iter().map(|key| (key, None)).collect();
+            let _ = self.write(id, Change::Membership(tombstones), context);
+        }
+    }
+
+    /// Deletes an empty group, with the offsets that have committed by now.
+    pub(super) fn delete_group(
+        &mut self,
+        id: &str,
+        context: &mut Context<'_>,
+    ) -> Result<WriteId, ResponseError> {
+        let offsets = self.stored(id).map(|stored| stored.entries(|_, _| true));
+        let group = self.update(id, context, |group, _, _| std::mem::take(group));
+        self.write(
+            id,
+            Change::DeleteGroup(offsets.unwrap_or_default(), group.keys()),
+            context,
+        )
+    }
+
+    fn save(&mut self, id: &str, live: &mut Live, context: &mut Context<'_>) {
+        match &mut live.group {
+            Group::Classic(group) => {
+                if let Some(unsaved) = group.take_unsaved() {
+                    self.save_generation(id, group.to_generation(), unsaved, context);
+                }
             }
-        });
-        match waiter {
-            Waiter::Roster { group: id, save } if self.live.contains_key(&id) => {
-                self.update(&id, now, out, |group, out| {
-                    group.saved(save, outcome, now, out);
-                });
+            Group::Consumer(group) => {
+                let values = group.take_unsaved();
+                if !values.is_empty() {
+                    live.last_write = self
+                        .write(id, Change::Membership(values), context)
+                        .unwrap_or(live.last_write);
+                }
+                // If the classic record would not fit, the group serves its members as it is.
+                if group.has_only_classic_members()
+                    && let generation = downgrade(group, context.image)
+                    && self
+                        .write(id, Change::Generation(generation.clone()), context)
+                        .is_ok()
+                {
+                    self.delete_keys(id, group.keys(), context);
+                    live.group = Group::Classic(ClassicGroup::restore(
+                        generation,
+                        context.now.instant,
+                        context.out,
+                    ));
+                }
             }
-            waiter => waiter.finish(outcome, out),
         }
     }
 
-    fn sweep(&mut self, image: &Image, now: Now, out: &mut Outbox) {
-        self.has_warned.set(false);
-        // A commit in flight is newer than the store, and a removal written now would undo it.
-        let busy: BTreeSet<&str> = self.journal.groups_being_written().collect();
-        let (retention, nothing) = (self.settings.offsets_retention, StoredGroup::default());
-        let idle = (self.group_ids().into_iter()).filter(|id| !busy.contains(id.as_str()));
-        let removals = idle.filter_map(|id| {
-            let stored = self.stored(id).unwrap_or(&nothing);
-            expired(id, stored, self.group(id), image, retention, now.wall)
-        });
-        let removals: Vec<Record> = removals.take(MAX_EXPIRIES_PER_SWEEP).collect();
-        let pause = match removals.len() {
-            MAX_EXPIRIES_PER_SWEEP => PAUSE_BETWEEN_FULL_SWEEPS,
-            _ => self.settings.retention_check_interval,
-        };
-        let next_sweep = now.instant + pause;
-        self.state = State::Open { next_sweep };
-        for record in removals {
-            self.write(record, None, now, out);
-        }
+    fn save_generation(
+        &mut self,
+        id: &str,
+        generation: GroupGeneration,
+        unsaved: Unsaved,
+        context: &mut Context<'_>,
+    ) {
+        let written = (context.check_writable())
+            .or_else(|error| {
+                if matches!(unsaved, Unsaved::Emptied) {
+                    Ok(())
+                } else {
+                    Err(error)
+                }
+            })
+            .and_then(|()| self.write(id, Change::Generation(generation), context));
+        let id = id.to_owned();
+        context.await_commit(
+            written.unwrap_or_default(),
+            move |shard, outcome, context| {
+                let outcome = written.and(outcome);
+                if let Some(generation) = unsaved.finish(outcome, context.out) {
+                    shard.update(&id, context, |group, env, out| {
+                        if let Group::Classic(group) = group {
+                            group.hand_out_assignments(generation, outcome, env.now.instant, out);
+                        }
+                    });
+                }
+            },
+        );
     }
 
-    fn insert(&mut self, id: &str, group: Group) {
-        let (timer, bytes) = (group.next_deadline(), ENTRY_BYTES + id.len() + group.size());
-        self.timers.extend(timer.map(|at| (at, id.to_owned())));
-        self.live_bytes += bytes;
-        let live = Live {
-            group,
-            timer,
-            bytes,
-        };
-        self.live.insert(id.to_owned(), live);
-    }
-
-    fn remove(&mut self, id: &str) -> Option<Group> {
-        let (id, live) = self.live.remove_entry(id)?;
-        if let Some(at) = live.timer {
-            self.timers.remove(&(at, id));
+    fn sweep(&mut self, context: &mut Context<'_>) {
+        self.has_warned = false;
+        // A commit in flight is newer than the store, and a deletion written now would undo it.
+        let in_flight = self
+            .writes
+            .iter()
+            .filter(|(write, _)| !context.has_committed(*write));
+        let busy: BTreeSet<&String> = in_flight.map(|(_, id)| id).collect();
+        let (mut work, mut found, from) = (0, Vec::new(), self.swept_until.take());
+        for (id, stored) in self
+            .store
+            .groups_after(from.as_deref())
+            .filter(|(id, _)| !busy.contains(id))
+        {
+            let (retention, now) = (self.settings.offsets_retention, context.now.wall);
+            let expired = expired(stored, self.group(id), context.image, retention, now);
+            found.extend(expired.map(|expired| (id.clone(), expired)));
+            work += 1 + stored.offsets().len();
+            if work >= SWEEP_STEP {
+                self.swept_until = Some(id.clone());
+                break;
+            }
         }
-        self.live_bytes -= live.bytes;
-        Some(live.group)
+        let pause = self
+            .swept_until
+            .as_ref()
+            .map_or(self.settings.retention_check_interval, |_| SWEEP_STEP_PAUSE);
+        self.next_sweep = Some(context.now.instant + pause);
+        if context.check_writable().is_err() {
+            return;
+        }
+        for (id, expired) in found {
+            let _ = match expired {
+                Expired::Group => self.delete_group(&id, context),
+                Expired::Offsets(offsets) => {
+                    self.write(&id, Change::DeleteOffsets(offsets), context)
+                }
+            };
+        }
     }
 }

@@ -1,26 +1,80 @@
-//! The state that the records of one `__consumer_offsets` partition add up to.
+//! The state that the committed records of one `__consumer_offsets` partition add up to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
-use acklog_replication::metadata::PartitionId;
+use acklog_engine::batch::{Batch, Outcome};
+use acklog_engine::{Offset, ProducerId};
+use acklog_replication::metadata::Image;
 
-use super::record::{Committed, ENTRY_BYTES, Record, Roster};
+use super::records::{CommittedOffset, ENTRY_BYTES, Key, LegacyRecord, MembershipKey, OffsetEntry};
+use crate::core::coordinator::rpc::TopicPartition;
+use crate::core::coordinator::runtime::{Record, Snapshot, UnreadableRecord};
 
-/// Keeps a snapshot's records well under the smallest segment, however many offsets a group has.
-const SNAPSHOT_RECORD_BYTES: usize = 128 * 1024;
-
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Default)]
 pub(super) struct Store {
     groups: BTreeMap<String, StoredGroup>,
+    /// The groups in which each producer's open transaction has offsets.
+    transactions: BTreeMap<ProducerId, BTreeSet<String>>,
     bytes: usize,
+    last_legacy_record: Option<Offset>,
 }
 
-/// Offsets are keyed by topic id, so those of a deleted topic never apply to its namesake.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Default)]
 pub(super) struct StoredGroup {
-    /// `None` for a group that only commits offsets.
-    pub(super) roster: Option<Roster>,
-    pub(super) offsets: BTreeMap<PartitionId, Committed>,
+    /// Values as they are in the log. They are decoded when the partition opens.
+    pub(super) membership: BTreeMap<MembershipKey, Vec<u8>>,
+    offsets: Offsets,
+    /// Offsets that count once their transaction commits.
+    pending: BTreeMap<ProducerId, Offsets>,
+}
+
+type Offsets = BTreeMap<TopicPartition, StoredOffset>;
+
+#[derive(Debug)]
+struct StoredOffset {
+    value: CommittedOffset,
+    /// Of its record. Between a commit and a transaction's, the later record wins.
+    position: Offset,
+}
+
+impl StoredGroup {
+    pub(super) fn offset(&self, partition: &TopicPartition) -> Option<&CommittedOffset> {
+        self.offsets.get(partition).map(|stored| &stored.value)
+    }
+
+    pub(super) fn offsets(
+        &self,
+    ) -> impl ExactSizeIterator<Item = (&TopicPartition, &CommittedOffset)> {
+        (self.offsets.iter()).map(|(partition, stored)| (partition, &stored.value))
+    }
+
+    pub(super) fn is_pending(&self, partition: &TopicPartition) -> bool {
+        (self.pending.values()).any(|offsets| offsets.contains_key(partition))
+    }
+
+    pub(super) fn has_pending(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    /// The committed and pending offsets that pass the test.
+    pub(super) fn entries(
+        &self,
+        test: impl Fn(&TopicPartition, &CommittedOffset) -> bool,
+    ) -> Vec<OffsetEntry> {
+        let all = self.offsets.iter().chain(self.pending.values().flatten());
+        let passed = all.filter(|(partition, stored)| test(partition, &stored.value));
+        let entry = |(partition, stored): (&TopicPartition, &StoredOffset)| OffsetEntry {
+            topic: partition.topic.clone(),
+            index: partition.index,
+            value: stored.value.clone(),
+        };
+        passed.map(entry).collect()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.membership.is_empty() && self.offsets.is_empty() && self.pending.is_empty()
+    }
 }
 
 impl Store {
@@ -28,83 +82,224 @@ impl Store {
         self.groups.get(id)
     }
 
-    pub(super) fn groups(&self) -> impl ExactSizeIterator<Item = (&String, &StoredGroup)> {
-        self.groups.iter()
+    pub(super) fn group_count(&self) -> usize {
+        self.groups.len()
     }
 
-    /// Roughly what the state takes in memory, and more than it takes in a snapshot.
+    /// In the order of their ids.
+    pub(super) fn groups_after(
+        &self,
+        id: Option<&str>,
+    ) -> impl Iterator<Item = (&String, &StoredGroup)> {
+        let from = id.map_or(Bound::Unbounded, Bound::Excluded);
+        self.groups.range::<str, _>((from, Bound::Unbounded))
+    }
+
+    /// Roughly what the state takes in memory, and more than it takes as records.
     pub(super) fn bytes(&self) -> usize {
         self.bytes
     }
 
-    pub(super) fn apply(&mut self, record: Record) {
-        match record {
-            Record::Commit { group, offsets } => {
-                let (stored, bytes) = self.entry(group);
-                for (partition, committed) in offsets {
-                    *bytes += committed.size();
-                    let old = stored.offsets.insert(partition, committed);
-                    *bytes -= old.as_ref().map_or(0, Committed::size);
+    pub(super) fn has_legacy_records_from(&self, start: Offset) -> bool {
+        self.last_legacy_record >= Some(start)
+    }
+
+    pub(super) fn replay(
+        &mut self,
+        batch: &Batch<'_>,
+        image: &Image,
+    ) -> Result<(), UnreadableRecord> {
+        if batch.is_control() {
+            if let Some(marker) = batch.marker() {
+                self.end_transaction(marker.producer.id, marker.outcome);
+            }
+            return Ok(());
+        }
+        let producer = batch
+            .producer()
+            .filter(|_| batch.is_transactional())
+            .map(|producer| producer.id);
+        for record in batch.records(&mut Vec::new())? {
+            let record = record?;
+            let position = record.offset;
+            match (record.key.map(Key::decode).transpose()?, record.value) {
+                (Some((group, Key::Offset { topic, index })), Some(value)) => {
+                    let value = CommittedOffset::decode(value)?;
+                    let partition = TopicPartition::new(topic, index);
+                    self.set_offset(group, producer, partition, StoredOffset { value, position });
+                }
+                (Some((group, Key::Offset { topic, index })), None) => {
+                    self.delete_offset(group, &TopicPartition::new(topic, index));
+                }
+                (Some((group, Key::Membership(key))), value) => {
+                    self.set_membership(group, key, value.map(<[u8]>::to_vec));
+                }
+                (None, value) => {
+                    self.replay_legacy(
+                        LegacyRecord::decode(value.unwrap_or_default())?,
+                        position,
+                        image,
+                    );
                 }
             }
-            Record::Roster { group, roster } => {
-                let (stored, bytes) = self.entry(group);
-                *bytes += roster.size();
-                *bytes -= stored
-                    .roster
-                    .replace(roster)
-                    .as_ref()
-                    .map_or(0, Roster::size);
+        }
+        Ok(())
+    }
+
+    /// An offset that a transaction is about to replace stays where it is: a copy would lie later
+    /// in the log than the transaction's record, and so win over it.
+    pub(super) fn snapshot(&self) -> Snapshot {
+        let (mut records, mut keep_from) = (Vec::new(), Offset::MAX);
+        let mut push = |key, value| {
+            records.push(Record {
+                key: Some(key),
+                value: Some(value),
+            })
+        };
+        for (id, group) in &self.groups {
+            for (key, value) in &group.membership {
+                push(key.encode(id), value.clone());
             }
-            Record::ForgetOffsets { group, partitions } => {
-                let Some(stored) = self.groups.get_mut(&group) else {
-                    return;
+            for (partition, stored) in &group.offsets {
+                let key = Key::Offset {
+                    topic: &partition.topic,
+                    index: partition.index,
                 };
-                let removed = partitions.iter().filter_map(|p| stored.offsets.remove(p));
-                self.bytes -= removed.map(|old| old.size()).sum::<usize>();
-                // No snapshot record could bring back a group that holds nothing.
-                if stored.offsets.is_empty() && stored.roster.is_none() {
-                    self.apply(Record::ForgetGroup { group });
+                match group.is_pending(partition) {
+                    true => keep_from = keep_from.min(stored.position),
+                    false => push(key.encode(id), stored.value.encode()),
                 }
             }
-            Record::ForgetGroup { group } => {
-                if let Some(stored) = self.groups.remove(&group) {
-                    self.bytes -= ENTRY_BYTES + group.len();
-                    self.bytes -= stored.roster.as_ref().map_or(0, Roster::size);
-                    self.bytes -= stored.offsets.values().map(Committed::size).sum::<usize>();
+            let pending = group.pending.values().flat_map(Offsets::values);
+            keep_from = pending
+                .map(|stored| stored.position)
+                .fold(keep_from, Ord::min);
+        }
+        Snapshot { records, keep_from }
+    }
+
+    fn replay_legacy(&mut self, record: LegacyRecord, position: Offset, image: &Image) {
+        self.last_legacy_record = Some(position);
+        match record {
+            LegacyRecord::Commit { group, offsets } => {
+                for (id, value) in offsets {
+                    let Some(topic) = image.topic(id.topic) else {
+                        continue;
+                    };
+                    let (partition, value) = (
+                        TopicPartition::new(&topic.name, id.index),
+                        value.upgrade(id.topic),
+                    );
+                    self.set_offset(&group, None, partition, StoredOffset { value, position });
                 }
             }
-            Record::SnapshotEnd { .. } => {}
+            LegacyRecord::DeleteOffsets { group, partitions } => {
+                let ids = BTreeSet::from_iter(partitions.iter().map(|id| (id.topic, id.index)));
+                self.delete_offsets(&group, |partition, value| {
+                    ids.contains(&(value.topic_id, partition.index))
+                });
+            }
+            LegacyRecord::Generation { group, generation } => {
+                self.set_membership(
+                    &group,
+                    MembershipKey::ClassicGroup,
+                    Some(generation.encode()),
+                );
+            }
+            LegacyRecord::DeleteGroup { group } => {
+                self.delete_offsets(&group, |_, _| true);
+                self.set_membership(&group, MembershipKey::ClassicGroup, None);
+            }
+            LegacyRecord::SnapshotEnd { .. } => {}
         }
     }
 
-    /// Records that rebuild this state from nothing, and leave it as it is if applied to it.
-    pub(super) fn into_records(self) -> Vec<Record> {
-        let mut records = Vec::new();
-        for (group, stored) in self.groups {
-            let (mut offsets, mut bytes) = (Vec::new(), 0);
-            let mut rest = stored.offsets.into_iter().peekable();
-            while let Some((partition, committed)) = rest.next() {
-                bytes += committed.size();
-                offsets.push((partition, committed));
-                if bytes >= SNAPSHOT_RECORD_BYTES || rest.peek().is_none() {
-                    records.push(Record::Commit {
-                        group: group.clone(),
-                        offsets: std::mem::take(&mut offsets),
-                    });
-                    bytes = 0;
-                }
-            }
-            records.extend(stored.roster.map(|roster| Record::Roster { group, roster }));
+    fn set_offset(
+        &mut self,
+        id: &str,
+        producer: Option<ProducerId>,
+        partition: TopicPartition,
+        new: StoredOffset,
+    ) {
+        if let Some(producer) = producer {
+            self.transactions
+                .entry(producer)
+                .or_default()
+                .insert(id.to_owned());
         }
-        records
-    }
-
-    fn entry(&mut self, group: String) -> (&mut StoredGroup, &mut usize) {
-        let stored = self.groups.entry(group).or_insert_with_key(|id| {
-            self.bytes += ENTRY_BYTES + id.len();
-            StoredGroup::default()
+        self.change(id, |group, bytes| {
+            let offsets = match producer {
+                Some(producer) => group.pending.entry(producer).or_default(),
+                None => &mut group.offsets,
+            };
+            let size = |stored: &StoredOffset| stored.value.size(id, &partition.topic);
+            *bytes += size(&new);
+            *bytes -= offsets.get(&partition).map_or(0, size);
+            offsets.insert(partition, new);
         });
-        (stored, &mut self.bytes)
+    }
+
+    fn delete_offset(&mut self, id: &str, partition: &TopicPartition) {
+        self.change(id, |group, bytes| {
+            for offsets in group.pending.values_mut().chain([&mut group.offsets]) {
+                let old = offsets.remove(partition);
+                *bytes -= old.map_or(0, |old| old.value.size(id, &partition.topic));
+            }
+            group.pending.retain(|_, offsets| !offsets.is_empty());
+        });
+    }
+
+    fn delete_offsets(
+        &mut self,
+        id: &str,
+        test: impl Fn(&TopicPartition, &CommittedOffset) -> bool,
+    ) {
+        let entries = self.group(id).map(|group| group.entries(test));
+        for OffsetEntry { topic, index, .. } in entries.unwrap_or_default() {
+            self.delete_offset(id, &TopicPartition { topic, index });
+        }
+    }
+
+    fn set_membership(&mut self, id: &str, key: MembershipKey, value: Option<Vec<u8>>) {
+        let size = |value: &Vec<u8>| ENTRY_BYTES + id.len() + value.len();
+        self.change(id, |group, bytes| {
+            *bytes += value.as_ref().map_or(0, size);
+            let old = match value {
+                Some(value) => group.membership.insert(key, value),
+                None => group.membership.remove(&key),
+            };
+            *bytes -= old.as_ref().map_or(0, size);
+        });
+    }
+
+    fn end_transaction(&mut self, producer: ProducerId, outcome: Outcome) {
+        for id in self.transactions.remove(&producer).unwrap_or_default() {
+            self.change(&id, |group, bytes| {
+                for (partition, new) in group.pending.remove(&producer).unwrap_or_default() {
+                    let old = group.offsets.get(&partition);
+                    let wins = outcome == Outcome::Commit
+                        && old.is_none_or(|old| old.position < new.position);
+                    let loser = if wins { old } else { Some(&new) };
+                    *bytes -= loser.map_or(0, |loser| loser.value.size(&id, &partition.topic));
+                    if wins {
+                        group.offsets.insert(partition, new);
+                    }
+                }
+            });
+        }
+    }
+
+    /// A group exists for as long as it holds anything.
+    fn change(&mut self, id: &str, change: impl FnOnce(&mut StoredGroup, &mut usize)) {
+        if !self.groups.contains_key(id) {
+            self.groups.insert(id.to_owned(), StoredGroup::default());
+            self.bytes += ENTRY_BYTES + id.len();
+        }
+        let group = self.groups.get_mut(id).expect("it was just added");
+        change(group, &mut self.bytes);
+        if group.is_empty() {
+            self.groups.remove(id);
+            self.bytes -= ENTRY_BYTES + id.len();
+        }
     }
 }

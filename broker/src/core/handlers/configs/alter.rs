@@ -17,7 +17,7 @@ use super::resource::{Resource, min_isr_warning};
 use crate::core::close::Close;
 use crate::core::cluster_view::ClusterView;
 use crate::core::forward::{NO_TIMEOUT, Outcome};
-use crate::core::offsets_topic::{self, is_internal};
+use crate::core::internal_topics::{self, is_internal};
 use crate::core::reply::{Failure, distinct, status};
 use crate::settings::NodeSetting;
 
@@ -176,8 +176,10 @@ fn check(cluster: &ClusterView<'_>, alteration: Alteration) -> Result<ConfigChan
         }
         values.push((edit.name.to_string(), new_value(cluster, &scope, &edit)?));
     }
-    if matches!(&scope, ConfigScope::Topic(name) if is_internal(name)) {
-        keep_fixed(cluster, &mut values, alteration.replace)?;
+    if let ConfigScope::Topic(name) = &scope
+        && is_internal(name)
+    {
+        keep_fixed(cluster, name, &mut values, alteration.replace)?;
     }
     Ok(ConfigChange {
         scope,
@@ -282,15 +284,15 @@ fn edit_list(
 
 fn keep_fixed(
     cluster: &ClusterView<'_>,
+    topic: &str,
     values: &mut Vec<(String, Option<String>)>,
     replace: bool,
 ) -> Result<(), Failure> {
-    for (name, fixed) in offsets_topic::fixed_config(cluster) {
+    for (name, fixed) in internal_topics::fixed_config(cluster, topic) {
         match values.iter().find(|(edited, _)| *edited == name) {
             Some((_, value)) if value.as_ref() != Some(&fixed) => {
                 return Err(invalid_config(format!(
-                    "{name} must stay {fixed} on {}, or committed offsets could be lost.",
-                    offsets_topic::NAME
+                    "{name} must stay {fixed} on {topic}, or the coordinator's state could be lost."
                 )));
             }
             None if replace => values.push((name, Some(fixed))),

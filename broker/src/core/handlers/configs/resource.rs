@@ -4,7 +4,7 @@ use acklog_replication::metadata::Config;
 use kafka_protocol::protocol::StrBytes;
 
 use crate::core::cluster_view::ClusterView;
-use crate::core::offsets_topic::is_internal;
+use crate::core::internal_topics::is_internal;
 use crate::core::reply::Failure;
 
 /// What a request's `resource_type` and `resource_name` stand for.

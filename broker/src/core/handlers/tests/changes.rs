@@ -140,7 +140,7 @@ fn a_topic_named_by_both_name_and_id_is_not_deleted() {
 
 #[test]
 fn partitions_are_added_to_any_topic_but_the_internal_one() {
-    let topics = ["t", offsets_topic::NAME].map(|name| {
+    let topics = ["t", internal_topics::OFFSETS_TOPIC].map(|name| {
         let topic = CreatePartitionsTopic::default().with_name(topic(name));
         topic.with_count(9).with_assignments(None)
     });
@@ -243,7 +243,7 @@ fn edits_are_checked_before_they_are_forwarded() {
     assert_eq!(edit(cluster, "num.partitions", 0, "5"), Err(42));
     assert_eq!(edit(broker, "min.insync.replicas", 0, "2"), Err(40));
     assert_eq!(
-        edit((2, offsets_topic::NAME), "retention.ms", 1, ""),
+        edit((2, internal_topics::OFFSETS_TOPIC), "retention.ms", 1, ""),
         Err(40)
     );
 }
@@ -252,7 +252,7 @@ fn edits_are_checked_before_they_are_forwarded() {
 fn replacing_the_internal_topics_settings_keeps_its_retention() {
     let resource = whole::AlterConfigsResource::default()
         .with_resource_type(2)
-        .with_resource_name(text(offsets_topic::NAME));
+        .with_resource_name(text(internal_topics::OFFSETS_TOPIC));
     let request = AlterConfigsRequest::default().with_resources(vec![resource]);
     for version in versions::<AlterConfigsRequest>() {
         let reply = Fixture::new(&[]).forward(&request, version, |_, request| {

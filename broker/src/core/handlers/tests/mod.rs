@@ -6,8 +6,8 @@ mod questions;
 use acklog_protocol::guard::{self, Api};
 use acklog_protocol::wire::{RequestHeader, ResponseHeader};
 use acklog_replication::metadata::{
-    AdminReply, AdminRequest, BrokerId, BrokerState, Changes, ClusterId, Done, Image, Incarnation,
-    Partition, Record, TopicId,
+    AdminReply, AdminRequest, BrokerId, BrokerState, Changes, ClusterId, Config, Done, Image,
+    Incarnation, Partition, Record, TopicId,
 };
 use acklog_replication::replica::LoopId;
 use bytes::Bytes;
@@ -20,7 +20,7 @@ use crate::core::context::RequestContext;
 use crate::core::dispatch::{Handler, find};
 use crate::core::forward::Outcome;
 use crate::core::ids::ConnectionId;
-use crate::core::offsets_topic;
+use crate::core::internal_topics;
 use crate::core::reply::text;
 use crate::settings::Settings;
 
@@ -66,13 +66,17 @@ impl Fixture {
 
     /// Every partition has the replicas 1, 2 and 3, and is led by 1.
     pub(crate) fn create(&mut self, name: &str, partitions: usize) -> TopicId {
+        self.create_with(name, partitions, Config::default())
+    }
+
+    pub(crate) fn create_with(&mut self, name: &str, partitions: usize, config: Config) -> TopicId {
         self.topics_created += 1;
         let id = TopicId(Uuid::from_u128(self.topics_created));
         let replicas = vec![BrokerId(1), BrokerId(2), BrokerId(3)];
         self.apply(Record::CreateTopic {
             id,
             name: name.to_owned(),
-            config: Default::default(),
+            config,
             partitions: vec![Partition::new(replicas.clone(), replicas); partitions],
         });
         id

@@ -61,7 +61,7 @@ fn advertised_ranges_hold_the_versions_that_old_clients_look_for() {
         super::find(Produce, 2),
         Err(Close::UnsupportedVersion { min: 3, .. })
     ));
-    assert!(super::find(AddPartitionsToTxn, 0).is_err());
+    assert!(super::find(ShareFetch, 1).is_err());
 }
 
 #[test]
@@ -324,15 +324,13 @@ fn find_coordinator_says_why_there_is_none() {
     assert_eq!(reply.error_code, 15);
     assert!(reply.error_message.unwrap().ends_with("Too few."));
 
+    fixture.apply(Record::SetFeatureLevel(
+        acklog_replication::metadata::FeatureLevel::V1,
+    ));
     let reply = fixture.ask(&find("txn", 2).with_key_type(1), 2);
-    assert!(
-        reply
-            .error_message
-            .unwrap()
-            .contains("does not support transactions")
-    );
+    assert!(reply.error_message.unwrap().contains("feature level 2"));
 
-    let id = fixture.create(offsets_topic::NAME, 1);
+    let id = fixture.create(internal_topics::OFFSETS_TOPIC, 1);
     lose_leader(&mut fixture, id);
     assert_eq!(fixture.ask(&find("g", 0), 0).error_code, 15);
 }
@@ -340,8 +338,10 @@ fn find_coordinator_says_why_there_is_none() {
 #[test]
 fn groups_fall_on_the_same_partitions_as_in_kafka() {
     let mut fixture = Fixture::new(&[]);
-    fixture.create(offsets_topic::NAME, 50);
-    let partition = |group| offsets_topic::partition_for(&fixture.image, group);
+    fixture.create(internal_topics::OFFSETS_TOPIC, 50);
+    let partition = |group| {
+        internal_topics::partition_for(&fixture.image, internal_topics::OFFSETS_TOPIC, group)
+    };
     // Java hashes these to 99162322 and to its lowest integer.
     assert_eq!(partition("hello"), Some(22));
     assert_eq!(partition("polygenelubricants"), Some(0));

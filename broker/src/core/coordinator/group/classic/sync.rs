@@ -1,32 +1,38 @@
-//! SyncGroup: the leader's assignment is replicated, and only then handed out.
+//! SyncGroup: the leader's assignment commits, and only then is it handed out.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
-use acklog_engine::Now;
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Group, Identity, Phase, Save, refuse_join};
-use crate::core::coordinator::group::effect::{Caller, Outbox};
+use super::group::{ClassicGroup, Phase, Unsaved};
+use super::requests::{Identity, refuse_join, refuse_sync};
+use crate::core::coordinator::runtime::{Caller, Outbox};
 use crate::core::reply::text;
 
-pub(crate) fn refuse_sync(caller: Caller, error: ResponseError, out: &mut Outbox) {
-    let response = SyncGroupResponse::default().with_error_code(error.code());
-    out.reply(caller, &response);
-}
-
-impl Save {
-    /// Answers whoever waits for a roster whose group is gone.
-    pub(crate) fn refuse(self, error: ResponseError, out: &mut Outbox) {
-        if let Self::Returned(caller, _) = self {
-            refuse_join(caller, "", error, out);
+impl Unsaved {
+    /// Answers whoever waits, and returns the generation whose assignment was written.
+    pub(crate) fn finish(
+        self,
+        outcome: Result<(), ResponseError>,
+        out: &mut Outbox,
+    ) -> Option<i32> {
+        match (self, outcome) {
+            (Self::Assigned { generation }, _) => return Some(generation),
+            (Self::StaticMemberReplaced(caller, response), Ok(())) => out.reply(caller, &*response),
+            (Self::StaticMemberReplaced(caller, _), Err(error)) => {
+                refuse_join(caller, "", error, out)
+            }
+            (Self::Emptied, _) => {}
         }
+        None
     }
 }
 
-impl Group {
+impl ClassicGroup {
     pub(crate) fn sync(
         &mut self,
         caller: Caller,
@@ -37,38 +43,53 @@ impl Group {
         if let Err(error) = self.admit_sync(request, now) {
             return refuse_sync(caller, error, out);
         }
-        let id = request.member_id.as_str();
-        let member = self.members.get_mut(id).expect("it was admitted");
-        member.owes_sync = false;
-        if self.phase == Phase::Stable {
-            let assignment = member.profile.assignment.clone();
-            return out.reply(caller, &self.sync_response().with_assignment(assignment));
-        }
-        if let Some(earlier) = member.syncing.replace(caller) {
-            refuse_sync(earlier, ResponseError::RebalanceInProgress, out);
-        }
-        if self.leader.as_deref() == Some(id) {
+        let (id, is_stable) = (request.member_id.as_str(), self.phase == Phase::Stable);
+        let response = self.sync_response();
+        self.members.update(id, |member| {
+            member.owes_sync = false;
+            if is_stable {
+                out.reply(
+                    caller,
+                    &response.with_assignment(member.metadata.assignment.clone()),
+                );
+            } else if let Some(earlier) = member.syncing.replace(caller) {
+                refuse_sync(earlier, ResponseError::RebalanceInProgress, out);
+            }
+        });
+        if !is_stable && self.leader.as_deref() == Some(id) {
             self.assign(request);
         }
     }
 
-    /// Takes the outcome of writing the roster.
-    pub(crate) fn saved(
+    /// Takes the outcome of writing a generation's assignment.
+    pub(crate) fn hand_out_assignments(
         &mut self,
-        save: Save,
+        generation: i32,
         outcome: Result<(), ResponseError>,
-        now: Now,
+        now: Instant,
         out: &mut Outbox,
     ) {
-        match (save, outcome) {
-            (Save::Returned(caller, response), Ok(())) => out.reply(caller, &*response),
-            (Save::Assigned { generation }, _)
-                if generation == self.generation && self.phase == Phase::Syncing =>
-            {
-                self.hand_out_assignments(outcome, now.instant, out);
+        if generation != self.generation || self.phase != Phase::CompletingRebalance {
+            return;
+        }
+        let response = self.sync_response();
+        self.members.update_all(|_, member| {
+            if outcome.is_err() {
+                member.metadata.assignment = Bytes::new();
             }
-            (save, Err(error)) => save.refuse(error, out),
-            (_, Ok(())) => {}
+            let Some(caller) = member.syncing.take() else {
+                return;
+            };
+            member.last_heard = now;
+            let assignment = member.metadata.assignment.clone();
+            match outcome {
+                Ok(()) => out.reply(caller, &response.clone().with_assignment(assignment)),
+                Err(error) => refuse_sync(caller, error, out),
+            }
+        });
+        match outcome {
+            Ok(()) => self.phase = Phase::Stable,
+            Err(_) => self.rebalance("the assignment could not be stored", now, out),
         }
     }
 
@@ -81,7 +102,7 @@ impl Group {
             member_id: &request.member_id,
             instance_id: request.group_instance_id.as_deref(),
         };
-        self.current_member(who, request.generation_id)?.heard(now);
+        self.admit(who, request.generation_id, now)?;
         let differs =
             |told: &Option<StrBytes>, ours: Option<&str>| told.is_some() && told.as_deref() != ours;
         if differs(&request.protocol_type, Some(&self.protocol_type))
@@ -90,51 +111,26 @@ impl Group {
             return Err(ResponseError::InconsistentGroupProtocol);
         }
         match self.phase {
-            Phase::Syncing | Phase::Stable => Ok(()),
-            Phase::Empty | Phase::Joining { .. } => Err(ResponseError::RebalanceInProgress),
+            Phase::CompletingRebalance | Phase::Stable => Ok(()),
+            Phase::Empty | Phase::PreparingRebalance { .. } => {
+                Err(ResponseError::RebalanceInProgress)
+            }
         }
     }
 
     fn assign(&mut self, request: &SyncGroupRequest) {
-        for member in self.members.values_mut() {
-            member.profile.assignment = Bytes::new();
-        }
-        for entry in &request.assignments {
-            if let Some(member) = self.members.get_mut(entry.member_id.as_str()) {
-                // A copy, or the assignment would keep the connection's whole buffer alive.
-                member.profile.assignment = Bytes::copy_from_slice(&entry.assignment);
-            }
-        }
-        self.unsaved = Some(Save::Assigned {
+        let entries = request.assignments.iter();
+        let by_id = BTreeMap::from_iter(
+            entries.map(|entry| (entry.member_id.as_str(), &entry.assignment[..])),
+        );
+        // A copy, or the assignment would keep the whole request alive.
+        self.members.update_all(|id, member| {
+            member.metadata.assignment =
+                Bytes::copy_from_slice(by_id.get(id).copied().unwrap_or_default());
+        });
+        self.unsaved = Some(Unsaved::Assigned {
             generation: self.generation,
         });
-    }
-
-    fn hand_out_assignments(
-        &mut self,
-        outcome: Result<(), ResponseError>,
-        now: Instant,
-        out: &mut Outbox,
-    ) {
-        let response = self.sync_response();
-        for member in self.members.values_mut() {
-            if outcome.is_err() {
-                member.profile.assignment = Bytes::new();
-            }
-            let Some(caller) = member.syncing.take() else {
-                continue;
-            };
-            member.heard(now);
-            let assignment = member.profile.assignment.clone();
-            match outcome {
-                Ok(()) => out.reply(caller, &response.clone().with_assignment(assignment)),
-                Err(error) => refuse_sync(caller, error, out),
-            }
-        }
-        match outcome {
-            Ok(()) => self.phase = Phase::Stable,
-            Err(_) => self.rebalance("the assignment could not be stored", now, out),
-        }
     }
 
     fn sync_response(&self) -> SyncGroupResponse {

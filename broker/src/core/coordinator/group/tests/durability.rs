@@ -1,27 +1,68 @@
 use acklog_engine::Timestamp;
 use acklog_engine::batch::{BatchBuilder, Codec};
-use acklog_replication::metadata::{PartitionId, TopicId};
+use acklog_replication::metadata::{FeatureLevel, Record};
+use acklog_replication::replica::PartitionError;
 
 use super::*;
-use crate::core::coordinator::group::record::{Committed, Record};
 
 const LOADING: i16 = 14;
 const NOT_AVAILABLE: i16 = 15;
 const NOT_COORDINATOR: i16 = 16;
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
+
+fn error_of(rig: &mut Rig, sent: &Sent<OffsetCommitRequest>) -> Option<i16> {
+    Some(rig.reply(sent)?.topics[0].partitions[0].error_code)
+}
+
+/// The key and value of every record in the log.
+fn records(rig: &Rig) -> Vec<[Option<Vec<u8>>; 2]> {
+    let mut all = Vec::new();
+    for batch in rig.log.parsed() {
+        let mut scratch = Vec::new();
+        let records = batch.records(&mut scratch).unwrap().flatten();
+        all.extend(records.map(|it| [it.key, it.value].map(|field| field.map(<[u8]>::to_vec))));
+    }
+    all
+}
 
 #[test]
 fn a_commit_is_answered_and_visible_only_once_replicated() {
     let mut rig = Rig::new(&[]);
     rig.followers_keep_up = false;
     let [first, second] = [1, 2].map(|offset| rig.send(&commit("t", 0, offset), 8));
-    assert!(rig.reply(&first).is_none());
+    assert_eq!(error_of(&mut rig, &first), None);
     assert_eq!(rig.fetch("t", 0, 7), Ok(-1));
-    rig.settle_oldest(true);
-    rig.settle_oldest(false);
-    let mut error = |sent: &Sent<OffsetCommitRequest>| {
-        rig.reply(sent).unwrap().topics[0].partitions[0].error_code
-    };
-    assert_eq!((error(&first), error(&second)), (0, NOT_AVAILABLE));
+    rig.replicate_one();
+    rig.wait(COMMIT_TIMEOUT);
+    assert_eq!(error_of(&mut rig, &first), Some(0));
+    assert_eq!(error_of(&mut rig, &second), Some(NOT_AVAILABLE));
+    assert_eq!(rig.fetch("t", 0, 7), Ok(1));
+    // It reads the same here as it would under the next coordinator.
+    rig.replicate_one();
+    assert_eq!(rig.fetch("t", 0, 7), Ok(2));
+}
+
+#[test]
+fn under_the_minimum_isr_commits_are_refused_and_members_carry_on() {
+    let mut rig = Rig::new(&[]);
+    let member = rig.form(&[consumer()]).remove(0);
+    rig.commit(&commit_as(&member, "t", 1));
+    (rig.followers_keep_up, rig.log.has_min_isr) = (false, false);
+    assert_eq!(rig.commit(&commit_as(&member, "t", 2)), NOT_AVAILABLE);
+    assert_eq!((rig.heartbeat(&member), rig.fetch("t", 0, 7)), (0, Ok(1)));
+    assert_eq!(rig.uncommitted(), 0);
+}
+
+#[test]
+fn a_write_waits_for_a_slow_disk_and_a_failed_one_reloads_the_partition() {
+    let mut rig = Rig::new(&[]);
+    rig.log.failure = Some(PartitionError::NotYet);
+    let slow = rig.send(&commit("t", 0, 1), 8);
+    assert_eq!(error_of(&mut rig, &slow), None);
+    rig.log.failure = None;
+    assert_eq!(error_of(&mut rig, &slow), Some(0));
+    rig.log.failure = Some(PartitionError::Offline);
+    assert_eq!(rig.commit(&commit("t", 0, 2)), NOT_COORDINATOR);
     assert_eq!(rig.fetch("t", 0, 7), Ok(1));
 }
 
@@ -32,7 +73,7 @@ fn an_assignment_that_is_not_replicated_is_not_handed_out() {
     rig.followers_keep_up = false;
     let sent = rig.send(&sync(&member), 3);
     assert!(rig.reply(&sent).is_none());
-    rig.settle_oldest(false);
+    rig.wait(COMMIT_TIMEOUT);
     assert_eq!(rig.reply(&sent).unwrap().error_code, NOT_AVAILABLE);
     assert_eq!(rig.state(), state("PreparingRebalance", 1));
 }
@@ -53,103 +94,154 @@ fn members_carry_on_under_a_new_coordinator_without_a_rebalance() {
 }
 
 #[test]
+fn a_new_coordinator_knows_the_protocols_that_were_not_chosen() {
+    let mut rig = Rig::new(&[]);
+    let member = rig.form(&[join(&["a", "b"])]).remove(0);
+    rig.fail_over();
+    let newcomer = rig.send(&join(&["b"]), 3);
+    rig.send(&join(&["a", "b"]).with_member_id(member.member_id), 3);
+    assert_eq!(
+        rig.reply(&newcomer).unwrap().protocol_name.as_deref(),
+        Some("b")
+    );
+}
+
+#[test]
 fn resigning_answers_everybody_who_waits_and_loading_serves_no_offsets() {
     let mut rig = Rig::new(&[]);
     let member = rig.form(&[consumer()]).remove(0);
     rig.followers_keep_up = false;
     let committing = rig.send(&commit_as(&member, "t", 1), 8);
     let joining = rig.send(&consumer(), 3);
-    rig.coordinator.resign(0);
+    rig.log.is_leader = false;
     assert_eq!(rig.reply(&joining).unwrap().error_code, NOT_COORDINATOR);
-    let reply = rig.reply(&committing).unwrap();
-    assert_eq!(reply.topics[0].partitions[0].error_code, NOT_COORDINATOR);
+    assert_eq!(error_of(&mut rig, &committing), Some(NOT_COORDINATOR));
     assert_eq!(rig.heartbeat(&member), NOT_COORDINATOR);
 
-    rig.coordinator.lead(0);
-    rig.settle_oldest(true);
+    rig.log.is_leader = true;
+    rig.notice_metadata();
     for version in versions::<OffsetFetchRequest>() {
         assert_eq!(rig.fetch("t", 0, version), Err(LOADING));
     }
     assert_eq!(rig.heartbeat(&member), 0);
+    rig.replicate_one();
+    assert_eq!(rig.fetch("t", 0, 7), Ok(1));
 }
 
 #[test]
 fn a_record_from_a_newer_release_stops_the_groups_instead_of_being_skipped() {
-    let mut rig = Rig::new(&[]);
-    rig.commit(&commit("t", 0, 1));
-    let mut builder = BatchBuilder::new();
-    builder.push(Timestamp(0), None, Some(&[2, 0, 0]));
+    let offset_key = b"\0\x01\0\x01g\0\x01t\0\0\0\0";
+    let keys: [Option<&[u8]>; 3] = [None, Some(b"\0\x63\0\x01g"), Some(offset_key)];
+    for key in keys {
+        let mut rig = Rig::new(&[]);
+        rig.commit(&commit("t", 0, 1));
+        let mut builder = BatchBuilder::new();
+        builder.push(Timestamp(0), key, Some(&[2, 0, 0]));
+        rig.append(builder.finish(Codec::None, None).to_vec());
+        rig.fail_over();
+        assert_eq!(rig.fetch("t", 0, 7), Err(NOT_AVAILABLE));
+    }
+}
+
+fn commit_of_one_offset(rig: &mut Rig) -> [u8; 16] {
+    rig.now.wall = Timestamp(4);
+    let mut request = with_metadata(commit("t", 1, 2), 1);
+    request.topics[0].partitions[0].committed_leader_epoch = 3;
+    rig.commit(&request);
     rig.log
-        .push_back(builder.finish(Codec::None, None).to_vec());
-    rig.fail_over();
-    assert_eq!(rig.fetch("t", 0, 7), Err(NOT_AVAILABLE));
+        .cluster
+        .image
+        .topic_named("t")
+        .unwrap()
+        .id
+        .0
+        .into_bytes()
 }
 
 #[test]
-fn the_stored_form_of_a_commit_does_not_change() {
-    let partition = PartitionId {
-        topic: TopicId(uuid::Uuid::max()),
-        index: 1,
-    };
-    let committed = Committed {
-        offset: Offset(2),
-        leader_epoch: LeaderEpoch(3),
-        metadata: "m".to_owned(),
-        at: Timestamp(4),
-        expires: None,
-    };
-    let record = Record::Commit {
-        group: GROUP.to_owned(),
-        offsets: vec![(partition, committed)],
-    };
-    let stored = [
-        &b"\x01\0\x01g\x01\x10"[..],
-        &[0xff; 16],
-        b"\x02\x04\x06\x01m\x08\0",
-    ]
-    .concat();
-    assert_eq!(record.encode(), stored);
-    assert_eq!(Record::decode(&stored), Ok(record));
+fn a_commit_is_stored_with_kafkas_key_and_value() {
+    let mut rig = Rig::new(&[]);
+    let topic_id = commit_of_one_offset(&mut rig);
+    let key = b"\0\x01\0\x01g\0\x01t\0\0\0\x01".to_vec();
+    let value = [
+        &b"\0\x04\0\0\0\0\0\0\0\x02\0\0\0\x03\x02m\0\0\0\0\0\0\0\x04\x01\0\x10"[..],
+        &topic_id,
+    ];
+    assert_eq!(records(&rig), [[Some(key), Some(value.concat())]]);
 }
 
-/// Commits race with snapshots, timeouts, and failovers that keep any part of the unreplicated
-/// tail. Offsets only rise, so a read below an acknowledged one is a lost commit.
+#[test]
+fn level_1_writes_its_own_records_and_level_2_replaces_them() {
+    let mut cluster = Fixture::new(&["group.initial.rebalance.delay.ms=0"]);
+    cluster.apply(Record::SetFeatureLevel(FeatureLevel::V1));
+    let mut rig = Rig::in_cluster(cluster);
+    let topic_id = commit_of_one_offset(&mut rig);
+    let value = [
+        &b"\x01\0\x01g\x01\x10"[..],
+        &topic_id,
+        b"\x02\x04\x06\x01m\x08\0",
+    ];
+    assert_eq!(records(&rig), [[None, Some(value.concat())]]);
+    let member = rig.form(&[consumer()]).remove(0);
+
+    // The level rises with a commit in flight, and the coordinator dies within the rewrite.
+    rig.followers_keep_up = false;
+    rig.send(&commit_as(&member, "u", 8), 8);
+    rig.log
+        .cluster
+        .apply(Record::SetFeatureLevel(FeatureLevel::V2));
+    rig.notice_metadata();
+    rig.replicate_one();
+    assert!(rig.log.parsed().next_back().unwrap().requests_sync());
+    assert_eq!(records(&rig)[0][0], None);
+    rig.fail_over_losing(1);
+    rig.followers_keep_up = true;
+    rig.run();
+
+    assert_eq!(
+        Vec::from_iter(
+            records(&rig)
+                .iter()
+                .map(|[key, _]| key.as_ref().unwrap()[1])
+        ),
+        [2, 1, 1]
+    );
+    rig.fail_over();
+    assert_eq!((rig.fetch("t", 1, 7), rig.fetch("u", 0, 7)), (Ok(2), Ok(8)));
+    assert_eq!(rig.heartbeat(&member), 0);
+}
+
+/// Commits race with snapshots, and with failovers that keep any part of the unreplicated tail.
+/// Offsets only rise, so a read below an acknowledged one is a lost commit.
 #[test]
 fn no_acknowledged_commit_is_lost_and_the_log_stays_bounded() {
     const PARTITIONS: i32 = 40;
-    const SEGMENT_BYTES: usize = 1 << 20;
     for seed in 0..4 {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let mut rig = Rig::new(&[
-            "offsets.topic.segment.bytes=1048576",
-            "offset.metadata.max.bytes=20000",
-        ]);
+        let mut rig = Rig::new(&["offset.metadata.max.bytes=20000"]);
         // Written once, so only snapshots can carry it through.
         rig.commit(&commit("u", 0, 77));
         rig.followers_keep_up = false;
         let mut acknowledged = [-1; PARTITIONS as usize];
         let mut waiting = Vec::new();
-        for offset in 0..1_000 {
+        for offset in 0..600 {
             let index = rng.i32(0..PARTITIONS);
             let request = with_metadata(commit("t", index, offset), 16_000);
             waiting.push((rig.send(&request, 8), index, offset));
-            for _ in 0..rng.usize(0..4).min(rng.usize(0..8)) {
-                rig.settle_oldest(rng.usize(0..40) > 0);
-                rig.run_effects();
+            for _ in 0..rng.usize(0..4) {
+                rig.replicate_one();
             }
-            let is_snapshotting = rig.log.back().unwrap().len() > 20_000;
+            let is_snapshotting = rig.log.batches.back().unwrap().len() > 20_000;
             let fails_over = rng.usize(0..if is_snapshotting { 3 } else { 60 }) == 0;
             if fails_over {
-                let lost = rng.usize(0..=rig.unreplicated.len());
-                rig.log.truncate(rig.log.len() - lost);
-                rig.fail_over();
+                rig.fail_over_losing(rng.usize(0..=rig.uncommitted()));
             }
             waiting.retain(|(sent, index, offset)| {
-                let reply = rig.reply(sent);
-                if (reply.iter()).any(|reply| reply.topics[0].partitions[0].error_code == 0) {
+                let error = error_of(&mut rig, sent);
+                if error == Some(0) {
                     acknowledged[*index as usize] = *offset;
                 }
-                reply.is_none()
+                error.is_none()
             });
             if fails_over {
                 assert!(waiting.is_empty(), "seed {seed}: a commit was left waiting");
@@ -163,7 +255,10 @@ fn no_acknowledged_commit_is_lost_and_the_log_stays_bounded() {
                 }
             }
         }
-        let on_disk: usize = rig.log.iter().map(Vec::len).sum();
-        assert!(on_disk < 10 * SEGMENT_BYTES, "seed {seed}: {on_disk} bytes");
+        let on_disk: usize = rig.log.batches.iter().map(Bytes::len).sum();
+        assert!(
+            on_disk < 5 * rig::SEGMENT_BYTES,
+            "seed {seed}: {on_disk} bytes"
+        );
     }
 }

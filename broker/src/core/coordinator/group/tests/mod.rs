@@ -1,16 +1,14 @@
-//! A coordinator on a clock and a log of its own, spoken to in bytes.
+//! The group coordinator, on a rig.
 
+mod classic;
+mod consumer;
 mod durability;
-mod membership;
 mod offsets;
+mod transactional;
 
-use std::collections::VecDeque;
-use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use acklog_engine::LeaderEpoch;
-use acklog_engine::batch::{self, Batch};
-use acklog_protocol::guard::Api;
+use bytes::Bytes;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
@@ -24,142 +22,32 @@ use kafka_protocol::messages::{
     LeaveGroupRequest, OffsetCommitRequest, OffsetFetchRequest, SyncGroupRequest,
 };
 
-use super::*;
-use crate::core::handlers::tests::{Fixture, on_the_wire, read_reply, topic, versions};
-use crate::core::offsets_topic;
+use super::{GroupShard, route};
+use crate::core::coordinator::runtime::rig::{self, Sent};
+use crate::core::handlers::tests::{Fixture, topic, versions};
 use crate::core::reply::text;
 
 const GROUP: &str = "g";
 const SESSION: Duration = Duration::from_secs(10);
 const REBALANCE: Duration = Duration::from_secs(60);
 
-/// The cluster has the topics `t` and `u`, and `__consumer_offsets` has one partition.
-struct Rig {
-    cluster: Fixture,
-    coordinator: Coordinator,
-    now: Now,
-    log: VecDeque<Vec<u8>>,
-    log_end: Offset,
-    /// Appends that are in the log but not yet settled, each with its offset.
-    unreplicated: VecDeque<(AppendId, Offset)>,
-    followers_keep_up: bool,
-    requests: u64,
-    replies: BTreeMap<u64, Bytes>,
-}
-
-/// A request that may not have been answered yet.
-struct Sent<R> {
-    number: u64,
-    version: i16,
-    api: std::marker::PhantomData<R>,
-}
+type Rig = rig::Rig<GroupShard>;
 
 impl Rig {
+    /// The cluster has the topics `t` and `u`.
     fn new(pairs: &[&str]) -> Self {
-        let mut cluster = Fixture::new(&[&["group.initial.rebalance.delay.ms=0"], pairs].concat());
-        cluster.create(offsets_topic::NAME, 1);
+        Self::in_cluster(Fixture::new(
+            &[&["group.initial.rebalance.delay.ms=0"], pairs].concat(),
+        ))
+    }
+
+    fn in_cluster(mut cluster: Fixture) -> Self {
         cluster.create("t", 100);
         cluster.create("u", 1);
-        let mut rig = Self {
-            coordinator: Coordinator::new(cluster.settings.groups.clone(), 1),
-            cluster,
-            now: Now::read(),
-            log: VecDeque::new(),
-            log_end: Offset(0),
-            unreplicated: VecDeque::new(),
-            followers_keep_up: true,
-            requests: 0,
-            replies: BTreeMap::new(),
-        };
-        rig.fail_over();
-        rig
-    }
-
-    /// A new leadership begins with whatever the log holds.
-    fn fail_over(&mut self) {
-        self.coordinator.lead(0);
-        self.unreplicated.clear();
-        for batch in &self.log {
-            self.coordinator.load(0, batch);
-        }
-        self.coordinator.loaded(0, self.now);
-        self.run_effects();
-    }
-
-    fn run_effects(&mut self) {
-        loop {
-            match self.coordinator.poll_effect() {
-                Some(Effect::Reply { token, frame }) => {
-                    let earlier = self.replies.insert(token.request, frame.unwrap());
-                    assert!(earlier.is_none(), "a request was answered twice");
-                }
-                Some(Effect::Append { id, mut batch, .. }) => {
-                    assert!(batch.len() <= self.cluster.settings.groups.topic_segment_bytes);
-                    batch::stamp(&mut batch, self.log_end, LeaderEpoch(0));
-                    self.unreplicated.push_back((id, self.log_end));
-                    self.log_end = Batch::parse(&batch).unwrap().end_offset();
-                    self.log.push_back(batch);
-                }
-                Some(Effect::DeleteBefore { offset, .. }) => {
-                    (self.log).retain(|batch| Batch::parse(batch).unwrap().end_offset() > offset);
-                }
-                None if self.followers_keep_up && !self.unreplicated.is_empty() => {
-                    self.settle_oldest(true);
-                }
-                None => return,
-            }
-        }
-    }
-
-    fn settle_oldest(&mut self, in_time: bool) {
-        if let Some((id, offset)) = self.unreplicated.pop_front() {
-            (self.coordinator).settle(id, in_time.then_some(offset), self.now);
-        }
-    }
-
-    /// Lets time pass, waking the coordinator only when it asks to be woken.
-    fn wait(&mut self, span: Duration) {
-        let (start, end) = (self.now, self.now + span);
-        while let Some(at) = (self.coordinator.next_deadline()).filter(|&at| at <= end.instant) {
-            self.now = start + at.saturating_duration_since(start.instant);
-            self.coordinator.tick(&self.cluster.image, self.now);
-            self.run_effects();
-        }
-        self.now = end;
-    }
-
-    fn send<R: Api>(&mut self, request: &R, version: i16) -> Sent<R> {
-        self.requests += 1;
-        let (header, body) = on_the_wire(request, version);
-        let token = ReplyToken {
-            connection: 0,
-            request: self.requests,
-        };
-        let request = Request {
-            token,
-            header,
-            body,
-            peer: Ipv4Addr::LOCALHOST.into(),
-        };
-        let image = &self.cluster.image;
-        self.coordinator.handle(request, image, self.now).unwrap();
-        self.run_effects();
-        Sent {
-            number: self.requests,
-            version,
-            api: std::marker::PhantomData,
-        }
-    }
-
-    fn reply<R: Api>(&mut self, sent: &Sent<R>) -> Option<R::Response> {
-        self.run_effects();
-        let frame = self.replies.get(&sent.number)?;
-        Some(read_reply::<R>(frame.clone(), sent.version))
-    }
-
-    fn ask<R: Api>(&mut self, request: &R, version: i16) -> R::Response {
-        let sent = self.send(request, version);
-        self.reply(&sent).expect("an immediate reply")
+        let settings = cluster.settings.groups.clone();
+        Self::start(cluster, settings, |request, settings, now, router| {
+            route(request, settings, now.wall, router)
+        })
     }
 
     /// Brings members to a stable generation and returns their join replies, the leader's first.

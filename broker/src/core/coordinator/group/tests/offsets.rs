@@ -69,9 +69,9 @@ fn at_the_memory_limit_offsets_still_move_but_do_not_multiply() {
 fn a_recreated_topic_does_not_inherit_offsets() {
     let mut rig = Rig::new(&[]);
     rig.commit(&commit("u", 0, 9));
-    let old = rig.cluster.image.topic_named("u").unwrap().id;
-    rig.cluster.apply(DeleteTopic(old));
-    rig.cluster.create("u", 1);
+    let old = rig.log.cluster.image.topic_named("u").unwrap().id;
+    rig.log.cluster.apply(DeleteTopic(old));
+    rig.log.cluster.create("u", 1);
     assert_eq!(rig.fetch("u", 0, 7), Ok(-1));
     rig.wait(Duration::from_mins(10));
     assert_eq!(rig.state(), state("Dead", 0));
@@ -109,7 +109,7 @@ fn expiry_does_not_undo_a_commit_in_flight() {
     rig.send(&commit("t", 0, 2), 8);
     rig.wait(Duration::from_secs(2));
     rig.followers_keep_up = true;
-    rig.run_effects();
+    rig.run();
     assert_eq!(rig.fetch("t", 0, 7), Ok(2));
 }
 

@@ -194,6 +194,8 @@ fn bad_joins_and_limits_get_their_codes() {
     let mut rig = Rig::new(&["group.max.size=1", "group.max.count=1"]);
     let mut error = |request: JoinGroupRequest| rig.ask(&request, 3).error_code;
     assert_eq!(error(consumer().with_group_id(text("").into())), 24);
+    let doubly_wrong = consumer().with_session_timeout_ms(0);
+    assert_eq!(error(doubly_wrong.with_group_id(text("").into())), 24);
     assert_eq!(error(consumer().with_session_timeout_ms(5_999)), 26);
     assert_eq!(error(consumer().with_session_timeout_ms(-1)), 26);
     assert_eq!(error(consumer().with_member_id("x".into())), UNKNOWN_MEMBER);
