@@ -2,9 +2,10 @@
 
 use std::fs::{self, OpenOptions};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use acklog_engine::batch::Batches;
 use acklog_loadgen::cluster::FIRST_CONTROLLER_ID;
 use kafka_protocol::ResponseError::KafkaStorageError;
 
@@ -15,10 +16,29 @@ fn overwrite(path: &Path, position: u64, bytes: &[u8]) {
     file.write_all_at(bytes, position).unwrap();
 }
 
+/// The last byte of a batch's leader epoch.
+const EPOCH_LOW_BYTE: usize = 15;
+
+fn flip(path: &Path, position: usize, mask: u8) {
+    overwrite(
+        path,
+        position as u64,
+        &[fs::read(path).unwrap()[position] ^ mask],
+    );
+}
+
+/// The file with the log's last batch, and where that starts.
+fn last_batch(folder: &Path) -> (PathBuf, usize) {
+    let path = files(folder, "log").pop().unwrap();
+    let bytes = fs::read(&path).unwrap();
+    let batches = Batches::new(&bytes).map_while(Result::ok);
+    let mut sizes: Vec<_> = batches.map(|batch| batch.size()).collect();
+    sizes.pop().unwrap();
+    (path, sizes.iter().sum())
+}
+
 fn flip_a_bit(path: &Path) {
-    let bytes = fs::read(path).unwrap();
-    let middle = bytes.len() / 2;
-    overwrite(path, middle as u64, &[bytes[middle] ^ 4]);
+    flip(path, path.metadata().unwrap().len() as usize / 2, 4);
 }
 
 fn cut_in_half(path: &Path) {
@@ -36,7 +56,7 @@ fn dump(flag: &str, folder: &Path) -> bool {
 }
 
 /// The place of a record's value in the folder's files.
-fn find(folder: &Path, value: &str) -> (std::path::PathBuf, u64) {
+fn find(folder: &Path, value: &str) -> (PathBuf, u64) {
     let mut candidates = [files(folder, "log"), files(folder, "next")].concat();
     let found = candidates.drain(..).find_map(|path| {
         let bytes = fs::read(&path).ok()?;
@@ -71,7 +91,7 @@ fn a_damaged_replica_is_repaired_from_a_peer_and_serves_no_bad_byte() {
         let leader = rig.wait_for_isr(&[1, 2, 3]);
         assert_ne!(leader, 1);
         rig.connect(leader).expect(&values);
-        assert!(!files(&rig.folder(1), "aside").is_empty());
+        assert!(!rig.log_text(1).contains("truncating"));
         rig.assert_logs_identical();
     }
 }
@@ -85,7 +105,7 @@ fn the_background_check_finds_damage_that_nobody_reads() {
     flip_a_bit(&files(&rig.folder(3), "log")[0]);
 
     rig.wait_for_log(3, "is damaged at offset");
-    rig.wait_for_log(3, "kept the damaged bytes");
+    rig.wait_for_log(3, "the bad bytes are in");
     rig.wait_for_isr(&[1, 2, 3]);
     rig.assert_logs_identical();
 }
@@ -217,4 +237,93 @@ fn a_torn_or_reordered_tail_is_cut_and_never_returns() {
             rig.cluster.kill(1).unwrap();
         }
     }
+}
+
+#[test]
+fn one_bad_bit_in_old_data_costs_one_batch() {
+    let mut rig = Rig::new(spec(), &[SMALL_SEGMENTS]);
+    rig.connect(1).fill(0..30, 100_000);
+    rig.cluster.stop(3).unwrap();
+    flip(&files(&rig.folder(3), "log")[0], 250_000, 4);
+    rig.cluster.start(3).unwrap();
+
+    rig.wait_for_log(3, "is damaged at offset 2");
+    wait_for("the bad bytes to be put aside", || {
+        !files(&rig.folder(3), "aside").is_empty()
+    });
+    rig.wait_for_isr(&[1, 2, 3]);
+    let aside = files(&rig.folder(3), "aside");
+    let bytes: u64 = aside
+        .iter()
+        .map(|path| path.metadata().unwrap().len())
+        .sum();
+    assert!(
+        (100_000..101_000).contains(&bytes),
+        "{aside:?} hold {bytes} bytes"
+    );
+    assert!(!rig.log_text(3).contains("truncating"));
+    wait_for_metric(&rig, 3, "acklog_aside_bytes", bytes as u32);
+    aside.iter().for_each(|path| fs::remove_file(path).unwrap());
+    wait_for_metric(&rig, 3, "acklog_aside_bytes", 0);
+    rig.assert_logs_identical();
+}
+
+#[test]
+fn a_follower_whose_last_batch_has_a_flipped_epoch_bit_catches_up() {
+    let mut rig = Rig::new(spec(), &[]);
+    rig.connect(1).fill(0..3, 100);
+    rig.cluster.kill(3).unwrap();
+    rig.wait_for_isr(&[1, 2]);
+    rig.connect(1).fill(3..5, 100);
+    rig.cluster.restart(1).unwrap();
+    let leader = rig.wait_for_isr(&[1, 2]);
+    rig.connect(leader).fill(5..7, 100);
+
+    let (path, start) = last_batch(&rig.folder(3));
+    flip(&path, start + EPOCH_LOW_BYTE, 1);
+    rig.cluster.start(3).unwrap();
+    rig.wait_for_isr(&[1, 2, 3]);
+    rig.assert_logs_identical();
+}
+
+#[test]
+fn a_lone_replica_whose_last_batch_has_a_flipped_epoch_bit_keeps_every_record() {
+    let mut rig = Rig::new(spec().brokers(1), &[]);
+    let values = rig.connect(1).fill(0..3, 100);
+    rig.cluster.kill(1).unwrap();
+    let (path, start) = last_batch(&rig.folder(1));
+    flip(&path, start + EPOCH_LOW_BYTE, 0x40);
+
+    rig.cluster.heal().unwrap();
+    rig.wait_for_isr(&[1]);
+    rig.connect(1).expect(&values);
+    assert_eq!(rig.connect(1).write(ALL, "next"), Ok(3));
+}
+
+#[test]
+fn committed_records_that_a_leader_lacks_are_kept_aside_and_counted() {
+    let settings = [
+        ("unclean.leader.election.enable", "true"),
+        ("min.insync.replicas", "1"),
+    ];
+    let mut rig = Rig::new(spec(), &settings);
+    rig.connect(1).fill(0..1, 100);
+    rig.cluster.stop(3).unwrap();
+    let values = rig.connect(1).fill(1..3, 100);
+    rig.cluster.stop(2).unwrap();
+    rig.cluster.stop(1).unwrap();
+    rig.cluster.start(3).unwrap();
+    rig.wait_for_isr(&[3]);
+
+    rig.cluster.start(1).unwrap();
+    rig.wait_for_isr(&[1, 3]);
+    let aside = files(&rig.folder(1), "aside");
+    let kept: Vec<_> = aside
+        .iter()
+        .flat_map(|path| fs::read(path).unwrap())
+        .collect();
+    let kept = String::from_utf8_lossy(&kept);
+    assert!(values.iter().all(|value| kept.contains(value)), "{aside:?}");
+    rig.wait_for_log(1, "lacks offsets 1 to 2, which were committed");
+    wait_for_metric(&rig, 1, "acklog_committed_records_cut_total", 2);
 }

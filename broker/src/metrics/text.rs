@@ -20,7 +20,7 @@ pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0
 /// A metric's name, its help, and how to read it from a `T`.
 type Row<T, Value> = (&'static str, &'static str, fn(&T) -> Value);
 
-const BROKER_GAUGES: [Row<Share, usize>; 7] = [
+const BROKER_GAUGES: [Row<Share, usize>; 8] = [
     ("acklog_connections", "Open client connections", |share| {
         share.connections
     }),
@@ -48,9 +48,19 @@ const BROKER_GAUGES: [Row<Share, usize>; 7] = [
         "Led here, and refusing acks=all",
         |share| share.health.under_min_isr,
     ),
+    (
+        "acklog_aside_bytes",
+        "The size of the *.aside files",
+        |share| share.health.aside_bytes as usize,
+    ),
 ];
 
-const BROKER_COUNTERS: [Row<Share, u64>; 2] = [
+const BROKER_COUNTERS: [Row<Share, u64>; 3] = [
+    (
+        "acklog_committed_records_cut",
+        "Records that a new leader lacked, and had cut from below a high watermark here",
+        |share| share.health.committed_records_cut,
+    ),
     (
         "acklog_isr_shrinks",
         "Replicas that left the ISR of a partition led here",

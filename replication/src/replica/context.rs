@@ -10,6 +10,7 @@ use super::effect::Effect;
 use super::loops::{LoopId, PeerLoop};
 use super::peers::{FollowerLinks, LeaderLinks};
 use super::throttle::Throttle;
+use super::wire::StreamId;
 use crate::config::TopicConfig;
 use crate::membership::Membership;
 use crate::metadata::{BrokerId, Image, Partition, PartitionId, Topic};
@@ -30,6 +31,16 @@ pub(super) struct Context<T> {
     pub effects: VecDeque<Effect<T>>,
     /// Streams that this process has asked for so far.
     pub attempts: u64,
+    /// Records that were cut from below a replica's own high watermark.
+    pub committed_records_cut: u64,
+}
+
+impl<T> Context<T> {
+    pub fn next_stream_id(&mut self, partition: PartitionId) -> StreamId {
+        self.attempts += 1;
+        let attempt = self.attempts;
+        StreamId { partition, attempt }
+    }
 }
 
 /// What the metadata says about one partition, resolved once for each change.

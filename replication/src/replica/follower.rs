@@ -7,17 +7,18 @@ use std::time::{Duration, Instant};
 use acklog_engine::{AppendError, LeaderEpoch, Log, Offset, Snapshot};
 use bytes::{Buf, Bytes};
 
+use super::config::Windows;
 use super::context::{self, Context, PartitionMetadata};
-use super::follower_state::STREAM_WINDOW_BYTES;
-use super::storage::Truncation;
+use super::effect::Effect;
+use super::loops::PeerLoop;
+use super::storage::LogEdit;
 use super::wire::{Follow, Position, Push, StreamId, ToLeader};
-use super::{Effect, PeerLoop};
 
 /// A leader hears of its election at about the same time as its followers, so ask again soon.
 const FIRST_RETRY: Duration = Duration::from_millis(1);
 const LONGEST_RETRY: Duration = Duration::from_millis(500);
-/// While only a sync is awaited, credit goes back in steps of this size.
-const CREDIT_STEP_BYTES: u64 = STREAM_WINDOW_BYTES / 16;
+/// While only a sync is awaited, a window of credit goes back in this many steps.
+const CREDIT_STEPS: u64 = 16;
 
 pub(super) struct Follower {
     pub leader: PeerLoop,
@@ -64,7 +65,7 @@ impl Follower {
         metadata: &PartitionMetadata,
         log: &mut Log,
         context: &Context<T>,
-    ) -> Option<Truncation> {
+    ) -> Option<LogEdit> {
         let stream = match &mut self.state {
             State::Following(stream) if stream.id == id => stream,
             _ => return None,
@@ -87,10 +88,10 @@ impl Follower {
             Push::Diverged { epoch, end } => {
                 let own_end = log.end_of_epoch(epoch).map(|(_, end)| end);
                 let start = log.start_offset();
-                Truncation::To(end.min(own_end.unwrap_or(start)).max(start))
+                LogEdit::Truncate(end.min(own_end.unwrap_or(start)).max(start))
             }
             Push::Rebuild => match Snapshot::decode(payload) {
-                Ok(snapshot) => Truncation::Reset(snapshot),
+                Ok(snapshot) => LogEdit::Reset(snapshot),
                 Err(error) => {
                     self.give_up(&error, metadata, context);
                     return None;
@@ -101,7 +102,7 @@ impl Follower {
         Some(truncation)
     }
 
-    /// Draws the consequences of everything that has happened since the last call.
+    /// Acts on all inputs since the last call.
     pub fn advance<T>(
         &mut self,
         metadata: &PartitionMetadata,
@@ -116,7 +117,7 @@ impl Follower {
             }
             State::Following(stream) => match stream.drain_backlog(log, context) {
                 Ok(()) => {
-                    if let Some(position) = stream.news(metadata, log) {
+                    if let Some(position) = stream.report(metadata, log, context.config.windows) {
                         let message = ToLeader::Position(stream.id, position);
                         (context.effects).push_back(Effect::ToLeader(self.leader, message));
                     }
@@ -134,11 +135,7 @@ impl Follower {
     }
 
     fn ask<T>(&mut self, metadata: &PartitionMetadata, log: &Log, context: &mut Context<T>) {
-        context.attempts += 1;
-        let id = StreamId {
-            partition: metadata.id,
-            attempt: context.attempts,
-        };
+        let id = context.next_stream_id(metadata.id);
         let follow = Follow {
             leader_epoch: self.epoch,
             broker_epoch: context.membership.epoch().unwrap_or_default(),
@@ -157,7 +154,7 @@ impl Follower {
         });
     }
 
-    /// Rests after a failure that may pass, such as a full disk.
+    /// Backs off after a failure that may pass, such as a full disk.
     pub fn give_up<T>(
         &mut self,
         error: &dyn Display,
@@ -211,7 +208,12 @@ impl Stream {
     }
 
     /// Adopts the leader's marks, and returns our position if the leader should hear it.
-    fn news(&mut self, metadata: &PartitionMetadata, log: &mut Log) -> Option<Position> {
+    fn report(
+        &mut self,
+        metadata: &PartitionMetadata,
+        log: &mut Log,
+        windows: Windows,
+    ) -> Option<Position> {
         let (high_watermark, start) = self.leader_marks?;
         // Retention counts what it deletes as synced, so it must stay behind the real syncs.
         let high_watermark = high_watermark.min(metadata.stored(log));
@@ -227,12 +229,13 @@ impl Stream {
             synced: context::synced(log),
             taken_bytes: self.taken_bytes,
         };
-        let is_news = self.reported.is_none_or(|old| {
+        let has_changed = self.reported.is_none_or(|old| {
             let taken_bytes = position.taken_bytes;
             position != Position { taken_bytes, ..old }
-                || taken_bytes - old.taken_bytes >= CREDIT_STEP_BYTES
+                || taken_bytes - old.taken_bytes
+                    >= windows.stream_bytes.min(windows.link_bytes) / CREDIT_STEPS
         });
-        is_news.then(|| *self.reported.insert(position))
+        has_changed.then(|| *self.reported.insert(position))
     }
 }
 

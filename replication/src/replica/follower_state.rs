@@ -1,7 +1,7 @@
 //! The leader's side of one follower's stream.
 //!
-//! There is one way to push: read from the log at the follower's next offset. At the tail that is
-//! what this turn of the loop appended, in one piece; further back it is catching up.
+//! Every push is a read of the log at the follower's next offset, whether the follower is at the
+//! tail or catching up.
 
 use std::time::{Duration, Instant};
 
@@ -9,18 +9,15 @@ use acklog_engine::{Log, Offset, ReadError};
 use bytes::Bytes;
 
 use super::context::{Context, PartitionMetadata};
+use super::effect::Effect;
 use super::lag::LagTracker;
+use super::loops::PeerLoop;
 use super::throttle::Reservation;
 use super::wire::{Follow, Position, Push, StreamId, ToFollower};
-use super::{Effect, PeerLoop};
-use crate::metadata::{BrokerEpoch, BrokerId};
+use crate::metadata::{BrokerEpoch, BrokerId, FeatureLevel};
 use crate::planted::{self, Bug};
 
-/// Pushed for one partition and not yet appended, so that a stuck one leaves credit for the rest.
-pub(super) const STREAM_WINDOW_BYTES: u64 = 4 << 20;
-/// One push, unless a single batch is larger. It fits the follower's read buffer.
-const PUSH_BYTES: usize = 240 << 10;
-/// A new high watermark waits this long for a push to ride on. Followers need it only for
+/// A new high watermark waits this long to be sent with a push. Followers need it only for
 /// retention and for a head start as leader, so it is not worth a message for each write.
 const ANNOUNCE_DELAY: Duration = Duration::from_millis(50);
 
@@ -79,7 +76,7 @@ impl FollowerState {
     ) {
         self.close(context);
         self.stored = None;
-        match reconcile(follow, log) {
+        match reconcile(follow, log, context.membership.image().feature_level()) {
             Some((answer, payload)) => send(link, id, answer, payload, context),
             None => {
                 self.stream = Some(Stream {
@@ -136,26 +133,27 @@ impl FollowerState {
         };
         let (follower, now) = (stream.link, context.now);
         let (high_watermark, start) = (log.high_watermark(), log.start_offset());
-        let news = Some((high_watermark, start));
+        let push_bytes = context.config.windows.push_bytes;
+        let marks = Some((high_watermark, start));
         let header = Push::Batches {
             high_watermark,
             start,
         };
-        let (feed, image) = (
+        let (throttled, image) = (
             (stream.id.partition, follower.broker),
             context.membership.image(),
         );
         let limit = match is_awaited {
             true => None,
-            false => context.throttle.limit(feed, context.me, image),
+            false => context.throttle.limit(throttled, context.me, image),
         };
         (stream.reservation).take_if(|reservation| Some(reservation.limit) != limit);
-        while stream.next < log.end_offset() && stream.take_turn(follower, context) {
+        while stream.next < log.end_offset() && stream.has_credit_or_waits(follower, context) {
             let most = match (&stream.reservation, limit) {
                 (Some(reservation), _) if now.instant < reservation.due => break,
                 (Some(reservation), _) => reservation.bytes,
-                (None, Some(limit)) => limit.push_bytes(PUSH_BYTES),
-                (None, None) => PUSH_BYTES,
+                (None, Some(limit)) => limit.push_bytes(push_bytes),
+                (None, None) => push_bytes,
             };
             match log.read(stream.next, Offset::MAX, most) {
                 // The bytes are read again when they are due, as a view of a log cannot be kept.
@@ -169,7 +167,7 @@ impl FollowerState {
                     let bytes = chunk.bytes.len() as u64;
                     stream.sent_bytes += bytes;
                     context.followers.spend(follower, bytes);
-                    (stream.next, stream.told) = (chunk.next, news);
+                    (stream.next, stream.told) = (chunk.next, marks);
                     send(follower, stream.id, header, chunk.bytes, context);
                 }
                 Err(ReadError::OutOfRange { .. }) => {
@@ -179,13 +177,13 @@ impl FollowerState {
                 Err(_) => break,
             }
         }
-        if stream.told != news {
+        if stream.told != marks {
             let is_urgent = stream.told.is_none_or(|(_, told)| told != start);
             let due = *(stream.announce_at).get_or_insert(now.instant + ANNOUNCE_DELAY);
             if !is_urgent && now.instant < due {
                 return;
             }
-            stream.told = news;
+            stream.told = marks;
             send(follower, stream.id, header, Bytes::new(), context);
         }
         stream.announce_at = None;
@@ -204,8 +202,8 @@ impl FollowerState {
 
 impl Stream {
     /// Whether there is credit for one more push. If the link lacks it, we join its queue.
-    fn take_turn<T>(&mut self, follower: PeerLoop, context: &mut Context<T>) -> bool {
-        if self.sent_bytes - self.taken_bytes >= STREAM_WINDOW_BYTES {
+    fn has_credit_or_waits<T>(&mut self, follower: PeerLoop, context: &mut Context<T>) -> bool {
+        if self.sent_bytes - self.taken_bytes >= context.config.windows.stream_bytes {
             return false;
         }
         let has_credit = context.followers.has_credit(follower);
@@ -219,10 +217,13 @@ impl Stream {
 }
 
 /// `None` if the follower can go on from its log end.
-fn reconcile(follow: Follow, log: &Log) -> Option<(Push, Bytes)> {
+fn reconcile(follow: Follow, log: &Log, level: FeatureLevel) -> Option<(Push, Bytes)> {
     let start = log.start_offset();
     let rebuild = || {
-        let snapshot = log.snapshot().encode_v1();
+        let snapshot = match level {
+            FeatureLevel::V1 => log.snapshot().encode_v1(),
+            _ => log.snapshot().encode(),
+        };
         Some((Push::Rebuild, snapshot.into()))
     };
     if follow.end < start {
@@ -231,7 +232,11 @@ fn reconcile(follow: Follow, log: &Log) -> Option<(Push, Bytes)> {
     let Some(last_epoch) = follow.last_epoch else {
         return (follow.end > start).then(rebuild).flatten();
     };
-    let (epoch, end) = log.end_of_epoch(last_epoch).unwrap_or((last_epoch, start));
+    // Our epoch at the follower's last offset can be earlier than its epoch even though we know
+    // that epoch too, if a bit of either has flipped.
+    let own = log.epoch_at(follow.end - 1).unwrap_or(last_epoch);
+    let common = last_epoch.min(own);
+    let (epoch, end) = log.end_of_epoch(common).unwrap_or((common, start));
     let has_diverged = epoch < last_epoch || end < follow.end;
     if !has_diverged || planted::is_on(Bug::SkipEpochReconciliation) {
         None

@@ -12,7 +12,6 @@ use rustc_hash::FxHashMap;
 use super::config::ReplicaConfig;
 use super::context::Context;
 use super::effect::Effect;
-use super::follower_state;
 use super::loops::{LoopId, PeerLoop};
 use super::partition::{LogSlot, Replica, Role};
 use super::peers::FollowerLinks;
@@ -21,8 +20,9 @@ use super::storage::{PartitionFolder, RecoveredLog, Storage, StorageError};
 use super::task::{Task, TaskDone, TaskKind, TaskOutcome};
 use super::throttle::{SharedQuota, Throttle};
 use super::wire::{Push, ToFollower, ToLeader};
+use super::{follower_state, repair};
 use crate::membership::{self, Membership};
-use crate::metadata::{Image, LogReport, PartitionId};
+use crate::metadata::{BrokerEpoch, Image, LogReport, PartitionId};
 
 /// A deadline that has passed without anything to do must not spin the loop.
 const MIN_TIMER: Duration = Duration::from_micros(100);
@@ -130,6 +130,7 @@ impl<T> ReplicaManager<T> {
                 throttle: Throttle::new(quota),
                 effects: VecDeque::new(),
                 attempts: 0,
+                committed_records_cut: 0,
             },
             ids: replicas.keys().copied().collect(),
             replicas,
@@ -150,6 +151,11 @@ impl<T> ReplicaManager<T> {
 
     pub fn image(&self) -> &Image {
         self.context.membership.image()
+    }
+
+    /// `None` until this process has registered.
+    pub fn broker_epoch(&self) -> Option<BrokerEpoch> {
+        self.context.membership.epoch()
     }
 
     pub fn event_loop(&self) -> LoopId {
@@ -179,7 +185,10 @@ impl<T> ReplicaManager<T> {
     }
 
     pub fn health(&self) -> Health {
-        let mut health = Health::default();
+        let mut health = Health {
+            committed_records_cut: self.context.committed_records_cut,
+            ..Health::default()
+        };
         (self.replicas.values()).for_each(|replica| health.count(replica));
         health
     }
@@ -213,12 +222,22 @@ impl<T> ReplicaManager<T> {
 
     pub fn handle_from_leader(&mut self, leader: PeerLoop, message: ToFollower, payload: &[u8]) {
         self.context.leaders.heard(leader);
-        if let ToFollower::Stream(id, push) = message
-            && let Some(replica) = self.replicas.get_mut(&id.partition)
-        {
-            replica.handle_push(leader, id, (push, payload), &self.context);
-            mark(&mut self.dirty, replica);
+        let (ToFollower::Stream(id, _) | ToFollower::Range(id, _)) = message else {
+            return;
+        };
+        let Some(replica) = self.replicas.get_mut(&id.partition) else {
+            return;
+        };
+        match message {
+            ToFollower::Stream(_, push) => {
+                replica.handle_push(leader, id, (push, payload), &self.context)
+            }
+            ToFollower::Range(_, reply) => {
+                replica.handle_range((leader, id), (reply, payload), self.context.now.instant)
+            }
+            ToFollower::Pong => {}
         }
+        mark(&mut self.dirty, replica);
     }
 
     /// A new link from a follower replaces its old one, which the caller closes.
@@ -253,6 +272,13 @@ impl<T> ReplicaManager<T> {
                 }
                 None => follower_state::send(follower, id, Push::Retry, Bytes::new(), context),
             },
+            ToLeader::FetchRange(id, start, end) => {
+                let log = self.replicas.get_mut(&id.partition).and_then(|replica| {
+                    mark(&mut self.dirty, replica);
+                    replica.log_mut()
+                });
+                repair::serve_range((follower, id), start..end, log, context);
+            }
             ToLeader::Position(id, position) => {
                 if let Some(replica) = self.replicas.get_mut(&id.partition)
                     && let (Role::Leader(leader), Some(metadata)) =
@@ -358,12 +384,15 @@ impl<T> ReplicaManager<T> {
         let (mut is_whole, mut ends) = (true, Vec::new());
         for replica in self.replicas.into_values() {
             is_whole &= !replica.is_faulty() && !matches!(replica.store, LogSlot::WithTask(_));
-            if let (false, LogSlot::Open(log)) = (replica.is_faulty(), replica.store) {
-                ends.push(LogEnd {
+            // Closing a damaged log saves what is known of its damage.
+            if let LogSlot::Open(log) = replica.store
+                && log.failure().is_none()
+            {
+                ends.extend(log.damage().is_none().then(|| LogEnd {
                     topic_id: replica.folder.id.topic.0.as_u128(),
                     index: replica.folder.id.index,
                     end: log.end_offset(),
-                });
+                }));
                 outcome = outcome.and(log.close(self.context.now));
             }
         }

@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use acklog_engine::{DataDir, JobDone, Log, Offset};
+use acklog_engine::{DataDir, Fault, JobDone, Log};
 use bytes::Bytes;
 
 use super::config::LeaderEvent;
@@ -15,9 +15,10 @@ use super::follower::Follower;
 use super::follower_state;
 use super::leader::{self, Leader};
 use super::loops::PeerLoop;
-use super::storage::{self, LogTask, LogTaskDone, PartitionFolder, Truncation, Work};
+use super::repair::{self, Repair};
+use super::storage::{self, LogEdit, LogTask, LogTaskDone, PartitionFolder, StorageError, Work};
 use super::waiters::Waiters;
-use super::wire::{Follow, Push, StreamId};
+use super::wire::{Follow, Push, RangeReply, StreamId};
 use crate::metadata::{Resign, ResignReason};
 use crate::planted::{self, Bug};
 
@@ -35,14 +36,13 @@ pub(super) struct Replica<T> {
     pub is_dirty: bool,
     pub timer: Option<Instant>,
     has_resigned: bool,
-    /// Set when a cut has failed, so that repair does not spin.
-    cut_after: Option<Instant>,
+    /// Set when a task has failed, so that it is not tried again at once.
+    retry_at: Option<Instant>,
     /// Set while this broker is elected and has no log to lead with.
     stalled_at: Option<Instant>,
-    /// Where the log has a leader epoch that never was. A batch's CRC leaves the epoch out, so
-    /// above the last checkpoint only the metadata can show such damage.
-    false_epoch_at: Option<Offset>,
-    truncation: Option<Truncation>,
+    /// What the leader has asked for.
+    truncation: Option<LogEdit>,
+    repair: Repair,
 }
 
 pub(super) enum LogSlot {
@@ -77,9 +77,9 @@ impl<T> Replica<T> {
             is_dirty: false,
             timer: None,
             has_resigned: false,
-            cut_after: None,
+            retry_at: None,
             stalled_at: None,
-            false_epoch_at: None,
+            repair: Repair::default(),
             truncation: None,
         }
     }
@@ -91,22 +91,25 @@ impl<T> Replica<T> {
         }
     }
 
+    pub fn log_mut(&mut self) -> Option<&mut Log> {
+        match &mut self.store {
+            LogSlot::Open(log) => Some(log),
+            _ => None,
+        }
+    }
+
     pub fn is_faulty(&self) -> bool {
         match &self.store {
-            LogSlot::Open(log) => storage::is_faulty(log) || self.false_epoch_at.is_some(),
+            LogSlot::Open(log) => storage::is_faulty(log),
             LogSlot::Failed { .. } => true,
-            LogSlot::Absent { .. } | LogSlot::WithTask(_) => false,
+            LogSlot::WithTask(_) => self.has_resigned,
+            LogSlot::Absent { .. } => false,
         }
     }
 
     pub fn set_metadata(&mut self, metadata: PartitionMetadata, context: &mut Context<T>) {
         if let LogSlot::Open(log) = &mut self.store {
             log.set_config(metadata.topic.config.log.clone());
-            let epoch = metadata.state.leader_epoch;
-            if log.last_epoch() > Some(epoch) {
-                let found = log.end_of_epoch(epoch).map(|(_, end)| end);
-                self.false_epoch_at = self.false_epoch_at.or(found);
-            }
         }
         self.metadata = Some(metadata);
         self.take_role(context);
@@ -156,16 +159,20 @@ impl<T> Replica<T> {
                 self.handle_job(done, context);
             }
         }
-        let end = self.log().map(Log::end_offset);
-        self.false_epoch_at.take_if(|at| Some(*at) >= end);
         // With no leader to catch up with, only a new report tells the controller of a recovery.
         self.owes_report |= self.has_resigned;
         self.has_resigned &= self.is_faulty();
         if let Some(metadata) = self.metadata.take() {
             self.set_metadata(metadata, context);
         }
+        match &done.outcome {
+            _ if !self.is_faulty() => self.repair = Repair::default(),
+            Err(StorageError::Mismatch(_)) => return self.repair.note_mismatch(),
+            Err(StorageError::Disk(Fault::Damaged(_))) => self.repair.note_unbounded(),
+            _ => {}
+        }
         if let Err(error) = done.outcome {
-            self.cut_after = Some(context.now.instant + TASK_RETRY);
+            self.retry_at = Some(context.now.instant + TASK_RETRY);
             if let (Role::Follower(follower), Some(metadata)) = (&mut self.role, &self.metadata) {
                 follower.give_up(&error, metadata, context);
             }
@@ -200,6 +207,17 @@ impl<T> Replica<T> {
             && let Some(truncation) = follower.handle_push(id, push, metadata, log, context)
         {
             self.truncation = Some(truncation);
+        }
+    }
+
+    pub fn handle_range(
+        &mut self,
+        from: (PeerLoop, StreamId),
+        reply: (RangeReply, &[u8]),
+        now: Instant,
+    ) {
+        if let LogSlot::Open(log) = &self.store {
+            self.repair.handle_reply(from, reply, log, now);
         }
     }
 
@@ -242,14 +260,14 @@ impl<T> Replica<T> {
             LogSlot::Absent { retry_at } => *retry_at,
             LogSlot::WithTask(_) | LogSlot::Failed { .. } => None,
         };
-        let own = [self.cut_after, self.stalled_at];
+        let own = [self.retry_at, self.stalled_at, self.repair.next_deadline()];
         let own = own.map(|at| at.filter(|&at| at > context.now.instant));
         [for_role, for_store].into_iter().chain(own).flatten().min()
     }
 
     /// Brings the role in line with the metadata and with the state of the log.
     fn take_role(&mut self, context: &mut Context<T>) {
-        let is_usable = self.log().is_some() && !self.is_faulty();
+        let is_usable = self.log().is_some() && !self.is_faulty() && self.false_epoch().is_none();
         let metadata = self.metadata.as_ref().filter(|_| is_usable);
         let wanted =
             metadata.and_then(|metadata| Some((metadata.leader?, metadata.state.leader_epoch)));
@@ -283,7 +301,7 @@ impl<T> Replica<T> {
                 if planted::is_on(Bug::TruncateToHighWatermark)
                     && log.high_watermark() < log.end_offset()
                 {
-                    self.truncation = Some(Truncation::To(log.high_watermark()));
+                    self.truncation = Some(LogEdit::Truncate(log.high_watermark()));
                 }
             }
             _ => {}
@@ -326,24 +344,14 @@ impl<T> Replica<T> {
                 ResignReason::Offline
             }
             (None, Some(damage)) if metadata.state.replicas.len() > 1 => {
-                tracing::error!(
-                    "{metadata}: {damage}; it will be repaired once another replica leads"
-                );
+                tracing::error!("{metadata}: {damage}; it will be repaired from another replica");
                 ResignReason::Damaged
             }
             (None, Some(damage)) => {
                 tracing::error!(
                     "{metadata}: {damage}. There is no other replica, so the partition goes offline \
                      and its files are kept. Stop the broker, then restore the folder from a \
-                     backup, or give up the records from there on with `acklog dump --cut`"
-                );
-                ResignReason::Damaged
-            }
-            (None, None) if let Some(offset) = self.false_epoch_at => {
-                tracing::error!(
-                    "{metadata}: the batch at offset {offset} is damaged, as its leader epoch never \
-                     was. It will be repaired once another replica leads; if there is none, stop \
-                     the broker and restore the folder from a backup"
+                     backup, or give up the damaged records with `acklog dump --cut`"
                 );
                 ResignReason::Damaged
             }
@@ -380,32 +388,64 @@ impl<T> Replica<T> {
         }
     }
 
-    /// A faulty log is touched only once nobody counts on it.
+    /// A faulty log is changed only once the controller has taken it out of the ISR and the ELR.
     fn may_repair(&self, context: &Context<T>) -> bool {
         self.has_resigned
-            && self.cut_after.is_none_or(|at| at <= context.now.instant)
+            && self.retry_at.is_none_or(|at| at <= context.now.instant)
             && self.metadata.as_ref().is_some_and(|metadata| {
                 !context.membership.is_resigning(metadata.id)
                     && metadata.state.faulty.contains(&context.me)
             })
     }
 
-    /// A damaged log is cut only when another replica can refill it.
-    fn repair(&self, context: &Context<T>) -> Option<Truncation> {
-        let log = self.log().filter(|log| log.failure().is_none())?;
-        let damage = log.damage().map(|damage| damage.offset);
-        let first_bad = damage.into_iter().chain(self.false_epoch_at).min()?;
-        let leader = self.metadata.as_ref()?.leader?;
-        let may_cut = self.may_repair(context) && context.leaders.is_up(leader);
-        may_cut.then_some(Truncation::To(first_bad))
+    fn false_epoch(&self) -> Option<LogEdit> {
+        repair::correct_epoch(self.log()?, self.metadata.as_ref()?.state.leader_epoch)
+    }
+
+    fn next_edit(&mut self, context: &mut Context<T>) -> Option<LogEdit> {
+        let (may_repair, false_epoch) = (self.may_repair(context), self.false_epoch());
+        let (LogSlot::Open(log), Some(metadata)) = (&self.store, &self.metadata) else {
+            return None;
+        };
+        let may_retry = self.retry_at.is_none_or(|at| at <= context.now.instant);
+        let edit = match self.truncation.take() {
+            Some(LogEdit::Truncate(to)) if to < log.high_watermark() => {
+                let committed = log.high_watermark();
+                context.committed_records_cut += (committed - to) as u64;
+                tracing::error!(
+                    "{metadata}: the new leader lacks offsets {to} to {}, which were committed. \
+                     They are cut from this replica, and kept in files named *.committed.aside",
+                    committed - 1
+                );
+                LogEdit::TruncateCommitted(to)
+            }
+            Some(edit) => edit,
+            None if log.failure().is_some() => return None,
+            None if may_repair && log.damage().is_some() => {
+                self.repair.advance(log, metadata, context)?
+            }
+            None => false_epoch.filter(|_| may_retry && log.damage().is_none())?,
+        };
+        match &edit {
+            LogEdit::Truncate(to) => {
+                tracing::info!("{metadata}: truncating {} to {to}", log.end_offset())
+            }
+            LogEdit::Reset(_) => tracing::info!("{metadata}: rebuilding from the leader"),
+            LogEdit::CorrectEpoch(offset, epoch) => tracing::warn!(
+                "{metadata}: the batch at offset {offset} has a leader epoch that has not begun; \
+                 correcting it to {epoch}"
+            ),
+            _ => {}
+        }
+        Some(edit)
     }
 
     /// Takes the log out of its store, if there is blocking work to do on it.
     fn next_work(&mut self, is_folder_free: bool, context: &mut Context<T>) -> Option<Work> {
         let now = context.now.instant;
-        let truncation = self.truncation.take().or_else(|| self.repair(context));
+        let edit = self.next_edit(context);
         let must_reopen = self.may_repair(context) && self.is_short_of_space();
-        if truncation.is_none() && !must_reopen && !self.is_deleted && self.log().is_some() {
+        if edit.is_none() && !must_reopen && !self.is_deleted && self.log().is_some() {
             return None;
         }
         let work = match (
@@ -415,16 +455,7 @@ impl<T> Replica<T> {
             (LogSlot::Open(log), _) if self.is_deleted => Work::Delete(Some(log)),
             (LogSlot::Failed { .. }, _) if self.is_deleted => Work::Delete(None),
             (_, Some(metadata)) if must_reopen => Work::Open(metadata.topic.config.log.clone()),
-            (LogSlot::Open(log), Some(metadata)) if let Some(truncation) = truncation => {
-                let end = log.end_offset();
-                match &truncation {
-                    Truncation::To(to) => tracing::info!("{metadata}: truncating {end} to {to}"),
-                    Truncation::Reset(_) => {
-                        tracing::info!("{metadata}: rebuilding from the leader")
-                    }
-                }
-                Work::Truncate(log, truncation)
-            }
+            (LogSlot::Open(log), _) if let Some(edit) = edit => Work::Edit(log, edit),
             (LogSlot::Absent { retry_at }, Some(metadata))
                 if is_folder_free && retry_at.is_none_or(|at| at <= now) =>
             {

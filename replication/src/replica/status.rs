@@ -1,6 +1,6 @@
 //! The state of a broker's replicas, for its metrics.
 
-use acklog_engine::Offset;
+use acklog_engine::{Log, Offset};
 
 use super::partition::{Replica, Role};
 use crate::metadata::{BrokerId, Partition};
@@ -31,6 +31,10 @@ pub struct Health {
     /// Of the partitions led here.
     pub under_replicated: usize,
     pub under_min_isr: usize,
+    /// Of the `*.aside` files.
+    pub aside_bytes: u64,
+    /// Records that a leader has had cut from below a high watermark, since this process began.
+    pub committed_records_cut: u64,
 }
 
 /// Replicas that have left and joined the ISRs of the partitions that this broker led afterwards.
@@ -47,6 +51,7 @@ impl Health {
             return;
         };
         self.replicas += 1;
+        self.aside_bytes += replica.log().map_or(0, Log::aside_bytes);
         self.faulty += usize::from(replica.is_faulty());
         if matches!(replica.role, Role::Leader(_)) {
             let in_sync = metadata.state.isr.len();

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::thread;
 
 use acklog_engine::{
-    DataDir, DataDirError, Fault, LeaderEpoch, Log, LogConfig, Now, Offset, OpenError,
-    PartitionDir, SmallFileError, Snapshot,
+    DataDir, DataDirError, Fault, Flaw, LeaderEpoch, Log, LogConfig, Now, Offset, OpenError,
+    PartitionDir, RepairError, SmallFileError, Snapshot,
 };
+use bytes::Bytes;
 use rustix::io::Errno;
 use uuid::Uuid;
 
@@ -32,6 +33,10 @@ pub enum StorageError {
     Open(#[from] OpenError),
     #[error(transparent)]
     Disk(#[from] Fault),
+    #[error("another replica has other batches where this one is damaged: {0}")]
+    Mismatch(Flaw),
+    #[error("cannot correct the leader epoch of the batch at offset {0}")]
+    FalseEpoch(Offset),
 }
 
 /// What a broker finds in its data directory.
@@ -52,11 +57,19 @@ pub(super) struct PartitionFolder {
     pub topic: String,
 }
 
-/// A cut that makes a follower's log a prefix of its leader's.
+/// A blocking change to an open log.
 #[derive(Debug)]
-pub(super) enum Truncation {
-    To(Offset),
+pub(super) enum LogEdit {
+    Truncate(Offset),
+    /// A truncation below the high watermark. The records are kept aside for good.
+    TruncateCommitted(Offset),
     Reset(Snapshot),
+    BeginRepair,
+    /// Another replica's batches for the damaged range.
+    Repair(Bytes),
+    /// Another replica has deleted the records before this, the damaged ones among them.
+    DeleteBefore(Offset),
+    CorrectEpoch(Offset, LeaderEpoch),
 }
 
 /// Blocking work on one partition, which serves nothing meanwhile.
@@ -72,7 +85,7 @@ pub struct LogTask {
 pub(super) enum Work {
     /// Creates the log if need be.
     Open(LogConfig),
-    Truncate(Box<Log>, Truncation),
+    Edit(Box<Log>, LogEdit),
     Delete(Option<Box<Log>>),
 }
 
@@ -149,15 +162,12 @@ impl LogTask {
                     Err(error) => (None, Err(error)),
                 }
             }
-            Work::Truncate(mut log, truncation) => {
-                let set_aside = match truncation {
-                    Truncation::To(end) => log.truncate(end, now),
-                    Truncation::Reset(snapshot) => log.reset(snapshot, now),
-                };
-                for path in set_aside.iter().flatten() {
-                    tracing::warn!("kept the damaged bytes in {}", path.display());
+            Work::Edit(mut log, edit) => {
+                let outcome = edit.apply(&mut log, now);
+                if outcome.is_ok() {
+                    prune_aside(&mut log);
                 }
-                (Some(log), set_aside.map(drop).map_err(StorageError::from))
+                (Some(log), outcome)
             }
             Work::Delete(Some(log)) => (None, log.delete().map_err(StorageError::from)),
             Work::Delete(None) => {
@@ -170,6 +180,46 @@ impl LogTask {
             log,
             outcome,
         }
+    }
+}
+
+impl LogEdit {
+    fn apply(self, log: &mut Log, now: Now) -> Result<(), StorageError> {
+        let mut kept = Vec::new();
+        match self {
+            Self::Truncate(end) => kept = log.truncate(end, now)?,
+            Self::TruncateCommitted(end) => kept = log.truncate_keeping(end, now)?,
+            Self::Reset(snapshot) => kept = log.reset(snapshot, now)?,
+            Self::BeginRepair => _ = log.begin_repair(now)?,
+            Self::Repair(batches) => match log.repair(&batches, now) {
+                Ok(_) => {}
+                Err(RepairError::Mismatch(flaw)) => return Err(StorageError::Mismatch(flaw)),
+                Err(RepairError::Disk(fault)) => return Err(fault.into()),
+            },
+            Self::DeleteBefore(start) => {
+                log.advance_start(start);
+                log.begin_repair(now)?;
+            }
+            Self::CorrectEpoch(offset, epoch) => {
+                if !log.correct_epoch(offset, epoch, now)? {
+                    return Err(StorageError::FalseEpoch(offset));
+                }
+            }
+        }
+        for path in kept {
+            tracing::warn!("kept the bytes that were cut in {}", path.display());
+        }
+        Ok(())
+    }
+}
+
+/// Holds a log's damaged and torn bytes to the size of one segment.
+fn prune_aside(log: &mut Log) {
+    let limit = log.config().segment_bytes;
+    if log.aside_bytes() > limit
+        && let Err(fault) = log.prune_aside(limit)
+    {
+        tracing::warn!("cannot delete old *.aside files: {fault}");
     }
 }
 
@@ -271,6 +321,9 @@ fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> 
 }
 
 fn open_log(dir: &DataDir, path: &Path, config: LogConfig, now: Now) -> Result<Log, StorageError> {
-    let (log, _) = Log::open_in(dir, path, config, now)?;
+    let (mut log, recovery) = Log::open_in(dir, path, config, now)?;
+    if !recovery.set_aside.is_empty() {
+        prune_aside(&mut log);
+    }
     Ok(log)
 }

@@ -2,8 +2,9 @@
 //!
 //! A follower dials the leader's inter-broker listener and opens with a [`Hello`]. A link joins one
 //! event loop of each, and carries all the partitions that both own. It delivers in order until it
-//! breaks. Each frame is one message in postcard's encoding, followed by its payload. Variants are
-//! only ever added.
+//! breaks. Each frame is one message in postcard's encoding, followed by its payload. A released
+//! variant never changes: its number is its version. A new one goes at the end, and is sent only
+//! from the feature level that its comment names.
 
 use std::io;
 
@@ -22,6 +23,7 @@ pub const MAX_FRAME_BYTES: usize = 1 << 30;
 const HELLO_MAGIC: [u8; 2] = *b"ak";
 /// The same for a link that carries transactions' calls, which only feature level 2 has.
 const CALLER_MAGIC: [u8; 2] = *b"ac";
+/// Of the framing and the `Hello`.
 const VERSION: u8 = 1;
 
 /// The first frame on a link.
@@ -46,6 +48,8 @@ pub enum ToLeader {
     Ping,
     Follow(StreamId, Follow),
     Position(StreamId, Position),
+    /// Level 2. Asks any replica for the batches between two offsets, to repair damage.
+    FetchRange(StreamId, Offset, Offset),
 }
 
 /// Where a follower's log ends, for the leader to compare with its own.
@@ -75,6 +79,21 @@ pub struct Position {
 pub enum ToFollower {
     Pong,
     Stream(StreamId, Push),
+    /// Level 2.
+    Range(StreamId, RangeReply),
+}
+
+/// The one answer to a `FetchRange`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RangeReply {
+    /// The payload is the first of them, or all.
+    Batches,
+    /// They are being read from the disk.
+    Retry,
+    /// The range begins before this replica's log start.
+    Deleted { start: Offset },
+    /// This replica has no such batches, or cannot read them.
+    Absent,
 }
 
 /// Every answer but `Batches` ends the stream.
@@ -87,7 +106,8 @@ pub enum Push {
     },
     /// The leader's latest epoch that is not after the follower's ends here.
     Diverged { epoch: LeaderEpoch, end: Offset },
-    /// Start over at the leader's log start. The payload is the log's snapshot, in postcard.
+    /// Start over at the leader's log start. The payload is the log's snapshot with its producer
+    /// state: bare version 1 at level 1, and from level 2 on with a version and a checksum.
     Rebuild,
     /// The two do not agree on the metadata yet.
     Retry,
@@ -134,4 +154,59 @@ pub fn write(message: &impl Serialize, payload: Bytes, output: &mut Output) {
 pub fn read<M: DeserializeOwned>(frame: &[u8]) -> io::Result<(M, &[u8])> {
     postcard::take_from_bytes(frame)
         .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metadata::TopicId;
+
+    fn tail(message: &impl Serialize) -> Vec<u8> {
+        let mut bytes = postcard::to_stdvec(message).unwrap();
+        // The topic id with its length, the partition and the attempt.
+        assert_eq!(
+            bytes.drain(1..20).collect::<Vec<_>>(),
+            [&[16][..], &[0; 16], &[6, 9]].concat()
+        );
+        bytes
+    }
+
+    #[test]
+    fn released_messages_keep_their_bytes() {
+        let (topic, epoch) = (TopicId(uuid::Uuid::nil()), LeaderEpoch(1));
+        let id = StreamId {
+            partition: PartitionId { topic, index: 3 },
+            attempt: 9,
+        };
+        let (start, end) = (Offset(2), Offset(5));
+        let follow = Follow {
+            leader_epoch: LeaderEpoch(4),
+            broker_epoch: BrokerEpoch::default(),
+            last_epoch: Some(epoch),
+            start,
+            end,
+        };
+        let position = Position {
+            start,
+            stored: end,
+            synced: Offset(3),
+            taken_bytes: 7,
+        };
+        assert_eq!(tail(&ToLeader::Follow(id, follow)), [1, 8, 0, 1, 2, 4, 10]);
+        assert_eq!(tail(&ToLeader::Position(id, position)), [2, 4, 10, 6, 7]);
+        for (push, bytes) in [
+            (
+                Push::Batches {
+                    high_watermark: end,
+                    start,
+                },
+                &[1, 0, 10, 4][..],
+            ),
+            (Push::Diverged { epoch, end }, &[1, 1, 2, 10]),
+            (Push::Rebuild, &[1, 2]),
+            (Push::Retry, &[1, 3]),
+        ] {
+            assert_eq!(tail(&ToFollower::Stream(id, push)), bytes);
+        }
+    }
 }
