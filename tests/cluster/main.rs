@@ -3,6 +3,7 @@
 mod acks;
 #[path = "../common/mod.rs"]
 mod common;
+mod compaction;
 mod connections;
 mod damage;
 mod disks;

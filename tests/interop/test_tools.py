@@ -38,10 +38,10 @@ def test_topics_creates_grows_lists_and_deletes(cluster):
     assert kafka(TOPICS, cluster, "--list") == "t\n"
 
     refused = attempt(
-        command(TOPICS, cluster, "--create --topic c --config cleanup.policy=compact")
+        command(TOPICS, cluster, "--create --topic c --config compression.type=zstd")
     )
     assert refused.returncode != 0
-    assert "does not compact" in refused.stdout
+    assert "never recompresses" in refused.stdout
 
     kafka(TOPICS, cluster, "--delete --topic t")
     wait_for("the topic to go", lambda: cluster.acklog("topics", "list") == "")

@@ -32,7 +32,7 @@ const MAX_EVENTS: usize = 1_024;
 const TASK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What comes back from the workers.
-enum WorkerResult {
+pub(super) enum WorkerResult {
     /// A sync carries the time at which it was submitted.
     Job(PartitionId, Option<Instant>),
     Task(LogTaskDone),
@@ -46,6 +46,8 @@ pub(super) struct LoopParts {
     pub(super) host: Arc<OsHost>,
     pub(super) poll: Poll,
     pub(super) listeners: Option<Listeners>,
+    /// Each loop makes a sibling of these, so that all share their threads.
+    pub(super) workers: Arc<Workers<WorkerResult>>,
 }
 
 pub(super) struct EventLoop {
@@ -65,7 +67,7 @@ pub(super) struct EventLoop {
 
 impl EventLoop {
     pub(super) fn new(parts: LoopParts) -> Result<Self, ServerError> {
-        let (registry, workers) = (parts.poll.registry(), Workers::new()?);
+        let (registry, workers) = (parts.poll.registry(), parts.workers.sibling()?);
         let signal = workers.as_raw_fd();
         registry.register(&mut SourceFd(&signal), WORKERS_TOKEN, Interest::READABLE)?;
         let settings = parts.settings;

@@ -4,7 +4,7 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::thread::{self, ScopedJoinHandle};
 
-use acklog_engine::{DataDir, Now};
+use acklog_engine::{DataDir, Now, Workers};
 use crossbeam::channel::Receiver;
 use mio::{Poll, Waker};
 
@@ -43,6 +43,7 @@ impl Broker {
         let registries = registries.collect::<Result<_, _>>()?;
         let mut listeners = Some(Listeners::new(listeners, registries, LISTENER_TOKEN)?);
         let host = Arc::new(OsHost::new(wakers, settings.data_dir.clone()));
+        let workers = Arc::new(Workers::new()?);
         let (seed, _) = uuid::Uuid::new_v4().as_u64_pair();
         let config = BrokerConfig::new(settings.clone());
         let cores = BrokerLoop::open(config, host.clone(), dir, seed, Now::read())?;
@@ -53,6 +54,7 @@ impl Broker {
             host: host.clone(),
             poll,
             listeners: listeners.take(),
+            workers: workers.clone(),
         });
         let loops = loops.collect();
         Ok(Self { loops, host })

@@ -54,6 +54,8 @@ pub struct Settings {
     pub(crate) auto_create_topics: bool,
     pub(crate) delete_topics: bool,
     pub(crate) producer_id_expiration: Duration,
+    pub(crate) cleaner_memory_bytes: u64,
+    pub(crate) cleaner_bytes_per_second: u64,
 
     pub(crate) clamp_min_isr: bool,
     pub(crate) replica_lag_time_max: Duration,
@@ -186,6 +188,8 @@ impl Settings {
             auto_create_topics: given.get("auto.create.topics.enable"),
             delete_topics: given.get("delete.topic.enable"),
             producer_id_expiration: given.millis("producer.id.expiration.ms"),
+            cleaner_memory_bytes: given.get("log.cleaner.dedupe.buffer.size"),
+            cleaner_bytes_per_second: rate(&given, "log.cleaner.io.max.bytes.per.second")?,
             clamp_min_isr: given.get("min.insync.replicas.clamp"),
             replica_lag_time_max: given.millis("replica.lag.time.max.ms"),
             session_timeout: given.millis("broker.session.timeout.ms"),
@@ -254,4 +258,17 @@ fn heartbeat_interval(given: &mut Given) -> Duration {
         ));
     }
     asked.min(longest)
+}
+
+/// Kafka takes a floating-point number here, and spells no limit as the greatest one.
+fn rate(given: &Given, name: &'static str) -> Result<u64, SettingsError> {
+    let value = given.text(name).unwrap_or_default();
+    match value.parse::<f64>() {
+        Ok(rate @ 1.0..) => Ok(rate as u64),
+        _ => Err(SettingsError::Invalid {
+            name,
+            value: value.to_owned(),
+            expected: "a positive number".to_owned(),
+        }),
+    }
 }

@@ -152,6 +152,12 @@ pub(super) static SECTIONS: &[Section] = &[
         with_default("producer.id.expiration.ms", POSITIVE, "86400000",
             "A partition forgets an idempotent producer that has been silent this long."),
     ]},
+    Section { title: "Compaction", settings: &[
+        with_default("log.cleaner.dedupe.buffer.size", Kind::Long { min: 1 << 20 }, "134217728",
+            "Memory for the keys of one round. A log with more keys takes more rounds."),
+        with_default("log.cleaner.io.max.bytes.per.second", Kind::Text, "104857600",
+            "What the cleaner reads and writes, over all logs."),
+    ]},
     Section { title: "Replication", settings: &[
         with_default("min.insync.replicas.clamp", Kind::Bool, "false",
             "Lower a `min.insync.replicas` that exceeds the replication factor, as Kafka 3.7 and later do. Otherwise such a topic refuses acks=all."),

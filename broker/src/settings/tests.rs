@@ -249,7 +249,7 @@ fn what_cannot_work_or_be_honoured_is_refused_with_its_cause() {
         ("security.inter.broker.protocol=SSL", "client listener"),
         ("authorizer.class.name=x.StandardAuthorizer", "no ACLs"),
         ("zookeeper.connect=localhost:2181", "ZooKeeper"),
-        ("log.cleanup.policy=compact", "does not compact"),
+        ("log.cleaner.io.max.bytes.per.second=fast", "a positive number"),
         ("log.dirs=/a,/b", "one directory"),
         ("log.dirs=${env:DATA}", "DATA is unset or empty"),
         ("log.dirs=${env:DATA:-/tmp}", "no path or default"),

@@ -114,6 +114,9 @@ pub enum BatchError {
     /// INVALID_RECORD.
     #[error("record {index} has offset delta {delta}; deltas must count up from 0")]
     BadOffsetDelta { index: i32, delta: i32 },
+    /// INVALID_RECORD. Names the first such record.
+    #[error("record {index} has no key, and the topic is compacted; give every record a key")]
+    MissingKey { index: i32 },
     /// INVALID_TIMESTAMP. Names the first such record.
     #[error("record {index} has timestamp {timestamp}, outside [{earliest}, {latest}]")]
     TimestampOutOfRange {

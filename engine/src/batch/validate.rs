@@ -24,6 +24,8 @@ pub struct Rules {
     pub timestamp_before_max_ms: i64,
     /// `message.timestamp.after.max.ms`.
     pub timestamp_after_max_ms: i64,
+    /// `cleanup.policy` has `compact`.
+    pub requires_keys: bool,
 }
 
 impl Default for Rules {
@@ -33,6 +35,7 @@ impl Default for Rules {
             timestamp_type: TimestampType::CreateTime,
             timestamp_before_max_ms: i64::MAX,
             timestamp_after_max_ms: 3_600_000,
+            requires_keys: false,
         }
     }
 }
@@ -126,6 +129,9 @@ impl Validator {
             let (delta, timestamp) = (record.offset.0 as i32, record.timestamp);
             if delta != index {
                 return Err(BatchError::BadOffsetDelta { index, delta });
+            }
+            if rules.requires_keys && record.key.is_none() {
+                return Err(BatchError::MissingKey { index });
             }
             if !(earliest..=latest).contains(&timestamp) && timestamp != Timestamp::NONE {
                 first_untimely.get_or_insert((index, timestamp));

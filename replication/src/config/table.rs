@@ -94,8 +94,15 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = &[
     setting!("follower.replication.throttled.replicas", [], Kind::Replicas, "")
         .does("The replicas that keep to their broker's `follower.replication.throttled.rate` while they are outside the ISR."),
     setting!("cleanup.policy", ["log.cleanup.policy"], Kind::Choices(&["delete", "compact"]), "delete")
-        .does("Only `delete`: `compact` is refused.")
-        .only_default("acklog does not compact logs"),
+        .does("`delete` applies the retention, and `compact` keeps the last record of each key. `compact,delete` does both."),
+    setting!("min.cleanable.dirty.ratio", ["log.cleaner.min.cleanable.ratio"], Kind::Ratio, "0.5")
+        .does("Compact a log once more than this share of its rolled segments is not compacted yet."),
+    setting!("min.compaction.lag.ms", ["log.cleaner.min.compaction.lag.ms"], Kind::Long { min: 0 }, "0")
+        .does("Compact no segment before its newest record is this old."),
+    setting!("max.compaction.lag.ms", ["log.cleaner.max.compaction.lag.ms"], Kind::Long { min: 1 }, NEVER)
+        .does("Roll a segment of a compacted topic at this age, and compact it whatever the ratio."),
+    setting!("delete.retention.ms", ["log.cleaner.delete.retention.ms"], Kind::Long { min: 0 }, "86400000")
+        .does("Keep a tombstone this long after it was first compacted, and until every replica has applied it."),
     setting!("compression.type", ["compression.type"], Kind::Choice(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]), "producer")
         .does("Only `producer`: batches are stored as sent.")
         .only_default("acklog stores batches as sent and never recompresses them, so choose the codec in the producer"),
@@ -106,14 +113,10 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = &[
     setting!("compression.gzip.level", ["compression.gzip.level"], Kind::Int { min: -1, max: 9 }, "-1"),
     setting!("compression.lz4.level", ["compression.lz4.level"], Kind::Int { min: 1, max: 17 }, "9"),
     setting!("compression.zstd.level", ["compression.zstd.level"], Kind::Int { min: -131_072, max: 22 }, "3"),
-    setting!("delete.retention.ms", ["log.cleaner.delete.retention.ms"], Kind::Long { min: 0 }, "86400000"),
     setting!("file.delete.delay.ms", ["log.segment.delete.delay.ms"], Kind::Long { min: 0 }, "60000"),
     setting!("index.interval.bytes", ["log.index.interval.bytes"], Kind::int(0), "4096"),
     setting!("local.retention.bytes", ["log.local.retention.bytes"], Kind::Long { min: -2 }, "-2"),
     setting!("local.retention.ms", ["log.local.retention.ms"], Kind::Long { min: -2 }, "-2"),
-    setting!("max.compaction.lag.ms", ["log.cleaner.max.compaction.lag.ms"], Kind::Long { min: 1 }, NEVER),
-    setting!("min.cleanable.dirty.ratio", ["log.cleaner.min.cleanable.ratio"], Kind::Ratio, "0.5"),
-    setting!("min.compaction.lag.ms", ["log.cleaner.min.compaction.lag.ms"], Kind::Long { min: 0 }, "0"),
     setting!("preallocate", ["log.preallocate"], Kind::Bool, "false"),
     setting!("remote.log.copy.disable", [], Kind::Bool, "false"),
     setting!("remote.log.delete.on.disable", [], Kind::Bool, "false"),

@@ -121,7 +121,21 @@ fn refusals_name_the_cause_and_the_fix() {
         refusal("min.insync.replicas", "0"),
         "invalid value \"0\" for min.insync.replicas: expected a whole number from 1 to 2147483647"
     );
-    assert!(refusal("cleanup.policy", "delete,compact").contains("does not compact"));
+    assert!(refusal("remote.storage.enable", "true").contains("no tiered storage"));
     assert!(refusal("compression.type", "zstd").ends_with("use compression.type=producer"));
     assert!(refusal("retention.ms", &"9".repeat(100_000)).len() < 300);
+}
+
+#[test]
+fn only_a_policy_with_delete_applies_the_retention() {
+    let of = |policy: &str| {
+        let topic = ConfigMap::from([("cleanup.policy".into(), policy.into())]);
+        let log = TopicConfig::resolve(&topic, &ConfigMap::new(), &ConfigMap::new()).log;
+        (log.compaction.is_some(), log.retention_age.is_some())
+    };
+    let policies = ["delete", "compact", "delete,compact"];
+    assert_eq!(
+        policies.map(of),
+        [(false, true), (true, false), (true, true)]
+    );
 }

@@ -4,19 +4,21 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use acklog_engine::batch::{Rules, TimestampType};
-use acklog_engine::{FlushPolicy, LogConfig};
+use acklog_engine::{Compaction, FlushPolicy, LogConfig};
 
 use super::{ConfigMap, Layers, TopicSetting};
-use crate::metadata::{Durability, Image, Topic};
+use crate::metadata::{Durability, FeatureLevel, Image, Topic};
 
 /// What applies to one topic on one broker.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TopicConfig {
     pub durability: Durability,
-    /// `producer_expiry` is no topic setting, and has its default here.
+    /// What is no topic setting, such as `producer_expiry`, has its default here.
     pub log: LogConfig,
     pub rules: Rules,
+    /// Whether `cleanup.policy` has `delete`.
+    pub deletes: bool,
 }
 
 impl TopicConfig {
@@ -33,7 +35,22 @@ impl TopicConfig {
         if sync_before_ack {
             config.log.flush = FlushPolicy::BeforeAck;
         }
+        // A broker's own file may ask for it while others cannot follow a compacted log yet.
+        (config.log.compaction).take_if(|_| image.feature_level() < FeatureLevel::V2);
         config
+    }
+
+    /// Whether `cleanup.policy` has `compact`.
+    pub fn is_compacted(&self) -> bool {
+        self.rules.requires_keys
+    }
+
+    /// Settings that contradict each other.
+    pub fn conflict(&self) -> Option<&'static str> {
+        let compaction = self.log.compaction?;
+        (compaction.min_lag > compaction.max_lag).then_some(
+            "min.compaction.lag.ms is above max.compaction.lag.ms; lower the one or raise the other",
+        )
     }
 
     /// Combines a topic's overrides with the cluster's defaults and the broker's own. The last
@@ -56,7 +73,20 @@ impl TopicConfig {
             "LogAppendTime" => TimestampType::LogAppendTime,
             _ => TimestampType::CreateTime,
         };
+        let policy: String = value(layers, "cleanup.policy");
+        let (compacts, deletes) = (policy.contains("compact"), policy.contains("delete"));
+        let millis = |name| Duration::from_millis(value(layers, name));
+        let compaction = compacts.then(|| Compaction {
+            min_dirty_ppm: (value::<f64>(layers, "min.cleanable.dirty.ratio") * 1e6) as u32,
+            min_lag: millis("min.compaction.lag.ms"),
+            max_lag: millis("max.compaction.lag.ms"),
+            tombstone_retention: millis("delete.retention.ms"),
+            waits_for_replicas: true,
+            ..Compaction::default()
+        });
+        let retention = |name| limit(name).filter(|_| deletes);
         Self {
+            deletes,
             durability: Durability {
                 min_isr: value(layers, "min.insync.replicas"),
                 unclean: value(layers, "unclean.leader.election.enable"),
@@ -64,9 +94,10 @@ impl TopicConfig {
             },
             log: LogConfig {
                 segment_bytes: value(layers, "segment.bytes"),
-                segment_age: Duration::from_millis(value(layers, "segment.ms")),
-                retention_bytes: limit("retention.bytes"),
-                retention_age: limit("retention.ms").map(Duration::from_millis),
+                segment_age: millis("segment.ms"),
+                retention_bytes: retention("retention.bytes"),
+                retention_age: retention("retention.ms").map(Duration::from_millis),
+                compaction,
                 flush,
                 ..LogConfig::default()
             },
@@ -75,6 +106,7 @@ impl TopicConfig {
                 timestamp_type,
                 timestamp_before_max_ms: value(layers, "message.timestamp.before.max.ms"),
                 timestamp_after_max_ms: value(layers, "message.timestamp.after.max.ms"),
+                requires_keys: compacts,
             },
         }
     }

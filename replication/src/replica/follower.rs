@@ -40,6 +40,7 @@ struct Stream {
     backlog: VecDeque<Bytes>,
     taken_bytes: u64,
     reported: Option<Position>,
+    reported_cleaned: Offset,
 }
 
 impl Follower {
@@ -81,6 +82,19 @@ impl Follower {
                 }
                 return None;
             }
+            Push::CleanedByAll(offset) if offset <= log.cleaned_by_all() => return None,
+            Push::CleanedByAll(offset) => {
+                // That offset cannot pass a replica which is assigned, so this log is an old copy.
+                let has_records = log.start_offset() < log.end_offset();
+                if !has_records || offset <= log.end_offset() {
+                    log.set_cleaned_by_all(offset);
+                    return None;
+                }
+                tracing::warn!(
+                    "{metadata}: this log ends before tombstones that are gone by now, so it is copied again"
+                );
+                LogEdit::Reset(log.snapshot())
+            }
             Push::Retry => {
                 self.back_off(context.now.instant);
                 return None;
@@ -121,6 +135,10 @@ impl Follower {
                         let message = ToLeader::Position(stream.id, position);
                         (context.effects).push_back(Effect::ToLeader(self.leader, message));
                     }
+                    if let Some(cleaned) = stream.report_cleaned(log) {
+                        let message = ToLeader::Cleaned(stream.id, cleaned);
+                        (context.effects).push_back(Effect::ToLeader(self.leader, message));
+                    }
                 }
                 Err(error) => self.give_up(&error, metadata, context),
             },
@@ -151,6 +169,7 @@ impl Follower {
             backlog: VecDeque::new(),
             taken_bytes: 0,
             reported: None,
+            reported_cleaned: Offset(0),
         });
     }
 
@@ -205,6 +224,13 @@ impl Stream {
             self.backlog.pop_front();
         }
         Ok(())
+    }
+
+    /// How far the log is compacted, if the leader should hear it. None is below level 2.
+    fn report_cleaned(&mut self, log: &Log) -> Option<Offset> {
+        log.config().compaction.and(self.leader_marks)?;
+        let cleaned = log.cleaned_offset();
+        (std::mem::replace(&mut self.reported_cleaned, cleaned) != cleaned).then_some(cleaned)
     }
 
     /// Adopts the leader's marks, and returns our position if the leader should hear it.

@@ -26,6 +26,8 @@ pub(super) struct FollowerState {
     /// Unknown until the follower has reconciled its log in this leader epoch.
     pub stored: Option<Offset>,
     pub start: Offset,
+    /// How far it has compacted its log, as of its last stream.
+    pub cleaned: Offset,
     pub lag: LagTracker,
     stream: Option<Stream>,
 }
@@ -39,6 +41,7 @@ struct Stream {
     taken_bytes: u64,
     /// The high watermark and log start that the follower was last told.
     told: Option<(Offset, Offset)>,
+    told_cleaned: Offset,
     announce_at: Option<Instant>,
     /// The next push, while it waits for a throttle.
     reservation: Option<Reservation>,
@@ -50,6 +53,7 @@ impl FollowerState {
             follower,
             stored: None,
             start: Offset(0),
+            cleaned: Offset(0),
             lag: LagTracker::default(),
             stream: None,
         }
@@ -75,7 +79,7 @@ impl FollowerState {
         context: &mut Context<T>,
     ) {
         self.close(context);
-        self.stored = None;
+        (self.stored, self.cleaned) = (None, Offset(0));
         match reconcile(follow, log, context.membership.image().feature_level()) {
             Some((answer, payload)) => send(link, id, answer, payload, context),
             None => {
@@ -87,6 +91,7 @@ impl FollowerState {
                     sent_bytes: 0,
                     taken_bytes: 0,
                     told: None,
+                    told_cleaned: Offset(0),
                     announce_at: None,
                     reservation: None,
                 });
@@ -126,12 +131,23 @@ impl FollowerState {
         self.start = position.start;
     }
 
+    pub fn handle_cleaned(&mut self, id: StreamId, cleaned: Offset) {
+        if self.stream.as_ref().is_some_and(|stream| stream.id == id) {
+            self.cleaned = cleaned;
+        }
+    }
+
     /// Sends what the credit and any throttle allow. A failed read leaves its fault in the log.
     pub fn push<T>(&mut self, log: &mut Log, is_awaited: bool, context: &mut Context<T>) {
         let Some(stream) = &mut self.stream else {
             return;
         };
         let (follower, now) = (stream.link, context.now);
+        if stream.told_cleaned < log.cleaned_by_all() {
+            stream.told_cleaned = log.cleaned_by_all();
+            let push = Push::CleanedByAll(stream.told_cleaned);
+            send(follower, stream.id, push, Bytes::new(), context);
+        }
         let (high_watermark, start) = (log.high_watermark(), log.start_offset());
         let push_bytes = context.config.windows.push_bytes;
         let marks = Some((high_watermark, start));

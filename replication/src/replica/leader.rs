@@ -131,6 +131,7 @@ impl<T> Leader<T> {
             (context.config).observe(metadata.id, self.epoch, LeaderEvent::Committed(reached));
             context.effects.push_back(Effect::Readable(metadata.id));
         }
+        self.advance_cleaned_by_all(log);
         self.answer_waiters(metadata, log, context);
         self.review_isr(metadata, log, context);
         resign_if_stalled(
@@ -195,6 +196,16 @@ impl<T> Leader<T> {
                     && is_eligible(remote, context))
         });
         counted.try_fold(own, |lowest, remote| Some(lowest.min(remote.stored?)))
+    }
+
+    /// Replicas outside the ISR count too: a tombstone must wait for one that is away.
+    fn advance_cleaned_by_all(&self, log: &mut Log) {
+        if log.config().compaction.is_some() {
+            let cleaned = self.followers.iter().map(|remote| remote.cleaned);
+            let lowest = cleaned.fold(log.cleaned_offset(), Offset::min);
+            // After an unclean election, what an earlier leader said may lie past this log's end.
+            log.set_cleaned_by_all(lowest.max(log.cleaned_by_all().min(log.end_offset())));
+        }
     }
 
     fn answer_waiters(

@@ -279,6 +279,15 @@ impl<T> ReplicaManager<T> {
                 });
                 repair::serve_range((follower, id), start..end, log, context);
             }
+            ToLeader::Cleaned(id, cleaned) => {
+                if let Some(replica) = self.replicas.get_mut(&id.partition)
+                    && let Role::Leader(leader) = &mut replica.role
+                    && let Some(state) = leader.follower_on(follower)
+                {
+                    state.handle_cleaned(id, cleaned);
+                    mark(&mut self.dirty, replica);
+                }
+            }
             ToLeader::Position(id, position) => {
                 if let Some(replica) = self.replicas.get_mut(&id.partition)
                     && let (Role::Leader(leader), Some(metadata)) =

@@ -145,6 +145,10 @@ impl<T> LeaderPartition<'_, T> {
         &self.metadata.topic.config.rules
     }
 
+    pub fn config(&self) -> &crate::config::TopicConfig {
+        &self.metadata.topic.config
+    }
+
     /// Whether a write at this level would be taken. [`produce`](Self::produce) checks it too.
     #[inline]
     pub fn admit(&self, acks: Acks) -> Result<(), PartitionError> {
@@ -214,7 +218,7 @@ impl<T> LeaderPartition<'_, T> {
         max_bytes: usize,
     ) -> Result<Chunk, PartitionError> {
         let until = until.min(self.log.high_watermark());
-        Ok(self.log.read(from, until, max_bytes)?)
+        Ok(self.log.read_records(from, until, max_bytes)?)
     }
 
     #[inline]

@@ -50,6 +50,8 @@ pub enum ToLeader {
     Position(StreamId, Position),
     /// Level 2. Asks any replica for the batches between two offsets, to repair damage.
     FetchRange(StreamId, Offset, Offset),
+    /// Level 2. The follower has compacted its log this far.
+    Cleaned(StreamId, Offset),
 }
 
 /// Where a follower's log ends, for the leader to compare with its own.
@@ -96,7 +98,7 @@ pub enum RangeReply {
     Absent,
 }
 
-/// Every answer but `Batches` ends the stream.
+/// Every answer but `Batches` and `CleanedByAll` ends the stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Push {
     /// The payload is whole batches, or nothing. The first one accepts the stream.
@@ -111,6 +113,9 @@ pub enum Push {
     Rebuild,
     /// The two do not agree on the metadata yet.
     Retry,
+    /// Level 2. Every replica has compacted this far, so tombstones below it may be dropped. It
+    /// comes before any batches that may lack them.
+    CleanedByAll(Offset),
 }
 
 impl Hello {

@@ -25,6 +25,16 @@ impl BrokerConfig {
     /// The listeners must have been bound, if any asks for a free port.
     pub fn new(settings: Settings) -> Self {
         let producer_expiry = settings.producer_id_expiration;
+        let cleaner = (
+            settings.cleaner_memory_bytes,
+            settings.cleaner_bytes_per_second,
+        );
+        let adjust_log = move |log: &mut LogConfig| {
+            log.producer_expiry = producer_expiry;
+            if let Some(compaction) = &mut log.compaction {
+                (compaction.key_memory_bytes, compaction.bytes_per_second) = cleaner;
+            }
+        };
         let replicas = ReplicaConfig {
             membership: MembershipConfig {
                 id: settings.node_id,
@@ -33,7 +43,7 @@ impl BrokerConfig {
                 heartbeat_interval: settings.heartbeat_interval,
             },
             topic_defaults: settings.topic_defaults.clone(),
-            adjust_log: Arc::new(move |log: &mut LogConfig| log.producer_expiry = producer_expiry),
+            adjust_log: Arc::new(adjust_log),
             lag_time_max: settings.replica_lag_time_max,
             clamp_min_isr: settings.clamp_min_isr,
             internal_topics: [OFFSETS_TOPIC, TRANSACTIONS_TOPIC]

@@ -74,14 +74,19 @@ fn delete(state: &mut LoopState, deletion: Deletion, to: Responder<Result<Offset
     let begun = state
         .replicas
         .on_leader(deletion.partition, None, |leader| {
+            if !leader.config().deletes {
+                return Ok(Err(Code::PolicyViolation));
+            }
             let offset = match deletion.offset {
                 LATEST => leader.high_watermark(),
                 offset => Offset(offset),
             };
             let ticket = Ticket::DeleteRecords(to, offset.max(leader.start_offset()));
-            leader.delete_before(offset, deletion.deadline, ticket)
+            leader
+                .delete_before(offset, deletion.deadline, ticket)
+                .map(Ok)
         });
-    if let Err(code) = without_waiting(begun) {
+    if let Err(code) = without_waiting(begun).flatten() {
         state.respond(to, Err(code));
     }
 }

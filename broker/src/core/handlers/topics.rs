@@ -21,7 +21,7 @@ use kafka_protocol::messages::{
     CreateTopicsResponse, DeleteTopicsRequest, DeleteTopicsResponse, TopicName,
 };
 
-use super::configs::{describe_topic, min_isr_warning};
+use super::configs::{check_together, describe_topic, min_isr_warning};
 use crate::core::close::Close;
 use crate::core::cluster_view::ClusterView;
 use crate::core::forward::Outcome;
@@ -97,6 +97,7 @@ fn config(cluster: &ClusterView<'_>, topic: &CreatableTopic) -> Result<Config, F
         })?;
         config.insert(setting.name.to_owned(), setting.check(value)?);
     }
+    check_together(cluster, &config, cluster.image.cluster_config())?;
     if is_internal(&topic.name) {
         config.extend(internal_topics::fixed_config(cluster, &topic.name));
     }

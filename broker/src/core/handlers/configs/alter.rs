@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::{Encodable, StrBytes};
 
-use super::resource::{Resource, min_isr_warning};
+use super::resource::{Resource, check_together, min_isr_warning};
 use crate::core::close::Close;
 use crate::core::cluster_view::ClusterView;
 use crate::core::forward::{NO_TIMEOUT, Outcome};
@@ -181,11 +181,37 @@ fn check(cluster: &ClusterView<'_>, alteration: Alteration) -> Result<ConfigChan
     {
         keep_fixed(cluster, name, &mut values, alteration.replace)?;
     }
-    Ok(ConfigChange {
+    let change = ConfigChange {
         scope,
         replace: alteration.replace,
         values,
-    })
+    };
+    check_result(cluster, &change).map(|()| change)
+}
+
+/// Checks the settings as the change would leave them.
+fn check_result(cluster: &ClusterView<'_>, change: &ConfigChange) -> Result<(), Failure> {
+    let (mut topic, mut defaults) = (Config::new(), cluster.image.cluster_config().clone());
+    let changed = match &change.scope {
+        ConfigScope::Topic(name) => {
+            topic.extend(
+                cluster
+                    .image
+                    .topic_named(name)
+                    .into_iter()
+                    .flat_map(|it| it.config.clone()),
+            );
+            &mut topic
+        }
+        ConfigScope::Cluster => &mut defaults,
+        ConfigScope::Broker(_) => return Ok(()),
+    };
+    changed.retain(|name, _| {
+        !change.replace && change.values.iter().all(|(edited, _)| edited != name)
+    });
+    changed
+        .extend((change.values.iter().cloned()).filter_map(|(name, value)| Some((name, value?))));
+    check_together(cluster, &topic, &defaults)
 }
 
 /// `None` deletes the override.

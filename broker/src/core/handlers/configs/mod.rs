@@ -6,4 +6,4 @@ mod resource;
 
 pub(crate) use alter::{alter_configs, incremental_alter_configs};
 pub(crate) use describe::{describe_configs, describe_topic};
-pub(crate) use resource::min_isr_warning;
+pub(crate) use resource::{check_together, min_isr_warning};

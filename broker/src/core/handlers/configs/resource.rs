@@ -1,6 +1,8 @@
-//! What has settings, and the warning that both creating and altering a topic may give.
+//! What has settings, and the checks that both creating and altering a topic make.
 
-use acklog_replication::metadata::Config;
+use acklog_replication::config::TopicConfig;
+use acklog_replication::metadata::{Config, FeatureLevel};
+use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
 use crate::core::cluster_view::ClusterView;
@@ -57,4 +59,21 @@ pub(crate) fn min_isr_warning(
     );
     tracing::warn!("{warning}");
     Some(warning.into())
+}
+
+/// Checks the settings of a topic together, given the cluster's `defaults`.
+pub(crate) fn check_together(
+    cluster: &ClusterView<'_>,
+    topic: &Config,
+    defaults: &Config,
+) -> Result<(), Failure> {
+    let config = TopicConfig::resolve(topic, defaults, &cluster.settings.topic_defaults);
+    if TopicConfig::resolve(topic, defaults, &Config::new()).is_compacted() {
+        cluster
+            .image
+            .require_level(FeatureLevel::V2, "Compaction")?;
+    }
+    (config.conflict()).map_or(Ok(()), |why| {
+        Err(Failure::new(ResponseError::InvalidConfig, why))
+    })
 }

@@ -48,14 +48,18 @@ fn done(name: &str) -> Done {
 
 #[test]
 fn topics_fail_one_by_one_here_or_at_the_controller() {
-    let compact = [("cleanup.policy", "compact")];
+    let bad = [
+        ("cleanup.policy", "compact"),
+        ("min.compaction.lag.ms", "9"),
+        ("max.compaction.lag.ms", "8"),
+    ];
     let request = CreateTopicsRequest::default().with_topics(vec![
         creatable("twice", &[]),
         creatable("good", &[("flush.messages", " 1")]),
         creatable("twice", &[]),
-        creatable("b@d", &compact),
-        creatable("old", &compact),
-        creatable("compacted", &compact),
+        creatable("b@d", &bad),
+        creatable("old", &bad),
+        creatable("compacted", &bad),
         assigned("gap", &[0, 2]),
         assigned("counted", &[0]).with_num_partitions(1),
         assigned("manual", &[1, 0]),
@@ -223,7 +227,10 @@ fn edits_are_checked_before_they_are_forwarded() {
     assert_eq!(edit(topic, "flush.ms", 2, "5"), Err(40));
     assert_eq!(edit(topic, "flush.ms", 9, "5"), Err(42));
     assert_eq!(edit(topic, "cleanup.policy", 2, "delete"), stores("delete"));
-    assert_eq!(edit(topic, "cleanup.policy", 2, "compact"), Err(40));
+    assert_eq!(
+        edit(topic, "cleanup.policy", 2, "compact"),
+        stores("delete,compact")
+    );
     let throttled = "leader.replication.throttled.replicas";
     assert_eq!(edit(topic, throttled, 2, "0:1, 1:1"), stores("0:1,1:1"));
     assert_eq!(edit(topic, throttled, 0, " * "), stores("*"));
