@@ -92,15 +92,19 @@ class Bench:
         }
         for process in loads.values():
             self.stack.callback(process.kill)
+        for name in PROFILES:
+            acklog("consume", "-b", self.bootstrap, "-t", name, "--from=end", "-n1", "--json")
         began = time.monotonic_ns()
-        time.sleep(1.5)
+        time.sleep(0.5)
         fault()
         cells = {name: json.loads(process.communicate()[0]) for name, process in loads.items()}
+        ended = time.monotonic_ns()
+        wait_for(lambda: all(self.real(name, ended) for name in PROFILES))
         found: dict[str, tuple[Figures, ...]] = {}
         for name, cell in cells.items():
             acks = self.real(name, began)
             cuts = statistics.quantiles([acked - sent for sent, acked in acks], n=100)
-            times = sorted([began + seconds * 10**9, *(acked for _, acked in acks)])
+            times = sorted(acked for _, acked in acks)
             outage = max(later - earlier for earlier, later in pairwise(times))
             ours = cell["ack_latency_us"]
             found[name] = (
@@ -122,7 +126,7 @@ class Bench:
         status = acklog("cluster", "status", *self.data)
         pid = int(re.findall(rf"^broker +{leader} .* pid (\d+)", status, re.MULTILINE)[0])
         self.stack.callback(os.kill, pid, signal.SIGCONT)
-        return self.measure(65, lambda: os.kill(pid, signal.SIGSTOP))
+        return self.measure(66, lambda: os.kill(pid, signal.SIGSTOP))
 
 
 def acklog(*arguments: str) -> str:

@@ -21,6 +21,9 @@ pub(super) struct BrokerLink {
     /// At acks=0: when the first request that no marker follows was sent.
     pub unmarked_since: Option<Nanos>,
     pub throttled_until: Nanos,
+    /// Whether the broker has not answered since a connection to it failed. A stock client sends
+    /// no batch then until its ApiVersions is answered, so it never waits out a second timeout.
+    pub is_unconfirmed: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

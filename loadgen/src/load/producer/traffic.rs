@@ -98,6 +98,7 @@ impl Producer {
         let link = &mut self.links[from.0];
         let request = *link.requests.front().ok_or(BadReply)?;
         let reply = Reply::open(frame, request.correlation)?;
+        link.is_unconfirmed = false;
         let batches = match request.kind {
             Kind::Produce { batches } => batches,
             Kind::Marker { ends_warmup } => {
@@ -148,6 +149,7 @@ impl Producer {
         }
         context.needs_metadata = true;
         link.requests.clear();
+        link.is_unconfirmed = true;
         (link.unmarked_since, link.stuck_since) = (None, None);
         while let Some((partition, first)) = self.links[to.0].batches.pop_front() {
             self.fail(partition, first, failure, context);
@@ -173,7 +175,7 @@ impl Producer {
             return;
         };
         let is_eager = self.policy.behaviour.refresh == MetadataRefresh::Eager;
-        let is_suspect = is_eager && silence >= METADATA_REFRESH_DELAY;
+        let is_suspect = (is_eager || link.is_unconfirmed) && silence >= METADATA_REFRESH_DELAY;
         context.needs_metadata |= is_suspect;
         let leaders = &context.routes.leaders[self.topic.partitions.clone()];
         let has_moved = || {

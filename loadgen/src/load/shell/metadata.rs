@@ -64,8 +64,15 @@ impl MetadataPoller {
         };
         let brokers = endpoints(&discovery.brokers);
         state.learn(&discovery.topics, &brokers, &discovery.described);
+        let dialler = Dialler(discovery.client_options.clone());
+        if refresh != MetadataRefresh::Eager {
+            // A stock client is connected already, so its first question may beat the election.
+            for (endpoint, client) in &mut state.idle {
+                *client = dialler.client(endpoint, ASK_TIMEOUT);
+            }
+        }
         let poller = Arc::new(Self {
-            dialler: Dialler(discovery.client_options.clone()),
+            dialler,
             topics: discovery.topics.clone(),
             is_wanted: state.leaders.routes.leaders.contains(&None).into(),
             state: Mutex::new(state),

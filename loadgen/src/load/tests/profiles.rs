@@ -55,6 +55,23 @@ fn a_stock_client_waits_out_its_timeout_on_a_silent_leader() {
 }
 
 #[test]
+fn a_retry_that_goes_to_the_silent_leader_again_costs_no_second_timeout() {
+    let workload = Workload {
+        request_timeout: ms(1500),
+        duration: ms(4000),
+        consumers: 0,
+        ..like(ClientProfile::Java)
+    };
+    let mut harness = Harness::new(workload, 1);
+    harness.run_until(100);
+    harness.frozen[0] = true;
+    harness.run_until(2100);
+    harness.brokers.logs[0].leader = Some(BrokerSlot(1));
+    let outage = harness.finish(false).outage_ms;
+    assert!((2000.0..2100.0).contains(&outage), "{outage}");
+}
+
+#[test]
 fn a_backoff_doubles_up_to_its_maximum() {
     let workload = Workload {
         duration: ms(5000),
