@@ -143,13 +143,14 @@ fn figures(outcome: &str, lead: &str) -> Vec<f64> {
 fn every_lesson_shows_what_it_claims() {
     type Claim = fn(&[f64]) -> bool;
     let only_first: Claim = |counts| matches!(counts, [(1.0..), 0.0]);
-    let lessons: [(&str, &str, Claim); 9] = [
+    let lessons: [(&str, &str, Claim); 10] = [
         ("cost", "p50 of ", |times| times.len() == 3),
         ("dead-leader", "lost ", |lost| matches!(lost, [_, (1.0..)])),
         ("isolated-leader", "lost ", only_first),
         ("min-isr", "took ", |lost| matches!(lost, [(50.0..)])),
         ("power-cut", "lost ", only_first),
         ("duplicates", "made ", only_first),
+        ("transaction", "got ", |debits| debits == [2.0, 1.0]),
         ("slow-follower", "p50 of ", |ms| {
             matches!(ms, [(1000.0..), _])
         }),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::guide;
 use super::lessons::{Lesson, LessonRun};
-use super::messages::{Change, DELAYS, Effect, Input, Key, Process, Producer};
+use super::messages::{Change, DELAYS, Effect, Input, Key, Process, Producer, TransferStep};
 use super::model::{Model, on_or_off};
 use crate::cluster::NodeId;
 use crate::cluster::control::Request;
@@ -76,7 +76,7 @@ impl App {
             Key::Up => return self.move_selection(self.model.nodes.len().saturating_sub(1)),
             Key::Down => return self.move_selection(1),
             Key::Interrupt => 'q',
-            Key::Char('M') => 'M',
+            Key::Char(key @ ('M' | 'T')) => key,
             Key::Char(key) => key.to_ascii_lowercase(),
         };
         if let Some(lesson) = &mut self.lesson {
@@ -92,6 +92,8 @@ impl App {
             'k' | 'f' | 'i' | 'd' | 'w' | 'r' => return self.act_on_node(key),
             'm' | 'M' | 'u' | 's' => return self.change_topic(key),
             'a' | 'e' => return Some(self.change_producer(key)),
+            't' => return Some(Effect::Transfer(TransferStep::Next)),
+            'T' => return Some(Effect::Transfer(TransferStep::RestartProducer)),
             'p' => return Some(Effect::Do(Request::PowerCut(None))),
             'x' => return Some(Effect::Do(Request::DropAcks)),
             'h' => {

@@ -35,6 +35,7 @@ pub(super) enum Input {
     /// For each of [`ACKS_LEVELS`], and the latest error.
     Counts(Box<[RunningCounts; 3]>, Option<String>),
     Latency(Acks, Option<Latency>),
+    Transfers(Transfers),
     /// Why nothing is being produced.
     ProducerWaits(String),
     /// What was done to the cluster, by a key or from another terminal, and that in words.
@@ -59,6 +60,7 @@ pub(super) enum Effect {
     Restart(NodeId),
     Change(Change),
     Produce(Producer),
+    Transfer(TransferStep),
     Quit,
 }
 
@@ -83,6 +85,22 @@ pub(super) struct Producer {
     pub acks: Acks,
     /// Only at acks=all.
     pub idempotence: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum TransferStep {
+    /// Begins a transaction with a debit, or ends one with its credit.
+    Next,
+    RestartProducer,
+}
+
+/// How many debits and credits a reader sees at each isolation level.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Transfers {
+    pub read_uncommitted: [u64; 2],
+    pub read_committed: [u64; 2],
+    /// Transactions.
+    pub aborted: usize,
 }
 
 /// Of the acks of the last few seconds, in microseconds.

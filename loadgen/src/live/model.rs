@@ -6,7 +6,7 @@ use std::time::Duration;
 use acklog_protocol::Offset;
 
 use super::messages::{
-    ACKS_LEVELS, Gauges, Input, Latency, NodeState, Process, Producer, Settings,
+    ACKS_LEVELS, Gauges, Input, Latency, NodeState, Process, Producer, Settings, Transfers,
 };
 use crate::cluster::control::Request;
 use crate::cluster::{NodeId, Partition};
@@ -41,6 +41,7 @@ pub(super) struct Model {
     pub killed_leader: Option<NodeId>,
     pub failovers_at_acks_all: u32,
     pub acks_dropped: u32,
+    pub transfers: Transfers,
     /// Of the nodes that are slow.
     pub delays: BTreeMap<NodeId, Duration>,
     /// The oldest first.
@@ -84,6 +85,7 @@ impl Model {
             killed_leader: None,
             failovers_at_acks_all: 0,
             acks_dropped: 0,
+            transfers: Transfers::default(),
             delays: BTreeMap::new(),
             events: VecDeque::new(),
             chosen: None,
@@ -116,6 +118,15 @@ impl Model {
             }
             Input::Counts(counts, error) => self.learn_counts(*counts, error),
             Input::Latency(acks, latency) => self.latencies[acks as usize] = latency,
+            Input::Transfers(now) => {
+                let before = std::mem::replace(&mut self.transfers, now);
+                if now.aborted > before.aborted {
+                    self.note("the open transaction was aborted".into());
+                } else if now != before {
+                    let [all, committed] = [now.read_uncommitted, now.read_committed].map(entries);
+                    self.note(format!("read_committed: {committed}; others: {all}"));
+                }
+            }
             Input::ProducerWaits(reason) => self.have_trouble(reason),
             Input::Done(request, text) => {
                 self.learn_request(request);
@@ -299,6 +310,14 @@ pub(super) fn describe(settings: Settings) -> String {
         settings.min_isr,
         on_or_off(settings.unclean_election),
         on_or_off(settings.sync_before_ack)
+    )
+}
+
+pub(super) fn entries([debits, credits]: [u64; 2]) -> String {
+    format!(
+        "{} and {}",
+        counted(debits, "debit"),
+        counted(credits, "credit")
     )
 }
 

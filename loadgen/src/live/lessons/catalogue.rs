@@ -3,17 +3,18 @@
 use super::script::{Lesson, Snapshot, Step, Wait};
 use crate::cluster::NodeId;
 use crate::live::messages::{DELAYS, Process};
-use crate::live::model::Model;
+use crate::live::model::{Model, entries};
 use crate::results::Acks;
 use crate::results::units::{counted, micros};
 
-pub static LESSONS: [Lesson; 9] = [
+pub static LESSONS: [Lesson; 10] = [
     COST,
     DEAD_LEADER,
     ISOLATED_LEADER,
     MIN_ISR,
     POWER_CUT,
     DUPLICATES,
+    TRANSACTION,
     SLOW_FOLLOWER,
     ELR,
     UNCLEAN_ELECTION,
@@ -273,6 +274,51 @@ const DUPLICATES: Lesson = Lesson {
             "The first lost ack made {first}: the retry looked like a new write. With idempotence, \
              the second made {second}. The producer sent the batch again all the same, but the \
              leader knew its id and sequence number, and acknowledged it without storing it twice."
+        )
+    },
+};
+
+const DEBIT: Step = Step {
+    keys: "t",
+    action: "begin a transfer of money: a transaction that writes a debit to one partition",
+    expect: "It is in the log, but a read_committed reader does not get it. Watch the events.",
+    until: |model, began| model.transfers.read_uncommitted[0] > began.transfers.read_uncommitted[0],
+    then: Wait::Nothing,
+};
+
+const TRANSACTION: Lesson = Lesson {
+    name: "transaction",
+    claim: "A transaction is all or nothing",
+    cuts_power: false,
+    acks: Acks::All,
+    steps: &[
+        DEBIT,
+        Step {
+            keys: "T",
+            action: "crash the producer before it writes the credit (that is a capital T)",
+            expect: "A new one starts under the same id, which aborts the open transaction.",
+            until: |model, _| model.transfers.aborted > 0,
+            then: Wait::Nothing,
+        },
+        Step {
+            action: "begin the transfer again",
+            ..DEBIT
+        },
+        Step {
+            keys: "t",
+            action: "write the credit to another partition, and commit",
+            expect: "A read_committed reader now gets both halves.",
+            until: |model, _| model.transfers.read_committed.iter().all(|&seen| seen > 0),
+            then: Wait::Nothing,
+        },
+    ],
+    outcome: |at| {
+        format!(
+            "A plain reader got {}, so its books do not balance: the aborted debit is still in the \
+             log. A read_committed reader got {}. It waits for each transaction's marker, and \
+             skips the records of an aborted one.",
+            entries(at[4].transfers.read_uncommitted),
+            entries(at[4].transfers.read_committed)
         )
     },
 };

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use crate::cluster::NodeId;
-use crate::live::messages::{Latency, RECORDS_PER_SECOND};
+use crate::live::messages::{Latency, RECORDS_PER_SECOND, Transfers};
 use crate::live::model::Model;
 use crate::results::Acks;
 
@@ -53,6 +53,7 @@ pub(super) struct Snapshot {
     pub duplicated: u64,
     pub lost: u64,
     pub acks_dropped: u32,
+    pub transfers: Transfers,
     pub latency: Option<Latency>,
     /// `$A`, `$B` and `$C`.
     pub roles: [NodeId; 3],
@@ -152,6 +153,7 @@ impl Snapshot {
             duplicated: model.total(|counts| counts.duplicated),
             lost: model.total(|counts| counts.lost),
             acks_dropped: model.acks_dropped,
+            transfers: model.transfers,
             latency: model.latency(model.producer.acks),
             roles,
         }

@@ -7,6 +7,7 @@ mod operator;
 mod producer;
 mod settings;
 mod terminal;
+mod transfers;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -20,7 +21,7 @@ use kafka_protocol::ResponseError::TopicAlreadyExists;
 use super::app::App;
 use super::draw;
 use super::lessons::Lesson;
-use super::messages::{Change, Effect, Input, Producer, TOPIC};
+use super::messages::{Change, Effect, Input, Producer, TOPIC, TransferStep};
 use crate::cluster::Cluster;
 use crate::cluster::control::Server;
 use brokers::Brokers;
@@ -48,6 +49,7 @@ struct Outlets {
     operator: Sender<Effect>,
     changes: Sender<Change>,
     producer: Sender<Producer>,
+    transfers: Sender<TransferStep>,
 }
 
 /// Shows a ready cluster until the user quits or `interrupt` is set, and meanwhile serves its
@@ -66,10 +68,12 @@ pub fn run(
     let (operator, operator_queue) = channel::bounded(QUEUE_LENGTH);
     let (changes, change_queue) = channel::bounded(QUEUE_LENGTH);
     let (producer, producer_queue) = channel::bounded(QUEUE_LENGTH);
+    let (transfers, transfer_queue) = channel::bounded(QUEUE_LENGTH);
     let outlets = Outlets {
         operator,
         changes,
         producer,
+        transfers,
     };
     let brokers = Brokers::default();
     let operator = Operator::new(cluster, brokers.clone(), inputs.clone());
@@ -84,6 +88,10 @@ pub fn run(
     thread::spawn({
         let (brokers, inputs) = (brokers.clone(), inputs.clone());
         move || settings::run(&brokers, &change_queue, &inputs)
+    });
+    thread::spawn({
+        let (brokers, inputs) = (brokers.clone(), inputs.clone());
+        move || transfers::run(&brokers, &transfer_queue, &inputs)
     });
     let first = app.model.producer;
     thread::spawn(move || producer::run(first, &brokers, &audit, &producer_queue, &inputs));
@@ -130,6 +138,7 @@ fn show(
                 None => {}
                 Some(Effect::Change(change)) => _ = outlets.changes.try_send(change),
                 Some(Effect::Produce(producer)) => _ = outlets.producer.try_send(producer),
+                Some(Effect::Transfer(step)) => _ = outlets.transfers.try_send(step),
                 Some(Effect::Quit) => return Ok(app.summary()),
                 Some(effect) => _ = outlets.operator.try_send(effect),
             }
