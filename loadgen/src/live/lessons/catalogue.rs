@@ -190,14 +190,25 @@ const MIN_ISR: Lesson = Lesson {
             until: |model, began| is(model, began.roles[2], Process::Down),
             then: Wait::Nothing,
         },
-        HEAL,
+        Step {
+            action: "start all three again",
+            expect: "None has every committed record, so the controller elects none.",
+            until: |model, _| model.answering.len() == 3 && model.leader().is_none(),
+            then: Wait::Nothing,
+            ..HEAL
+        },
+        Step {
+            keys: "u",
+            action: "allow an unclean election, as an operator would have to",
+            ..HEAL
+        },
     ],
     outcome: |at| {
         format!(
             "At min ISR 2, broker $C alone refused writes, so the producer knew that they were not \
              safe. At min ISR 1 it acknowledged alone, and its disk took {} with it, all \
              acknowledged at acks=all. \"All\" means all of the ISR, however small that is.",
-            lost(at[0], at[4])
+            lost(at[0], at[5])
         )
     },
 };
