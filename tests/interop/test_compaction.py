@@ -1,0 +1,43 @@
+"""Every client reads a compacted topic: across gaps, emptied batches and rebuilt ones."""
+
+from contextlib import ExitStack
+
+from clients import CLIENTS, MORE_CLIENTS, consumer, producer
+from harness import Process, run, wait_for
+
+EAGER = ["cleanup.policy=compact", "segment.ms=1", "min.cleanable.dirty.ratio=0"]
+
+
+def test_every_client_reads_the_last_record_of_each_key(cluster, tmp_path):
+    cluster.create_topic("t", "--partitions=1", *(f"--config={setting}" for setting in EAGER))
+    last: dict[str, str] = {}
+
+    def write(keys: list[str], value: str, codec: str = "none") -> None:
+        lines = "".join(f"{key}\t{value}\n" for key in keys)
+        run(producer("kcat", cluster, "t", "enable.idempotence=true", codec=codec), lines)
+        for key in keys:
+            last.pop(key, None)
+            last[key] = f"{key}\t{value or 'NULL'}\torigin=interop"
+
+    write(["old"], "gone")
+    write(["old", "older"], "gone")
+    # Some clients have no other codec.
+    for codec in ["none", "gzip"]:
+        # Its first and last records go, and so does the whole of the next batch.
+        write(["old", codec, "deleted", f"{codec}2", "older"], "value " * 50, codec)
+        write(["old"], "gone")
+    write(["old", "older"], "kept")
+    write(["deleted"], "")
+    write(["rolls"], "last")
+    wait_for("the compaction", lambda: len(cluster.read("t")) == len(last))
+
+    with ExitStack() as stack:
+        readers = {
+            client: stack.enter_context(
+                Process(consumer(client, cluster, "t", client), tmp_path / client)
+            )
+            for client in CLIENTS + MORE_CLIENTS
+        }
+        for client, reader in readers.items():
+            wait_for(client, lambda reader=reader: last["rolls"] in reader.lines())
+            assert reader.lines() == list(last.values()), client
