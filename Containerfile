@@ -1,4 +1,4 @@
-# docs/containers.md says how to use this image.
+# docs/run/containers.md says how to use this image.
 ARG BUILDER=rust:1.95-bookworm
 ARG BASE=debian:bookworm-slim
 

@@ -90,7 +90,7 @@ fn the_manual_lists_every_metric_with_its_type_and_labels() {
         let suffix = if kind == "counter" { "_total" } else { "" };
         format!("| `{name}{suffix}` | {kind} | {labels} |").replace("  ", " ")
     });
-    let manual = include_str!("../../docs/operations.md");
+    let manual = include_str!("../../docs/run/operations.md");
     let (_, table) = manual.split_once("| Metric |").unwrap();
     let rows = table.lines().skip(2).take_while(|row| !row.is_empty());
     let rows = rows.map(|row| row.split_inclusive('|').take(4).collect::<String>());

@@ -22,7 +22,7 @@ def test_writer(name, launch, monkeypatch):
 
 def test_the_tutorial_goes_as_written(launch):
     cluster = launch(flags=["--no-view"])
-    page = (HERE / "../../docs/kafka-go.md").read_text()
+    page = (HERE / "../../docs/learn/kafka-go.md").read_text()
     assert (HERE / "go/tutorial/main.go").read_text() in page
     consoles = "".join(re.findall(r"```console\n(.*?)```", page, re.S))
     steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", consoles, re.M)

@@ -1,4 +1,4 @@
-"""Moving replicas with Kafka's kafka-reassign-partitions, as docs/reassignment.md describes."""
+"""Moving replicas with Kafka's kafka-reassign-partitions, as docs/run/reassignment.md describes."""
 
 import json
 import time

@@ -2,7 +2,7 @@
 //!
 //! Each case yields a transcript. Kafka's transcripts are kept in `answers/kafka.txt`, so acklog is
 //! held to them without Java; with `KAFKA_HOME` set, a real Kafka is held to them too. A case may
-//! differ only if `docs/compatibility.md` names it, and then acklog is held to `answers/acklog.txt`.
+//! differ only if `docs/run/compatibility.md` names it, and then acklog is held to `answers/acklog.txt`.
 //!
 //! `ORACLE_RECORD=1` rewrites both files, and `ORACLE_CASE=text` runs the cases named like that.
 

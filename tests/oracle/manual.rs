@@ -1,9 +1,9 @@
-//! Reads the tables of `docs/compatibility.md`.
+//! Reads the tables of `docs/run/compatibility.md`.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-const MANUAL: &str = include_str!("../../docs/compatibility.md");
+const MANUAL: &str = include_str!("../../docs/run/compatibility.md");
 
 /// The cases named in the last column of the table of differences.
 pub fn deliberate_cases() -> BTreeSet<String> {

@@ -392,7 +392,7 @@ fn every_field_of_the_json_is_documented_and_every_csv_column_is_one() {
         "{found:?}"
     );
 
-    let manual = include_str!("../../docs/results.md");
+    let manual = include_str!("../../docs/measure/results.md");
     for name in &found {
         assert!(
             manual.contains(&format!("`{name}`")),

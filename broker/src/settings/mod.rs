@@ -34,7 +34,7 @@ use given::{Given, Sources};
 pub(crate) use network::{Listener, Network};
 pub(crate) use table::NodeSetting;
 
-/// Everything that a node is told at start. `docs/settings.md` describes each setting.
+/// Everything that a node is told at start. `docs/run/settings.md` describes each setting.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {

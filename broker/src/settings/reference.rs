@@ -1,4 +1,4 @@
-//! Holds the tables in `docs/settings.md` to the code.
+//! Holds the tables in `docs/run/settings.md` to the code.
 
 use std::fmt::Write;
 
@@ -11,14 +11,17 @@ const MARKER: &str =
 
 #[test]
 fn the_settings_page_matches_the_tables() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/run/settings.md");
     let page = std::fs::read_to_string(path).unwrap();
     let (prose, _) = page.split_once(MARKER).expect("the page has the marker");
     let wanted = format!("{prose}{MARKER}{}", tables().unwrap());
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(path, wanted).unwrap();
     } else {
-        assert!(page == wanted, "docs/settings.md is out of date. {MARKER}");
+        assert!(
+            page == wanted,
+            "docs/run/settings.md is out of date. {MARKER}"
+        );
     }
 }
 

@@ -4,7 +4,7 @@
 use acklog_protocol::security::Protocol;
 use acklog_replication::config::Kind;
 
-/// One setting of a node. Parsing, DescribeConfigs and `docs/settings.md` all come from these.
+/// One setting of a node. Parsing, DescribeConfigs and `docs/run/settings.md` all come from these.
 #[derive(Debug)]
 pub(crate) struct NodeSetting {
     pub(crate) name: &'static str,

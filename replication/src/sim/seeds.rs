@@ -85,7 +85,7 @@ fn a_seed_replays_identically() {
 
 /// Prints how many of the seeds catch each planted bug, and by which checker.
 #[test]
-#[ignore = "a measurement of the search, for docs/simulator.md"]
+#[ignore = "a measurement of the search, for docs/contribute/simulator.md"]
 fn how_many_seeds_catch_each_planted_bug() {
     use Checker::{Agreement, Durability, Eligibility, Healing, Idempotence, Readers};
     for bug in Bug::ALL {

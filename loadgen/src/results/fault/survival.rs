@@ -1,4 +1,4 @@
-//! Whether a fault's steps can take a record, by the rules in `docs/guarantees.md`.
+//! Whether a fault's steps can take a record, by the rules in `docs/learn/guarantees.md`.
 
 use std::collections::BTreeSet;
 

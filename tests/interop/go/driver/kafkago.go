@@ -17,7 +17,7 @@ func (kafkaGo) produce(brokers []string, topic string, options map[string]string
 		Topic:        topic,
 		Balancer:     &kafka.Hash{},
 		BatchTimeout: 5 * time.Millisecond,
-		MaxAttempts:  20, // outlasts two metadata refreshes; see docs/kafka-go.md
+		MaxAttempts:  20, // outlasts two metadata refreshes; see docs/learn/kafka-go.md
 	}
 	acks := strings.Replace(options["acks"], "all", "-1", 1)
 	err := errors.Join(

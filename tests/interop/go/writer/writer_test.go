@@ -79,7 +79,7 @@ func TestOneBrokerTellsAnAsyncWriterOnlyThroughCompletion(t *testing.T) {
 func TestThreeBrokersHideALeadersRestart(t *testing.T) {
 	must(t, createTopic(t, 3, 2))
 	writer := newWriter(t, kafka.RequireAll)
-	// The default of 10 can run out before the Transport asks who leads; see docs/kafka-go.md.
+	// The default of 10 can run out before the Transport asks who leads; see docs/learn/kafka-go.md.
 	writer.MaxAttempts = 20
 	written := int64(0)
 	write := func() {
