@@ -4,6 +4,7 @@
 //! Brokers check values with [`TopicSetting::check`] before they forward a change; the controller
 //! stores the strings that it is given.
 
+mod replica_list;
 mod setting;
 mod table;
 #[cfg(test)]
@@ -12,6 +13,7 @@ pub(crate) mod throttle;
 mod topic;
 mod value;
 
+pub(crate) use replica_list::ReplicaList;
 pub use setting::{Candidate, ConfigError, Layers, Source};
 pub use table::{Synonym, TOPIC_SETTINGS, TopicSetting};
 pub use throttle::{RATE_SETTINGS, RateSetting};

@@ -1,6 +1,6 @@
 //! The types that a setting can have, and how text is checked against them.
 
-use super::throttle::ReplicaList;
+use super::ReplicaList;
 
 /// What values a setting takes.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::config::throttle::{FOLLOWER, LEADER, ReplicaList};
+use crate::config::ReplicaList;
+use crate::config::throttle::{FOLLOWER, LEADER};
 use crate::metadata::{BrokerId, Image, PartitionId, Revision};
 
 /// Unused time that still counts, so that late timers do not lower the rate.
