@@ -7,7 +7,9 @@ use std::time::{Duration, SystemTime};
 
 use acklog_engine::{Offset, Timestamp};
 use acklog_loadgen::load::ClientSettings;
-use acklog_protocol::client::{Cluster, ConfigFile, Error, Options, Position, Start};
+use acklog_protocol::client::{
+    Cluster, ConfigFile, Error, IsolationLevel, Options, Position, Start,
+};
 use anyhow::Context;
 
 pub const BAD_FILE: &str = "cannot use --command-config";
@@ -40,7 +42,16 @@ impl Connect {
     }
 
     /// Names the settings that are still in `file` as having no effect.
-    pub fn cluster_with(&self, mut file: ConfigFile) -> anyhow::Result<Cluster> {
+    pub fn cluster_with(&self, file: ConfigFile) -> anyhow::Result<Cluster> {
+        self.cluster_to_read(file, IsolationLevel::default())
+    }
+
+    /// As [`cluster_with`](Self::cluster_with), for a reader at this level.
+    pub fn cluster_to_read(
+        &self,
+        mut file: ConfigFile,
+        isolation_level: IsolationLevel,
+    ) -> anyhow::Result<Cluster> {
         let client_id = file.take(&["client.id"]);
         if !file.others.is_empty() {
             let names: Vec<_> = file.others.iter().map(|(name, _)| name.as_str()).collect();
@@ -52,6 +63,7 @@ impl Connect {
         let bootstrap = self.bootstrap_server.clone().or(file.bootstrap);
         let mut options = Options::from(file.security);
         options.client_id = client_id.unwrap_or(options.client_id);
+        options.isolation_level = isolation_level;
         options.retry_for = self.timeout;
         // Several attempts should fit, since one may go to a broker that has gone silent.
         let attempt = (self.timeout / 5).max(Duration::from_secs(2));

@@ -5,10 +5,11 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use acklog_protocol::batch::Record;
-use acklog_protocol::client::{Consumer, Event, Start};
+use acklog_protocol::client::{Consumer, Event, IsolationLevel, Start};
+use anyhow::anyhow;
 use serde_json::{Value, json};
 
-use super::connect::{Connect, forgive_closed_pipe, parse_separator, parse_start};
+use super::connect::{BAD_FILE, Connect, forgive_closed_pipe, parse_separator, parse_start};
 
 const NOTES: &str = "\
     Prints one record a line and then waits for more, across changes of leader. It joins no \
@@ -33,6 +34,11 @@ pub struct Args {
     /// The default, as Kafka's console consumer spells it
     #[arg(long, hide = true, conflicts_with = "from")]
     from_beginning: bool,
+
+    /// read_committed leaves out aborted transactions, and waits at an open one [default:
+    /// isolation.level of --command-config, or read_uncommitted]
+    #[arg(long, value_name = "LEVEL")]
+    isolation_level: Option<IsolationLevel>,
 
     /// Stop at what is now the end, instead of waiting for more
     #[arg(short, long)]
@@ -68,8 +74,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn print_records(args: &Args) -> anyhow::Result<ExitCode> {
+    let mut file = args.connect.config_file()?;
+    let isolation_level = match (args.isolation_level, file.take(&["isolation.level"])) {
+        (None, Some(text)) => text
+            .parse()
+            .map_err(|why| anyhow!("{BAD_FILE}: isolation.level: {why}"))?,
+        (flag, _) => flag.unwrap_or_default(),
+    };
     let mut consumer = Consumer::new(
-        args.connect.cluster()?,
+        args.connect.cluster_to_read(file, isolation_level)?,
         &args.topic,
         &args.partition,
         args.from,

@@ -201,3 +201,30 @@ fn a_marker_that_a_partition_has_lost_is_written_again() {
     expect_committed(&rig, 2);
     rig.wait_for_log(1, "had lost its marker; wrote Commit");
 }
+
+#[test]
+fn consume_at_read_committed_prints_no_aborted_or_open_transaction() {
+    let rig = Rig::new(spec().brokers(1), &[]);
+    let address = rig.cluster.node(1).address().to_string();
+    let offsets = |flags: &[&str]| {
+        let mut consume = Command::new(env!("CARGO_BIN_EXE_acklog"));
+        consume.args(["consume", "--exit", "--json", "-b", &address, "-t", TOPIC]);
+        let output = consume.args(flags).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        let records = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
+        let offset = |record: serde_json::Value| record["offset"].as_i64().unwrap();
+        Vec::from_iter(records.map(Result::unwrap).map(offset))
+    };
+    // One producer id aborts, commits, and leaves a transaction open. Each marker takes an offset.
+    Teller::start(&rig).write(&rig);
+    let mut teller = Teller::start(&rig);
+    teller.write(&rig);
+    teller.commit(&rig);
+    teller.write(&rig);
+
+    assert_eq!(offsets(&[]), [0, 2, 4]);
+    assert_eq!(offsets(&["--isolation-level", "read_committed"]), [2]);
+    let file = rig.cluster.node(1).log_file().with_extension("client");
+    fs::write(&file, "isolation.level=read_committed\n").unwrap();
+    assert_eq!(offsets(&["--command-config", file.to_str().unwrap()]), [2]);
+}

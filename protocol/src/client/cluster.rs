@@ -124,6 +124,7 @@ impl Cluster {
             .with_partition_index(partition)
             .with_timestamp(timestamp);
         let request = ListOffsetsRequest::default()
+            .with_isolation_level(self.options.isolation_level as i8)
             .with_replica_id((-1).into())
             .with_timeout_ms(self.options.request_timeout_ms())
             .with_topics(vec![

@@ -16,6 +16,7 @@ use uuid::Uuid;
 
 use super::cluster::{Backoff, partition_subject, topic_subject};
 use super::error::{check, only};
+use super::isolation::AbortedBatches;
 use super::{Cluster, Error, Position, topic_name};
 
 /// From version 13, requests name topics by id.
@@ -282,6 +283,7 @@ impl Consumer {
             .with_partitions(wanted.collect());
         let request = FetchRequest::default()
             .with_max_wait_ms(wait_ms)
+            .with_isolation_level(self.cluster.options.isolation_level as i8)
             .with_min_bytes(1)
             .with_max_bytes(FETCH_BYTES_MAX)
             .with_topics(vec![topic]);
@@ -323,6 +325,7 @@ impl Consumer {
         check(&subject, data.error_code, None)?;
 
         let records = data.records.as_deref().unwrap_or_default();
+        let mut aborted = AbortedBatches::new(data);
         for batch in
             Batches::new(records).take_while(|batch| !matches!(batch, Err(BatchError::Incomplete)))
         {
@@ -334,7 +337,7 @@ impl Consumer {
             let batch = batch
                 .and_then(|batch| batch.verify_crc().map(|()| batch))
                 .map_err(corrupt)?;
-            if !batch.is_control() {
+            if !aborted.advance(&batch) && !batch.is_control() {
                 for record in batch.records(&mut self.scratch).map_err(corrupt)? {
                     let record = record.map_err(corrupt)?;
                     if (cursor.next..cursor.stop).contains(&record.offset) {

@@ -12,6 +12,7 @@ mod error;
 mod explain;
 mod group;
 mod group_admin;
+mod isolation;
 mod metadata;
 mod producer;
 
@@ -27,6 +28,7 @@ pub use consumer::{Consumer, Event, Start};
 pub use error::{Error, ErrorCode};
 pub use group::GroupMember;
 pub use group_admin::{Group, GroupOffsets, Member};
+pub use isolation::IsolationLevel;
 pub use metadata::{Broker, Metadata, Partition, Topic};
 pub use producer::{Acks, Producer, Tally};
 
@@ -44,6 +46,8 @@ pub struct Options {
     pub retry_for: Duration,
     /// Told the reason, once, when retries have gone on long enough for a person to wonder.
     pub on_delay: fn(&Error),
+    /// What a [`Consumer`] reads, and so where a partition ends.
+    pub isolation_level: IsolationLevel,
 }
 
 impl Default for Options {
@@ -55,6 +59,7 @@ impl Default for Options {
             request_timeout: Duration::from_secs(15),
             retry_for: Duration::from_secs(30),
             on_delay: |_| {},
+            isolation_level: IsolationLevel::default(),
         }
     }
 }
