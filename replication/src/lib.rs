@@ -10,6 +10,4 @@ pub mod metadata;
 #[doc(hidden)]
 pub mod planted;
 pub mod replica;
-#[cfg(test)]
-mod sim;
 pub mod transport;

@@ -29,28 +29,38 @@ pub enum Bug {
     TrustAnyDirectory,
     /// A member of the ELR leads after an unclean stop without its log being checked.
     TrustAfterUncleanStop,
+    /// A request is answered while earlier Produce requests on its connection still wait.
+    ReplyAheadOfProduce,
+    /// A Fetch reply is as large as the client asks.
+    IgnoreFetchReplyLimit,
+    /// A connection keeps its loop for as long as it has requests.
+    IgnoreTimeSlice,
+    /// A coordinator that loads a partition skips its offsets.
+    ForgetCommittedOffsets,
+    /// A coordinator takes a commit from any member and generation.
+    AcceptStaleCommit,
 }
 
-#[cfg(not(any(test, feature = "planted-bugs")))]
+#[cfg(not(feature = "planted-bugs"))]
 #[inline]
 pub const fn is_on(_: Bug) -> bool {
     false
 }
 
-#[cfg(any(test, feature = "planted-bugs"))]
+#[cfg(feature = "planted-bugs")]
 thread_local! {
     /// The bug that is on in this thread's simulation.
     pub static PLANTED: std::cell::Cell<Option<Bug>> = const { std::cell::Cell::new(None) };
 }
 
-#[cfg(any(test, feature = "planted-bugs"))]
+#[cfg(feature = "planted-bugs")]
 pub fn is_on(bug: Bug) -> bool {
     PLANTED.get() == Some(bug)
 }
 
-#[cfg(any(test, feature = "planted-bugs"))]
+#[cfg(feature = "planted-bugs")]
 impl Bug {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: &[Self] = &[
         Self::TruncateToHighWatermark,
         Self::SkipEpochReconciliation,
         Self::HighWatermarkUnderMinIsr,
@@ -63,5 +73,10 @@ impl Bug {
         Self::FinishMoveEarly,
         Self::TrustAnyDirectory,
         Self::TrustAfterUncleanStop,
+        Self::ReplyAheadOfProduce,
+        Self::IgnoreFetchReplyLimit,
+        Self::IgnoreTimeSlice,
+        Self::ForgetCommittedOffsets,
+        Self::AcceptStaleCommit,
     ];
 }

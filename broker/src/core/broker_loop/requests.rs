@@ -4,6 +4,7 @@ use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 
 use acklog_protocol::wire::RequestHeader;
+use acklog_replication::planted::{self, Bug};
 use acklog_replication::replica::LoopId;
 use acklog_replication::replica::PeerLoop;
 use acklog_replication::replica::wire::Hello;
@@ -52,7 +53,9 @@ impl BrokerLoop {
                     break;
                 }
                 let now = self.state.host.now();
-                if now - *began.get_or_insert(now) > self.state.limits.connection_time_slice {
+                if now - *began.get_or_insert(now) > self.state.limits.connection_time_slice
+                    && !planted::is_on(Bug::IgnoreTimeSlice)
+                {
                     self.state.wake(id);
                     break;
                 }
@@ -194,7 +197,7 @@ impl BrokerLoop {
         }
         if api.key != ApiKey::Produce {
             self.state.release_replies(connection);
-            if !connection.pipeline.is_empty() {
+            if !connection.pipeline.is_empty() && !planted::is_on(Bug::ReplyAheadOfProduce) {
                 return Ok(Served::Blocked);
             }
             if body_bytes > MAX_DECODED_BYTES {

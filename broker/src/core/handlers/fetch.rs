@@ -5,6 +5,7 @@ use std::mem;
 use std::time::Instant;
 
 use acklog_replication::metadata::PartitionId;
+use acklog_replication::planted::{self, Bug};
 use acklog_replication::replica::LoopId;
 use kafka_protocol::ResponseError as Code;
 
@@ -83,7 +84,10 @@ pub(crate) fn try_complete(state: &mut LoopState, connection: &mut Connection) {
         }
     }
     let mut data = mem::take(&mut state.fetch_scratch.data);
-    let max_bytes = state.budget.max_fetch_reply_bytes(&state.limits);
+    let max_bytes = match planted::is_on(Bug::IgnoreFetchReplyLimit) {
+        true => usize::MAX,
+        false => state.budget.max_fetch_reply_bytes(&state.limits),
+    };
     let due = fetch.read(&mut state.replicas, max_bytes, &mut data, now);
     state.steps += data.len();
     let is_empty = (session.as_ref()).map_or(data.is_empty(), |it| it.wanted_count() == 0);

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use acklog_engine::Offset;
 use acklog_engine::batch::Batch;
 use acklog_replication::metadata::Image;
+use acklog_replication::planted::{self, Bug};
 use kafka_protocol::ResponseError;
 
 use super::classic::{ClassicGroup, Unsaved};
@@ -81,6 +82,11 @@ impl StateMachine for GroupShard {
     }
 
     fn open(&mut self, context: &mut Context<'_>) -> Result<(), UnreadableRecord> {
+        if planted::is_on(Bug::ForgetCommittedOffsets) {
+            for id in Vec::from_iter(self.group_ids().into_iter().cloned()) {
+                self.store.delete_offsets(&id, |_, _| true);
+            }
+        }
         self.next_sweep = Some(context.now.instant + self.settings.retention_check_interval);
         let topics_fingerprint = self.topics(context).fingerprint;
         let env = Environment {

@@ -249,7 +249,7 @@ impl Store {
         });
     }
 
-    fn delete_offsets(
+    pub(super) fn delete_offsets(
         &mut self,
         id: &str,
         test: impl Fn(&TopicPartition, &CommittedOffset) -> bool,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use acklog_engine::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch, Timestamp};
 use acklog_replication::metadata::Image;
+use acklog_replication::planted::{self, Bug};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
@@ -258,7 +259,9 @@ impl Commit {
         shard: &mut GroupShard,
         context: &mut Context<'_>,
     ) -> Result<WriteId, ResponseError> {
-        self.check_member(shard, context)?;
+        if !planted::is_on(Bug::AcceptStaleCommit) {
+            self.check_member(shard, context)?;
+        }
         let (id, offsets) = (
             self.group.as_str(),
             std::mem::take(&mut self.offsets.accepted),

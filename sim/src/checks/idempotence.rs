@@ -1,0 +1,40 @@
+//! An idempotent producer's records are stored once and in order, and its retries are taken.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use acklog_engine::Offset;
+
+use super::violations::Verdict;
+use crate::history::History;
+
+pub fn check(history: &History) -> Verdict {
+    let mut given = BTreeSet::new();
+    if let Some(id) = history.producer_ids.iter().find(|&id| !given.insert(id)) {
+        return Err(format!("producer id {id} was given out twice"));
+    }
+    for known in history.partitions.values() {
+        let mut latest = BTreeMap::new();
+        for ((_, record), offset) in known.last_log().zip((0..).map(Offset)) {
+            if let Some(author) = history.authors.get(record as usize).copied().flatten()
+                && let Some(earlier) = latest.insert(author, record)
+                && earlier >= record
+            {
+                return Err(format!(
+                    "{}: record {record} at offset {offset} follows its producer's record {earlier}",
+                    known.name
+                ));
+            }
+        }
+    }
+    match history
+        .attempts
+        .iter()
+        .find(|attempt| attempt.met_false_gap)
+    {
+        Some(attempt) => Err(format!(
+            "broker {} answered {:?} with {:?}, and no record was lost",
+            attempt.host, attempt.batch, attempt.answer
+        )),
+        None => Ok(()),
+    }
+}

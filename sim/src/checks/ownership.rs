@@ -1,0 +1,32 @@
+//! Each partition of a group has one owner: one in a generation, and only the latest may commit.
+
+use std::collections::BTreeMap;
+
+use super::violations::Verdict;
+use crate::history::History;
+
+pub fn check(history: &History) -> Verdict {
+    for (name, group) in history.durable_groups() {
+        let mut owners = BTreeMap::new();
+        for assignment in &group.assignments {
+            for partition in &assignment.partitions {
+                if let Some(other) = owners.insert((assignment.generation, partition), assignment)
+                    && other.member != assignment.member
+                {
+                    return Err(format!("group {name}: {assignment:?} overlaps {other:?}"));
+                }
+            }
+        }
+        for commit in group.commits.iter().filter(|c| c.acknowledged_at.is_some()) {
+            let newer = group.assignments.iter().find(|assignment| {
+                assignment.generation > commit.generation && assignment.received_at < commit.sent_at
+            });
+            if let Some(newer) = newer {
+                return Err(format!(
+                    "group {name}: {commit:?} was taken after {newer:?}"
+                ));
+            }
+        }
+    }
+    Ok(())
+}
