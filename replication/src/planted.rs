@@ -39,6 +39,20 @@ pub enum Bug {
     ForgetCommittedOffsets,
     /// A coordinator takes a commit from any member and generation.
     AcceptStaleCommit,
+    /// Under `commit.rule=min-isr`, the controller elects any member of the ISR.
+    ElectWithoutComparing,
+    /// A new leader commits an earlier epoch's records as soon as enough replicas hold them.
+    CommitEarlierEpochsByQuorum,
+    /// A follower goes on acknowledging its old leader after it has reported its log.
+    ReportWhileFollowing,
+    /// The controller takes the rest of the ISR for complete when it fences a member.
+    ForgetFencedWitness,
+    /// The preferred replica is elected without first catching up.
+    HandOverAtOnce,
+    /// A change back to Kafka's rule counts before the ISR has caught up.
+    ChangeRuleAtOnce,
+    /// `commit.rule=min-isr` is allowed with a minimum of 1.
+    CommitAloneAtMinIsr1,
 }
 
 #[cfg(not(feature = "planted-bugs"))]
@@ -78,5 +92,12 @@ impl Bug {
         Self::IgnoreTimeSlice,
         Self::ForgetCommittedOffsets,
         Self::AcceptStaleCommit,
+        Self::ElectWithoutComparing,
+        Self::CommitEarlierEpochsByQuorum,
+        Self::ReportWhileFollowing,
+        Self::ForgetFencedWitness,
+        Self::HandOverAtOnce,
+        Self::ChangeRuleAtOnce,
+        Self::CommitAloneAtMinIsr1,
     ];
 }

@@ -147,6 +147,9 @@ impl RandomRun {
         if self.random.u8(..3) == 0 {
             settings.push(("retention.bytes", self.pick(&["1", "1500"])));
         }
+        if min_isr != "1" && self.random.bool() {
+            settings.push(("commit.rule", "min-isr"));
+        }
         self.world.create_topic(1, name, &placement, &settings);
         (self.world).run_until(|world| world.partition_named(name, 0).is_some());
         let first = self.world.partition_named(name, 0).expect("it was created");
@@ -371,7 +374,9 @@ impl RandomRun {
         let factor = self.world.state(id).replication_factor();
         let (min_isr, replicas) = (self.random.usize(1..=factor), self.some_brokers(3));
         let (world, flush) = (&mut self.world, ["1", "1000"][self.random.usize(..2)]);
-        match self.random.u8(..8) {
+        let rule = ["isr", "min-isr"][self.random.usize(..2)];
+        match self.random.u8(..10) {
+            8 | 9 => drop(world.configure(via, id, "commit.rule", rule)),
             0 | 1 => drop(world.elect(via, id, ElectionType::Preferred)),
             2 | 3 => drop(world.delete_records(id, self.random.i64(0..4))),
             4 => drop(world.configure(via, id, "min.insync.replicas", &min_isr.to_string())),

@@ -35,6 +35,23 @@ fn only_acks_all_waits_for_a_frozen_follower_and_readers_wait_with_it() {
 }
 
 #[test]
+fn committing_at_the_minimum_waits_for_no_frozen_follower_and_survives_the_leader() {
+    let mut rig = Rig::new(spec(), &[("commit.rule", "min-isr")]);
+    let controller = rig.cluster.controllers().next().unwrap().id();
+    rig.wait_for_log(controller, "how many members hold all that is committed");
+    // Broker 2 is the next in line, and is not fenced within this test.
+    rig.cluster.freeze(2).unwrap();
+    let mut client = rig.connect(1);
+    let values = client.fill(0..100, 64 << 10);
+    client.expect(&values);
+
+    rig.cluster.kill(1).unwrap();
+    rig.cluster.thaw(2).unwrap();
+    let leader = rig.wait_for_isr(&[2, 3]);
+    rig.connect(leader).expect(&values);
+}
+
+#[test]
 fn writes_outlive_one_follower_are_refused_without_two_and_all_logs_end_identical() {
     for settings in [&[][..], &[SYNCED]] {
         let mut rig = Rig::new(spec(), settings);

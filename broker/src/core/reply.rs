@@ -60,6 +60,7 @@ impl From<Refusal> for Failure {
             Kind::InvalidReplicationFactor => Error::InvalidReplicationFactor,
             Kind::InvalidReplicaAssignment => Error::InvalidReplicaAssignment,
             Kind::PolicyViolation => Error::PolicyViolation,
+            Kind::InvalidConfig => Error::InvalidConfig,
             Kind::ElectionNotNeeded => Error::ElectionNotNeeded,
             Kind::PreferredLeaderNotAvailable => Error::PreferredLeaderNotAvailable,
             Kind::EligibleLeadersNotAvailable => Error::EligibleLeadersNotAvailable,

@@ -67,6 +67,8 @@ impl TopicSetting {
 pub static TOPIC_SETTINGS: &[TopicSetting] = &[
     setting!("min.insync.replicas", ["min.insync.replicas"], Kind::int(1), "1")
         .does("The fewest in-sync replicas, the leader included, with which acks=all is accepted and the high watermark moves."),
+    setting!("commit.rule", [], Kind::Choice(&["isr", "min-isr"]), "isr")
+        .does("When a record is committed: `isr` once every in-sync replica has it, `min-isr` once `min.insync.replicas` of them do, which must be 2 or more."),
     setting!("unclean.leader.election.enable", ["unclean.leader.election.enable"], Kind::Bool, "false")
         .does("Lets a replica that may lack committed records lead when no safe one is alive."),
     setting!("flush.messages", ["log.flush.interval.messages"], Kind::Long { min: 1 }, NEVER)

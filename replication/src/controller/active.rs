@@ -25,6 +25,9 @@ const FIRST_PROBE_INTERVAL: Duration = Duration::from_millis(5);
 const MAX_PROBE_INTERVAL: Duration = Duration::from_millis(250);
 /// Time for brokers to redial a new controller that was cut off from only a few of them.
 const MIN_GRACE: Duration = Duration::from_secs(1);
+/// How long a stopping broker keeps leading while its followers catch up. After that, its
+/// successors are found by comparing logs.
+const MAX_CATCH_UP: Duration = Duration::from_secs(1);
 
 pub(super) struct ActiveController {
     term: u64,
@@ -35,6 +38,8 @@ pub(super) struct ActiveController {
     suspects: BTreeMap<BrokerId, Suspect>,
     /// For each broker that is shutting down, a revision that shows its handover.
     handovers: BTreeMap<BrokerId, Revision>,
+    /// For each broker that wants to stop, until when its followers may catch up first.
+    catch_up_until: BTreeMap<BrokerEpoch, Instant>,
     recoveries: Recoveries,
     no_silence_before: Instant,
     rebalance: Option<(Duration, Instant)>,
@@ -78,6 +83,7 @@ impl ActiveController {
             queue: VecDeque::new(),
             suspects: BTreeMap::new(),
             handovers: BTreeMap::new(),
+            catch_up_until: BTreeMap::new(),
             recoveries: Recoveries::new(config.recovery_timeout),
             no_silence_before: now + grace,
             rebalance: config.rebalance_interval.map(|every| (every, now + every)),
@@ -213,9 +219,22 @@ impl ActiveController {
             }
         }
         let brokers = image.brokers().iter();
-        let transitions: Vec<_> = brokers
+        let mut transitions: Vec<_> = brokers
             .filter_map(|(&id, broker)| Some((id, self.review(id, broker, image, sessions, now)?)))
             .collect();
+        transitions.retain(|&(id, transition)| {
+            let epoch = image.brokers()[&id].epoch;
+            let until = *self
+                .catch_up_until
+                .entry(epoch)
+                .or_insert(now + MAX_CATCH_UP);
+            let may_move =
+                transition != Transition::Leaving || now >= until || draft.prepare_handover(id);
+            if may_move {
+                self.catch_up_until.remove(&epoch);
+            }
+            may_move
+        });
         draft.move_brokers(&transitions);
         self.register_waiting(&mut draft, sessions, now);
         while draft.weight() < MAX_ROUND_WEIGHT

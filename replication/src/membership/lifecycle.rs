@@ -16,19 +16,13 @@ use crate::controller::wire::{
     self, Heartbeat, Register, Request, Status, ToBroker, ToVoter, WireError,
 };
 use crate::metadata::{
-    AdminRequest, AlterIsr, Broker, BrokerCopy, BrokerEpoch, BrokerState, Changes, ClusterId,
-    Endpoint, FeatureLevel, Image, Incarnation, LogReport, PartitionId, Resign, Revision, VoterId,
+    AdminRequest, AlterIsr, Broker, BrokerCopy, BrokerEpoch, Changes, ClusterId, Endpoint,
+    FeatureLevel, Image, Incarnation, LogReport, PartitionId, Resign, Revision, VoterId,
 };
 
 /// A process that died in silence frees its id after one session. One that holds it for this many
 /// is alive.
 const SESSIONS_TO_WAIT_FOR_ID: u32 = 3;
-/// A controlled shutdown outlasts a silent peer, which is fenced after one session.
-const SESSIONS_TO_WAIT_FOR_STOP: u32 = 2;
-/// How long a stopping broker waits for the voters to elect a controller.
-const STOP_WITHOUT_CONTROLLER: Duration = Duration::from_secs(1);
-/// How long it waits when most voters are gone, as they are when the whole cluster stops.
-const STOP_WITHOUT_VOTERS: Duration = Duration::from_millis(50);
 
 /// Call the `handle_*` methods as things happen and `handle_timeout` by `next_deadline`. After any
 /// call, take effects from [`poll_effect`](Self::poll_effect) until there are none.
@@ -177,15 +171,6 @@ impl Membership {
     pub(crate) fn handle_checkpoint(&mut self, outcome: Result<(), DataDirError>, now: Instant) {
         self.is_heartbeat_due |= !self.checkpoints.has_saved();
         self.checkpoints.finish(outcome, &self.image, now);
-    }
-
-    /// Starts a controlled shutdown. Keep serving until `MayStop`.
-    pub fn begin_shutdown(&mut self, now: Instant) {
-        if self.phase == Phase::Running {
-            self.phase = Phase::Stopping { since: now };
-            self.is_heartbeat_due = true;
-            self.check_stop(now);
-        }
     }
 
     pub fn handle_connected(&mut self, voter: VoterId, now: Instant) {
@@ -450,33 +435,6 @@ impl Membership {
         self.effects.push_back(Effect::Send(voter, frame));
     }
 
-    fn check_stop(&mut self, now: Instant) {
-        let Phase::Stopping { since } = self.phase else {
-            return;
-        };
-        let entry = self.own_entry();
-        if entry.is_some_and(|entry| entry.state != BrokerState::Stopped) {
-            if now < self.stop_deadline(since) {
-                return;
-            }
-            tracing::warn!("stopping before the controller has confirmed the handover");
-        }
-        self.phase = Phase::MayStop;
-        self.outbox.announce(Effect::MayStop);
-    }
-
-    fn stop_deadline(&self, since: Instant) -> Instant {
-        let latest = since + self.quorum.session_timeout() * SESSIONS_TO_WAIT_FOR_STOP;
-        let timeout = match self.quorum.reaches_majority() {
-            true => STOP_WITHOUT_CONTROLLER,
-            false => STOP_WITHOUT_VOTERS,
-        };
-        match self.quorum.leaderless_since() {
-            Some(lost) => latest.min(lost.max(since) + timeout),
-            None => latest,
-        }
-    }
-
     fn heartbeat_interval(&self) -> Duration {
         let longest = self.quorum.session_timeout() / 3;
         self.config.heartbeat_interval.min(longest)
@@ -489,7 +447,7 @@ impl Membership {
             && own.is_some_and(|own| own.growing_topics != self.config.registration.growing_topics)
     }
 
-    fn own_entry(&self) -> Option<&Broker> {
+    pub(super) fn own_entry(&self) -> Option<&Broker> {
         let entry = self.image.broker(self.config.id);
         entry.filter(|entry| entry.incarnation == self.incarnation)
     }

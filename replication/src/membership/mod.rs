@@ -9,6 +9,7 @@ mod mirror;
 mod outbox;
 mod producer_ids;
 mod quorum;
+mod shutdown;
 
 pub(crate) use self::checkpoint::Checkpoint;
 pub use self::config::{MembershipConfig, Startup};

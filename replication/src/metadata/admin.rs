@@ -153,6 +153,8 @@ pub enum RefusalKind {
     EligibleLeadersNotAvailable,
     NoReassignmentInProgress,
     BrokerIdNotRegistered,
+    /// Since feature level 2.
+    InvalidConfig,
 }
 
 impl AdminRequest {

@@ -7,6 +7,7 @@
 mod access;
 mod admin;
 mod broker;
+mod commit_rule;
 mod durability;
 mod ids;
 mod image;
@@ -44,4 +45,5 @@ pub(crate) use record::PRODUCER_IDS_PER_BLOCK;
 pub use record::{Changes, Record};
 pub use recovery::{BrokerCopy, RecoveryError};
 pub use replica::{AlterIsr, LogReport, LogState, Resign, ResignReason};
+pub use topic::{CommitRule, Handover};
 pub use topic::{LogTip, MissingVolume, Partition, Reassignment, Topic};

@@ -20,6 +20,10 @@ pub struct AlterIsr {
     /// Given while the ISR is under the minimum, so that the high watermark stands still.
     #[serde(with = "since_v2")]
     pub final_high_watermark: Option<LogTip>,
+    /// The leader's word that at most this many of `isr` lack a committed record, now or later.
+    /// Elections then need no former member. `None` leaves the partition's number as it is.
+    #[serde(with = "since_v2")]
+    pub max_incomplete: Option<usize>,
 }
 
 /// A replica gives up its place.

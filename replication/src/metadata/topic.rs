@@ -21,7 +21,7 @@ pub struct Partition {
     /// In order of preference. During a move, its target and then those that will leave.
     pub replicas: Vec<BrokerId>,
     pub isr: Vec<BrokerId>,
-    /// Eligible leader replicas: outside the ISR, but holding all that is committed.
+    /// Eligible leader replicas: outside the ISR, but as complete as its members.
     pub elr: Vec<BrokerId>,
     pub leader: Option<BrokerId>,
     /// Set only while there is no leader. Kafka's tools show it as `LastKnownElr`.
@@ -47,6 +47,36 @@ pub struct Partition {
     /// The end of all that is committed, which a leader reports while the ISR is under the minimum.
     #[serde(with = "since_v2")]
     pub final_high_watermark: Option<LogTip>,
+    /// The topic's, which the leader moves `max_incomplete` toward.
+    #[serde(with = "since_v2")]
+    pub commit_rule: CommitRule,
+    /// How many members of the ISR and the ELR may lack a committed record.
+    #[serde(with = "since_v2")]
+    pub max_incomplete: usize,
+    /// While this is set, the leader brings `max_incomplete` to zero and keeps it there.
+    #[serde(with = "since_v2")]
+    pub handover: Option<Handover>,
+}
+
+/// The topic setting `commit.rule`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CommitRule {
+    /// Every member of the ISR holds the record.
+    #[default]
+    Isr,
+    /// `min.insync.replicas` members hold it, the leader among them.
+    MinIsr,
+}
+
+/// Why the controller needs a running leader to make its whole ISR complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Handover {
+    /// The preferred replica is to lead.
+    Preferred,
+    /// The leader is stopping, or its disk has stalled.
+    Resign,
+    /// A move is ready to drop replicas.
+    Move,
 }
 
 /// A data directory that a broker has started without.
@@ -110,6 +140,9 @@ impl Partition {
             unverified: Vec::new(),
             missing: Vec::new(),
             final_high_watermark: None,
+            commit_rule: CommitRule::Isr,
+            max_incomplete: 0,
+            handover: None,
         }
     }
 
@@ -126,11 +159,16 @@ impl Partition {
 
     /// Whether the only replicas that were complete are on data directories that are missing.
     pub fn awaits_volume(&self) -> bool {
-        self.has_no_safe_replica() && self.crashed.is_empty() && !self.missing.is_empty()
+        let present = || self.elr.iter().chain(&self.crashed);
+        self.leader.is_none()
+            && !self.missing.is_empty()
+            && present().count() <= self.max_incomplete
+            && present().all(|&id| Some(id) != self.last_known_leader)
     }
 
     /// Whether the election needs each running replica to report its log.
     pub(crate) fn awaits_log_reports(&self) -> bool {
-        self.leader.is_none() && (self.has_no_safe_replica() || !self.unverified.is_empty())
+        let has_doubts = self.max_incomplete > 0 || !self.unverified.is_empty();
+        self.leader.is_none() && (self.has_no_safe_replica() || has_doubts)
     }
 }

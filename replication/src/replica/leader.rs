@@ -12,6 +12,7 @@ use super::error::PartitionError;
 use super::follower_state::{self, FollowerState};
 use super::lag::LagTracker;
 use super::loops::PeerLoop;
+use super::quorum::{Positions, Quorum};
 use super::waiters::Waiters;
 use super::wire::{Follow, Push, StreamId};
 use crate::metadata::{
@@ -40,7 +41,7 @@ pub(super) struct Leader<T> {
 /// An AlterIsr in flight. Until the controller decides, the members of both ISRs must acknowledge.
 struct Proposal {
     based_on: PartitionEpoch,
-    isr: Vec<BrokerId>,
+    quorum: Quorum,
 }
 
 impl<T> Leader<T> {
@@ -124,7 +125,7 @@ impl<T> Leader<T> {
         for remote in &mut self.followers {
             remote.lag.track(remote.stored, end, now);
         }
-        if let Some(reached) = self.reached_by_all(metadata, stored, context)
+        if let Some(reached) = self.committed(metadata, stored, context)
             && reached > log.high_watermark()
         {
             log.set_high_watermark(reached);
@@ -139,7 +140,10 @@ impl<T> Leader<T> {
             metadata,
             context,
         );
-        let proposed = self.proposal.as_ref().map(|proposal| &proposal.isr);
+        let proposed = self
+            .proposal
+            .as_ref()
+            .map(|proposal| &proposal.quorum.members);
         for remote in &mut self.followers {
             // A fenced broker is probably not reading, and pushes would only pile up for it.
             if context.membership.image().is_live(remote.follower) {
@@ -172,7 +176,7 @@ impl<T> Leader<T> {
     }
 
     /// Where the high watermark may go. `None` while it must stand still.
-    fn reached_by_all(
+    fn committed(
         &self,
         metadata: &PartitionMetadata,
         own: Offset,
@@ -183,19 +187,84 @@ impl<T> Leader<T> {
         if isr.len() < metadata.topic.min_isr && !planted::is_on(Bug::HighWatermarkUnderMinIsr) {
             return None;
         }
-        let proposed = self.proposal.as_ref().map(|proposal| &proposal.isr);
+        let proposed = self
+            .proposal
+            .as_ref()
+            .map(|proposal| &proposal.quorum.members);
         let isr = match proposed {
             Some(proposed) if planted::is_on(Bug::ShrinkIsrAlone) => proposed,
             _ => isr,
         };
         let joining_lag = JOINING_LAG.min(context.config.lag_time_max);
-        let mut counted = self.followers.iter().filter(|remote| {
-            isr.contains(&remote.follower)
+        let needs_all = metadata.state.max_incomplete == 0;
+        let mut awaited = self.followers.iter().filter(|remote| {
+            match isr.contains(&remote.follower)
                 || proposed.is_some_and(|isr| isr.contains(&remote.follower))
-                || (remote.lag.keeps_within(joining_lag, context.now.instant)
-                    && is_eligible(remote, context))
+            {
+                true => needs_all,
+                false => {
+                    remote.lag.keeps_within(joining_lag, context.now.instant)
+                        && is_eligible(remote, context)
+                }
+            }
         });
-        counted.try_fold(own, |lowest, remote| Some(lowest.min(remote.stored?)))
+        let reached = awaited.try_fold(own, |lowest, remote| Some(lowest.min(remote.stored?)));
+        match needs_all {
+            true => reached,
+            false => reached.min(self.committed_by_quorum(metadata, own, context)),
+        }
+    }
+
+    /// A commit must satisfy the metadata and, since the controller may accept it, the proposal.
+    fn committed_by_quorum(
+        &self,
+        metadata: &PartitionMetadata,
+        own: Offset,
+        context: &Context<T>,
+    ) -> Option<Offset> {
+        let (state, min_isr, positions) =
+            (&metadata.state, metadata.topic.min_isr, self.positions(own));
+        let mut reached = positions.committed_in(state, min_isr);
+        if let Some(proposal) = &self.proposal {
+            reached = reached.min(proposal.quorum.committed(positions, min_isr));
+        }
+        // To lower the number, commits wait for more members, until enough of them are level.
+        if state.wanted_max_incomplete(state.isr.len(), min_isr) < state.max_incomplete {
+            let (limit, now) = (self.lag_limit(metadata, context), context.now.instant);
+            let staying = self
+                .in_isr(metadata)
+                .filter(|remote| !remote.lag.is_overdue(limit, now));
+            let isr: Vec<_> = staying
+                .map(|remote| remote.follower)
+                .chain([context.me])
+                .collect();
+            let wanted = state.wanted_max_incomplete(isr.len(), min_isr);
+            reached = reached.min(Quorum::confirmed(isr, wanted).committed(positions, min_isr));
+        }
+        reached
+    }
+
+    fn positions(&self, own: Offset) -> Positions<'_> {
+        Positions {
+            own,
+            followers: &self.followers,
+            epoch_start: self.epoch_start,
+        }
+    }
+
+    /// How far a follower may lag and stay in the ISR. A handover does not wait for a slow one,
+    /// if the ISR can do without it.
+    fn lag_limit(&self, metadata: &PartitionMetadata, context: &Context<T>) -> Duration {
+        let (state, lag_max) = (&metadata.state, context.config.lag_time_max);
+        let is_close =
+            |remote: &&FollowerState| !remote.lag.is_overdue(JOINING_LAG, context.now.instant);
+        let is_handing_over = state.handover.is_some() && state.max_incomplete > 0;
+        match is_handing_over
+            && self.in_isr(metadata).filter(is_close).count() + 1 >= metadata.topic.min_isr
+        {
+            true => JOINING_LAG.min(lag_max),
+            false => lag_max,
+        }
     }
 
     /// Replicas outside the ISR count too: a tombstone must wait for one that is away.
@@ -231,7 +300,11 @@ impl<T> Leader<T> {
     }
 
     fn review_isr(&mut self, metadata: &PartitionMetadata, log: &Log, context: &mut Context<T>) {
-        let (now, lag_max) = (context.now.instant, context.config.lag_time_max);
+        if self.proposal.is_some() {
+            return;
+        }
+        let (now, lag_max) = (context.now.instant, self.lag_limit(metadata, context));
+        let (state, min_isr) = (&metadata.state, metadata.topic.min_isr);
         let needed = log.high_watermark().max(self.epoch_start);
         let is_member = |remote: &FollowerState| metadata.state.isr.contains(&remote.follower);
         let belongs = |remote: &FollowerState| {
@@ -241,21 +314,19 @@ impl<T> Leader<T> {
         };
         let is_right = |remote: &FollowerState| belongs(remote) == is_member(remote);
         let final_high_watermark = self.final_high_watermark(metadata, log, context);
-        if self.proposal.is_some()
-            || (final_high_watermark.is_none() && self.followers.iter().all(is_right))
-        {
+        let size = 1 + self
+            .followers
+            .iter()
+            .filter(|remote| belongs(remote))
+            .count();
+        let wanted = state.wanted_max_incomplete(size, min_isr);
+        let has_other_members = !self.followers.iter().all(is_right);
+        let has_former_members = state.witnesses() > state.isr.len() || !state.crashed.is_empty();
+        let should_confirm = size >= min_isr
+            && (wanted != state.max_incomplete
+                || (wanted > 0 && (has_other_members || has_former_members)));
+        if !(has_other_members || should_confirm || final_high_watermark.is_some()) {
             return;
-        }
-        for remote in self.followers.iter().filter(|remote| !is_right(remote)) {
-            let follower = remote.follower;
-            if is_member(remote) {
-                tracing::warn!(
-                    "{metadata}: broker {follower} has lagged for over {lag_max:?} \
-                     (replica.lag.time.max.ms); asking to drop it from the ISR"
-                );
-            } else {
-                tracing::debug!("{metadata}: broker {follower} has caught up; asking to admit it");
-            }
         }
         let followers = self.followers.iter().filter(|remote| belongs(remote));
         let followers = followers.map(|remote| (remote.follower, remote.broker_epoch()));
@@ -264,9 +335,35 @@ impl<T> Leader<T> {
         let isr: Vec<_> = members
             .map(|(id, epoch)| (id, epoch.unwrap_or_default()))
             .collect();
+        let ids = || isr.iter().map(|&(id, _)| id).collect();
+        // Where every member is complete already, no position is needed to prove it.
+        let confirmed = Some(Quorum::confirmed(ids(), wanted)).filter(|quorum| {
+            should_confirm
+                && (state.max_incomplete == 0
+                    || quorum.holds(self.positions(metadata.stored(log)), needed))
+        });
+        if !(has_other_members || confirmed.is_some() || final_high_watermark.is_some()) {
+            return;
+        }
+        let reason = match lag_max < context.config.lag_time_max {
+            true => "the limit during a handover",
+            false => "replica.lag.time.max.ms",
+        };
+        for remote in self.followers.iter().filter(|remote| !is_right(remote)) {
+            let follower = remote.follower;
+            if is_member(remote) {
+                tracing::warn!(
+                    "{metadata}: broker {follower} has lagged for over {lag_max:?} \
+                     ({reason}); asking to drop it from the ISR"
+                );
+            } else {
+                tracing::debug!("{metadata}: broker {follower} has caught up; asking to admit it");
+            }
+        }
+        let max_incomplete = confirmed.as_ref().map(|quorum| quorum.max_incomplete);
         self.proposal = Some(Proposal {
-            based_on: metadata.state.partition_epoch,
-            isr: isr.iter().map(|&(id, _)| id).collect(),
+            based_on: state.partition_epoch,
+            quorum: confirmed.unwrap_or_else(|| Quorum::unconfirmed(ids(), state)),
         });
         context.membership.alter_isr(AlterIsr {
             partition: metadata.id,
@@ -274,6 +371,7 @@ impl<T> Leader<T> {
             partition_epoch: metadata.state.partition_epoch,
             isr,
             final_high_watermark,
+            max_incomplete,
         });
     }
 

@@ -18,6 +18,7 @@ mod loops;
 mod manager;
 mod partition;
 mod peers;
+mod quorum;
 mod repair;
 mod requests;
 mod status;

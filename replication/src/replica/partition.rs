@@ -281,7 +281,8 @@ impl<T> Replica<T> {
             Role::None => None,
         };
         context.effects.push_back(Effect::Readable(self.folder.id));
-        if wanted == present {
+        let is_orphan = wanted.is_none() && is_usable && matches!(self.role, Role::Follower(_));
+        if wanted == present || (is_orphan && planted::is_on(Bug::ReportWhileFollowing)) {
             return;
         }
         // A cut that one leader asked for could remove what its successor has committed.

@@ -9,6 +9,7 @@ use super::effect::Effect;
 use super::loops::{LoopId, PeerLoop};
 use super::wire::ToLeader;
 use crate::metadata::{BrokerEpoch, BrokerId, Image, PartitionId};
+use crate::planted::{self, Bug};
 
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 /// A link that has answered none of this many pings is dialled anew: it may be half open.
@@ -52,7 +53,9 @@ impl LeaderLinks {
     ) {
         let live = image.broker(broker).filter(|known| known.state.is_live());
         self.links.retain(|&id, link| {
-            let is_kept = id.broker != broker || live.is_some_and(|live| live.epoch == link.epoch);
+            let is_kept = id.broker != broker
+                || live.is_some_and(|live| live.epoch == link.epoch)
+                || (live.is_none() && planted::is_on(Bug::ReportWhileFollowing));
             if !is_kept {
                 effects.push_back(Effect::CloseLeader(id));
             }

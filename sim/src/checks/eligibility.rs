@@ -1,4 +1,5 @@
-//! Every member of the ISR or the ELR holds all that is committed.
+//! Every member of the ISR or the ELR holds all that is committed, but for as many as the
+//! partition's `max_incomplete` allows.
 //!
 //! This catches a flaw when it arises, whether or not a later fault turns it into a loss.
 

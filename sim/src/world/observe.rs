@@ -180,9 +180,9 @@ impl World {
         else {
             return;
         };
-        let mut members = state.isr.iter().chain(&state.elr).copied().map(host_of);
+        let members = state.isr.iter().chain(&state.elr).copied().map(host_of);
         let is_unverified = |host| state.unverified.contains(&broker_id(host));
-        let verdict = members.try_for_each(|host| match self.log(host, id) {
+        let verdicts = members.map(|host| match self.log(host, id) {
             // Its log is checked before it is elected.
             _ if is_unverified(host) && self.machines[host].was_restored => Ok(()),
             // The controller cannot know what a process has lost until it has registered.
@@ -192,7 +192,8 @@ impl World {
             }
             _ => Ok(()),
         });
-        if let Err(detail) = verdict {
+        let breach = verdicts.filter_map(Result::err).nth(state.max_incomplete);
+        if let Some(detail) = breach {
             self.blame(Checker::Eligibility, detail);
         }
     }

@@ -3,6 +3,7 @@
 //! Every checker judges every script. One that is a function of its own also runs with a bug
 //! planted, in `planted`.
 
+mod commit_rule;
 mod damage;
 mod disks;
 mod divergence;

@@ -5,7 +5,8 @@ use acklog_sim::Checker::{self, *};
 
 use crate::stage::*;
 use crate::{
-    disks, divergence, elections, failover, groups, loops, producers, reassignment, restores,
+    commit_rule, disks, divergence, elections, failover, groups, loops, producers, reassignment,
+    restores,
 };
 
 #[track_caller]
@@ -167,4 +168,48 @@ fn losing_offsets_in_a_replay_is_caught() {
 fn taking_a_commit_from_an_old_generation_is_caught() {
     let (bug, stage) = (Bug::AcceptStaleCommit, Stage::new(&[]));
     assert_caught(bug, stage, groups::let_members_come_and_go, &[Ownership]);
+}
+
+#[test]
+fn each_trap_of_committing_at_the_minimum_is_caught() {
+    use commit_rule::*;
+    let traps: [(Bug, fn(&mut Stage), Checker); 7] = [
+        (Bug::ElectWithoutComparing, kill_the_leader, Durability),
+        (Bug::CommitEarlierEpochsByQuorum, figure_8, Agreement),
+        (
+            Bug::ReportWhileFollowing,
+            write_to_the_deposed_leader,
+            Durability,
+        ),
+        (
+            Bug::ForgetFencedWitness,
+            kill_the_fast_follower_and_the_leader,
+            Durability,
+        ),
+        (
+            Bug::KeepElrAfterCrash,
+            wipe_the_fast_follower_and_kill_the_leader,
+            Durability,
+        ),
+        (Bug::HandOverAtOnce, prefer_a_replica_that_lags, Durability),
+        (
+            Bug::ChangeRuleAtOnce,
+            change_the_rule_and_kill_the_leader,
+            Durability,
+        ),
+    ];
+    for (bug, script, checker) in traps {
+        println!("{bug:?}");
+        assert_caught(bug, Stage::new(&[MIN_ISR_RULE]), script, &[checker]);
+    }
+}
+
+#[test]
+fn committing_alone_at_a_minimum_of_one_is_caught() {
+    PLANTED.set(Some(Bug::CommitAloneAtMinIsr1));
+    let mut stage = Stage::new(&[MIN_ISR_1]);
+    commit_rule::ask_for_the_rule_and_lose_the_leaders_disk(&mut stage);
+    let history = stage.world.finish().history;
+    PLANTED.set(None);
+    assert_eq!(history.lost(Acks::All), 1);
 }

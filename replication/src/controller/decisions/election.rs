@@ -7,8 +7,8 @@ use super::draft::{Draft, Severity};
 use super::lookup::Ids;
 use super::moves;
 use crate::metadata::{
-    AlterIsr, BrokerId, DirectoryEpochs, Durability, Image, MissingVolume, Partition, PartitionId,
-    Record,
+    AlterIsr, BrokerId, CommitRule, DirectoryEpochs, Durability, FeatureLevel, Handover, Image,
+    MissingVolume, Partition, PartitionId, Record,
 };
 use crate::planted::{self, Bug};
 
@@ -27,6 +27,8 @@ pub(super) enum Intent<'a> {
     VolumeReturned(BrokerId, Restart),
     /// A member of the ELR has shown that it lacks committed records.
     Disqualify(BrokerId),
+    /// The leader is to make its ISR complete, so that any member can follow it.
+    PrepareHandover,
     ElectPreferred,
     ElectUnclean,
     /// The winner of a comparison of logs.
@@ -68,6 +70,12 @@ impl Draft<'_> {
             return;
         };
         let (mut after, election) = next_state(before, intent, image, image.durability(topic));
+        if image.feature_level() >= FeatureLevel::V2 {
+            after.commit_rule = CommitRule::of(&topic.config);
+        }
+        if planted::is_on(Bug::ChangeRuleAtOnce) && after.commit_rule == CommitRule::Isr {
+            after.max_incomplete = 0;
+        }
         // A new epoch voids the position of a replica that leaves, deletes its log and returns.
         let has_other_replicas = after.replicas.len() != before.replicas.len()
             || after
@@ -175,7 +183,7 @@ fn next_state(
     durability: Durability,
 ) -> (Partition, Option<Election>) {
     let mut next = before.clone();
-    // Those that hold all that is committed, for as long as the high watermark stands still.
+    // The witnesses. Under Kafka's rule each is complete while the high watermark stands still.
     let mut safe = [&before.isr[..], &before.elr].concat();
     match intent {
         Intent::SetIsr(proposal) => {
@@ -186,7 +194,14 @@ fn next_state(
                 .or(before.final_high_watermark);
         }
         Intent::Reassign(target) => moves::begin(&mut next, target),
+        // A stalled leader resigns again and again, so this delays it by one heartbeat at most.
+        Intent::LeaveIsr(_)
+            if before.max_incomplete > 0 && before.handover != Some(Handover::Resign) =>
+        {
+            next.handover = Some(Handover::Resign)
+        }
         Intent::LeaveIsr(id) => remove(&mut next.isr, id),
+        Intent::PrepareHandover => next.handover = Some(Handover::Resign),
         Intent::Fault(id) => insert(&mut next.faulty, id),
         Intent::Restart(id, restart) => note_restart(&mut next, &mut safe, id, restart),
         Intent::VolumeReturned(id, restart) => {
@@ -213,29 +228,51 @@ fn next_state(
     next.elr = in_order(&next.replicas, |id| safe.contains(&id)).collect();
     next.last_known_leader = before.leader.or(before.last_known_leader);
 
-    let keeps_leader = before.leader.is_some_and(|id| next.isr.contains(&id));
-    let elected = match intent {
-        Intent::ElectPreferred if keeps_leader => preferred(&next),
-        _ if keeps_leader => None,
-        _ => {
-            next.leader = None;
-            successor(&next, intent, image, durability)
+    if let Intent::SetIsr(proposal) = intent
+        && let Some(confirmed) = proposal.max_incomplete
+    {
+        forget_former_members(&mut next);
+        next.max_incomplete = confirmed;
+    }
+    if planted::is_on(Bug::ForgetFencedWitness)
+        && next.leader.is_some_and(|id| next.isr.contains(&id))
+    {
+        next.max_incomplete = next.max_incomplete.saturating_sub(next.elr.len());
+    }
+
+    let elected = if before.leader.is_some_and(|id| next.isr.contains(&id)) {
+        hand_to_preferred(&mut next, intent)
+    } else {
+        (next.leader, next.handover) = (None, None);
+        if next.max_incomplete > 0 && !planted::is_on(Bug::ElectWithoutComparing) {
+            let is_witness = |id| next.isr.contains(&id) || next.elr.contains(&id);
+            next.elr = in_order(&next.replicas, is_witness).collect();
+            next.isr.clear();
         }
+        successor(&next, intent, image, durability)
     };
     if let Some((leader, election)) = elected {
         next.leader = Some(leader);
         insert(&mut next.isr, leader);
         remove(&mut next.elr, leader);
         if matches!(election, Election::LastKnown | Election::Unclean) {
-            next.isr = vec![leader];
+            (next.isr, next.max_incomplete) = (vec![leader], 0);
             forget_former_members(&mut next);
+        } else if next.max_incomplete > 0 {
+            // Members need not be complete, so the running witnesses can acknowledge writes at once.
+            let is_running =
+                |id: &mut BrokerId| image.is_active(*id) && !next.unverified.contains(id);
+            next.isr.extend(next.elr.extract_if(.., is_running));
         }
     }
+    // A leader that is alone has nobody to resign to and stops asking, so its rule applies again.
+    (next.handover).take_if(|why| *why == Handover::Resign && next.isr.len() == 1);
     next.last_known_leader.take_if(|_| next.leader.is_some());
     let chosen = next.leader;
     moves::finish_if_ready(&mut next, durability);
     let handover = (next.leader != chosen).then_some(Election::Isr);
-    if next.isr.len() >= durability.effective_min_isr(next.replication_factor()) {
+    let min_isr = durability.effective_min_isr(next.replication_factor());
+    if next.isr.len() >= min_isr && next.max_incomplete == 0 {
         forget_former_members(&mut next);
     }
     next.unverified.retain(|id| next.elr.contains(id));
@@ -272,7 +309,7 @@ fn note_restart(next: &mut Partition, safe: &mut Vec<BrokerId>, id: BrokerId, re
     }
 }
 
-/// What is known of replicas outside the ISR holds only until the high watermark can move.
+/// What is known of replicas outside the ISR holds only until the leader commits without them.
 fn forget_former_members(partition: &mut Partition) {
     partition.elr.clear();
     partition.crashed.clear();
@@ -280,9 +317,20 @@ fn forget_former_members(partition: &mut Partition) {
     partition.final_high_watermark = None;
 }
 
-fn preferred(partition: &Partition) -> Option<(BrokerId, Election)> {
+/// If members of the ISR may be incomplete, the leader must first let them catch up.
+fn hand_to_preferred(partition: &mut Partition, intent: Intent) -> Option<(BrokerId, Election)> {
+    let was_asked = partition
+        .handover
+        .take_if(|why| *why == Handover::Preferred);
     let first = *partition.replicas.first()?;
-    let is_due = partition.leader != Some(first) && partition.isr.contains(&first);
+    let is_due = (was_asked.is_some() || matches!(intent, Intent::ElectPreferred))
+        && partition.leader != Some(first)
+        && partition.isr.contains(&first);
+    if is_due && partition.max_incomplete > 0 && !planted::is_on(Bug::HandOverAtOnce) {
+        partition.handover.get_or_insert(Handover::Preferred);
+        return None;
+    }
+    partition.handover.take_if(|_| is_due);
     is_due.then_some((first, Election::Preferred))
 }
 
@@ -304,7 +352,8 @@ fn successor(
         return Some((id, Election::Isr));
     }
     let is_alone = partition.replicas.len() == 1;
-    let is_trusted = |id| is_alone || !partition.unverified.contains(&id);
+    let is_complete = partition.max_incomplete == 0;
+    let is_trusted = |id| is_alone || (is_complete && !partition.unverified.contains(&id));
     if let Some(id) = first(&|id| partition.elr.contains(&id) && is_trusted(id)) {
         return Some((id, Election::Elr));
     }
@@ -317,7 +366,11 @@ fn successor(
     let is_forced = matches!(intent, Intent::ElectUnclean);
     if let Some(id) = first(&|id| partition.elr.contains(&id)) {
         // Unless an operator insists, its log is checked first.
-        return is_forced.then_some((id, Election::Unverified));
+        let election = match is_complete {
+            true => Election::Unverified,
+            false => Election::Unclean,
+        };
+        return is_forced.then_some((id, election));
     }
     let has_its_log = |id| !partition.wiped.contains(&id);
     let last_leader = first(&|id| partition.last_known_leader == Some(id) && has_its_log(id));

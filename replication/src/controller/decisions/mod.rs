@@ -1,6 +1,7 @@
 //! The controller's decisions: pure functions from an image and an event to records.
 
 mod access;
+mod commit_rule;
 mod draft;
 mod election;
 mod internal_topics;

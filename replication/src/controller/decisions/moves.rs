@@ -4,7 +4,7 @@
 //! up and join the ISR like any follower, and the change that admits the last of them also drops
 //! the old ones.
 
-use crate::metadata::{BrokerId, Durability, Partition, Reassignment};
+use crate::metadata::{BrokerId, Durability, Handover, Partition, Reassignment};
 use crate::planted::{self, Bug};
 
 /// Starts a move, or gives the one under way a new target.
@@ -25,6 +25,7 @@ pub(super) fn begin(partition: &mut Partition, target: &[BrokerId]) {
 
 /// Ends the move if it is safe to. A leader that is dropped hands over within the ISR.
 pub(super) fn finish_if_ready(partition: &mut Partition, durability: Durability) {
+    partition.handover.take_if(|why| *why == Handover::Move);
     let Some(moving) = partition.reassignment.as_deref() else {
         return;
     };
@@ -32,8 +33,15 @@ pub(super) fn finish_if_ready(partition: &mut Partition, durability: Durability)
         return;
     }
     let target = moving.target.clone();
+    // Those that leave may have the only copies of what the others in the ISR still lack.
+    let is_dropped = |&id: &BrokerId| !target.contains(&id) && is_counted_on(partition, id);
+    if partition.max_incomplete > 0 && partition.replicas.iter().any(is_dropped) {
+        partition.handover.get_or_insert(Handover::Move);
+        return;
+    }
     if partition.leader.is_some_and(|id| !target.contains(&id)) {
         partition.leader = target.iter().copied().find(|id| partition.isr.contains(id));
+        partition.handover = None;
     }
     partition.reassignment = None;
     set_replicas(partition, target);

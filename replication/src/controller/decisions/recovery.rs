@@ -8,7 +8,9 @@ use acklog_engine::LeaderEpoch;
 use super::draft::{Draft, Severity};
 use super::election::{Election, Intent};
 use super::lookup::Ids;
-use crate::metadata::{BrokerEpoch, BrokerId, Image, LogReport, LogState, Partition, PartitionId};
+use crate::metadata::{
+    BrokerEpoch, BrokerId, Durability, Image, LogReport, LogState, Partition, PartitionId,
+};
 use crate::planted::{self, Bug};
 
 /// How long a replica that could lead waits for absent ones, which may hold more.
@@ -38,7 +40,7 @@ enum Decision {
     ElectSoon(BrokerId, Election),
     /// These eligible replicas may hold committed records that the candidate has lost.
     ElectAfterTimeout(BrokerId, Vec<BrokerId>),
-    /// This member of the ELR lacks committed records.
+    /// This member of the ELR lacks committed records, or nothing can show any more that it does not.
     Disqualify(BrokerId),
 }
 
@@ -107,7 +109,7 @@ impl Recovery {
                 Decision::ElectSoon(id, Election::LastKnown)
             })
         } else {
-            verify_eligible(partition, &reports, durability.min_isr)
+            choose_eligible(partition, &reports, durability)
         };
         // A topic that allows unclean elections prefers a leader now to records that may be absent.
         let timeout = match durability.unclean {
@@ -118,9 +120,9 @@ impl Recovery {
         let (winner, election) = match decision {
             Decision::Wait => return self.waiting_since = None,
             Decision::Disqualify(member) => {
-                let why = format_args!("broker {member} has lost committed records");
-                draft.change(id, Intent::Disqualify(member), &why);
-                return self.advance(id, draft, timeout, now);
+                let why =
+                    format_args!("broker {member} cannot show that it has all that is committed");
+                return draft.change(id, Intent::Disqualify(member), &why);
             }
             Decision::ElectSoon(..) if !is_complete && waited < RECOVERY_WAIT => return,
             Decision::Elect(winner, election) | Decision::ElectSoon(winner, election) => {
@@ -149,30 +151,53 @@ impl Recovery {
     }
 }
 
-/// Decides among members of the ELR whose disks may have been set back while they were down.
-fn verify_eligible(partition: &Partition, reports: &[Candidate], min_isr: usize) -> Decision {
+/// Decides among members of the ELR that may be incomplete, because the commit rule let them fall
+/// behind or because their disks may have been set back while they were down.
+fn choose_eligible(
+    partition: &Partition,
+    reports: &[Candidate],
+    durability: Durability,
+) -> Decision {
     let eligible = || usable(partition, reports).filter(|(id, _)| partition.elr.contains(id));
+    let trusted = || eligible().filter(|(id, _)| !partition.unverified.contains(id));
     let Some((anchor_id, anchor)) = best(eligible()) else {
         return Decision::Wait;
     };
     if planted::is_on(Bug::TrustAfterUncleanStop) {
         return Decision::Elect(anchor_id, Election::Elr);
     }
+    // The last leader had every commit. So had one of any `max_incomplete + 1` witnesses.
+    let last_leader = trusted().find(|&(id, _)| Some(id) == partition.last_known_leader);
+    let has_quorum = trusted().count() > partition.max_incomplete;
+    if let Some((id, _)) = best(trusted()).filter(|_| has_quorum).or(last_leader) {
+        return Decision::Elect(id, Election::Elr);
+    }
+    let too_few = match eligible().count() == partition.elr.len() {
+        true => Decision::Disqualify(anchor_id),
+        false if durability.unclean => Decision::ElectSoon(anchor_id, Election::Unclean),
+        false => Decision::Wait,
+    };
     if let Some(committed) = partition.final_high_watermark {
-        return match eligible().find(|(_, log)| !log.reaches(committed)) {
-            Some((short, _)) => Decision::Disqualify(short),
-            None => Decision::Elect(anchor_id, Election::Elr),
+        let short = eligible().find(|(_, log)| !log.reaches(committed));
+        let complete = best(eligible().filter(|(_, log)| log.reaches(committed)));
+        return match (short, complete) {
+            (Some((id, _)), _) if partition.max_incomplete == 0 => Decision::Disqualify(id),
+            (_, Some((id, _))) => Decision::Elect(id, Election::Elr),
+            (_, None) => too_few,
         };
+    }
+    if eligible().count() <= partition.max_incomplete {
+        return too_few;
     }
     // The winner enters the ISR, so what the anchor has on disk must be on its disk too.
     let fuller = usable(partition, reports)
         .filter(|(_, log)| log.extends(anchor) && log.synced_offset >= anchor.end_offset);
     let winner = best(fuller).map_or(anchor_id, |(id, _)| id);
-    let once_complete = partition.elr.iter().chain(&partition.crashed).copied();
+    let witnesses = partition.elr.iter().chain(&partition.crashed).copied();
     let (heard, absent): (Vec<_>, Vec<_>) =
-        once_complete.partition(|id| usable(partition, reports).any(|(other, _)| other == *id));
-    // Fewer than `min_isr` replicas may lose data, so one of that many logs is whole.
-    if heard.len() >= min_isr.max(2) {
+        witnesses.partition(|id| usable(partition, reports).any(|(other, _)| other == *id));
+    // Fewer than `min_isr` replicas may lose data, so one of that many complete logs is whole.
+    if heard.len() >= partition.max_incomplete + durability.min_isr.max(2) {
         Decision::Elect(winner, Election::Elr)
     } else if absent.is_empty() {
         Decision::ElectSoon(winner, Election::Elr)
@@ -193,8 +218,10 @@ fn choose_survivor(
     let (anchor_id, anchor) = if !is_faulty && !partition.wiped.contains(&last_leader) {
         usable().find(|&(id, _)| id == last_leader)?
     } else if !partition.crashed.is_empty() {
-        // These were as good as the leader, less any unsynced tail.
-        best(usable().filter(|(id, _)| partition.crashed.contains(id)))?
+        // These were witnesses, and have lost no more than an unsynced tail.
+        let crashed = || usable().filter(|(id, _)| partition.crashed.contains(id));
+        let has_all = crashed().count() == partition.crashed.len() && partition.missing.is_empty();
+        best(crashed()).filter(|_| has_all || crashed().count() > partition.max_incomplete)?
     } else if is_faulty {
         // It had the only copy of some committed records, so only a full copy may take over.
         let (_, lone) = reports.iter().find(|&&(id, _)| id == last_leader)?;

@@ -220,6 +220,9 @@ impl Draft<'_> {
                 (false, false) if proposal.final_high_watermark.is_some() => {
                     "the leader has said where the high watermark stands"
                 }
+                (false, false) if proposal.max_incomplete.is_some() => {
+                    "the leader has said how many members hold all that is committed"
+                }
                 (false, false) => "the leader has confirmed the ISR",
             };
             self.change(id, Intent::SetIsr(proposal), &why);

@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use super::commit_rule;
 use super::draft::{Draft, Severity};
 use super::election::Intent;
 use super::lookup::{Ids, bad_replicas, check_replicas, partition_named, registered, topic_named};
 use super::placement::Placer;
 use crate::metadata::RefusalKind::*;
 use crate::metadata::{
-    AdminReply, AdminRequest, BrokerId, ConfigChange, ConfigScope, Done, ElectionType, Image,
-    MAX_PARTITIONS_PER_CLUSTER, MAX_PARTITIONS_PER_REQUEST, MorePartitions, NewTopic, Partition,
-    PartitionId, Placement, Record, Refusal, TopicId, TopicRef, TopicSummary, check_topic_name,
+    AdminReply, AdminRequest, BrokerId, CommitRule, ConfigChange, ConfigScope, Done, ElectionType,
+    Handover, Image, MAX_PARTITIONS_PER_CLUSTER, MAX_PARTITIONS_PER_REQUEST, MorePartitions,
+    NewTopic, Partition, PartitionId, Placement, Record, Refusal, TopicId, TopicRef, TopicSummary,
+    check_topic_name,
 };
 
 /// Makes the partitions of one request, within the limits.
@@ -107,7 +109,11 @@ impl Draft<'_> {
                 }
                 None => {}
             }
-            let partitions = builder.for_topic(&self.image, &topic.placement)?;
+            let mut partitions = builder.for_topic(&self.image, &topic.placement)?;
+            let factor = partitions[0].replication_factor();
+            commit_rule::check_topic(&self.image, &topic.config, factor)?;
+            let rule = CommitRule::of(&topic.config);
+            partitions.iter_mut().for_each(|new| new.commit_rule = rule);
             earlier.insert(folded(name), name.clone());
             let mut summary = summarise(TopicId::default(), name, &partitions);
             if !validate_only {
@@ -175,7 +181,7 @@ impl Draft<'_> {
             )));
         }
         let factor = topic.replication_factor();
-        let partitions = match &more.assignments {
+        let mut partitions = match &more.assignments {
             None => builder.spread(&self.image, &topic.partitions, added, factor)?,
             Some(lists) if lists.len() == added => builder.assign(&self.image, lists, factor)?,
             Some(lists) => {
@@ -185,6 +191,8 @@ impl Draft<'_> {
                 )));
             }
         };
+        let rule = topic.partitions[0].commit_rule;
+        partitions.iter_mut().for_each(|new| new.commit_rule = rule);
         if !validate_only {
             let note = format_args!("topic {name} has grown to {total} partitions");
             self.outcome.note(Severity::Routine, note);
@@ -219,6 +227,14 @@ impl Draft<'_> {
                 Some(value) => config.insert(name.clone(), value.clone()),
                 None => config.remove(name),
             };
+        }
+        match &change.scope {
+            ConfigScope::Cluster => commit_rule::check_defaults(&self.image, &config)?,
+            ConfigScope::Topic(name) => {
+                let topic = topic_named(&self.image, name)?;
+                commit_rule::check_existing(&self.image, topic, &config)?;
+            }
+            ConfigScope::Broker(_) => {}
         }
         if validate_only || config == *before {
             return Ok(Done::default());
@@ -263,7 +279,9 @@ impl Draft<'_> {
             }
         };
         self.change(id, intent, &"an operator has asked for an election");
-        match self.image.partition(id).is_some_and(|p| p.leader != before) {
+        let has_begun =
+            |p: &Partition| p.leader != before || p.handover == Some(Handover::Preferred);
+        match self.image.partition(id).is_some_and(has_begun) {
             true => Ok(Done::default()),
             false => Err(refusal),
         }

@@ -1,7 +1,7 @@
 //! What has settings, and the checks that both creating and altering a topic make.
 
 use acklog_replication::config::TopicConfig;
-use acklog_replication::metadata::{Config, FeatureLevel};
+use acklog_replication::metadata::{CommitRule, Config, FeatureLevel};
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
@@ -72,6 +72,10 @@ pub(crate) fn check_together(
         cluster
             .image
             .require_level(FeatureLevel::V2, "Compaction")?;
+    }
+    // A controller of the first release would store it, and no leader would go by it.
+    if topic.contains_key(CommitRule::SETTING) {
+        (cluster.image).require_level(FeatureLevel::V2, CommitRule::SETTING)?;
     }
     (config.conflict()).map_or(Ok(()), |why| {
         Err(Failure::new(ResponseError::InvalidConfig, why))

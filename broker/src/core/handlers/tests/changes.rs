@@ -280,3 +280,14 @@ fn replacing_the_internal_topics_settings_keeps_its_retention() {
         assert_eq!(reply.responses[0].error_code, 0);
     }
 }
+
+#[test]
+fn the_commit_rule_is_not_sent_to_a_controller_that_may_not_know_it() {
+    let mut fixture = Fixture::new(&[]);
+    let first_level = acklog_replication::metadata::FeatureLevel::V1;
+    fixture.apply(Record::SetFeatureLevel(first_level));
+    let topics = vec![creatable("t", &[("commit.rule", "min-isr")])];
+    let reply = fixture.ask(&CreateTopicsRequest::default().with_topics(topics), 7);
+    let message = reply.topics[0].error_message.as_ref().unwrap();
+    assert!(message.contains("commit.rule needs feature level 2"));
+}

@@ -238,3 +238,27 @@ fn durability_comes_from_the_topic_then_the_cluster_then_the_safest_broker() {
     fixture.configure(topic(), "min.insync.replicas", None);
     assert_eq!(resolved(&fixture), (3, false, true));
 }
+
+#[test]
+fn committing_at_the_minimum_is_refused_wherever_that_would_be_one_replica() {
+    const RULE: (&str, &str) = ("commit.rule", "min-isr");
+    let mut fixture = Fixture::new(3);
+    let on = |count| Placement::Manual(vec![(1..=count).map(BrokerId).collect()]);
+    let refused = Err(RefusalKind::InvalidConfig);
+    assert_eq!(fixture.create(new_topic("t", on(3), &[RULE])), refused);
+    fixture.configure(ConfigScope::Cluster, "min.insync.replicas", Some("2"));
+    assert_eq!(fixture.create(new_topic("t", on(1), &[RULE])), refused);
+    fixture.create(new_topic("t", on(3), &[RULE])).unwrap();
+    for scope in [ConfigScope::Cluster, ConfigScope::Topic("t".into())] {
+        let changes = vec![ConfigChange {
+            scope,
+            replace: false,
+            values: vec![("min.insync.replicas".into(), Some("1".into()))],
+        }];
+        let request = AdminRequest::AlterConfigs {
+            changes,
+            validate_only: false,
+        };
+        assert_eq!(fixture.ask(request), refused);
+    }
+}

@@ -82,6 +82,7 @@ impl Fixture {
         let member = |&id: &i32| (BrokerId(id), self.image.brokers()[&BrokerId(id)].epoch);
         AlterIsr {
             final_high_watermark: None,
+            max_incomplete: None,
             partition: self.id(),
             leader_epoch: self.partition().leader_epoch,
             partition_epoch: self.partition().partition_epoch,
@@ -365,4 +366,23 @@ fn a_proposal_made_before_a_restart_or_a_fault_admits_nobody() {
 fn a_malformed_isr_is_refused() {
     let unchanged = "1 | 1,2,3 | - | -";
     Fixture::with_topic(3, &[]).run(&[(Isr(&[2, 3]), unchanged), (Isr(&[1, 1]), unchanged)]);
+}
+
+#[test]
+fn a_resignation_that_lapses_does_not_leave_the_commit_rule_suspended() {
+    let mut fixture = Fixture::with_topic(3, &[MIN_2, ("commit.rule", "min-isr")]);
+    fixture.propose(&AlterIsr {
+        max_incomplete: Some(1),
+        ..fixture.proposal(&[1, 2, 3])
+    });
+    let resign = Resign {
+        partition: fixture.id(),
+        leader_epoch: fixture.partition().leader_epoch,
+        reason: ResignReason::Stalled,
+    };
+    fixture.commit(|draft| draft.resign(BrokerId(1), &resign));
+    assert_eq!(fixture.partition().wanted_max_incomplete(3, 2), 0);
+    fixture.run(&[(Fence(&[2, 3]), "1 | 1 | 2,3 | -")]);
+    assert!(!resign.would_change(BrokerId(1), fixture.partition()));
+    assert_eq!(fixture.partition().wanted_max_incomplete(3, 2), 1);
 }

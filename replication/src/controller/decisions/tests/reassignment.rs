@@ -35,6 +35,7 @@ impl Fixture {
         let members = partition.isr.iter().copied().chain([BrokerId(id)]);
         let proposal = AlterIsr {
             final_high_watermark: None,
+            max_incomplete: None,
             partition: self.id(),
             leader_epoch: partition.leader_epoch,
             partition_epoch: partition.partition_epoch,
