@@ -23,8 +23,12 @@ fn min_isr_2_is_advised_against_the_loss_of_a_zones_disks_and_min_isr_1_is_shown
     assert_eq!(advice["target"], "acklog");
     // On a busy machine a slice this short may not keep up, and then nothing is recommended.
     if candidate(2)["holds_p99"] == true {
-        let expected = json!({"acks": "all", "min_isr": 2, "fsync": "never"});
-        assert_eq!(advice["recommended"], expected, "{printed}");
+        let chosen = ["acks", "min_isr", "fsync"].map(|key| advice["recommended"][key].clone());
+        assert_eq!(
+            chosen,
+            [json!("all"), json!(2), json!("never")],
+            "{printed}"
+        );
     } else {
         assert_eq!(candidate(2)["verdict"], "overloaded", "{printed}");
     }

@@ -111,6 +111,20 @@ fn acks_all_waits_for_a_delayed_or_slow_follower() {
 }
 
 #[test]
+fn a_frozen_follower_stalls_acks_all_only_under_kafkas_commit_rule() {
+    let cells = Sandbox::new().lab(&format!(
+        "{BRIEF}fault = 'freeze-follower'\ncommit_rule = ['isr', 'min-isr']\nshare_faults = true"
+    ));
+    cells.iter().for_each(assert_unharmed);
+    assert_eq!(cells[1]["settings"]["commit.rule"], "min-isr");
+    let outage_ms = |cell: usize| cells[cell]["intervals"]["outage_ms"]["median"].as_f64();
+    assert!(
+        outage_ms(0) >= Some(500.0) && outage_ms(1) < outage_ms(0),
+        "{cells:#?}"
+    );
+}
+
+#[test]
 fn with_root_a_power_cut_of_all_brokers_loses_records_only_without_fsync() {
     if has(loop_disks_available()) {
         assert_pair(

@@ -39,7 +39,7 @@ impl<'a> Advice<'a> {
     /// The run must be that of [`Question::plan`].
     pub fn of(question: &Question, run: &'a Run) -> Self {
         let all = Evidence::of_all(question, run);
-        let candidates = &all[..Setting::CANDIDATES.len()];
+        let candidates = &all[..question.candidates().len()];
         let chosen = cheapest(candidates.iter().filter(|c| c.is_safe() && c.holds_p99));
         let current = all.iter().find(|c| Some(c.setting) == question.current);
         let setup = &all[0].healthy.setup;
@@ -78,23 +78,14 @@ impl<'a> Advice<'a> {
     }
 }
 
-/// The first, unless a later one waits for something else and was clearly quicker at p99.
+/// The first, unless it was clearly quicker at p99 with the other commit rule.
 fn cheapest<'e, 'a>(fit: impl Iterator<Item = &'e Evidence<'a>>) -> Option<&'e Evidence<'a>> {
     fit.reduce(|best, next| {
-        let pairs = Setting::CANDIDATES.len();
-        let cost = Difference::paired(Metric::P99, best.healthy, next.healthy, pairs);
+        let cost = Difference::paired(Metric::P99, best.healthy, next.healthy, 1);
         let is_quicker = cost.is_some_and(|cost| cost.is_clear() && cost.ratio < 1.0);
-        let waits_alike = Setting {
-            min_isr: 0,
-            ..best.setting
-        } == Setting {
-            min_isr: 0,
-            ..next.setting
-        };
-        if is_quicker && !waits_alike {
-            next
-        } else {
-            best
+        match is_quicker && next.setting == best.setting.at_min_isr(true) {
+            true => next,
+            false => best,
         }
     })
 }
@@ -119,6 +110,13 @@ fn remaining_risk(chosen: &Evidence) -> Vec<String> {
         risks.push(format!(
             "Writes are refused while two of a partition's three {units} are down."
         ));
+    }
+    if setting.commit_rule.is_some() {
+        risks.push(
+            "An ack stands for two copies even while three replicas are in sync. Kafka has no such \
+             commit rule."
+                .to_owned(),
+        );
     }
     risks
 }

@@ -67,9 +67,19 @@ impl Question {
         Ok(plan)
     }
 
+    /// Those that the target has.
+    pub(super) fn candidates(&self) -> Vec<Setting> {
+        let mut targets = self.workload.get("target").into_iter().flatten();
+        let is_kafka = targets.any(|name| name.eq_ignore_ascii_case("kafka"));
+        let all = Setting::CANDIDATES.into_iter();
+        all.filter(|s| !is_kafka || s.commit_rule.is_none())
+            .collect()
+    }
+
     /// The candidates, and the current setting if it is none of them.
     pub(super) fn settings(&self) -> impl Iterator<Item = Setting> {
-        let other = self.current.filter(|s| !Setting::CANDIDATES.contains(s));
-        Setting::CANDIDATES.into_iter().chain(other)
+        let candidates = self.candidates();
+        let other = self.current.filter(|s| !candidates.contains(s));
+        candidates.into_iter().chain(other)
     }
 }

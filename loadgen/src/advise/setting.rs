@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
-use crate::lab::Matrix;
+use crate::lab::{Matrix, commit_rule};
 use crate::results::{Acks, Fault, Fsync, Setup};
 
 pub(super) const REPLICATION_FACTOR: u16 = 3;
@@ -17,16 +17,21 @@ pub struct Setting {
     pub acks: Acks,
     pub min_isr: u16,
     pub fsync: Fsync,
+    /// None for Kafka's rule, which waits for the whole ISR.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit_rule: Option<&'static str>,
 }
 
 impl Setting {
     /// From the cheapest, by what a write must wait for. On a healthy cluster min ISR 2 costs what
     /// 1 does, so the safer comes first. Min ISR 3 takes no write with a node down.
-    pub(super) const CANDIDATES: [Self; 4] = [
+    pub(super) const CANDIDATES: [Self; 6] = [
         Self::new(Acks::One, 1, Fsync::Never),
         Self::new(Acks::All, 2, Fsync::Never),
+        Self::new(Acks::All, 2, Fsync::Never).at_min_isr(true),
         Self::new(Acks::All, 1, Fsync::Never),
         Self::new(Acks::All, 2, Fsync::Always),
+        Self::new(Acks::All, 2, Fsync::Always).at_min_isr(true),
     ];
 
     const fn new(acks: Acks, min_isr: u16, fsync: Fsync) -> Self {
@@ -34,7 +39,14 @@ impl Setting {
             acks,
             min_isr,
             fsync,
+            commit_rule: None,
         }
+    }
+
+    /// With or without acklog's `commit.rule=min-isr`.
+    pub(super) const fn at_min_isr(mut self, is_on: bool) -> Self {
+        self.commit_rule = if is_on { Some("min-isr") } else { None };
+        self
     }
 
     /// It is measured with the idempotence that its producer properties ask for.
@@ -42,12 +54,14 @@ impl Setting {
         let mut block = Matrix::default();
         block.set("acks", self.acks).set("min_isr", self.min_isr);
         block.set("fsync", self.fsync);
+        block.set("commit_rule", self.commit_rule.unwrap_or("isr"));
         block.set("idempotence", self.acks == Acks::All);
         block
     }
 
     pub(super) fn is_that_of(self, setup: &Setup) -> bool {
-        self == Self::new(setup.acks, setup.min_isr, setup.fsync)
+        let has_rule = setup.extra.contains_key("commit.rule");
+        self == Self::new(setup.acks, setup.min_isr, setup.fsync).at_min_isr(has_rule)
     }
 
     /// Whether the rules keep every acknowledged record under this fault.
@@ -73,6 +87,10 @@ impl Setting {
         if self.fsync == Fsync::Always {
             properties.insert("flush.messages", "1".to_owned());
         }
+        properties.extend(
+            self.commit_rule
+                .map(|rule| ("commit.rule", rule.to_owned())),
+        );
         properties
     }
 
@@ -87,7 +105,8 @@ impl Setting {
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (acks, min_isr, fsync) = (self.acks, self.min_isr, self.fsync);
-        f.pad(&format!("acks={acks}, min ISR {min_isr}, fsync {fsync}"))
+        write!(f, "acks={acks}, min ISR {min_isr}, fsync {fsync}")?;
+        (self.commit_rule).map_or(Ok(()), |rule| write!(f, ", commit at {rule}"))
     }
 }
 
@@ -116,6 +135,10 @@ impl FromStr for Setting {
                 "fsync" => {
                     setting.fsync = value.parse().map_err(|error| format!("{error}"))?;
                     "fsync"
+                }
+                "commit-rule" | "commit_rule" | "commit.rule" => {
+                    setting = setting.at_min_isr(commit_rule(value)?);
+                    "commit-rule"
                 }
                 _ => return Err(format!("{key:?} is not a setting; {expected}")),
             };

@@ -78,6 +78,32 @@ fn the_rules_decide_where_luck_lost_nothing() {
 }
 
 #[test]
+fn the_min_isr_commit_rule_is_advised_where_it_is_clearly_quicker_and_never_for_kafka() {
+    let quicker = |cell: &mut Cell| {
+        if cell.setup.extra.contains_key("commit.rule") {
+            for repeat in &mut cell.repeats {
+                repeat.load.ack = Default::default();
+                repeat.load.ack.record_ns(2_000_000, 5000);
+            }
+        }
+    };
+    let rule = "\ncommit.rule=min-isr\n";
+    assert_says(
+        &advice("disk-loss", 20, quicker),
+        &["fsync never, commit at min-isr\n", rule],
+    );
+    assert!(!advice("disk-loss", 20, |_| {}).contains(rule));
+
+    let mut question = question("disk-loss", 20);
+    question.workload.set("target", "kafka");
+    let text = Advice::of(&question, &run(&question, quicker)).to_string();
+    assert!(
+        text.starts_with("Recommended") && !text.contains("min-isr"),
+        "{text}"
+    );
+}
+
+#[test]
 fn when_nothing_fits_it_says_what_must_give() {
     assert_says(
         &advice("crash,total-power-loss", 5, |_| {}),

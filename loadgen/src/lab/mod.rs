@@ -27,5 +27,6 @@ pub use environment::Environment;
 pub use error::Error;
 pub use estimate::Estimate;
 pub use hosts::serve_as_agent;
+pub(crate) use plan::commit_rule;
 pub use plan::{BrokerSettings, Expansion, Matrix, Plan, PlanError, Settings, parse_size};
 pub use run::{Destination, Outcome, Progress, saved_plan};

@@ -64,6 +64,7 @@ fn exercise(cell: &CellPlan, shape: (Acks, Rate, u32, Fsync, bool)) -> CellPlan 
     CellPlan {
         replication_factor: brokers.min(3) as u16,
         min_isr: 1,
+        commits_at_min_isr: false,
         fsync,
         delay: Duration::ZERO,
         fault: Fault::None,

@@ -131,6 +131,8 @@ cell_flags! {
         acks "ACKS",
         /// The topic's min.insync.replicas
         min_isr "N",
+        /// isr, or on acklog min-isr, which waits only for the fastest replicas [default: isr]
+        commit_rule "RULE",
         /// Copies of each partition [default: 3]
         replication_factor "N",
         /// never, always, an interval such as 100ms, or a count such as 1000records

@@ -26,6 +26,8 @@ pub(crate) struct CellPlan {
     pub zones: u16,
     pub replication_factor: u16,
     pub min_isr: u16,
+    /// `commit.rule=min-isr`.
+    pub commits_at_min_isr: bool,
     pub fsync: Fsync,
     pub unclean_election: bool,
     /// Each way, between zones or else between brokers.
@@ -68,6 +70,7 @@ impl CellPlan {
             zones: 0,
             replication_factor,
             min_isr: if replication_factor >= 3 { 2 } else { 1 },
+            commits_at_min_isr: false,
             fsync: Fsync::Never,
             unclean_election: false,
             delay: Duration::ZERO,
@@ -126,8 +129,17 @@ impl CellPlan {
         let mut cell = self.clone();
         (cell.workload.acks, cell.workload.idempotence) = (Acks::All, false);
         (cell.min_isr, cell.fsync, cell.unclean_election) = (1, Fsync::Never, false);
-        (cell.name, cell.topic_settings) = Default::default();
+        (cell.name, cell.topic_settings, cell.commits_at_min_isr) = Default::default();
         cell
+    }
+
+    /// Those that have no field in a [`Setup`].
+    pub fn other_topic_settings(&self) -> Settings {
+        let mut settings = self.topic_settings.clone();
+        if self.commits_at_min_isr {
+            settings.insert("commit.rule".into(), "min-isr".into());
+        }
+        settings
     }
 
     pub(super) fn drops_acks(&self) -> bool {
@@ -175,7 +187,7 @@ impl CellPlan {
             .into_iter()
             .filter_map(|(key, value)| Some((key.to_owned(), value?)));
         own.chain(self.workload.extras())
-            .chain(self.topic_settings.clone())
+            .chain(self.other_topic_settings())
             .collect()
     }
 }

@@ -56,6 +56,16 @@ fn check_cluster(cell: &CellPlan, plan: &Plan) -> Result<(), String> {
         cell.delay <= DELAY_MAX,
         "the delay may be at most {DELAY_MAX:?}"
     );
+    if cell.commits_at_min_isr {
+        require!(
+            min_isr >= 2,
+            "the commit rule min-isr needs min ISR 2 or more"
+        );
+        require!(
+            cell.target != TargetKind::Kafka,
+            "Kafka has no commit rule min-isr"
+        );
+    }
     if let Some(name) = &cell.profile {
         let (settings, target) = (plan.profiles[name].of(cell.target), cell.target.name());
         require!(

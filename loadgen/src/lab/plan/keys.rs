@@ -32,6 +32,7 @@ keys! {
     "replication_factor" => replication_factor = positive,
     "fsync" => fsync = word,
     "min_isr" => min_isr = positive,
+    "commit_rule" => commits_at_min_isr = commit_rule,
     "unclean_election" => unclean_election = switch,
     "target" => target = target,
     "profile" => profile = |text: &str| Ok((text != "default").then(|| text.to_owned())),
@@ -39,7 +40,7 @@ keys! {
 
 /// Every key, in the order in which they are applied and cells are listed: the last varies fastest.
 pub(super) fn names<'a>() -> impl Iterator<Item = &'a str> + Clone {
-    const LAST: [&str; 12] = [
+    const LAST: [&str; 13] = [
         "rate",
         "zones",
         "zone_rtt",
@@ -48,6 +49,7 @@ pub(super) fn names<'a>() -> impl Iterator<Item = &'a str> + Clone {
         "fsync",
         "acks",
         "min_isr",
+        "commit_rule",
         "unclean_election",
         "idempotence",
         "target",
@@ -59,11 +61,12 @@ pub(super) fn names<'a>() -> impl Iterator<Item = &'a str> + Clone {
 }
 
 /// Kafka's names for what is an axis here.
-const AXES_BY_KAFKA_NAME: [(&str, &str); 12] = [
+const AXES_BY_KAFKA_NAME: [(&str, &str); 13] = [
     ("min.insync.replicas", "min_isr"),
     ("replication.factor", "replication_factor"),
     ("default.replication.factor", "replication_factor"),
     ("unclean.leader.election.enable", "unclean_election"),
+    ("commit.rule", "commit_rule"),
     ("flush.messages", "fsync"),
     ("flush.ms", "fsync"),
     ("log.flush.interval.messages", "fsync"),
@@ -120,6 +123,15 @@ pub(super) fn repeats(text: &str) -> Result<u32, String> {
     const REPEATS_MAX: u32 = 1000;
     let count = count(text).ok().filter(|n| (1..=REPEATS_MAX).contains(n));
     count.ok_or_else(|| format!("it must be from 1 to {REPEATS_MAX}, not {text}"))
+}
+
+/// Whether it is `min-isr`.
+pub(crate) fn commit_rule(text: &str) -> Result<bool, String> {
+    match text.to_lowercase().as_str() {
+        "isr" => Ok(false),
+        "min-isr" => Ok(true),
+        _ => Err(format!("{text:?} is not a commit rule: use isr or min-isr")),
+    }
 }
 
 /// One zone is the same as none.

@@ -20,6 +20,7 @@ pub use crate::load::parse::parse_size;
 pub(crate) use cell::CellPlan;
 pub use expand::Expansion;
 pub(crate) use hosts::{Assignment, HostPlan, Role};
+pub(crate) use keys::commit_rule;
 pub use matrix::Matrix;
 pub use model::{Plan, PlanError};
 pub(crate) use settings::TargetKind;

@@ -170,6 +170,8 @@ fn every_mistake_is_named() {
             "in [[cells]] number 2: acks: \"2\" is not a valid acks",
         ),
         ("[[cells]]\nseed = 2", "`seed` is for the whole plan"),
+        ("commit_rule = 'min-isr'\nmin_isr = 1", "needs min ISR 2"),
+        ("commit_rule = 'min-isr'\ntarget = 'kafka'", "Kafka has no"),
         ("zones = 2", "use 3 or more"),
         ("zone_rtt = '1ms'", "zone_rtt needs 3 zones"),
         ("fault = 'kill:leader-zone'", "needs zones"),

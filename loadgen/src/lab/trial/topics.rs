@@ -50,7 +50,8 @@ impl Topics {
         for name in &topics.names {
             prime(topics.connect()?, name, cell.partitions)?;
         }
-        let asked = Vec::from_iter(cell.topic_settings.keys().map(String::as_str));
+        let others = cell.other_topic_settings();
+        let asked = Vec::from_iter(others.keys().map(String::as_str));
         topics.read_back = TopicFacts::read(&mut admin, &topics.names[0], &asked)?.read_back;
         Ok(topics)
     }
@@ -126,7 +127,7 @@ fn settings(cell: &CellPlan, limits: Option<LogLimits>) -> Settings {
         settings.insert("segment.bytes".into(), limits.segment_bytes.to_string());
         settings.insert("retention.bytes".into(), limits.retention_bytes.to_string());
     }
-    settings.extend(cell.topic_settings.clone());
+    settings.extend(cell.other_topic_settings());
     settings
 }
 
