@@ -6,6 +6,7 @@ require (
 	github.com/IBM/sarama v1.50.3
 	github.com/segmentio/kafka-go v0.4.50
 	github.com/twmb/franz-go v1.21.6
+	golang.org/x/sys v0.46.0
 )
 
 require (
@@ -23,5 +24,4 @@ require (
 	github.com/twmb/franz-go/pkg/kmsg v1.13.1 // indirect
 	golang.org/x/crypto v0.53.0 // indirect
 	golang.org/x/net v0.56.0 // indirect
-	golang.org/x/sys v0.46.0 // indirect
 )

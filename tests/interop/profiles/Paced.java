@@ -13,13 +13,12 @@ public final class Paced {
         long gap = 1_000_000_000L / Long.parseLong(args[2]);
         var bytes = new ByteArraySerializer();
         try (var producer = new KafkaProducer<>(options, bytes, bytes)) {
-            for (long due = System.nanoTime(); ; due += gap) {
+            for (long due = System.nanoTime(), count = 0; ; due += gap) {
                 LockSupport.parkNanos(due - System.nanoTime());
-                long sent = System.nanoTime();
+                long number = count++, sent = System.nanoTime();
                 producer.send(new ProducerRecord<>(args[1], new byte[1024]), (metadata, error) -> {
-                    if (error == null) {
-                        System.out.println(sent + " " + System.nanoTime());
-                    }
+                    String failure = error == null ? "" : " " + error;
+                    System.out.println(number + " " + sent + " " + System.nanoTime() + failure);
                 });
             }
         }

@@ -70,7 +70,7 @@ class Bench:
 
     def real(self, name: str, since: int) -> list[tuple[int, int]]:
         """When each record was sent and acknowledged."""
-        lines = re.findall(r"^(\d+) (\d+)\n", self.acks[name].read_text(), re.MULTILINE)
+        lines = re.findall(r"^\d+ (\d+) (\d+)\n", self.acks[name].read_text(), re.MULTILINE)
         return [(int(sent), int(acked)) for sent, acked in lines if int(acked) >= since]
 
     def healthy_leader(self) -> int | None:
