@@ -152,7 +152,7 @@ fn every_lesson_shows_what_it_claims() {
         ("duplicates", "made ", only_first),
         ("transaction", "got ", |debits| debits == [2.0, 1.0]),
         ("slow-follower", "p50 of ", |ms| {
-            matches!(ms, [(1000.0..), _])
+            matches!(ms, [(1000.0..), (..1000.0), _])
         }),
         ("elr", "lost ", |lost| lost == [0.0]),
         ("unclean-election", "lost ", |lost| {

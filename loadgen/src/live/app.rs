@@ -90,7 +90,7 @@ impl App {
             'l' => model.chosen = None,
             '?' => self.shows_help = true,
             'k' | 'f' | 'i' | 'd' | 'w' | 'r' => return self.act_on_node(key),
-            'm' | 'M' | 'u' | 's' => return self.change_topic(key),
+            'm' | 'M' | 'c' | 'u' | 's' => return self.change_topic(key),
             'a' | 'e' => return Some(self.change_producer(key)),
             't' => return Some(Effect::Transfer(TransferStep::Next)),
             'T' => return Some(Effect::Transfer(TransferStep::RestartProducer)),
@@ -136,8 +136,8 @@ impl App {
     fn change_topic(&mut self, key: char) -> Option<Effect> {
         let model = &mut self.model;
         let replicas = model.partition.as_ref()?.replicas.len();
-        let next = model.expected.insert(model.expected.or(model.settings)?);
-        Some(Effect::Change(match key {
+        let mut next = model.expected.or(model.settings)?;
+        let change = match key {
             'm' | 'M' => {
                 next.min_isr = match key {
                     'm' if next.min_isr >= replicas => 1,
@@ -145,6 +145,10 @@ impl App {
                     _ => (next.min_isr - 1).max(1),
                 };
                 Change::MinIsr(next.min_isr)
+            }
+            'c' => {
+                next.commits_at_min_isr ^= true;
+                Change::CommitAtMinIsr(next.commits_at_min_isr)
             }
             'u' => {
                 next.unclean_election ^= true;
@@ -154,7 +158,16 @@ impl App {
                 next.sync_before_ack ^= true;
                 Change::SyncBeforeAck(next.sync_before_ack)
             }
-        }))
+        };
+        if next.commits_at_min_isr && next.min_isr == 1 {
+            let fix = if key == 'c' { 'm' } else { 'c' };
+            model.note(format!(
+                "commit.rule=min-isr needs min ISR 2 or more: press {fix} first"
+            ));
+            return None;
+        }
+        model.expected = Some(next);
+        Some(Effect::Change(change))
     }
 
     /// Idempotence needs acks=all, so each key may change the other setting too.

@@ -55,6 +55,8 @@ fn explain_fault(model: &Model, partition: &Partition) -> Option<String> {
         );
     };
     let min_isr = model.settings.map_or(0, |settings| settings.min_isr);
+    let commits_at_min_isr = model.settings.is_some_and(|it| it.commits_at_min_isr);
+    let has_slow_member = model.delays.keys().any(|id| partition.isr.contains(id));
     let is_leader_frozen = model.node(leader)?.process == Process::Frozen;
     Some(match model.cut_off_leader {
         Some(old) if old == leader => format!(
@@ -95,9 +97,13 @@ fn explain_fault(model: &Model, partition: &Partition) -> Option<String> {
             "The followers lag behind broker {leader}. acks=all waits for them. acks=1 does not, \
              and loses that lag if you press k."
         ),
-        None if model.delays.keys().any(|id| partition.isr.contains(id)) => {
-            "acks=all waits for the slowest replica in the ISR. Press d again, and it falls so far \
-             behind that it leaves the ISR."
+        None if has_slow_member && commits_at_min_isr => format!(
+            "With commit.rule=min-isr, acks=all waits only for the fastest {min_isr} replicas, \
+             the leader among them. Press c to wait for the whole ISR again, or h to heal."
+        ),
+        None if has_slow_member => {
+            "acks=all waits for the slowest replica in the ISR. Press c to commit at the minimum \
+             instead, or d again, and it falls so far behind that it leaves the ISR."
                 .to_owned()
         }
         None if model.nodes.iter().any(|node| !node.is_well() || node.is_slow) => {

@@ -70,6 +70,7 @@ pub(super) enum Change {
     MinIsr(usize),
     UncleanElection(bool),
     SyncBeforeAck(bool),
+    CommitAtMinIsr(bool),
 }
 
 /// Of the topic.
@@ -78,6 +79,8 @@ pub(super) struct Settings {
     pub min_isr: usize,
     pub unclean_election: bool,
     pub sync_before_ack: bool,
+    /// `commit.rule=min-isr`.
+    pub commits_at_min_isr: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -29,6 +29,7 @@ impl View {
             min_isr: 2,
             unclean_election: false,
             sync_before_ack: false,
+            commits_at_min_isr: false,
         }));
         view
     }
@@ -293,4 +294,18 @@ fn a_lesson_follows_the_cluster_and_reports_what_was_counted() {
     }
     view.shows("acks=1 lost 77 records");
     view.shows("acks=all lost 0 records");
+}
+
+#[test]
+fn the_commit_rule_has_a_key_and_never_goes_with_a_minimum_of_one() {
+    let mut view = View::new();
+    let rule = |is_on| Effect::Change(Change::CommitAtMinIsr(is_on));
+    assert_eq!(view.press("cM"), [rule(true)]);
+    view.shows("needs min ISR 2 or more: press c first");
+    view.tell(Input::Settings(view.0.model.expected.unwrap()));
+    view.press("a");
+    view.shows("acks=all, idempotence off, commit at min ISR 2, unclean election off, sync off");
+    let lowered = Effect::Change(Change::MinIsr(1));
+    assert_eq!(view.press("cMc"), [rule(false), lowered]);
+    view.shows("press m first");
 }

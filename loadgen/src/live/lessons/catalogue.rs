@@ -336,7 +336,7 @@ const TRANSACTION: Lesson = Lesson {
 
 const SLOW_FOLLOWER: Lesson = Lesson {
     name: "slow-follower",
-    claim: "A slow follower slows acks=all, until it leaves the ISR",
+    claim: "A slow follower slows acks=all, unless commit.rule=min-isr",
     cuts_power: false,
     acks: Acks::All,
     steps: &[
@@ -348,8 +348,16 @@ const SLOW_FOLLOWER: Lesson = Lesson {
             then: MEASURE,
         },
         Step {
-            keys: "$A d",
-            action: "make that 2 s each way",
+            keys: "c",
+            action: "set commit.rule=min-isr",
+            expect: "The leader and the fast follower make the minimum, so nothing waits for \
+                     broker $A, which stays in the ISR. Watch p50.",
+            until: |model, _| model.settings.is_some_and(|topic| topic.commits_at_min_isr),
+            then: MEASURE,
+        },
+        Step {
+            keys: "c $A d",
+            action: "go back to Kafka's rule, and make the delay 2 s",
             expect: "Writes stall. After replica.lag.time.max.ms, which is 3 s here and 30 s by \
                      default, the leader drops it from the ISR.",
             until: |model, began| !model.isr().contains(&began.roles[0]),
@@ -358,11 +366,12 @@ const SLOW_FOLLOWER: Lesson = Lesson {
     ],
     outcome: |at| {
         format!(
-            "With broker $A delayed 500 ms, acks=all had {}: it waits for the whole ISR, whatever the \
-             minimum. At 2 s, broker $A could not catch up within replica.lag.time.max.ms and left \
-             the ISR. acks=all then had {}, with one copy fewer.",
+            "With broker $A delayed 500 ms, acks=all had {}: it waits for the whole ISR. With \
+             commit.rule=min-isr it waited for two copies only, and had {}. At 2 s, broker $A \
+             fell behind by replica.lag.time.max.ms and left the ISR. acks=all then had {}.",
             latency(at[1]),
-            latency(at[2])
+            latency(at[2]),
+            latency(at[3])
         )
     },
 };

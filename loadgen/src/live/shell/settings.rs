@@ -17,6 +17,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(1);
 const MIN_ISR: &str = "min.insync.replicas";
 const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
 const FLUSH_MESSAGES: &str = "flush.messages";
+const COMMIT_RULE: &str = "commit.rule";
 
 /// Runs until the view closes.
 pub(super) fn run(
@@ -47,6 +48,7 @@ fn read(mut cluster: Cluster) -> Option<Settings> {
         min_isr: value(MIN_ISR)?.parse().ok()?,
         unclean_election: value(UNCLEAN_ELECTION)? == "true",
         sync_before_ack: value(FLUSH_MESSAGES)? == "1" || value("flush.ms") == Some("0"),
+        commits_at_min_isr: value(COMMIT_RULE) == Some("min-isr"),
     })
 }
 
@@ -56,6 +58,8 @@ fn alter(brokers: &Brokers, change: Change) -> Result<(), String> {
         Change::UncleanElection(is_on) => (UNCLEAN_ELECTION, is_on.to_string()),
         Change::SyncBeforeAck(true) => (FLUSH_MESSAGES, 1.to_string()),
         Change::SyncBeforeAck(false) => (FLUSH_MESSAGES, i64::MAX.to_string()),
+        Change::CommitAtMinIsr(true) => (COMMIT_RULE, "min-isr".into()),
+        Change::CommitAtMinIsr(false) => (COMMIT_RULE, "isr".into()),
     };
     let addresses = brokers.reachable();
     if addresses.is_empty() {
