@@ -28,6 +28,8 @@ pub struct Setup {
     pub loops: RangeInclusive<u16>,
     pub session_timeout: Duration,
     pub lag_time_max: Duration,
+    /// `controlled.shutdown.drain.ms`.
+    pub drain_time: Duration,
     pub rebalance_interval: Option<Duration>,
     pub segment_bytes: u64,
     pub checkpoint_interval: Duration,
@@ -53,6 +55,7 @@ impl Default for Setup {
             loops: 1..=4,
             session_timeout: DEFAULT_SESSION_TIMEOUT,
             lag_time_max: Duration::from_secs(10),
+            drain_time: Duration::ZERO,
             rebalance_interval: None,
             segment_bytes: 2 << 10,
             checkpoint_interval: Duration::from_secs(5),
@@ -80,6 +83,7 @@ impl Setup {
             rebalance_interval: (pick(&[0, 1]) == 1).then_some(Duration::from_secs(2)),
             segment_bytes: pick(&[512, 1 << 10, 4 << 10]),
             checkpoint_interval: Duration::from_millis(pick(&[500, 5_000])),
+            drain_time: Duration::from_millis(pick(&[0, 100, 3_000])),
             ..Self::default()
         };
         match random.u8(..4) {
@@ -157,6 +161,7 @@ impl Setup {
                 self.session_timeout.as_millis()
             ),
             format!("replica.lag.time.max.ms={}", self.lag_time_max.as_millis()),
+            format!("controlled.shutdown.drain.ms={}", self.drain_time.as_millis()),
             format!("min.insync.replicas.clamp={}", self.clamp_min_isr),
             format!("connections.max.buffered.bytes={}", self.max_buffered_bytes),
             format!("socket.request.max.bytes={}", self.max_request_bytes),

@@ -11,6 +11,7 @@ mod connection;
 mod context;
 mod coordinator;
 mod dispatch;
+mod drain;
 mod effect;
 mod error_codes;
 mod fetch;

@@ -1,7 +1,7 @@
 //! The counters that a broker's event loops share. Everything else belongs to one loop.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use acklog_replication::replica::LoopId;
@@ -15,6 +15,8 @@ pub(crate) struct SharedCounters {
     /// When each loop's current turn began or its next one is due, in milliseconds since `origin`.
     turns_due: Vec<CachePadded<AtomicU64>>,
     origin: Instant,
+    /// For each loop of a stopping broker, whether no producer needs it any more.
+    drained: Vec<AtomicBool>,
     /// How many metadata updates the control loop has sent, or is about to.
     pub(crate) metadata_updates: CachePadded<AtomicU64>,
     pub(crate) connections: AtomicUsize,
@@ -37,6 +39,7 @@ impl SharedCounters {
         Self {
             turns_due: (0..loops).map(never).collect(),
             origin,
+            drained: (0..loops).map(|_| AtomicBool::new(false)).collect(),
             metadata_updates: CachePadded::default(),
             connections: AtomicUsize::new(0),
             connection_serials: AtomicU32::new(0),
@@ -77,6 +80,14 @@ impl SharedCounters {
     pub(crate) fn is_stalled(&self, id: LoopId, limit: Duration, now: Instant) -> bool {
         let before = self.millis(now).saturating_sub(limit.as_millis() as u64);
         self.turns_due[usize::from(id.0)].load(Relaxed) < before
+    }
+
+    pub(crate) fn set_drained(&self, id: LoopId, is_drained: bool) {
+        self.drained[usize::from(id.0)].store(is_drained, Relaxed);
+    }
+
+    pub(crate) fn is_drained(&self) -> bool {
+        self.drained.iter().all(|it| it.load(Relaxed))
     }
 
     /// After a refusal, join the `memory_waiters` and try once more.

@@ -14,6 +14,7 @@ use super::connection::table::Connections;
 use super::connection::{Connection, Pending};
 use super::context::RequestContext;
 use super::coordinator::Coordinators;
+use super::drain::Drain;
 use super::fetch::delayed::FetchScratch;
 use super::forward::{ControllerRequest, ForwardedRequests};
 use super::gather::{Gathers, Responder};
@@ -56,6 +57,8 @@ pub(crate) struct LoopState {
     pub(crate) meters: Meters,
     /// The requests, calls and partitions that this turn has worked on.
     pub(crate) steps: usize,
+    /// Set at the end of a controlled shutdown.
+    pub(crate) drain: Option<Drain>,
 }
 
 /// The part of a request that runs on the loop that owns its partitions, and may have to wait.

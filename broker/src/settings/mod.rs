@@ -63,6 +63,7 @@ pub struct Settings {
     recovery_timeout: Duration,
     pub(crate) heartbeat_interval: Duration,
     pub(crate) controlled_shutdown: bool,
+    pub(crate) drain_time: Duration,
     /// `None` when automatic preferred-leader elections are off.
     pub(crate) leader_rebalance_interval: Option<Duration>,
 
@@ -196,6 +197,7 @@ impl Settings {
             recovery_timeout: given.millis("unclean.recovery.timeout.ms"),
             heartbeat_interval,
             controlled_shutdown: given.get("controlled.shutdown.enable"),
+            drain_time: given.millis("controlled.shutdown.drain.ms"),
             leader_rebalance_interval: (given.get::<bool>("auto.leader.rebalance.enable"))
                 .then(|| Duration::from_secs(given.get("leader.imbalance.check.interval.seconds"))),
             max_request_bytes,

@@ -169,6 +169,8 @@ pub(super) static SECTIONS: &[Section] = &[
             "Time between heartbeats. Lowered to a third of the session timeout if it is more."),
         with_default("controlled.shutdown.enable", Kind::Bool, "true",
             "On SIGTERM, hand leadership over before stopping."),
+        with_default("controlled.shutdown.drain.ms", Kind::int(0), "9000",
+            "After that, the longest that a broker stays to send its producers on to the new leaders. It goes as soon as they have left."),
         with_default("unclean.recovery.timeout.ms", Kind::Long { min: 0 }, "300000",
             "How long a replica that stopped uncleanly waits to lead, while a replica that its log must be compared with is absent."),
         with_default("auto.leader.rebalance.enable", Kind::Bool, "true",

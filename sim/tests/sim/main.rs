@@ -10,6 +10,7 @@ mod divergence;
 mod elections;
 mod failover;
 mod groups;
+mod handover;
 mod loops;
 mod min_isr;
 mod planted;

@@ -254,7 +254,7 @@ impl BrokerLoop {
                 }
             }
             Membership::ReportLog(_) => {}
-            Membership::MayStop => self.effects.push_back(Effect::Stop),
+            Membership::MayStop => self.begin_drain(),
             Membership::Fatal(fatal) => self.failure = Some(fatal.into()),
         }
     }

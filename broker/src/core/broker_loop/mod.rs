@@ -7,6 +7,7 @@ mod clients;
 mod cluster;
 mod requests;
 mod scrape;
+mod shutdown;
 mod startup;
 
 use std::collections::VecDeque;
@@ -156,6 +157,9 @@ impl BrokerLoop {
         if self.serves_clients() {
             self.flush_connections();
         }
+        if self.state.drain.is_some() {
+            self.check_drain();
+        }
         self.next_turn = self.earliest_deadline();
         if self.has_other_loops() {
             self.state.shared.end_turn(self.state.id, self.next_turn);
@@ -282,6 +286,7 @@ impl BrokerLoop {
             self.serves_clients().then_some(self.next_sweep),
             state.replicas.next_deadline(),
             state.coordinators.next_deadline(now),
+            state.drain.as_ref().map(|drain| drain.next_check),
             must_retry.then(|| now + RETRY_INTERVAL),
         ];
         let first = deadlines.into_iter().flatten().min();

@@ -99,6 +99,7 @@ impl BrokerLoop {
                 fetch_scratch: Default::default(),
                 meters: Default::default(),
                 steps: 0,
+                drain: None,
             };
             Self {
                 state,

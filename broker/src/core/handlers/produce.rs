@@ -79,6 +79,14 @@ fn serve(
     let body = &frame.expect("a whole frame")[body_at..];
     let request = ProduceRequest::parse(context.header, body, &state.replicas, items)?;
     let received_at = context.received_at;
+    if let Some(drain) = &mut state.drain
+        && request.acks != 0
+        && connection.produce.is_none()
+        && let Some(until) = drain.hold(context, state.now.instant)
+    {
+        state.purgatory.set_deadline(waiter, Some(until));
+        return Ok(Served::Blocked);
+    }
     let mut progress = match connection.produce.take() {
         Some(progress) => {
             state.purgatory.set_deadline(waiter, None);
