@@ -38,10 +38,10 @@ def test_topics_creates_grows_lists_and_deletes(cluster):
     assert kafka(TOPICS, cluster, "--list") == "t\n"
 
     refused = attempt(
-        command(TOPICS, cluster, "--create --topic c --config compression.type=zstd")
+        command(TOPICS, cluster, "--create --topic c --config remote.storage.enable=true")
     )
     assert refused.returncode != 0
-    assert "never recompresses" in refused.stdout
+    assert "no tiered storage" in refused.stdout
 
     kafka(TOPICS, cluster, "--delete --topic t")
     wait_for("the topic to go", lambda: cluster.acklog("topics", "list") == "")

@@ -1,6 +1,9 @@
 //! What a leader demands of a client's batch, in the order that Kafka checks it.
 
-use super::{Batch, BatchError, LOG_APPEND_TIME, SYNC_REQUESTED, at, put, update_crc};
+use super::{
+    Batch, BatchError, CODEC_MASK, Codec, HEADER_BYTES, LOG_APPEND_TIME, MAX_INFLATED_BYTES,
+    PREFIX_BYTES, SYNC_REQUESTED, at, put, update_crc,
+};
 use crate::{Offset, Timestamp};
 
 /// One large batch should not leave its inflation buffer behind for good.
@@ -111,6 +114,43 @@ impl Validator {
             update_crc(&mut bytes[..accepted.size]);
         }
         Ok(accepted)
+    }
+
+    /// An accepted batch with its records in another codec, unless they are in it already. The
+    /// limit on its size holds again.
+    pub fn recompress(
+        &mut self,
+        bytes: &[u8],
+        codec: Codec,
+        rules: &Rules,
+    ) -> Result<Option<Vec<u8>>, BatchError> {
+        let batch = Batch::parse(bytes)?;
+        if batch.codec()? == codec {
+            return Ok(None);
+        }
+        let (header, stored) = batch.as_bytes().split_at(HEADER_BYTES);
+        let plain = (batch.codec()?).inflate(stored, &mut self.scratch, MAX_INFLATED_BYTES)?;
+        let mut new = header.to_vec();
+        match codec {
+            Codec::None => new.extend_from_slice(plain),
+            _ => codec.compress(plain, &mut new)?,
+        }
+        if self.scratch.capacity() > KEPT_SCRATCH_BYTES {
+            self.scratch = Vec::new();
+        }
+        let (size, limit) = (new.len(), rules.max_batch_bytes);
+        if size > limit {
+            return Err(BatchError::TooLarge { size, limit });
+        }
+        let attributes = batch.attributes() & !CODEC_MASK | codec as u16;
+        put(&mut new, at::ATTRIBUTES, attributes.to_be_bytes());
+        put(
+            &mut new,
+            at::LENGTH,
+            ((size - PREFIX_BYTES) as i32).to_be_bytes(),
+        );
+        update_crc(&mut new);
+        Ok(Some(new))
     }
 
     /// Returns the greatest timestamp.

@@ -106,8 +106,7 @@ pub static TOPIC_SETTINGS: &[TopicSetting] = &[
     setting!("delete.retention.ms", ["log.cleaner.delete.retention.ms"], Kind::Long { min: 0 }, "86400000")
         .does("Keep a tombstone this long after it was first compacted, and until every replica has applied it."),
     setting!("compression.type", ["compression.type"], Kind::Choice(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]), "producer")
-        .does("Only `producer`: batches are stored as sent.")
-        .only_default("acklog stores batches as sent and never recompresses them, so choose the codec in the producer"),
+        .does("`producer` stores batches as sent. With `uncompressed`, `gzip`, `snappy`, `lz4` or `zstd`, the leader converts those that come in another form."),
     setting!("remote.storage.enable", [], Kind::Bool, "false")
         .does("Only `false`: there is no tiered storage.")
         .only_default("acklog has no tiered storage"),

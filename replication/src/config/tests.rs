@@ -122,7 +122,6 @@ fn refusals_name_the_cause_and_the_fix() {
         "invalid value \"0\" for min.insync.replicas: expected a whole number from 1 to 2147483647"
     );
     assert!(refusal("remote.storage.enable", "true").contains("no tiered storage"));
-    assert!(refusal("compression.type", "zstd").ends_with("use compression.type=producer"));
     assert!(refusal("retention.ms", &"9".repeat(100_000)).len() < 300);
 }
 

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use acklog_engine::batch::{Rules, TimestampType};
+use acklog_engine::batch::{Codec, Rules, TimestampType};
 use acklog_engine::{Compaction, FlushPolicy, LogConfig};
 
 use super::{ConfigMap, Layers, TopicSetting};
@@ -19,6 +19,8 @@ pub struct TopicConfig {
     pub rules: Rules,
     /// Whether `cleanup.policy` has `delete`.
     pub deletes: bool,
+    /// What every batch is stored in. `None` keeps the producer's.
+    pub codec: Option<Codec>,
 }
 
 impl TopicConfig {
@@ -100,6 +102,10 @@ impl TopicConfig {
                 compaction,
                 flush,
                 ..LogConfig::default()
+            },
+            codec: match value::<String>(layers, "compression.type").as_str() {
+                "uncompressed" => Some(Codec::None),
+                name => name.parse().ok(),
             },
             rules: Rules {
                 max_batch_bytes: value(layers, "max.message.bytes"),

@@ -140,6 +140,11 @@ impl<T> LeaderPartition<'_, T> {
         self.log.knows_producer(id)
     }
 
+    /// What the topic stores batches in, unless that is the producer's choice.
+    pub fn codec(&self) -> Option<batch::Codec> {
+        self.metadata.topic.config.codec
+    }
+
     /// What the topic demands of a batch.
     pub fn rules(&self) -> &Rules {
         &self.metadata.topic.config.rules

@@ -159,6 +159,26 @@ fn add_records(cases: &mut Cases) {
 }
 
 fn add_codecs(cases: &mut Cases) {
+    for stored in ["uncompressed", "gzip", "snappy", "lz4", "zstd"] {
+        cases.add(&format!("batch-is-converted-to-{stored}"), move |probe| {
+            probe.create(1, &[("compression.type", stored)]);
+            // The batches differ, so that a converted one cannot equal another that was sent.
+            for (count, sent) in (1..).zip(Codec::ALL) {
+                probe.produce(compressed(probe, count, sent));
+            }
+            probe.show_log();
+        });
+    }
+    cases.add("batch-too-large-once-converted", |probe| {
+        probe.create(
+            1,
+            &[
+                ("compression.type", "uncompressed"),
+                ("max.message.bytes", "2000"),
+            ],
+        );
+        probe.produce(build(&[probe.time(0)], &[b'x'; 5_000], Codec::Gzip));
+    });
     for codec in [Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd] {
         let name = codec.name();
         let body = move |p: &Probe, count| compressed(p, count, codec)[HEADER_BYTES..].to_vec();

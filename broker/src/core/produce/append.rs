@@ -108,8 +108,13 @@ impl Appender {
         leader.admit(append.acks)?;
         let log_start = Some(leader.start_offset());
         let validate = || self.validator.accept(records, leader.rules(), now);
-        let accepted = match accepted.map_or_else(validate, Ok) {
-            Ok(checked) => *accepted.insert(checked),
+        let checked = accepted.map_or_else(validate, Ok).and_then(|checked| {
+            *accepted = Some(checked);
+            let convert = |codec| self.validator.recompress(records, codec, leader.rules());
+            Ok((checked, leader.codec().map_or(Ok(None), convert)?))
+        });
+        let (accepted, mut converted) = match checked {
+            Ok(checked) => checked,
             Err(error) => {
                 let code = error_codes::of_batch(&error);
                 // Kafka finds these two before it looks at the log.
@@ -125,7 +130,10 @@ impl Appender {
             deadline: append.ack_deadline,
             ticket: Ticket::Produce(append.ticket),
         };
-        match leader.produce(&mut records[..accepted.size], write) {
+        let batch = converted
+            .as_deref_mut()
+            .unwrap_or(&mut records[..accepted.size]);
+        match leader.produce(batch, write) {
             Ok(produced) => Ok(PartitionResponse {
                 error: None,
                 base_offset: Some(produced.appended.first),
