@@ -10,8 +10,11 @@ use std::process::{Child, Command, Output};
 
 use acklog_protocol::batch::Codec;
 use acklog_protocol::client::{self, Acks, Client, NewTopic, Producer};
-use kafka_protocol::messages::DescribeConfigsRequest;
+use kafka_protocol::messages::alter_user_scram_credentials_request::{
+    ScramCredentialDeletion, ScramCredentialUpsertion,
+};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::{AlterUserScramCredentialsRequest, DescribeConfigsRequest};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
@@ -302,4 +305,46 @@ fn strangers_hold_little_memory_and_few_of_a_voters_links() {
     let mut silent: Vec<_> = (0..100).map(|_| connect(1)).collect();
     assert_eq!(silent[0].read(&mut [0]).unwrap(), 0);
     site.as_alice("topics create t --replica-assignment 1:2:3");
+}
+
+#[test]
+fn a_stored_user_logs_in_on_every_broker_until_it_is_deleted_but_never_as_a_node() {
+    // PBKDF2-HMAC-SHA512 of "carol-secret" with the salt "salt" and 8,192 iterations.
+    const SALTED: &str = "ce2abe60c75f1c06bcc4d0d60579d1a46131d7e86a343596ef8c2bec2d8cf2c20225a1fee124a4b644e3449293633e59c7ff8b8a7eff9dabcb9e77c64cf825a9";
+    let site = Site::with_voters();
+    let logs_in = |user: &str, password: &str, broker: usize| {
+        let own = fs::read_to_string(site.path("client.properties")).unwrap();
+        let text = format!("{own}sasl.username={user}\nsasl.password={password}\n");
+        fs::write(site.path("other.properties"), text).unwrap();
+        let file = client::ConfigFile::read(&site.path("other.properties")).unwrap();
+        Client::connect_with(&site.address(broker), &file.security.into()).is_ok()
+    };
+    let alter = |request: AlterUserScramCredentialsRequest| {
+        let results = site.admin().call(&request).unwrap().results;
+        assert!(results.iter().all(|it| it.error_code == 0), "{results:?}");
+    };
+    let salted = (0..SALTED.len())
+        .step_by(2)
+        .map(|at| u8::from_str_radix(&SALTED[at..at + 2], 16).unwrap());
+    let credential = (ScramCredentialUpsertion::default().with_mechanism(2))
+        .with_iterations(8_192)
+        .with_salt("salt".into())
+        .with_salted_password(salted.collect());
+    let users = ["carol", "node"].map(|name| credential.clone().with_name(name.into()));
+    assert!(!logs_in("carol", "carol-secret", 1));
+
+    alter(AlterUserScramCredentialsRequest::default().with_upsertions(users.into()));
+    for broker in 1..=VOTERS {
+        wait_for("carol to log in", || {
+            logs_in("carol", "carol-secret", broker)
+        });
+        assert!(!logs_in("carol", "wrong", broker) && !logs_in("node", "carol-secret", broker));
+    }
+    let deletion = ScramCredentialDeletion::default()
+        .with_name("carol".into())
+        .with_mechanism(2);
+    alter(AlterUserScramCredentialsRequest::default().with_deletions(vec![deletion]));
+    wait_for("carol to be refused", || {
+        !logs_in("carol", "carol-secret", 1)
+    });
 }

@@ -6,6 +6,7 @@
 //!
 //! `ORACLE_RECORD=1` rewrites both files, and `ORACLE_CASE=text` runs the cases named like that.
 
+mod acls;
 mod answers;
 mod batches;
 mod cases;
@@ -116,6 +117,45 @@ fn the_recorded_answers_are_those_of_a_real_kafka() {
             "a recorded case no longer exists"
         );
     }
+}
+
+#[test]
+fn no_api_serves_a_principal_without_rights_and_acls_work_as_kafkas() {
+    if is_recording() {
+        return;
+    }
+    let spec = single_node(Target::acklog(ACKLOG)).set("num.network.threads", 2);
+    let (answers, sent) = acls::run(spec);
+    answers.assert_matches(&Answers::load("kafka-acls"), "acklog");
+    for (name, key, versions) in manual::api_table() {
+        let api = ApiKey::try_from(key).unwrap();
+        for version in versions.filter(|&it| it >= api.valid_versions().min) {
+            let start = format!("{name} v{version} ");
+            let is_refusal =
+                |it: &String| it.starts_with(&start) && it.contains("AUTHORIZATION_FAILED");
+            let is_refused =
+                sent.contains(&(key, version)) && answers.0["acl-no-rights"].iter().any(is_refusal);
+            assert!(
+                is_refused || !acls::is_refused(api, version),
+                "{start}was not refused"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_recorded_answers_about_acls_are_those_of_a_real_kafka() {
+    let Some(home) = env::var_os("KAFKA_HOME") else {
+        return common::skip("set KAFKA_HOME=$(scripts/fetch-kafka) to run the cases on Kafka");
+    };
+    let spec = single_node(Target::kafka(home))
+        .set("log.cleaner.dedupe.buffer.size", 2 << 20)
+        .env("_JAVA_OPTIONS", "-Xms384m -Xmx384m -XX:TieredStopAtLevel=1");
+    let (answers, _) = acls::run(spec);
+    if is_recording() {
+        answers.save("kafka-acls");
+    }
+    answers.assert_matches(&Answers::load("kafka-acls"), "Kafka");
 }
 
 #[test]

@@ -58,6 +58,8 @@ pub(crate) enum Close {
 pub(crate) enum OverLimit {
     #[error("there are too many connections; raise max.connections")]
     Connections,
+    #[error("its address has too many connections; raise max.connections.per.ip")]
+    Address,
     #[error("the descriptors that are left are for logs; raise the limit on open files")]
     Descriptors,
 }

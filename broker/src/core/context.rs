@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use acklog_protocol::wire::{RequestHeader, ResponseHeader};
+use acklog_replication::metadata::Operation;
 use kafka_protocol::messages::ApiKey;
 
 use super::ids::ConnectionId;
@@ -21,6 +22,8 @@ pub(crate) struct RequestContext {
     pub(crate) address: SocketAddr,
     /// The place in the settings of the listener that the connection came through.
     pub(crate) listener: usize,
+    /// For Produce and Fetch: the right that the dispatch table asks for each topic.
+    pub(crate) topic_right: Operation,
     /// The start of the turn that took the request up.
     pub(crate) received_at: Instant,
 }
@@ -44,8 +47,14 @@ impl RequestContext {
             principal: None,
             address,
             listener,
+            topic_right: Operation::All,
             received_at: now,
         }
+    }
+
+    /// The name that ACLs and quotas know the client by.
+    pub(crate) fn user(&self) -> &str {
+        self.principal.as_deref().unwrap_or("ANONYMOUS")
     }
 
     #[inline]

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use acklog_protocol::guard::{self, decode_request};
 use acklog_protocol::wire::ResponseHeader;
+use acklog_replication::metadata::Operation;
 use bytes::Bytes;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::*;
@@ -15,63 +16,74 @@ use super::connection::{Connection, Pending};
 use super::context::RequestContext;
 use super::forward::{ControllerRequest, Outcome};
 use super::handlers::{
-    api_versions, cluster, configs, coordinated, delete_records, elections, fetch,
-    find_coordinator, leader_epochs, list_offsets, log_dirs, metadata, partitions, produce,
-    reassignments, topics,
+    acls, api_versions, cluster, configs, coordinated, delete_records, elections, fetch,
+    find_coordinator, leader_epochs, list_offsets, log_dirs, metadata, partitions, produce, quotas,
+    reassignments, scram_users, topics,
 };
+use super::security::rights;
+use super::security::rights::verdict::{Amendment, Checked, Rule};
 use super::state::{LoopState, Response, Served};
 
 /// The low ends of the ranges matter. librdkafka switches features off unless a range holds the
 /// exact old version that introduced them, and kafka-go sends old versions whatever is advertised.
 #[rustfmt::skip]
 fn rows() -> Vec<Api> {
+    use Right::OnEachTopic;
     use Handler::{Admin, InPlace, Stateful};
     vec![
-        Api::raw(ApiKey::Produce, 3..=13, InPlace(produce::produce)),
-        Api::raw(ApiKey::Fetch, 4..=16, InPlace(fetch::fetch)),
-        Api::new(1..=7, list_offsets::list_offsets),
-        Api::admin(0..=13, metadata::metadata),
-        Api::coordinator::<OffsetCommitRequest>(2..=9),
-        Api::coordinator::<OffsetFetchRequest>(1..=9),
-        Api::admin(0..=6, find_coordinator::find_coordinator),
-        Api::coordinator::<JoinGroupRequest>(0..=9),
-        Api::coordinator::<HeartbeatRequest>(0..=4),
-        Api::coordinator::<LeaveGroupRequest>(0..=5),
-        Api::coordinator::<SyncGroupRequest>(0..=5),
-        Api::coordinator::<DescribeGroupsRequest>(0..=6),
-        Api::coordinator::<ListGroupsRequest>(0..=5),
-        Api::raw(ApiKey::ApiVersions, api_versions::VERSIONS, Admin(Box::new(|cluster, body| {
+        Api::raw(ApiKey::Produce, 3..=13, OnEachTopic(Operation::Write), InPlace(produce::produce)),
+        Api::raw(ApiKey::Fetch, 4..=16, OnEachTopic(Operation::Read), InPlace(fetch::fetch)),
+        Api::new(1..=7, rights::topics::list_offsets, list_offsets::list_offsets),
+        Api::admin(0..=13, rights::topics::metadata, metadata::metadata),
+        Api::coordinator::<OffsetCommitRequest>(2..=9, rights::groups::commit_offsets),
+        Api::coordinator::<OffsetFetchRequest>(1..=9, rights::groups::fetch_offsets),
+        Api::admin(0..=6, rights::groups::find_coordinator, find_coordinator::find_coordinator),
+        Api::coordinator::<JoinGroupRequest>(0..=9, rights::groups::join),
+        Api::coordinator::<HeartbeatRequest>(0..=4, rights::groups::heartbeat),
+        Api::coordinator::<LeaveGroupRequest>(0..=5, rights::groups::leave),
+        Api::coordinator::<SyncGroupRequest>(0..=5, rights::groups::sync),
+        Api::coordinator::<DescribeGroupsRequest>(0..=6, rights::groups::describe),
+        Api::coordinator::<ListGroupsRequest>(0..=5, rights::groups::list),
+        Api::raw(ApiKey::ApiVersions, api_versions::VERSIONS, Right::None, Admin(Box::new(|cluster, body| {
             api_versions::api_versions(cluster, body, served_apis()).map(Outcome::Reply)
         }))),
-        Api::admin(2..=7, topics::create_topics),
-        Api::admin(1..=6, topics::delete_topics),
-        Api::new(0..=2, delete_records::delete_records),
-        Api::raw(ApiKey::InitProducerId, 0..=5, Stateful(Box::new(coordinated::init_producer_id))),
-        Api::new(2..=4, leader_epochs::offset_for_leader_epoch),
-        Api::coordinator::<AddPartitionsToTxnRequest>(0..=3),
-        Api::coordinator::<AddOffsetsToTxnRequest>(0..=4),
-        Api::coordinator::<EndTxnRequest>(0..=5),
-        Api::coordinator::<WriteTxnMarkersRequest>(1..=1),
-        Api::coordinator::<TxnOffsetCommitRequest>(0..=5),
-        Api::admin(1..=4, configs::describe_configs),
-        Api::admin(0..=2, configs::alter_configs),
-        Api::admin(1..=2, log_dirs::alter_replica_log_dirs),
-        Api::new(1..=4, log_dirs::describe_log_dirs),
-        Api::admin(0..=3, topics::create_partitions),
-        Api::coordinator::<DeleteGroupsRequest>(0..=2),
-        Api::admin(0..=2, elections::elect_leaders),
-        Api::admin(0..=1, configs::incremental_alter_configs),
-        Api::admin(0..=1, reassignments::alter_reassignments),
-        Api::admin(0..=0, reassignments::list_reassignments),
-        Api::coordinator::<OffsetDeleteRequest>(0..=0),
-        Api::admin(0..=2, cluster::describe_cluster),
-        Api::coordinator::<DescribeProducersRequest>(0..=0),
-        Api::admin(0..=0, cluster::unregister_broker),
-        Api::coordinator::<DescribeTransactionsRequest>(0..=0),
-        Api::coordinator::<ListTransactionsRequest>(0..=2),
-        Api::coordinator::<ConsumerGroupHeartbeatRequest>(0..=1),
-        Api::coordinator::<ConsumerGroupDescribeRequest>(0..=1),
-        Api::admin(0..=0, partitions::describe_topic_partitions),
+        Api::admin(2..=7, rights::topics::create, topics::create_topics),
+        Api::admin(1..=6, rights::topics::delete, topics::delete_topics),
+        Api::new(0..=2, rights::topics::delete_records, delete_records::delete_records),
+        Api::raw(ApiKey::InitProducerId, 0..=5, Right::by(rights::transactions::init_producer_id),
+            Stateful(Box::new(coordinated::init_producer_id))),
+        Api::new(2..=4, rights::topics::leader_epochs, leader_epochs::offset_for_leader_epoch),
+        Api::coordinator::<AddPartitionsToTxnRequest>(0..=3, rights::transactions::add_partitions),
+        Api::coordinator::<AddOffsetsToTxnRequest>(0..=4, rights::transactions::add_offsets),
+        Api::coordinator::<EndTxnRequest>(0..=5, rights::transactions::end),
+        Api::coordinator::<WriteTxnMarkersRequest>(1..=1, rights::transactions::write_markers),
+        Api::coordinator::<TxnOffsetCommitRequest>(0..=5, rights::transactions::commit_offsets),
+        Api::admin(1..=3, rights::cluster::describe_acls, acls::describe_acls),
+        Api::admin(1..=3, rights::cluster::create_acls, acls::create_acls),
+        Api::admin(1..=3, rights::cluster::delete_acls, acls::delete_acls),
+        Api::admin(1..=4, rights::cluster::describe_configs, configs::describe_configs),
+        Api::admin(0..=2, rights::cluster::alter_configs, configs::alter_configs),
+        Api::admin(1..=2, rights::cluster::alter_log_dirs, log_dirs::alter_replica_log_dirs),
+        Api::new(1..=4, rights::cluster::describe_log_dirs, log_dirs::describe_log_dirs),
+        Api::admin(0..=3, rights::topics::create_partitions, topics::create_partitions),
+        Api::coordinator::<DeleteGroupsRequest>(0..=2, rights::groups::delete),
+        Api::admin(0..=2, rights::cluster::elect_leaders, elections::elect_leaders),
+        Api::admin(0..=1, rights::cluster::alter_configs_incrementally, configs::incremental_alter_configs),
+        Api::admin(0..=1, rights::cluster::alter_reassignments, reassignments::alter_reassignments),
+        Api::admin(0..=0, rights::cluster::list_reassignments, reassignments::list_reassignments),
+        Api::coordinator::<OffsetDeleteRequest>(0..=0, rights::groups::delete_offsets),
+        Api::admin(0..=1, rights::cluster::describe_quotas, quotas::describe_quotas),
+        Api::admin(0..=1, rights::cluster::alter_quotas, quotas::alter_quotas),
+        Api::admin(0..=0, rights::cluster::describe_users, scram_users::describe_users),
+        Api::admin(0..=0, rights::cluster::alter_users, scram_users::alter_users),
+        Api::admin(0..=2, rights::cluster::describe, cluster::describe_cluster),
+        Api::coordinator::<DescribeProducersRequest>(0..=0, rights::topics::describe_producers),
+        Api::admin(0..=0, rights::cluster::unregister_broker, cluster::unregister_broker),
+        Api::coordinator::<DescribeTransactionsRequest>(0..=0, rights::transactions::describe),
+        Api::coordinator::<ListTransactionsRequest>(0..=2, rights::transactions::list),
+        Api::coordinator::<ConsumerGroupHeartbeatRequest>(0..=1, rights::groups::consumer_heartbeat),
+        Api::coordinator::<ConsumerGroupDescribeRequest>(0..=1, rights::groups::describe_consumers),
+        Api::admin(0..=0, rights::topics::describe_partitions, partitions::describe_topic_partitions),
     ]
 }
 
@@ -89,7 +101,26 @@ static TABLE: LazyLock<Vec<Option<Api>>> = LazyLock::new(|| {
 pub(crate) struct Api {
     pub(crate) key: ApiKey,
     pub(crate) versions: RangeInclusive<i16>,
+    right: Right,
     pub(crate) handler: Handler,
+}
+
+/// What a principal needs for a request, where ACLs are checked. No row can do without one.
+enum Right {
+    None,
+    /// For a request that is read in place. Its parser cannot find a topic without this right.
+    OnEachTopic(Operation),
+    ByRule(Box<Check>),
+}
+
+type Check = dyn Fn(&ClusterView<'_>, Bytes) -> Result<Checked, Close> + Send + Sync;
+
+impl Right {
+    fn by<R: guard::Api + 'static>(rule: Rule<R>) -> Self {
+        Self::ByRule(Box::new(move |cluster, body| {
+            Checked::by(rule, cluster, body)
+        }))
+    }
 }
 
 pub(crate) enum Handler {
@@ -145,34 +176,57 @@ impl Api {
         connection: &mut Connection,
         body_at: usize,
     ) -> Result<Served, Close> {
+        if let (&Right::OnEachTopic(right), Handler::InPlace(handler)) =
+            (&self.right, &self.handler)
+        {
+            connection.context.topic_right = right;
+            return handler(state, connection, body_at);
+        }
         let (input, output) = connection.socket.buffers();
-        let body = &input.frame()?.expect("a whole frame")[body_at..];
+        let body = Bytes::copy_from_slice(&input.frame()?.expect("a whole frame")[body_at..]);
         let (context, request_bytes) = (&connection.context, body.len());
-        let response = match &self.handler {
-            Handler::InPlace(handler) => return handler(state, connection, body_at),
-            Handler::Stateful(handler) => handler(state, context, Bytes::copy_from_slice(body))?,
-            Handler::Admin(handler) => {
-                let outcome = handler(&state.cluster(context), Bytes::copy_from_slice(body))?;
-                forward(state, context, outcome, request_bytes)
+        let checked = match &self.right {
+            Right::None => Checked::Granted(body, None),
+            Right::ByRule(check) => check(&state.cluster(context), body)?,
+            Right::OnEachTopic(_) => unreachable!("only a parser in place can check that"),
+        };
+        let (response, amendment) = match (checked, &self.handler) {
+            (Checked::Denied(frame), _) => (Response::Now(frame), None),
+            (Checked::Granted(body, then), Handler::Stateful(handler)) => {
+                (handler(state, context, body)?, then)
             }
+            (Checked::Granted(body, then), Handler::Admin(handler)) => {
+                let outcome = handler(&state.cluster(context), body)?;
+                (forward(state, context, outcome, request_bytes), then)
+            }
+            (_, Handler::InPlace(_)) => unreachable!("it has a right on each topic"),
         };
         match response {
-            Response::Now(frame) => output.share(frame),
-            Response::Later => connection.pending = Some(Pending::Reply { request_bytes }),
+            Response::Now(frame) => {
+                output.share(Amendment::apply(amendment, &state.cluster(context), frame)?)
+            }
+            Response::Later => {
+                connection.pending = Some(Pending::Reply {
+                    request_bytes,
+                    amendment,
+                })
+            }
         }
         Ok(Served::Consumed)
     }
 
-    fn raw(key: ApiKey, versions: RangeInclusive<i16>, handler: Handler) -> Self {
+    fn raw(key: ApiKey, versions: RangeInclusive<i16>, right: Right, handler: Handler) -> Self {
         Self {
             key,
             versions,
+            right,
             handler,
         }
     }
 
     fn new<R: guard::Api + 'static>(
         versions: RangeInclusive<i16>,
+        rule: Rule<R>,
         handler: fn(&mut LoopState, &RequestContext, R) -> Result<Response, Close>,
     ) -> Self {
         let call = move |state: &mut LoopState, context: &RequestContext, body| {
@@ -182,24 +236,36 @@ impl Api {
                 decode_request(body, context.header.version)?,
             )
         };
-        Self::raw(R::api_key(), versions, Handler::Stateful(Box::new(call)))
+        Self::raw(
+            R::api_key(),
+            versions,
+            Right::by(rule),
+            Handler::Stateful(Box::new(call)),
+        )
     }
 
     fn admin<R: guard::Api + 'static>(
         versions: RangeInclusive<i16>,
+        rule: Rule<R>,
         handler: fn(&ClusterView<'_>, ResponseHeader, R) -> Result<Outcome, Close>,
     ) -> Self {
         let call = move |cluster: &ClusterView<'_>, body| {
             let header = cluster.context.header;
             handler(cluster, header, decode_request(body, header.version)?)
         };
-        Self::raw(R::api_key(), versions, Handler::Admin(Box::new(call)))
-    }
-
-    fn coordinator<R: guard::Api>(versions: RangeInclusive<i16>) -> Self {
         Self::raw(
             R::api_key(),
             versions,
+            Right::by(rule),
+            Handler::Admin(Box::new(call)),
+        )
+    }
+
+    fn coordinator<R: guard::Api + 'static>(versions: RangeInclusive<i16>, rule: Rule<R>) -> Self {
+        Self::raw(
+            R::api_key(),
+            versions,
+            Right::by(rule),
             Handler::Stateful(Box::new(coordinated::coordinate)),
         )
     }

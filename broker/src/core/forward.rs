@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use acklog_protocol::wire::ResponseHeader;
 use acklog_replication::membership::{Membership, Ticket};
-use acklog_replication::metadata::{AdminReply, AdminRequest, Done};
+use acklog_replication::metadata::{AccessChange, AdminReply, AdminRequest, Done, FeatureLevel};
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::Encodable;
@@ -59,6 +59,29 @@ impl Continuation {
 impl Outcome {
     pub(crate) fn reply(response: &impl Encodable, header: ResponseHeader) -> Result<Self, Close> {
         encode(response, header).map(Self::Reply)
+    }
+
+    /// [`forward`](Self::forward) for changes to ACLs, SCRAM users or quotas.
+    pub(crate) fn change_access<R: Encodable>(
+        cluster: &ClusterView<'_>,
+        changes: Vec<Result<AccessChange, Failure>>,
+        respond: impl FnOnce(Vec<Result<Done, Failure>>) -> R + Send + 'static,
+    ) -> Result<Self, Close> {
+        let level =
+            (cluster.image).require_level(FeatureLevel::V2, "Storing ACLs, users and quotas");
+        let changes = changes.into_iter().map(|change| {
+            level.clone()?;
+            change
+        });
+        let (header, request) = (cluster.context.header, AdminRequest::ChangeAccess);
+        Self::forward(
+            cluster,
+            header,
+            NO_TIMEOUT,
+            changes.collect(),
+            request,
+            |_, it| respond(it),
+        )
     }
 
     /// Forwards the items that passed this broker's checks. `respond` gets one outcome for every

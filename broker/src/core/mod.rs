@@ -27,6 +27,7 @@ mod produce;
 mod purgatory;
 mod reply;
 mod router;
+mod security;
 mod shared;
 mod state;
 mod ticket;

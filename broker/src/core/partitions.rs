@@ -2,10 +2,15 @@
 
 use acklog_engine::{LeaderEpoch, Offset};
 use acklog_protocol::wire::{Reader, WireError, Writer};
-use acklog_replication::metadata::{Image, PartitionId, Topic, TopicId};
+use acklog_replication::metadata::{Image, Operation, PartitionId, Topic, TopicId};
 use acklog_replication::replica::{LoopId, ReplicaManager};
 use kafka_protocol::ResponseError;
 use uuid::Uuid;
+
+use super::cluster_view::ClusterView;
+use super::context::RequestContext;
+use super::security::authorizer::Authorizer;
+use crate::settings::Settings;
 
 /// From this version on, Produce and Fetch name topics by id.
 pub(crate) const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
@@ -94,6 +99,47 @@ impl<'a> TopicRef<'a> {
             Self::Id(id) => image
                 .topic(TopicId(id))
                 .ok_or(ResponseError::UnknownTopicId),
+        }
+    }
+}
+
+/// Finds the topics of a Produce or a Fetch, as far as its principal has the right to them.
+pub(crate) struct TopicLookup<'a, T> {
+    pub(crate) replicas: &'a ReplicaManager<T>,
+    pub(crate) authorizer: Option<Authorizer<'a>>,
+    right: Operation,
+}
+
+impl<'a, T> TopicLookup<'a, T> {
+    #[inline]
+    pub(crate) fn new(
+        replicas: &'a ReplicaManager<T>,
+        settings: &'a Settings,
+        context: &'a RequestContext,
+    ) -> Self {
+        let cluster = ClusterView {
+            image: replicas.image(),
+            settings,
+            context,
+        };
+        Self {
+            replicas,
+            authorizer: Authorizer::of(&cluster),
+            right: context.topic_right,
+        }
+    }
+
+    /// A forbidden name gets the same error whether or not it exists.
+    #[inline]
+    pub(crate) fn find(&self, named: TopicRef<'_>) -> Result<&'a Topic, ResponseError> {
+        let found = named.find(self.replicas.image());
+        let name = match (named, found) {
+            (TopicRef::Name(name), _) => name,
+            (TopicRef::Id(_), found) => &found?.name,
+        };
+        match &self.authorizer {
+            Some(it) if !it.topic(self.right, name) => Err(ResponseError::TopicAuthorizationFailed),
+            _ => found,
         }
     }
 }

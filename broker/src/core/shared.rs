@@ -1,11 +1,16 @@
 //! The counters that a broker's event loops share. Everything else belongs to one loop.
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use acklog_replication::replica::LoopId;
 use crossbeam::utils::CachePadded;
+
+use super::security::quotas::QuotaAccounts;
 
 /// A loop that has not run yet is not late.
 const NEVER: u64 = u64::MAX;
@@ -31,6 +36,9 @@ pub(crate) struct SharedCounters {
     /// Rises whenever some of it is released.
     pub(crate) memory_releases: AtomicU64,
     pub(crate) session_bytes: AtomicUsize,
+    /// Only of the addresses that have a limit.
+    connections_by_address: Mutex<BTreeMap<IpAddr, usize>>,
+    pub(crate) quota_accounts: QuotaAccounts,
 }
 
 impl SharedCounters {
@@ -49,6 +57,8 @@ impl SharedCounters {
             memory_waiters: AtomicUsize::new(0),
             memory_releases: AtomicU64::new(0),
             session_bytes: AtomicUsize::new(0),
+            connections_by_address: Mutex::default(),
+            quota_accounts: QuotaAccounts::default(),
         }
     }
 
@@ -58,6 +68,20 @@ impl SharedCounters {
 
     pub(crate) fn next_connection_serial(&self) -> u32 {
         self.connection_serials.fetch_add(1, Relaxed)
+    }
+
+    /// Changes an address's count of connections, and returns it.
+    pub(crate) fn count_connections_from(&self, address: IpAddr, change: isize) -> usize {
+        let mut counts = self
+            .connections_by_address
+            .lock()
+            .expect("no holder panics");
+        let count = counts
+            .remove(&address)
+            .unwrap_or(0)
+            .strict_add_signed(change);
+        counts.extend((count > 0).then_some((address, count)));
+        count
     }
 
     /// The loop for the next connection, round robin.

@@ -25,6 +25,7 @@ use super::produce::append::Appender;
 use super::produce::request::Item;
 use super::purgatory::{Purgatory, Waiter};
 use super::router::Router;
+use super::security::rights::verdict::Amendment;
 use super::shared::SharedCounters;
 use super::ticket::ReplicaManager;
 use crate::metrics::Meters;
@@ -102,8 +103,12 @@ impl LoopState {
     pub(crate) fn reply(&mut self, id: ConnectionId, frame: Result<Bytes, Close>) {
         self.submit(id.event_loop, move |state| {
             state.with_connection(id, |state, connection| {
-                debug_assert!(matches!(connection.pending, Some(Pending::Reply { .. })));
-                (connection.pending, connection.last_active) = (None, state.now.instant);
+                let Some(Pending::Reply { amendment, .. }) = connection.pending.take() else {
+                    unreachable!("a request is answered once");
+                };
+                connection.last_active = state.now.instant;
+                let cluster = state.cluster(&connection.context);
+                let frame = frame.and_then(|frame| Amendment::apply(amendment, &cluster, frame));
                 match frame {
                     Ok(frame) => connection.socket.buffers().1.share(frame),
                     Err(close) => drop(connection.closing.get_or_insert(close)),

@@ -93,6 +93,10 @@ impl Listeners {
             &settings.network.listeners[listener].security,
             settings.max_request_bytes,
         );
+        let access = core.replicas().image().access().clone();
+        let security = &security.with_stored_users(Arc::new(move |mechanism, user| {
+            access.scram_users().get(user)?.get(&mechanism).cloned()
+        }));
         let socket = TcpSocket::accept(stream, security, limit, self.registries.clone())?;
         core.accept(Box::new(socket), address, listener);
         Ok(())

@@ -4,7 +4,6 @@
 pub(super) fn refusal(name: &str, value: &str) -> Option<&'static str> {
     match name {
         _ if value.is_empty() => None,
-        "authorizer.class.name" => Some("acklog has no ACLs, so every client could do anything"),
         "create.topic.policy.class.name" | "alter.config.policy.class.name" => {
             Some("acklog cannot load Java classes, so the policy would not be enforced")
         }
@@ -62,9 +61,7 @@ const FAMILIES: &[&str] = &[
 
 pub(super) const NAMES: &[&str] = &[
     "acks",
-    "allow.everyone.if.no.acl.found",
     "alter.config.policy.class.name",
-    "authorizer.class.name",
     "background.threads",
     "broker.id.generation.enable",
     "cluster.id",
@@ -89,8 +86,6 @@ pub(super) const NAMES: &[&str] = &[
     "log.message.format.version",
     "log.retention.check.interval.ms",
     "max.connection.creation.rate",
-    "max.connections.per.ip",
-    "max.connections.per.ip.overrides",
     "max.incremental.fetch.session.cache.slots",
     "max.request.partition.size.limit",
     "metric.reporters",

@@ -1,5 +1,6 @@
 //! A node's settings, read from a Kafka `server.properties`, the environment and the command line.
 
+mod access;
 mod address;
 mod coordinators;
 mod environment;
@@ -24,6 +25,7 @@ use acklog_replication::config::{ConfigMap, TopicConfig};
 use acklog_replication::controller::VoterConfig;
 use acklog_replication::metadata::{BrokerId, ClusterId, Registration, VoterId};
 
+use access::{AddressLimits, AuthorizerSettings};
 pub use address::Address;
 pub(crate) use coordinators::{
     GroupSettings, InternalTopicSettings, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TransactionSettings,
@@ -72,6 +74,9 @@ pub struct Settings {
     pub max_queued_request_bytes: usize,
     pub(crate) max_buffered_bytes: usize,
     pub(crate) max_connections: usize,
+    pub(crate) address_limits: AddressLimits,
+    /// `None` if no ACLs are checked.
+    pub(crate) authorizer: Option<AuthorizerSettings>,
     pub(crate) max_idle: Option<Duration>,
     pub(crate) max_fetch_bytes: usize,
 
@@ -206,6 +211,8 @@ impl Settings {
                 .max(max_request_bytes),
             max_buffered_bytes: given.get("connections.max.buffered.bytes"),
             max_connections: given.get("max.connections"),
+            address_limits: AddressLimits::read(&given)?,
+            authorizer: AuthorizerSettings::read(&given)?,
             max_idle: (given.optional("connections.max.idle.ms"))
                 .map(Duration::from_millis)
                 .filter(|idle| !idle.is_zero()),

@@ -2,6 +2,7 @@
 
 use acklog_protocol::security::{Acceptor, Connector, ListenerConfig, Peers, Protocol};
 
+use super::access::{has_authorizer, super_users};
 use super::given::Given;
 use super::network::{conflict, invalid};
 use super::{Listener, Network, SettingsError};
@@ -10,24 +11,23 @@ const MAP: &str = "listener.security.protocol.map";
 
 /// Gives the listeners their acceptors and the node its connectors, and returns warnings.
 ///
-/// Once any listener is secured, replication and controller traffic must be authenticated too:
-/// otherwise a client could get round its own listener by posing as a node.
+/// Once any listener is secured or ACLs are checked, replication and controller traffic must be
+/// authenticated too: otherwise a client could get round its own listener by posing as a node.
 pub(super) fn secure(network: &mut Network, given: &Given) -> Result<Vec<String>, SettingsError> {
     let own = network.controller_listener.as_ref().map(|it| &it.name);
     let first = given.list("controller.listener.names").next();
     let controller_name = own.map_or(first.unwrap_or_default(), String::as_str);
     let controller_name = controller_name.to_ascii_uppercase();
-    let mut is_on = false;
+    // A stranger who could act as a follower would read past every ACL.
+    let mut is_on = has_authorizer(given);
     for name in (network.listeners.iter().map(|it| &it.name)).chain([&controller_name]) {
         is_on |= protocol(given, name)?.is_some_and(|it| it != Protocol::Plaintext);
     }
     let mut warnings = Vec::new();
     if is_on {
-        let text = given.text("super.users").unwrap_or_default();
-        let peers = Peers::parse(text);
         let mut plan = Plan {
             given,
-            peers: peers.ok_or_else(|| invalid("super.users", text, "User:NAME;User:NAME"))?,
+            peers: super_users(given)?,
             warnings: &mut warnings,
         };
         plan.apply(network, &controller_name)?;

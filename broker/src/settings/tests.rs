@@ -247,7 +247,7 @@ fn what_cannot_work_or_be_honoured_is_refused_with_its_cause() {
         ("listener.name.a.ssl.client.auht=required", "did you mean ssl.client.auth"),
         ("listener.name.a.plain.sasl.server.callback.handler.class=x.Y", "Java classes"),
         ("security.inter.broker.protocol=SSL", "client listener"),
-        ("authorizer.class.name=x.StandardAuthorizer", "no ACLs"),
+        ("authorizer.class.name=x.StandardAuthorizer", "cannot load Java classes"),
         ("zookeeper.connect=localhost:2181", "ZooKeeper"),
         ("log.cleaner.io.max.bytes.per.second=fast", "a positive number"),
         ("log.dirs=/a,/b", "one directory"),
@@ -307,7 +307,8 @@ fn every_number_and_switch_in_the_table_has_an_effect() {
             _ => continue,
         };
         let pair = format!("{}={other}", setting.name);
-        assert_ne!(effect(&[&pair]), effect(&[]), "{pair}");
+        let acls = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
+        assert_ne!(effect(&[acls, &pair]), effect(&[acls]), "{pair}");
     }
 }
 

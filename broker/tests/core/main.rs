@@ -1,5 +1,6 @@
 //! The broker's core, driven with Kafka's frames on a clock that the test moves.
 
+mod access;
 mod fetches;
 mod ordering;
 mod stalls;

@@ -83,6 +83,10 @@ impl Node {
         node
     }
 
+    pub fn now(&self) -> Instant {
+        self.now.instant
+    }
+
     /// Lets time pass, in ticks.
     pub fn advance(&mut self, time: Duration) {
         for _ in 0..time.as_millis().div_ceil(TICK.as_millis()) {

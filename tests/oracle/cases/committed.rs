@@ -215,3 +215,13 @@ fn show(probe: &mut Probe, version: i16) {
     };
     probe.ask(&request, version);
 }
+
+/// Makes the case's group exist. Its topic must.
+pub fn commit_an_offset(probe: &mut Probe) {
+    wait_for_coordinator(probe);
+    let request = commit(probe, &[(0, 1)]);
+    assert_eq!(
+        probe.prepare(&request, 8).topics[0].partitions[0].error_code,
+        0
+    );
+}

@@ -1,5 +1,6 @@
 //! The cases: short scripts whose transcripts must be the same on both brokers.
 
+mod access;
 mod batch;
 mod cluster;
 mod committed;
@@ -20,6 +21,7 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::ApiKey;
 
 use crate::probe::Probe;
+pub use committed::commit_an_offset;
 
 pub struct Case {
     pub name: String,
@@ -45,6 +47,7 @@ pub fn all() -> Vec<Case> {
         reassignment::add,
         groups::add,
         committed::add,
+        access::add,
         consumer_groups::add,
         transactions::add,
     ] {

@@ -36,10 +36,12 @@ impl BrokerLoop {
                 OverLimit::Connections,
                 (open + 1).saturating_sub(state.settings.max_connections),
             ),
+            (OverLimit::Address, count_address(state, address, 1)),
             (OverLimit::Descriptors, socket.excess_descriptors()),
         ];
         let beyond = |slack: usize| excesses.iter().find(|it| it.1 > slack).map(|it| it.0);
         if let Some(limit) = beyond(MAX_CONNECTIONS_OVER_LIMIT) {
+            count_address(state, address, -1);
             return self.warn_of_close(address, &Close::OverLimit(limit));
         }
         state.shared.connections.fetch_add(1, Relaxed);
@@ -143,6 +145,7 @@ impl BrokerLoop {
         }
         self.state.purgatory.purge();
         self.state.appender.expire_holds(now);
+        self.state.shared.quota_accounts.expire(now);
     }
 
     fn close_connection(&mut self, id: ConnectionId, reason: Close) {
@@ -186,6 +189,7 @@ impl BrokerLoop {
         self.detach(connection);
         self.release_reservation(connection);
         self.state.shared.connections.fetch_sub(1, Relaxed);
+        count_address(&self.state, connection.context.address, -1);
     }
 
     /// Frees all that the connection has under its present id.
@@ -207,6 +211,18 @@ impl BrokerLoop {
             }
         }
     }
+}
+
+/// Counts a connection in or out, and says by how many its address is then over its limit.
+fn count_address(state: &LoopState, address: SocketAddr, change: isize) -> usize {
+    let address = address.ip().to_canonical();
+    state
+        .settings
+        .address_limits
+        .of(address)
+        .map_or(0, |limit| {
+            (state.shared.count_connections_from(address, change)).saturating_sub(limit)
+        })
 }
 
 /// Gives a connection that is new or has moved an id on this loop.

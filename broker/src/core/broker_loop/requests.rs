@@ -187,11 +187,13 @@ impl BrokerLoop {
         let body_bytes = body.rest().len();
         if connection.produce.is_none() {
             (connection.context).begin_request(&header, self.state.now.instant);
-            let is_placed = match api.key {
-                ApiKey::Produce | ApiKey::Fetch => self.place(connection)?,
+            let may_start = match api.key {
+                ApiKey::Produce | ApiKey::Fetch => {
+                    self.is_within_quota(connection) && self.place(connection)?
+                }
                 _ => true,
             };
-            if !is_placed {
+            if !may_start {
                 return Ok(Served::Blocked);
             }
         }
@@ -242,6 +244,26 @@ impl BrokerLoop {
             broker: hello.follower,
             event_loop: hello.follower_loop,
         })))
+    }
+
+    /// Whether the Produce or Fetch may start. If not, the connection is woken when it may.
+    #[inline]
+    fn is_within_quota(&mut self, connection: &mut Connection) -> bool {
+        let (state, quotas) = (&mut self.state, &mut connection.quotas);
+        let access = state.replicas.image().access();
+        quotas.refresh(access, &connection.context, &state.shared.quota_accounts);
+        let quota = match connection.context.header.api_key {
+            ApiKey::Produce => &quotas.produce,
+            _ => &quotas.fetch,
+        };
+        let Some(until) = quota
+            .as_ref()
+            .and_then(|it| it.blocked_until(state.now.instant))
+        else {
+            return true;
+        };
+        (state.purgatory).set_deadline(Waiter::Connection(connection.id()), Some(until));
+        false
     }
 
     /// Whether the connection is on the loop that should serve its Produce or Fetch. It moves only

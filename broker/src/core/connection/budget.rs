@@ -67,7 +67,7 @@ impl BufferBudget {
         self.forwarded_bytes += forwarded;
         let pending = match &connection.pending {
             Some(Pending::Fetch(fetch)) => fetch.held_bytes(),
-            Some(Pending::Reply { request_bytes }) => *request_bytes,
+            Some(Pending::Reply { request_bytes, .. }) => *request_bytes,
             None => 0,
         };
         let is_idle = input.buffered() == 0 && output.is_empty() && connection.pending.is_none();

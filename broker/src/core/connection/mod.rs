@@ -19,6 +19,8 @@ use super::ids::ConnectionId;
 use super::produce::holds::{SequenceHolds, UnresolvedPartition};
 use super::produce::pipeline::Pipeline;
 use super::produce::request::ProduceProgress;
+use super::security::quotas::ClientQuotas;
+use super::security::rights::verdict::Amendment;
 use affinity::LoopAffinity;
 use socket::Socket;
 
@@ -37,6 +39,7 @@ pub(crate) struct Connection {
     pub(crate) pending: Option<Pending>,
     pub(crate) session: Option<Box<FetchSession>>,
     pub(crate) affinity: LoopAffinity,
+    pub(crate) quotas: ClientQuotas,
     /// Why it closes, as soon as other loops have appended what it forwarded to them.
     pub(crate) closing: Option<Close>,
     pub(crate) last_active: Instant,
@@ -54,6 +57,7 @@ pub(crate) enum Pending {
     Reply {
         /// Its decoded form keeps about this much alive.
         request_bytes: usize,
+        amendment: Option<Amendment>,
     },
 }
 
@@ -88,6 +92,7 @@ impl Connection {
             pending: None,
             session: None,
             affinity: LoopAffinity::default(),
+            quotas: ClientQuotas::default(),
             closing: None,
             over_limit: None,
             reservation: Reservation::None,

@@ -11,8 +11,8 @@ use kafka_protocol::ResponseError as Code;
 use rustc_hash::FxHashMap;
 
 use crate::core::close::Close;
-use crate::core::partitions::{READ_COMMITTED, Target, TopicRef, epoch_given};
-use crate::core::ticket::ReplicaManager;
+use crate::core::partitions::{READ_COMMITTED, Target, TopicLookup, TopicRef, epoch_given};
+use crate::core::ticket::Ticket;
 
 pub(crate) const FIRST_FLEXIBLE_VERSION: i16 = 12;
 
@@ -66,7 +66,7 @@ impl FetchRequest {
     pub(crate) fn parse(
         version: i16,
         body: &[u8],
-        replicas: &ReplicaManager,
+        topics: &TopicLookup<'_, Ticket>,
         places: &mut FxHashMap<PartitionId, usize>,
     ) -> Result<Self, Close> {
         let mut reader = Reader::new(body, version >= FIRST_FLEXIBLE_VERSION);
@@ -92,7 +92,7 @@ impl FetchRequest {
         };
         places.clear();
         for _ in 0..parser.reader.array_len()? {
-            parser.topic(&mut request.list, replicas, places)?;
+            parser.topic(&mut request.list, topics, places)?;
         }
         // Clearing costs in proportion to the capacity, which one large request must not raise.
         places.clear();
@@ -116,11 +116,11 @@ impl<'a> Parser<'a> {
     fn topic(
         &mut self,
         list: &mut PartitionList,
-        replicas: &ReplicaManager,
+        topics: &TopicLookup<'_, Ticket>,
         places: &mut FxHashMap<PartitionId, usize>,
     ) -> Result<(), Close> {
         let (named, count) = self.topic_header()?;
-        let (topic, first) = (named.find(replicas.image()), list.partitions.len());
+        let (topic, first) = (topics.find(named), list.partitions.len());
         for _ in 0..count {
             let index = self.reader.i32()?;
             let leader_epoch = self.epoch_since(9)?;
@@ -131,7 +131,7 @@ impl<'a> Parser<'a> {
             }
             let partition = FetchPartition {
                 index,
-                target: topic.and_then(|topic| Target::in_topic(topic, index, replicas)),
+                target: topic.and_then(|topic| Target::in_topic(topic, index, topics.replicas)),
                 leader_epoch,
                 offset,
                 last_fetched_epoch,

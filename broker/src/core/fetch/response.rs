@@ -31,6 +31,7 @@ pub(crate) fn write(
     list: &PartitionList,
     data: &mut [PartitionData],
     role: SessionRole,
+    throttle_time_ms: i32,
     cluster: ClusterView<'_>,
     output: &mut Output,
 ) {
@@ -44,7 +45,7 @@ pub(crate) fn write(
     let mut writer = response.writer();
     writer.i32(header.correlation_id);
     writer.no_tags();
-    writer.i32(0); // throttle time
+    writer.i32(throttle_time_ms);
     if header.version >= 7 {
         writer.i16(match role {
             SessionRole::Refused(code) => code.code(),

@@ -17,9 +17,9 @@ use rustc_hash::FxHashMap;
 
 use super::read::PartitionData;
 use super::request::{FIRST_FLEXIBLE_VERSION, FetchPartition, PartitionList};
-use crate::core::partitions::{Owners, Target, TopicRef};
+use crate::core::partitions::{Owners, Target, TopicLookup, TopicRef};
 use crate::core::shared::SharedCounters;
-use crate::core::ticket::ReplicaManager;
+use crate::core::ticket::Ticket;
 
 /// An entry, with its places in the indexes, the lists and the purgatory.
 const ENTRY_BYTES: usize = size_of::<Entry>() + 160;
@@ -169,17 +169,19 @@ impl FetchSession {
         place.is_some_and(|place| self.activate(place))
     }
 
-    /// Readies the active entries for a fetch: their topics may have come, gone or been replaced.
+    /// Readies the active entries for a fetch: their topics may have come, gone or been replaced,
+    /// and so may the rights to them.
     /// Returns the partitions to subscribe to before they are read.
-    pub(crate) fn resolve_active(&mut self, replicas: &ReplicaManager) -> Vec<Target> {
+    pub(crate) fn resolve_active(&mut self, topics: &TopicLookup<'_, Ticket>) -> Vec<Target> {
         let mut unsubscribed = Vec::new();
         for &place in &self.active {
             let entry = &mut self.entries[place];
             let is_flexible = self.version >= FIRST_FLEXIBLE_VERSION;
             let mut name = Reader::new(&self.topics[entry.topic], is_flexible);
             let named = TopicRef::read(&mut name, self.version).expect("we encoded it");
-            let (topic, index) = (named.find(replicas.image()), entry.partition.index);
-            entry.partition.target = topic.and_then(|it| Target::in_topic(it, index, replicas));
+            let (topic, index) = (topics.find(named), entry.partition.index);
+            entry.partition.target =
+                topic.and_then(|it| Target::in_topic(it, index, topics.replicas));
             entry.has_changed = false;
             if let Ok(target) = entry.partition.target
                 && self.subscribed.insert(target.partition, place).is_none()

@@ -17,7 +17,7 @@ use crate::core::cluster_view::ClusterView;
 use crate::core::forward::{NO_TIMEOUT, Outcome};
 use crate::core::reply::{status, text, wire_id};
 
-/// Kafka's bits for all that can be done to a cluster. There are no ACLs, so all is allowed.
+/// Kafka's bits for all that can be done to a cluster. The rights narrow them.
 pub(crate) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 const BROKER_ENDPOINTS: i8 = 1;

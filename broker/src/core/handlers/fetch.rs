@@ -11,14 +11,16 @@ use kafka_protocol::ResponseError as Code;
 
 use crate::core::close::Close;
 use crate::core::connection::{Connection, Pending};
+use crate::core::context::RequestContext;
 use crate::core::fetch::delayed::{DelayedFetch, RemoteFetchState, RemoteRead};
 use crate::core::fetch::read::PartitionData;
 use crate::core::fetch::request::{FetchPartition, FetchRequest};
 use crate::core::fetch::response;
 use crate::core::fetch::session::{FetchSession, OPENING_EPOCH, SessionRole};
 use crate::core::ids::ConnectionId;
-use crate::core::partitions::{Owners, group_by_loop};
+use crate::core::partitions::{Owners, TopicLookup, group_by_loop};
 use crate::core::purgatory::Waiter;
+use crate::core::security::quotas::Quota;
 use crate::core::state::{DelayedOperation, LoopState, Served};
 
 /// Makes the request the connection's pending one. [`try_complete`] answers it.
@@ -33,13 +35,19 @@ pub(crate) fn fetch(
         connection.context.header.version,
         &mut state.fetch_scratch.places,
     );
-    let request = FetchRequest::parse(version, body, &state.replicas, places)?;
+    let topics = TopicLookup::new(&state.replicas, &state.settings, &connection.context);
+    let request = FetchRequest::parse(version, body, &topics, places)?;
+    let quota = connection.quotas.fetch.as_ref().map(Quota::max_fetch_bytes);
+    let max_bytes = state
+        .settings
+        .max_fetch_bytes
+        .min(quota.unwrap_or(usize::MAX));
     let mut fetch = DelayedFetch {
         role: join_session(state, connection, &request),
         list: request.list,
         deadline: state.now.instant + request.max_wait,
         min_bytes: request.min_bytes,
-        max_bytes: request.max_bytes.min(state.settings.max_fetch_bytes),
+        max_bytes: request.max_bytes.min(max_bytes),
         is_parked: false,
         remote: RemoteFetchState::default(),
     };
@@ -50,7 +58,7 @@ pub(crate) fn fetch(
             Owners::None
         }
         (SessionRole::Opening(_) | SessionRole::Incremental(_), Some(session)) => {
-            subscribe(state, id, session);
+            subscribe(state, &connection.context, session);
             if fetch.role.is_incremental() {
                 session.list_active(&mut fetch.list);
             }
@@ -78,7 +86,7 @@ pub(crate) fn try_complete(state: &mut LoopState, connection: &mut Connection) {
     let mut session = session.filter(|_| fetch.role.session_id().is_some());
     // What other loops have read gets its chance first, or a busy session would never answer.
     if !fetch.remote.is_in_use() {
-        widen(state, id, fetch, session.as_deref_mut());
+        widen(state, &connection.context, fetch, session.as_deref_mut());
         if fetch.remote.awaited > 0 {
             return;
         }
@@ -93,7 +101,7 @@ pub(crate) fn try_complete(state: &mut LoopState, connection: &mut Connection) {
     let is_empty = (session.as_ref()).map_or(data.is_empty(), |it| it.wanted_count() == 0);
     if due > now && !is_empty {
         fetch.remote.drop_views();
-        match widen(state, id, fetch, session) {
+        match widen(state, &connection.context, fetch, session) {
             true => state.wake(id),
             false => park(state, id, fetch, due),
         }
@@ -109,7 +117,16 @@ pub(crate) fn try_complete(state: &mut LoopState, connection: &mut Connection) {
             state.cluster(&connection.context),
             connection.socket.buffers().1,
         );
-        response::write(&fetch.list, &mut data, fetch.role, cluster, output);
+        let charge = |quota: &Quota| quota.charge(data.iter().map(|it| it.size).sum(), now);
+        let throttle = connection.quotas.fetch.as_ref().map_or(0, charge);
+        response::write(
+            &fetch.list,
+            &mut data,
+            fetch.role,
+            throttle,
+            cluster,
+            output,
+        );
         stop_waiting(state, id, fetch);
         (connection.pending, connection.last_active) = (None, now);
     }
@@ -195,8 +212,12 @@ fn join_session(
 }
 
 /// Each subscription reaches its owner before the read that follows, so no change is missed.
-fn subscribe(state: &mut LoopState, id: ConnectionId, session: &mut FetchSession) {
-    let targets = session.resolve_active(&state.replicas).into_iter();
+fn subscribe(state: &mut LoopState, context: &RequestContext, session: &mut FetchSession) {
+    let (id, topics) = (
+        context.connection,
+        TopicLookup::new(&state.replicas, &state.settings, context),
+    );
+    let targets = session.resolve_active(&topics).into_iter();
     for (owner, partitions) in group_by_loop(targets.map(|it| (it.owner, it.partition))) {
         on_loop(state, owner, move |state| {
             state.purgatory.add(Waiter::Session(id));
@@ -225,7 +246,7 @@ fn on_loop(state: &mut LoopState, id: LoopId, call: impl FnOnce(&mut LoopState) 
 /// Starts an incremental fetch anew, if more of its session's partitions have changed by now.
 fn widen(
     state: &mut LoopState,
-    id: ConnectionId,
+    context: &RequestContext,
     fetch: &mut DelayedFetch,
     session: Option<&mut FetchSession>,
 ) -> bool {
@@ -235,8 +256,9 @@ fn widen(
     let Some(session) = session.filter(is_wider) else {
         return false;
     };
+    let id = context.connection;
     stop_waiting(state, id, fetch);
-    subscribe(state, id, session);
+    subscribe(state, context, session);
     session.list_active(&mut fetch.list);
     start_remote_reads(state, id, fetch);
     true

@@ -58,7 +58,8 @@ pub(crate) fn metadata(
             .collect(),
     };
     if request.include_topic_authorized_operations {
-        for topic in topics.iter_mut().filter(|topic| topic.error_code == 0) {
+        let unknown_id = ResponseError::UnknownTopicId.code();
+        for topic in topics.iter_mut().filter(|it| it.error_code != unknown_id) {
             topic.topic_authorized_operations = TOPIC_OPERATIONS;
         }
     }

@@ -3,6 +3,7 @@
 //! Questions about the cluster are answered from the loop's own metadata. Changes are checked,
 //! completed with this broker's defaults, and forwarded to the controller.
 
+pub(crate) mod acls;
 pub(crate) mod api_versions;
 pub(crate) mod cluster;
 pub(crate) mod configs;
@@ -17,7 +18,9 @@ pub(crate) mod log_dirs;
 pub(crate) mod metadata;
 pub(crate) mod partitions;
 pub(crate) mod produce;
+pub(crate) mod quotas;
 pub(crate) mod reassignments;
+pub(crate) mod scram_users;
 #[cfg(test)]
 pub(crate) mod tests;
 pub(crate) mod topics;

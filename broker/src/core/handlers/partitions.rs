@@ -19,7 +19,7 @@ use crate::core::forward::Outcome;
 use crate::core::internal_topics::is_internal;
 use crate::core::reply::{text, wire_id, wire_ids};
 
-/// Kafka's bits for all that can be done to a topic. There are no ACLs, so all is allowed.
+/// Kafka's bits for all that can be done to a topic. The rights narrow them.
 pub(crate) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 
 /// Kafka's default page size.

@@ -15,6 +15,7 @@ use crate::core::connection::Connection;
 use crate::core::coordinator::{Admission, TransactionalBatch};
 use crate::core::error_codes;
 use crate::core::ids::ConnectionId;
+use crate::core::partitions::TopicLookup;
 use crate::core::produce::append::Append;
 use crate::core::produce::holds::UnresolvedPartition;
 use crate::core::produce::pipeline::Placeholder;
@@ -77,7 +78,11 @@ fn serve(
     let context = &connection.context;
     let frame = connection.socket.buffers().0.frame()?;
     let body = &frame.expect("a whole frame")[body_at..];
-    let request = ProduceRequest::parse(context.header, body, &state.replicas, items)?;
+    let (topics, request_bytes) = (
+        TopicLookup::new(&state.replicas, &state.settings, context),
+        body_at + body.len(),
+    );
+    let request = ProduceRequest::parse(context.header, body, &topics, items)?;
     let received_at = context.received_at;
     if let Some(drain) = &mut state.drain
         && request.acks != 0
@@ -158,7 +163,8 @@ fn serve(
         return Ok(Served::Blocked);
     }
     let mut writer = connection.pipeline.writer(request.is_flexible);
-    writer.i32(0); // throttle time
+    let quota = connection.quotas.produce.as_ref();
+    writer.i32(quota.map_or(0, |quota| quota.charge(request_bytes, state.now.instant)));
     writer.no_tags();
     connection.pipeline.finish(started_at, state.host.now());
     connection.affinity.record_request(request.owners);

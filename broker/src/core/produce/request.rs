@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use acklog_engine::batch::{self, Accepted, Codec, Producer};
 use acklog_protocol::guard::REQUEST_ITEMS_MAX;
 use acklog_protocol::wire::{self, Reader, ResponseHeader};
+use acklog_replication::metadata::Operation;
 use acklog_replication::replica::Acks;
 use kafka_protocol::ResponseError as Code;
 
@@ -14,8 +15,8 @@ use super::response::ProduceError;
 use crate::core::close::Close;
 use crate::core::coordinator::TransactionalBatch;
 use crate::core::internal_topics::is_internal;
-use crate::core::partitions::{Owners, Target, TopicRef};
-use crate::core::ticket::ReplicaManager;
+use crate::core::partitions::{Owners, Target, TopicLookup, TopicRef};
+use crate::core::ticket::Ticket;
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 /// Kafka appends whatever the request's timeout, so a short one still allows for a slow disk.
@@ -26,6 +27,8 @@ pub(crate) struct ProduceRequest {
     pub(crate) header: ResponseHeader,
     pub(crate) is_flexible: bool,
     pub(crate) transactional_id: Option<Arc<str>>,
+    /// The principal may not use the transactional id.
+    is_forbidden: bool,
     pub(crate) acks: i16,
     timeout: Duration,
     pub(crate) topic_count: usize,
@@ -68,7 +71,7 @@ impl ProduceRequest {
     pub(crate) fn parse(
         header: ResponseHeader,
         body: &[u8],
-        replicas: &ReplicaManager,
+        topics: &TopicLookup<'_, Ticket>,
         items: &mut Vec<Item>,
     ) -> Result<Self, Close> {
         let is_flexible = wire::is_flexible(header.api_key, header.version);
@@ -76,7 +79,12 @@ impl ProduceRequest {
         let transactional_id = reader
             .nullable_string_bytes()?
             .map(|id| String::from_utf8_lossy(id).into());
+        let named = topics
+            .authorizer
+            .as_ref()
+            .zip(Option::<&Arc<str>>::from(&transactional_id));
         let mut request = Self {
+            is_forbidden: named.is_some_and(|(it, id)| !it.transaction(Operation::Write, id)),
             header,
             is_flexible,
             transactional_id,
@@ -87,7 +95,7 @@ impl ProduceRequest {
         };
         items.clear();
         for _ in 0..request.topic_count {
-            request.parse_topic(&mut reader, replicas, items)?;
+            request.parse_topic(&mut reader, topics, items)?;
         }
         reader.skip_tags()?;
         Ok(request)
@@ -100,6 +108,9 @@ impl ProduceRequest {
         partition: &PartitionData,
         records: &[u8],
     ) -> Result<(Target, Acks, Option<Producer>), ProduceError> {
+        if self.is_forbidden {
+            return Err(ProduceError::Code(Code::TransactionalIdAuthorizationFailed));
+        }
         let target = partition.target.map_err(ProduceError::Code)?;
         let batch = batch::single(records).map_err(ProduceError::Batch)?;
         if batch.is_transactional() && self.transactional_id.is_none() {
@@ -156,11 +167,11 @@ impl ProduceRequest {
     fn parse_topic(
         &mut self,
         reader: &mut Reader<'_>,
-        replicas: &ReplicaManager,
+        topics: &TopicLookup<'_, Ticket>,
         items: &mut Vec<Item>,
     ) -> Result<(), Close> {
         let start = reader.position();
-        let topic = TopicRef::read(reader, self.header.version)?.find(replicas.image());
+        let topic = topics.find(TopicRef::read(reader, self.header.version)?);
         let name = start..reader.position();
         let partition_count = reader.array_len()?;
         if items.len() + partition_count > REQUEST_ITEMS_MAX {
@@ -175,7 +186,7 @@ impl ProduceRequest {
         for _ in 0..partition_count {
             let index = reader.i32()?;
             let size = reader.nullable_bytes()?.map_or(0, <[u8]>::len);
-            let target = topic.and_then(|topic| Target::in_topic(topic, index, replicas));
+            let target = topic.and_then(|topic| Target::in_topic(topic, index, topics.replicas));
             self.owners = target.map_or(self.owners, |target| self.owners.and(target.owner));
             items.push(Item::Partition(PartitionData {
                 topic_name: name.clone(),
