@@ -12,6 +12,7 @@ mod limits;
 mod loops;
 mod metrics;
 mod power;
+mod redirects;
 mod restores;
 mod security;
 mod support;

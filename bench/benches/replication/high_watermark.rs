@@ -198,6 +198,7 @@ fn node(id: BrokerId, now: Now) -> ReplicaManager<()> {
         topic_defaults: Default::default(),
         adjust_log: Arc::new(|log: &mut LogConfig| log.segment_bytes = 4 << 20),
         lag_time_max: PATIENCE,
+        redirects_readers: false,
         clamp_min_isr: false,
         internal_topics: Vec::new(),
         windows: Default::default(),

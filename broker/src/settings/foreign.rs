@@ -104,7 +104,6 @@ pub(super) const NAMES: &[&str] = &[
     "producer.purgatory.purge.interval.requests",
     "queued.max.requests",
     "replica.high.watermark.checkpoint.interval.ms",
-    "replica.selector.class",
     "request.timeout.ms",
     "reserved.broker.max.id",
     "security.providers",

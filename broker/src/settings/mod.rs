@@ -79,6 +79,7 @@ pub struct Settings {
     pub(crate) authorizer: Option<AuthorizerSettings>,
     pub(crate) max_idle: Option<Duration>,
     pub(crate) max_fetch_bytes: usize,
+    pub(crate) redirects_readers: bool,
 
     pub(crate) groups: GroupSettings,
     pub(crate) transactions: TransactionSettings,
@@ -217,6 +218,7 @@ impl Settings {
                 .map(Duration::from_millis)
                 .filter(|idle| !idle.is_zero()),
             max_fetch_bytes: given.get("fetch.max.bytes"),
+            redirects_readers: given.text("replica.selector.class").is_some(),
             groups: GroupSettings::read(&given)?,
             transactions: TransactionSettings::read(&given),
             topic_defaults: given.topic_defaults,

@@ -197,6 +197,8 @@ pub(super) static SECTIONS: &[Section] = &[
             "`IP:COUNT,IP:COUNT`: other limits for these addresses."),
         with_default("connections.max.idle.ms", Kind::Long { min: -1 }, "600000",
             "Close a client connection that is idle for this long. -1 or 0 never does."),
+        optional("replica.selector.class", Kind::Choice(&["org.apache.kafka.common.replica.RackAwareReplicaSelector"]),
+            "`org.apache.kafka.common.replica.RackAwareReplicaSelector` sends a consumer to [a follower in its `client.rack`](operations.md#reading-in-the-consumers-zone)."),
         with_default("fetch.max.bytes", Kind::int(1024), "57671680",
             "The most record bytes in one Fetch reply, beyond its first batch."),
     ]},

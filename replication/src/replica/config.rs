@@ -23,6 +23,8 @@ pub struct ReplicaConfig {
     pub clamp_min_isr: bool,
     /// Topics whose minimum is always lowered to their replication factor.
     pub internal_topics: Vec<String>,
+    /// `replica.selector.class` is set, so leaders send readers to a follower in their own rack.
+    pub redirects_readers: bool,
     pub windows: Windows,
     pub observer: Option<Observer>,
 }

@@ -23,6 +23,8 @@ const CREDIT_STEPS: u64 = 16;
 pub(super) struct Follower {
     pub leader: PeerLoop,
     pub epoch: LeaderEpoch,
+    /// A consumer has read from this copy, so each rise of its high watermark is announced.
+    pub has_readers: bool,
     state: State,
     retry_delay: Duration,
 }
@@ -48,6 +50,7 @@ impl Follower {
         Self {
             leader,
             epoch,
+            has_readers: false,
             state: State::Waiting { until: now },
             retry_delay: FIRST_RETRY,
         }

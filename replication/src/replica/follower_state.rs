@@ -194,7 +194,9 @@ impl FollowerState {
             }
         }
         if stream.told != marks {
-            let is_urgent = stream.told.is_none_or(|(_, told)| told != start);
+            // Readers may be waiting at the follower for the high watermark.
+            let is_urgent = context.config.redirects_readers
+                || stream.told.is_none_or(|(_, told)| told != start);
             let due = *(stream.announce_at).get_or_insert(now.instant + ANNOUNCE_DELAY);
             if !is_urgent && now.instant < due {
                 return;

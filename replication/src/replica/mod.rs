@@ -11,6 +11,7 @@ mod context;
 mod effect;
 mod error;
 mod follower;
+mod follower_reads;
 mod follower_state;
 mod lag;
 mod leader;

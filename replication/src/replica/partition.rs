@@ -236,7 +236,13 @@ impl<T> Replica<T> {
         if let (LogSlot::Open(log), Some(metadata)) = (&mut self.store, &self.metadata) {
             match &mut self.role {
                 Role::Leader(leader) => leader.advance(metadata, log, context),
-                Role::Follower(follower) => follower.advance(metadata, log, context),
+                Role::Follower(follower) => {
+                    let before = log.high_watermark();
+                    follower.advance(metadata, log, context);
+                    if follower.has_readers && log.high_watermark() > before {
+                        context.effects.push_back(Effect::Readable(metadata.id));
+                    }
+                }
                 Role::None => {}
             }
             while let Some(job) = log.poll_job(context.now) {

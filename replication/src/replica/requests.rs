@@ -231,6 +231,12 @@ impl<T> LeaderPartition<'_, T> {
         self.log
     }
 
+    /// For [`Log::read`], which may have to ask for a job.
+    #[inline]
+    pub fn log_mut(&mut self) -> &mut Log {
+        self.log
+    }
+
     pub fn earliest(&self) -> OffsetAndEpoch {
         let start = self.log.start_offset();
         let is_written = start < self.log.end_offset();

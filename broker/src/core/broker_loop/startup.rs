@@ -49,6 +49,7 @@ impl BrokerConfig {
             internal_topics: [OFFSETS_TOPIC, TRANSACTIONS_TOPIC]
                 .map(str::to_owned)
                 .into(),
+            redirects_readers: settings.redirects_readers,
             windows: Default::default(),
             observer: None,
         };

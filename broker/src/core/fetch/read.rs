@@ -1,7 +1,8 @@
 //! Reads one partition for a fetch, on the loop that owns it.
 
 use acklog_engine::batch::Batches;
-use acklog_engine::{AbortedTransaction, LeaderEpoch, Offset};
+use acklog_engine::{AbortedTransaction, LeaderEpoch, Log, Offset};
+use acklog_replication::metadata::BrokerId;
 use acklog_replication::replica::{LeaderPartition, PartitionError};
 use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
@@ -20,6 +21,9 @@ pub(crate) struct PartitionData {
     /// Under read_committed, those that the records may be part of.
     pub(crate) aborted: Vec<AbortedTransaction>,
     pub(crate) diverging: Option<(LeaderEpoch, Offset)>,
+    /// The follower that the reader is sent to, instead of getting records.
+    pub(crate) preferred_replica: Option<BrokerId>,
+    pub(crate) is_from_follower: bool,
     /// A view of the log, which costs no memory but keeps its segment on disk.
     pub(crate) records: Bytes,
     /// Of the records, even after the view has been dropped.
@@ -41,12 +45,20 @@ impl PartitionData {
     ) -> Self {
         let mut data = Self::default();
         let outcome = partition.target.map(|target| {
-            replicas.on_leader(target.partition, partition.leader_epoch, |leader| {
-                data.high_watermark = Some(leader.high_watermark());
-                data.last_stable = Some(leader.log().last_stable_offset());
-                data.log_start = Some(leader.start_offset());
-                data.read_from(leader, partition, budget, is_first)
-            })
+            let (id, rack) = (target.partition, partition.rack.as_deref());
+            data.preferred_replica =
+                rack.and_then(|it| replicas.preferred_read_replica(id, it, partition.offset));
+            let outcome = replicas.on_leader(id, partition.leader_epoch, |leader| {
+                data.diverging = divergence(leader, partition)?;
+                data.read_from(leader.log_mut(), partition, budget, is_first)
+            });
+            match outcome {
+                Err(PartitionError::NotLeader) if rack.is_some() => {
+                    data.is_from_follower = true;
+                    replicas.on_follower(id, |log| data.read_from(log, partition, budget, is_first))
+                }
+                outcome => outcome,
+            }
         });
         let error = match outcome {
             Ok(Ok(())) => return data,
@@ -69,7 +81,10 @@ impl PartitionData {
 
     /// Whether the fetch must be answered at once.
     pub(crate) fn is_urgent(&self) -> bool {
-        (self.error.is_some() && !self.waits_for_disk) || self.diverging.is_some() || self.has_more
+        (self.error.is_some() && !self.waits_for_disk)
+            || self.diverging.is_some()
+            || self.preferred_replica.is_some()
+            || self.has_more
     }
 
     /// Whether only the size of its records is known.
@@ -98,33 +113,43 @@ impl PartitionData {
 
     fn read_from(
         &mut self,
-        leader: &mut LeaderPartition<'_, Ticket>,
+        log: &mut Log,
         partition: &FetchPartition,
         budget: usize,
         is_first: bool,
     ) -> Result<(), PartitionError> {
-        if let Some(last_fetched) = partition.last_fetched_epoch {
-            let known = leader.end_of_epoch(last_fetched);
-            let known = known.filter(|_| partition.offset >= leader.start_offset());
-            let (epoch, end) = known.ok_or(PartitionError::OutOfRange)?;
-            if epoch < last_fetched || end < partition.offset {
-                self.diverging = Some((epoch, end));
-                return Ok(());
-            }
+        self.high_watermark = Some(log.high_watermark());
+        self.last_stable = Some(log.last_stable_offset());
+        self.log_start = Some(log.start_offset());
+        if self.diverging.is_some() || self.preferred_replica.is_some() {
+            return Ok(());
         }
-        let end = if partition.is_read_committed {
-            self.last_stable
-        } else {
-            self.high_watermark
+        let end = match partition.is_read_committed {
+            true => log.last_stable_offset().min(log.high_watermark()),
+            false => log.high_watermark(),
         };
-        let chunk = leader.read_until(partition.offset, end.unwrap_or_default(), budget)?;
-        self.has_more = !chunk.bytes.is_empty() && Some(chunk.next) < end;
+        let chunk = log.read(partition.offset, end, budget)?;
+        self.has_more = !chunk.bytes.is_empty() && chunk.next < end;
         if is_first || chunk.bytes.len() <= budget {
             if partition.is_read_committed && !chunk.bytes.is_empty() {
-                self.aborted = (leader.log().aborted_in(partition.offset..chunk.next)).collect();
+                self.aborted = (log.aborted_in(partition.offset..chunk.next)).collect();
             }
             (self.size, self.records) = (chunk.bytes.len(), chunk.bytes);
         }
         Ok(())
     }
+}
+
+/// Where the reader's last epoch ends, if it has read past that.
+fn divergence(
+    leader: &LeaderPartition<'_, Ticket>,
+    partition: &FetchPartition,
+) -> Result<Option<(LeaderEpoch, Offset)>, PartitionError> {
+    let Some(last_fetched) = partition.last_fetched_epoch else {
+        return Ok(None);
+    };
+    let known = leader.end_of_epoch(last_fetched);
+    let known = known.filter(|_| partition.offset >= leader.start_offset());
+    let (epoch, end) = known.ok_or(PartitionError::OutOfRange)?;
+    Ok((epoch < last_fetched || end < partition.offset).then_some((epoch, end)))
 }

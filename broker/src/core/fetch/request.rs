@@ -1,6 +1,7 @@
 //! Parses a Fetch request.
 
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
 use std::time::Duration;
 
 use acklog_engine::{LeaderEpoch, Offset};
@@ -14,6 +15,7 @@ use crate::core::close::Close;
 use crate::core::partitions::{READ_COMMITTED, Target, TopicLookup, TopicRef, epoch_given};
 use crate::core::ticket::Ticket;
 
+const FIRST_VERSION_WITH_RACK: i16 = 11;
 pub(crate) const FIRST_FLEXIBLE_VERSION: i16 = 12;
 
 pub(crate) struct FetchRequest {
@@ -51,6 +53,8 @@ pub(crate) struct FetchPartition {
     pub(crate) last_fetched_epoch: Option<LeaderEpoch>,
     pub(crate) is_read_committed: bool,
     pub(crate) max_bytes: usize,
+    /// The reader's, if it has one and so may be served by a follower.
+    pub(crate) rack: Option<Arc<str>>,
 }
 
 struct Parser<'a> {
@@ -97,9 +101,20 @@ impl FetchRequest {
         // Clearing costs in proportion to the capacity, which one large request must not raise.
         places.clear();
         places.shrink_to(request.list.partitions.len());
-        if request.session.epoch > Some(0) {
+        if request.session.epoch > Some(0) || version >= FIRST_VERSION_WITH_RACK {
             for _ in 0..parser.reader.array_len()? {
                 request.session.forgotten.push(parser.forgotten_topic()?);
+            }
+        }
+        if version >= FIRST_VERSION_WITH_RACK
+            && let rack = parser.reader.string()?
+            && !rack.is_empty()
+        {
+            let rack: Arc<str> = rack.into();
+            // Only the leader can tell such a reader that its log has diverged.
+            let partitions = request.list.partitions.iter_mut();
+            for partition in partitions.filter(|it| it.last_fetched_epoch.is_none()) {
+                partition.rack = Some(rack.clone());
             }
         }
         Ok(request)
@@ -137,6 +152,7 @@ impl<'a> Parser<'a> {
                 last_fetched_epoch,
                 is_read_committed: self.is_read_committed,
                 max_bytes: size(self.reader.i32()?),
+                rack: None,
             };
             self.reader.skip_tags()?;
             match partition.target.map(|it| places.entry(it.partition)) {

@@ -104,7 +104,7 @@ impl ResponseWriter<'_> {
             writer.no_tags();
         }
         if version >= 11 {
-            writer.i32(-1); // no preferred read replica
+            writer.i32(data.preferred_replica.map_or(-1, |id| id.0));
         }
         writer.bytes_len(data.records.len());
         self.output.share(mem::take(&mut data.records));

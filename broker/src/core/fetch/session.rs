@@ -226,7 +226,9 @@ impl FetchSession {
         self.active.retain(|&place| {
             let (entry, data) = (&mut self.entries[place], data.next().expect("one each"));
             let offsets = (data.high_watermark, data.log_start);
-            let is_abnormal = data.error.is_some() || data.diverging.is_some();
+            let is_abnormal = data.error.is_some()
+                || data.diverging.is_some()
+                || data.preferred_replica.is_some();
             let is_same = mem::replace(&mut entry.reported, offsets) == offsets;
             data.is_omitted = is_incremental && is_same && !is_abnormal && data.size == 0;
             if data.size > 0 {
@@ -234,7 +236,9 @@ impl FetchSession {
                 return false;
             }
             let is_unread = Some(entry.partition.offset) < data.high_watermark;
-            entry.is_active = is_abnormal || is_unread || data.waits_for_disk || entry.has_changed;
+            // Nothing announces that a follower is cut off, so each fetch has to look.
+            let must_look = is_unread || data.waits_for_disk || data.is_from_follower;
+            entry.is_active = is_abnormal || must_look || entry.has_changed;
             entry.is_active
         });
         self.active.extend(later.into_iter().chain(served));
