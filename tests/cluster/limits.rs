@@ -8,9 +8,9 @@ use acklog_loadgen::cluster::Controllers;
 use acklog_protocol::Now;
 use acklog_protocol::batch::{BatchBuilder, Codec};
 use acklog_protocol::client::Client;
-use acklog_protocol::guard::encode_request;
+use acklog_protocol::guard::{decode_response, encode_request};
 use bytes::Bytes;
-use kafka_protocol::ResponseError::MessageTooLarge;
+use kafka_protocol::ResponseError::{MessageTooLarge, RequestTimedOut};
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::{CreateTopicsRequest, FetchRequest, TopicName};
@@ -201,10 +201,28 @@ fn admin_requests_do_not_pile_up_while_the_controller_is_away() {
         stream
     };
 
+    let has_input = |stream: &TcpStream| rustix::io::ioctl_fionread(stream).unwrap() > 0;
+    let error_of = |mut stream: TcpStream| {
+        let mut size = [0; 4];
+        stream.read_exact(&mut size).unwrap();
+        let mut reply = vec![0; u32::from_be_bytes(size) as usize];
+        stream.read_exact(&mut reply).unwrap();
+        let (_, reply) = decode_response::<CreateTopicsRequest>(reply.into(), 5).unwrap();
+        reply.topics[0].error_code
+    };
+
     let controller = rig.cluster.controllers().next().unwrap().id();
     rig.cluster.kill(controller).unwrap();
-    (0..3).for_each(|_| drop(send()));
-    rig.wait_for_log(1, "admin requests wait for the controller");
+    // Two fit, and outlast their connections. Whichever comes last is refused at once.
+    let mut waiting = Vec::from_iter((0..3).map(|_| send()));
+    let mut refused = None;
+    wait_for("a refusal", || {
+        refused = waiting.iter().position(has_input);
+        refused.is_some()
+    });
+    let code = error_of(waiting.remove(refused.unwrap()));
+    assert_eq!(code, RequestTimedOut.code());
+    drop(waiting);
     rig.cluster.start(controller).unwrap();
-    wait_for("room for another", || send().read(&mut [0]).unwrap() == 1);
+    wait_for("room for another", || error_of(send()) != code);
 }

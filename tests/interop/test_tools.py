@@ -10,6 +10,7 @@ TOPICS = "org.apache.kafka.tools.TopicCommand"
 CONFIGS = "kafka.admin.ConfigCommand"
 LEADER_ELECTION = "org.apache.kafka.tools.LeaderElectionCommand"
 GET_OFFSETS = "org.apache.kafka.tools.GetOffsetShell"
+METADATA_QUORUM = "org.apache.kafka.tools.MetadataQuorumCommand"
 LOG_DIRS = "org.apache.kafka.tools.LogDirsCommand"
 CONSUMER_GROUPS = "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand"
 CONSOLE_PRODUCER = "org.apache.kafka.tools.ConsoleProducer"
@@ -106,6 +107,35 @@ def test_get_offsets_and_log_dirs_measure_a_topic(cluster):
     sizes = [broker["logDirs"][0]["partitions"][0]["size"] for broker in described["brokers"]]
     assert sizes[0] > 0
     assert sizes == sizes[:1] * 3
+
+
+def test_metadata_quorum_shows_the_leader_and_how_far_a_dead_voter_lags(launch):
+    cluster = launch(brokers=1, flags=["--controllers=3"])
+
+    def nodes() -> dict[int, dict[str, str]]:
+        header, *rows = kafka(METADATA_QUORUM, cluster, "describe --replication").splitlines()
+        table = [dict(zip(header.split(), row.split(), strict=True)) for row in rows]
+        return {int(row["NodeId"]): row for row in table}
+
+    def settled() -> dict[int, dict[str, str]] | None:
+        found = nodes()
+        return found if all(row["Lag"] == "0" for row in found.values()) else None
+
+    roles = {node: row["Status"] for node, row in wait_for("no lag", settled).items()}
+    assert roles.pop(1) == "Observer"
+    leader, dead, _ = sorted(roles, key=lambda node: roles[node] != "Leader")
+    assert sorted(roles.values()) == ["Follower", "Follower", "Leader"]
+
+    cluster.kill(dead)
+    cluster.create_topic("t")
+    printed = kafka(METADATA_QUORUM, cluster, "describe --status")
+    status = dict(re.findall(r"^(\w+): +(.*)$", printed, re.MULTILINE))
+    assert int(status["LeaderId"]) == leader
+    assert int(status["MaxFollowerLag"]) > 0
+    assert int(status["MaxFollowerLagTimeMs"]) > 0
+    voters = json.loads(status["CurrentVoters"])
+    assert sorted(voter["id"] for voter in voters) == sorted(roles)
+    assert all(voter["endpoints"][0].startswith("CONTROLLER://") for voter in voters)
 
 
 def test_the_console_tools_and_consumer_groups(cluster):

@@ -35,6 +35,7 @@ const CLUSTER_OPERATIONS: [i8; 7] = [5, 6, 8, 10, 11, 12, 7];
 pub fn is_refused(api: ApiKey, version: i16) -> bool {
     match api {
         ApiKey::ApiVersions | ApiKey::DescribeCluster => false,
+        ApiKey::SaslHandshake | ApiKey::SaslAuthenticate => false,
         // These answer with an empty list, which the transcript shows.
         ApiKey::ListGroups | ApiKey::ListTransactions => false,
         ApiKey::DescribeLogDirs => version >= 3,
@@ -455,6 +456,7 @@ fn about_the_cluster(probe: &mut Probe) {
     ask_each(probe, |_| {
         new!(UnregisterBrokerRequest, broker_id = BrokerId(9))
     });
+    ask_each(probe, |_| describe_quorum(METADATA_TOPIC, 0));
     ask_each(probe, |_| describe("", ANY));
     ask_each(probe, |_| create([acl(TOPIC, "t", LITERAL, ALL, ALLOW)]));
     ask_each(probe, |_| delete("*", ANY));

@@ -174,3 +174,13 @@ impl Probe {
         self.ask(&request, 7);
     }
 }
+
+pub const METADATA_TOPIC: &str = "__cluster_metadata";
+
+pub fn describe_quorum(topic: &str, index: i32) -> DescribeQuorumRequest {
+    let partition = describe_quorum_request::PartitionData::default().with_partition_index(index);
+    let topic = describe_quorum_request::TopicData::default()
+        .with_topic_name(TopicName(text(topic)))
+        .with_partitions(vec![partition]);
+    DescribeQuorumRequest::default().with_topics(vec![topic])
+}

@@ -45,8 +45,6 @@ pub(crate) enum Close {
     OverBudget,
     #[error("its large request is slow to arrive, and others wait for queued.max.request.bytes")]
     SlowLargeRequest,
-    #[error("too many bytes of admin requests wait for the controller; check that it runs")]
-    ControllerBacklog,
     #[error("its TLS handshake or its login took too long")]
     HandshakeTimeout,
     #[error("it has been idle for connections.max.idle.ms")]

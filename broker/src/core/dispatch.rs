@@ -14,14 +14,14 @@ use super::close::Close;
 use super::cluster_view::ClusterView;
 use super::connection::{Connection, Pending};
 use super::context::RequestContext;
-use super::forward::{ControllerRequest, Outcome};
+use super::forward::Outcome;
 use super::handlers::{
     acls, api_versions, cluster, configs, coordinated, delete_records, elections, fetch,
-    find_coordinator, leader_epochs, list_offsets, log_dirs, metadata, partitions, produce, quotas,
-    reassignments, scram_users, topics,
+    find_coordinator, leader_epochs, list_offsets, log_dirs, metadata, partitions, produce, quorum,
+    quotas, reassignments, sasl, scram_users, topics,
 };
 use super::security::rights;
-use super::security::rights::verdict::{Amendment, Checked, Rule};
+use super::security::rights::verdict::{Amendment, Checked, Rule, anybody};
 use super::state::{LoopState, Response, Served};
 
 /// The low ends of the ranges matter. librdkafka switches features off unless a range holds the
@@ -44,6 +44,7 @@ fn rows() -> Vec<Api> {
         Api::coordinator::<SyncGroupRequest>(0..=5, rights::groups::sync),
         Api::coordinator::<DescribeGroupsRequest>(0..=6, rights::groups::describe),
         Api::coordinator::<ListGroupsRequest>(0..=5, rights::groups::list),
+        Api::admin(0..=1, anybody, sasl::handshake),
         Api::raw(ApiKey::ApiVersions, api_versions::VERSIONS, Right::None, Admin(Box::new(|cluster, body| {
             api_versions::api_versions(cluster, body, served_apis()).map(Outcome::Reply)
         }))),
@@ -65,6 +66,7 @@ fn rows() -> Vec<Api> {
         Api::admin(0..=2, rights::cluster::alter_configs, configs::alter_configs),
         Api::admin(1..=2, rights::cluster::alter_log_dirs, log_dirs::alter_replica_log_dirs),
         Api::new(1..=4, rights::cluster::describe_log_dirs, log_dirs::describe_log_dirs),
+        Api::admin(0..=2, anybody, sasl::authenticate),
         Api::admin(0..=3, rights::topics::create_partitions, topics::create_partitions),
         Api::coordinator::<DeleteGroupsRequest>(0..=2, rights::groups::delete),
         Api::admin(0..=2, rights::cluster::elect_leaders, elections::elect_leaders),
@@ -76,6 +78,7 @@ fn rows() -> Vec<Api> {
         Api::admin(0..=1, rights::cluster::alter_quotas, quotas::alter_quotas),
         Api::admin(0..=0, rights::cluster::describe_users, scram_users::describe_users),
         Api::admin(0..=0, rights::cluster::alter_users, scram_users::alter_users),
+        Api::new(0..=2, rights::cluster::describe_quorum, quorum::describe_quorum),
         Api::admin(0..=2, rights::cluster::describe, cluster::describe_cluster),
         Api::coordinator::<DescribeProducersRequest>(0..=0, rights::topics::describe_producers),
         Api::admin(0..=0, rights::cluster::unregister_broker, cluster::unregister_broker),
@@ -197,7 +200,7 @@ impl Api {
             }
             (Checked::Granted(body, then), Handler::Admin(handler)) => {
                 let outcome = handler(&state.cluster(context), body)?;
-                (forward(state, context, outcome, request_bytes), then)
+                (state.carry_out(context, outcome, request_bytes), then)
             }
             (_, Handler::InPlace(_)) => unreachable!("it has a right on each topic"),
         };
@@ -268,34 +271,5 @@ impl Api {
             Right::by(rule),
             Handler::Stateful(Box::new(coordinated::coordinate)),
         )
-    }
-}
-
-/// Sends the controller its part of an admin request, if it has one.
-fn forward(
-    state: &mut LoopState,
-    context: &RequestContext,
-    outcome: Outcome,
-    body_bytes: usize,
-) -> Response {
-    match outcome {
-        Outcome::Reply(frame) => Response::Now(frame),
-        Outcome::ReplyAndForward(frame, request) => {
-            state.forward(ControllerRequest::unanswered(request, body_bytes));
-            Response::Now(frame)
-        }
-        Outcome::Forward {
-            request,
-            timeout,
-            then,
-        } => {
-            state.forward(ControllerRequest {
-                request,
-                body_bytes,
-                timeout,
-                caller: Some((context.clone(), then)),
-            });
-            Response::Later
-        }
     }
 }

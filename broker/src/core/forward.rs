@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use acklog_protocol::wire::ResponseHeader;
 use acklog_replication::membership::{Membership, Ticket};
-use acklog_replication::metadata::{AccessChange, AdminReply, AdminRequest, Done, FeatureLevel};
+use acklog_replication::metadata::{
+    AccessChange, AdminReply, AdminRequest, Done, FeatureLevel, RefusalKind,
+};
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::Encodable;
@@ -13,7 +15,6 @@ use kafka_protocol::protocol::Encodable;
 use super::close::Close;
 use super::cluster_view::ClusterView;
 use super::context::RequestContext;
-use super::ids::ConnectionId;
 use super::reply::{Failure, encode};
 
 /// For requests that name no timeout. Under the 30 s after which clients give up, so that they
@@ -163,16 +164,16 @@ impl ControllerRequest {
 }
 
 impl ForwardedRequests {
-    /// There is always room for a lone request. `Err` names the caller of one that had none.
+    /// There is always room for a lone request. One that had none is handed back.
     pub(crate) fn send(
         &mut self,
         forwarded: ControllerRequest,
         membership: &mut Membership,
         now: Instant,
-    ) -> Result<(), Option<ConnectionId>> {
+    ) -> Result<(), Box<ControllerRequest>> {
         let bytes = forwarded.body_bytes + ITEM_BYTES * forwarded.request.item_count();
         if !self.waiting.is_empty() && self.bytes + bytes > MAX_BYTES {
-            return Err(forwarded.caller.map(|(context, _)| context.connection));
+            return Err(Box::new(forwarded));
         }
         self.bytes += bytes;
         let ticket = membership.forward(forwarded.request, now + forwarded.timeout);
@@ -185,4 +186,10 @@ impl ForwardedRequests {
         self.bytes -= bytes;
         caller
     }
+}
+
+/// Stands for the controller's answer to a request that was not sent. Clients retry this error.
+pub(crate) fn no_room(request: &AdminRequest) -> AdminReply {
+    let why = "Too many requests wait for the controller. Check that it runs.";
+    vec![Err(RefusalKind::RequestTimedOut.because(why)); request.item_count()]
 }

@@ -111,6 +111,14 @@ pub(crate) fn distinct<T, K: Ord>(items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<(
     firsts
 }
 
+/// Refuses the items of a request past the first `limit`, where serving each is costly.
+pub(crate) fn within_limit(place: usize, limit: usize, what: &str) -> Result<(), Failure> {
+    let why = || format!("Name at most {limit} {what} in one request.");
+    (place < limit)
+        .then_some(())
+        .ok_or_else(|| Failure::invalid_request(why()))
+}
+
 /// A partition number takes four bytes in a request and many times that in the reply.
 pub(crate) fn limit_partitions(counts: impl Iterator<Item = usize>) -> Result<(), Close> {
     let limit = MAX_PARTITIONS_PER_CLUSTER;

@@ -16,7 +16,7 @@ use super::context::RequestContext;
 use super::coordinator::Coordinators;
 use super::drain::Drain;
 use super::fetch::delayed::FetchScratch;
-use super::forward::{ControllerRequest, ForwardedRequests};
+use super::forward::{ControllerRequest, ForwardedRequests, Outcome, no_room};
 use super::gather::{Gathers, Responder};
 use super::host::Host;
 use super::ids::ConnectionId;
@@ -153,10 +153,42 @@ impl LoopState {
     pub(crate) fn forward(&mut self, request: ControllerRequest) {
         self.submit(CONTROL_LOOP, |state| {
             let (membership, now) = (state.replicas.membership(), state.now.instant);
-            if let Err(Some(connection)) = state.forwarded.send(request, membership, now) {
-                state.reply(connection, Err(Close::ControllerBacklog));
+            if let Err(request) = state.forwarded.send(request, membership, now)
+                && let Some((context, then)) = request.caller
+            {
+                let frame = then.finish(&state.cluster(&context), no_room(&request.request));
+                state.reply(context.connection, frame);
             }
         });
+    }
+
+    /// Sends the controller its part of an admin request, if it has one.
+    pub(crate) fn carry_out(
+        &mut self,
+        context: &RequestContext,
+        outcome: Outcome,
+        body_bytes: usize,
+    ) -> Response {
+        match outcome {
+            Outcome::Reply(frame) => Response::Now(frame),
+            Outcome::ReplyAndForward(frame, request) => {
+                self.forward(ControllerRequest::unanswered(request, body_bytes));
+                Response::Now(frame)
+            }
+            Outcome::Forward {
+                request,
+                timeout,
+                then,
+            } => {
+                self.forward(ControllerRequest {
+                    request,
+                    body_bytes,
+                    timeout,
+                    caller: Some((context.clone(), then)),
+                });
+                Response::Later
+            }
+        }
     }
 
     /// Starts an operation for a connection's request, instead of any earlier one on this loop.

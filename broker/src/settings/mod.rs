@@ -80,6 +80,8 @@ pub struct Settings {
     pub(crate) max_idle: Option<Duration>,
     pub(crate) max_fetch_bytes: usize,
     pub(crate) redirects_readers: bool,
+    /// In upper case, for DescribeQuorum.
+    pub(crate) controller_listener_name: String,
 
     pub(crate) groups: GroupSettings,
     pub(crate) transactions: TransactionSettings,
@@ -219,6 +221,8 @@ impl Settings {
                 .filter(|idle| !idle.is_zero()),
             max_fetch_bytes: given.get("fetch.max.bytes"),
             redirects_readers: given.text("replica.selector.class").is_some(),
+            controller_listener_name: (given.list("controller.listener.names").next())
+                .map_or("CONTROLLER".to_owned(), str::to_ascii_uppercase),
             groups: GroupSettings::read(&given)?,
             transactions: TransactionSettings::read(&given),
             topic_defaults: given.topic_defaults,

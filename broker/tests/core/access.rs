@@ -6,8 +6,9 @@ use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryDat
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::{
-    AlterClientQuotasRequest, ApiVersionsRequest, CreateAclsRequest, DeleteAclsRequest,
-    InitProducerIdRequest, MetadataRequest, TransactionalId,
+    AlterClientQuotasRequest, ApiVersionsRequest, ConsumerGroupHeartbeatRequest, CreateAclsRequest,
+    DeleteAclsRequest, FindCoordinatorRequest, GroupId, InitProducerIdRequest, MetadataRequest,
+    TransactionalId,
 };
 
 use super::*;
@@ -18,16 +19,33 @@ const WRITE: i8 = 4;
 fn with_acls() -> Node {
     let authorizer =
         "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
-    let mut node = Node::start(2, &[authorizer, "super.users=User:admin"]);
+    let mut node = Node::start(
+        2,
+        &[
+            authorizer,
+            "super.users=User:admin",
+            "offsets.topic.num.partitions=1",
+        ],
+    );
     node.create_topic(TOPIC, 2, &[]);
     node.create_topic("other", 1, &[]);
     node
 }
 
 fn allow(node: &mut Node, user: &str, host: &str, operation: i8) {
+    allow_on(node, (2, TOPIC), user, host, operation);
+}
+
+fn allow_on(
+    node: &mut Node,
+    (kind, name): (i8, &'static str),
+    user: &str,
+    host: &str,
+    operation: i8,
+) {
     let acl = AclCreation::default()
-        .with_resource_type(2)
-        .with_resource_name(TOPIC.into())
+        .with_resource_type(kind)
+        .with_resource_name(name.into())
         .with_resource_pattern_type(3)
         .with_principal(format!("User:{user}").into())
         .with_host(host.to_owned().into())
@@ -122,6 +140,34 @@ fn an_open_fetch_session_stops_giving_records_when_its_right_is_deleted() {
             .eq([TopicAuthorizationFailed.code(); 2])
     );
     assert_eq!(record_bytes(&response), 0);
+}
+
+#[test]
+fn a_regex_subscription_matches_only_what_its_member_may_see_and_follows_the_acls() {
+    let mut node = with_acls();
+    allow(&mut node, "alice", "*", READ);
+    allow_on(&mut node, (3, "g"), "alice", "*", READ);
+    let mut alice = node.connect_as(Some("alice"));
+    let find = FindCoordinatorRequest::default().with_key("g".into());
+    let mut request = ConsumerGroupHeartbeatRequest::default()
+        .with_group_id(GroupId("g".into()))
+        .with_member_id("a".into())
+        .with_rebalance_timeout_ms(60_000)
+        .with_subscribed_topic_regex(Some(".*".into()))
+        .with_topic_partitions(Some(Vec::new()));
+    let mut assigned_topics = |node: &mut Node| {
+        let assignment = (0..100).find_map(|_| {
+            node.call(&mut alice, &find, 3);
+            node.advance(Duration::from_millis(50));
+            let reply = node.call(&mut alice, &request, 1);
+            request.member_epoch = request.member_epoch.max(reply.member_epoch);
+            reply.assignment
+        });
+        assignment.unwrap().topic_partitions.len()
+    };
+    assert_eq!(assigned_topics(&mut node), 1);
+    allow_on(&mut node, (2, "other"), "alice", "*", READ);
+    assert_eq!(assigned_topics(&mut node), 2);
 }
 
 /// Gives each user this rate.

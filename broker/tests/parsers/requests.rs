@@ -33,6 +33,9 @@ requests! {
     ElectLeadersRequest FindCoordinatorRequest JoinGroupRequest SyncGroupRequest HeartbeatRequest
     LeaveGroupRequest DescribeGroupsRequest ListGroupsRequest DeleteGroupsRequest
     OffsetCommitRequest OffsetFetchRequest OffsetDeleteRequest ConsumerGroupHeartbeatRequest
+    DescribeAclsRequest CreateAclsRequest DeleteAclsRequest DescribeClientQuotasRequest
+    AlterClientQuotasRequest DescribeUserScramCredentialsRequest AlterUserScramCredentialsRequest
+    DescribeQuorumRequest
 }
 
 pub fn check(frame: &[u8]) -> bool {

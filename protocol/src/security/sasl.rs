@@ -109,6 +109,8 @@ impl Server {
             api.with_max_version(highest)
         });
         let mut response = ApiVersionsResponse::default().with_api_keys((self.apis)());
+        let is_own = |api: &ApiVersion| own.iter().any(|it| it.api_key == api.api_key);
+        response.api_keys.retain(|api| !is_own(api));
         response.api_keys.extend(own);
         response.api_keys.sort_by_key(|api| api.api_key);
         let covers_this = |api: &ApiVersion| {
@@ -197,6 +199,10 @@ impl Client {
             self.credentials.answer(attempt, &reply.auth_bytes)?
         } else {
             let reply = response::<SaslHandshakeRequest>(frame)?;
+            if reply.error_code == ResponseError::IllegalSaslState.code() {
+                let why = "the listener has no SASL; does security.protocol match it?";
+                return Err(SecurityError::sasl(why));
+            }
             if reply.error_code != 0 {
                 let offered: Vec<&str> = reply.mechanisms.iter().map(|it| it.as_str()).collect();
                 return Err(SecurityError::sasl(format!(

@@ -7,7 +7,7 @@ use super::consensus::{QuorumId, RaftId};
 use super::redial::{RedialAction, RedialTimer};
 use super::wire::VoterHello;
 use super::{Effect, Link};
-use crate::metadata::{FeatureLevel, VoterId};
+use crate::metadata::{FeatureLevel, NodeProgress, Revision, VoterId};
 
 /// Voters send a hello every second, so a link that is silent for this long is dead.
 const MAX_SILENCE: Duration = Duration::from_secs(4);
@@ -19,6 +19,15 @@ struct Peer {
     /// The latest answer on the present link, so never that of an earlier process.
     hello: Option<VoterHello>,
     is_dead: bool,
+    /// It outlasts the link, to show how far an absent voter had come.
+    last_report: Option<Report>,
+}
+
+#[derive(Clone, Copy)]
+struct Report {
+    revision: Revision,
+    at: Instant,
+    caught_up_at: Option<Instant>,
 }
 
 impl Peers {
@@ -27,6 +36,7 @@ impl Peers {
             link: RedialTimer::new(now),
             hello: None,
             is_dead: false,
+            last_report: None,
         };
         Self(others.map(|id| (id, peer())).collect())
     }
@@ -79,6 +89,27 @@ impl Peers {
             let after = identity(&hello);
             peer.hello.replace(hello).as_ref().map(identity) != Some(after)
         })
+    }
+
+    /// Notes what a voter has applied, while this one has applied `own`.
+    pub fn note_revision(&mut self, id: VoterId, revision: Revision, own: Revision, now: Instant) {
+        if let Some(peer) = self.0.get_mut(&id) {
+            let earlier = peer.last_report.and_then(|it| it.caught_up_at);
+            peer.last_report = Some(Report {
+                revision,
+                at: now,
+                caught_up_at: (revision >= own).then_some(now).or(earlier),
+            });
+        }
+    }
+
+    pub fn progress(&self, now: Instant) -> impl Iterator<Item = (VoterId, Option<NodeProgress>)> {
+        let progress = move |report: Report| NodeProgress {
+            revision: report.revision,
+            since_heard: now - report.at,
+            since_caught_up: report.caught_up_at.map(|at| now - at),
+        };
+        (self.0.iter()).map(move |(&id, peer)| (id, peer.last_report.map(progress)))
     }
 
     /// Every other voter's id, if all are present and none has a cluster.

@@ -1,11 +1,11 @@
 //! A voter's dealings with the other voters: forming the cluster, and noticing who is gone.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::consensus::{Bootstrap, Consensus, RaftMessage};
 use super::wire::{ToVoter, VoterHello, WireError};
 use super::{Link, Voter, VoterError};
-use crate::metadata::{ClusterId, FeatureLevel, Image, VoterId};
+use crate::metadata::{ClusterId, FeatureLevel, Image, NodeProgress, QuorumStatus, VoterId};
 
 impl Voter {
     /// Joins the cluster that another voter has, or founds one if all are present and blank.
@@ -57,6 +57,14 @@ impl Voter {
         }
         self.check_hello(&them)?;
         let theirs = them.quorum();
+        if let Some(own) = self
+            .image()
+            .filter(|_| theirs == self.quorum())
+            .map(Image::revision)
+        {
+            self.peers
+                .note_revision(voter, them.position.revision, own, now);
+        }
         if !self.peers.answered(voter, them, now) {
             return Ok(());
         }
@@ -73,6 +81,23 @@ impl Voter {
             }
         }
         Ok(())
+    }
+
+    /// `None` unless this voter is the active controller.
+    pub(super) fn quorum_status(&self, now: Instant) -> Option<QuorumStatus> {
+        let (leader, revision) = (self.config.id, self.image()?.revision());
+        let own = NodeProgress {
+            revision,
+            since_heard: Duration::ZERO,
+            since_caught_up: Some(Duration::ZERO),
+        };
+        Some(QuorumStatus {
+            leader,
+            term: self.active.as_ref()?.term(),
+            revision,
+            voters: (self.peers.progress(now).chain([(leader, Some(own))])).collect(),
+            brokers: self.sessions.progress(revision, now),
+        })
     }
 
     pub(super) fn check_hello(&mut self, them: &VoterHello) -> Result<(), WireError> {

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use super::consensus::QuorumId;
 use super::wire::Heartbeat;
-use crate::metadata::{BrokerId, FeatureLevel, Image, Incarnation, VoterId};
+use crate::metadata::{
+    BrokerId, FeatureLevel, Image, Incarnation, NodeProgress, Revision, VoterId,
+};
 
 /// Brokers and voters speak at least every second or third of a session, and redial when ignored.
 const MIN_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -84,6 +86,20 @@ impl Sessions {
     pub fn attached(&self, id: BrokerId, incarnation: Incarnation) -> Option<&Heartbeat> {
         let mut heartbeats = self.brokers().map(|(_, heartbeat)| heartbeat);
         heartbeats.find(|beat| beat.broker == id && beat.incarnation == incarnation)
+    }
+
+    /// How far each broker with a link has come, while this voter has applied `own`.
+    pub fn progress(&self, own: Revision, now: Instant) -> BTreeMap<BrokerId, NodeProgress> {
+        let progress = |(link, heartbeat): (u64, &Heartbeat)| {
+            let since_heard = now - self.links[&link].heard_at;
+            let progress = NodeProgress {
+                revision: heartbeat.revision,
+                since_heard,
+                since_caught_up: (heartbeat.revision >= own).then_some(since_heard),
+            };
+            (heartbeat.broker, progress)
+        };
+        self.brokers().map(progress).collect()
     }
 
     /// The brokers, registered or only connected, that are not known to support `level`.

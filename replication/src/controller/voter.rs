@@ -13,9 +13,9 @@ use super::consensus::{
 };
 use super::peers::Peers;
 use super::sessions::{PeerRole, Sessions};
-use super::wire::{self, Heartbeat, Status, ToBroker, ToVoter, WireError};
+use super::wire::{self, Heartbeat, Request, Status, ToBroker, ToVoter, WireError};
 use super::{Counters, Effect, Link, Probe, VoterConfig, VoterError, VoterStats};
-use crate::metadata::{ClusterId, FeatureLevel, Image, VoterId};
+use crate::metadata::{AdminRequest, ClusterId, Done, FeatureLevel, Image, VoterId};
 
 const TICKS_PER_HELLO: u64 = 10;
 /// How often a voter repeats that it cannot work, and why.
@@ -181,6 +181,22 @@ impl Voter {
             (ToVoter::Heartbeat(heartbeat), PeerRole::Unknown | PeerRole::Broker(_)) => {
                 self.note_caller(number, PeerRole::Broker(heartbeat), now);
                 self.handle_heartbeat(number, &heartbeat);
+            }
+            // It changes nothing, so it need not wait for a round that a sick quorum may not end.
+            (
+                ToVoter::Request(Request::Admin {
+                    id,
+                    request: AdminRequest::DescribeQuorum,
+                }),
+                PeerRole::Broker(_),
+            ) => {
+                if let quorum @ Some(_) = self.quorum_status(now).map(Box::new) {
+                    let reply = vec![Ok(Done {
+                        topic: None,
+                        quorum,
+                    })];
+                    self.send(link, &ToBroker::AdminReply { id, reply });
+                }
             }
             (ToVoter::Request(request), PeerRole::Broker(_)) => {
                 if let Some(active) = &mut self.active {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{AccessChange, BrokerId, Config, TopicId};
+use super::{AccessChange, BrokerId, Config, QuorumStatus, TopicId, since_v2};
 
 /// Kafka's limit.
 pub const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
@@ -44,6 +44,8 @@ pub enum AdminRequest {
     UnregisterBroker(BrokerId),
     /// Needs feature level 2.
     ChangeAccess(Vec<AccessChange>),
+    /// Needs feature level 2.
+    DescribeQuorum,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,6 +118,9 @@ pub type AdminReply = Vec<Result<Done, Refusal>>;
 pub struct Done {
     /// The topic that was created or deleted. Its id is nil after `validate_only`.
     pub topic: Option<TopicSummary>,
+    /// The answer to `DescribeQuorum`.
+    #[serde(with = "since_v2")]
+    pub quorum: Option<Box<QuorumStatus>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -167,7 +172,7 @@ impl AdminRequest {
             Self::AlterConfigs { changes, .. } => changes.len(),
             Self::ElectLeaders { partitions, .. } => partitions.len(),
             Self::Reassign { moves, .. } => moves.len(),
-            Self::UnregisterBroker(_) => 1,
+            Self::UnregisterBroker(_) | Self::DescribeQuorum => 1,
             Self::ChangeAccess(changes) => changes.len(),
         }
     }

@@ -1,4 +1,4 @@
-//! SCRAM users and quotas, and the ACL APIs on a broker that checks no ACLs.
+//! SCRAM users and quotas, and the ACL and SASL APIs on a broker that has neither.
 
 use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use kafka_protocol::messages::alter_user_scram_credentials_request::{
@@ -22,6 +22,27 @@ pub(super) fn add(cases: &mut Cases) {
         ApiKey::DescribeAcls,
         1..=3,
         acls::ask_each_api,
+    );
+    cases.add_versions(
+        "sasl-handshake-not-due",
+        ApiKey::SaslHandshake,
+        0..=1,
+        |probe, version| {
+            probe.ask(
+                &SaslHandshakeRequest::default().with_mechanism("PLAIN".into()),
+                version,
+            );
+            probe.check_connection();
+        },
+    );
+    cases.add_versions(
+        "sasl-authenticate-not-due",
+        ApiKey::SaslAuthenticate,
+        0..=2,
+        |probe, version| {
+            probe.ask(&SaslAuthenticateRequest::default(), version);
+            probe.check_connection();
+        },
     );
     add_quotas(cases);
     add_users(cases);

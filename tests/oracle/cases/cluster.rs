@@ -116,6 +116,26 @@ fn add_descriptions(cases: &mut Cases) {
         );
     });
 
+    cases.add_versions(
+        "describe-quorum",
+        ApiKey::DescribeQuorum,
+        0..=2,
+        |probe, version| {
+            // Each broker counts the entries of its metadata log, and its elections, in its own way.
+            probe.ask_with(&describe_quorum(METADATA_TOPIC, 0), version, |reply| {
+                for partition in reply.topics.iter_mut().flat_map(|it| &mut it.partitions) {
+                    let ends =
+                        (partition.current_voters.iter_mut()).map(|it| &mut it.log_end_offset);
+                    ends.chain([&mut partition.high_watermark])
+                        .for_each(|it| *it = it.signum());
+                    partition.leader_epoch = partition.leader_epoch.signum();
+                }
+            });
+            probe.ask(&describe_quorum(METADATA_TOPIC, 1), version);
+            probe.ask(&describe_quorum("other", 0), version);
+        },
+    );
+
     cases.add("describe-partitions", |probe| {
         probe.create(2, &[]);
         let request = describe_partitions([

@@ -6,10 +6,13 @@ use bytes::Bytes;
 use super::runtime::Caller;
 use crate::core::close::Close;
 use crate::core::context::RequestContext;
+use crate::core::security::authorizer::Subject;
 
 pub(crate) struct Request<'a> {
     pub(crate) context: &'a RequestContext,
     pub(crate) body: Bytes,
+    /// Who asks, unless it may do everything. The dispatch table has checked the request itself.
+    pub(crate) subject: Option<Subject>,
 }
 
 impl Request<'_> {

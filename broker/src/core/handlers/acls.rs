@@ -24,7 +24,7 @@ use kafka_protocol::protocol::StrBytes;
 use crate::core::close::Close;
 use crate::core::cluster_view::ClusterView;
 use crate::core::forward::Outcome;
-use crate::core::reply::{Failure, status, text};
+use crate::core::reply::{Failure, status, text, within_limit};
 use crate::core::security::authorizer::{CLUSTER_NAME, OPERATIONS};
 
 /// In a filter, the code that stands for every value.
@@ -109,13 +109,10 @@ pub(crate) fn delete_acls(
     _: ResponseHeader,
     request: DeleteAclsRequest,
 ) -> Result<Outcome, Close> {
-    if request.filters.len() > MAX_FILTERS {
-        let (what, limit) = ("filters", MAX_FILTERS);
-        return Err(Close::TooMany { what, limit });
-    }
     // An ACL that several filters select is listed for the first, so the reply has a bound.
     let mut seen = BTreeSet::new();
-    let selected = request.filters.iter().map(|filter| {
+    let selected = request.filters.iter().enumerate().map(|(place, filter)| {
+        within_limit(place, MAX_FILTERS, "filters")?;
         let mut acls = select(cluster, filter)?;
         acls.retain(|acl| seen.insert(acl.clone()));
         Ok(acls)

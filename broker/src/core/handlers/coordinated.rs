@@ -11,6 +11,7 @@ use crate::core::coordinator::Request;
 use crate::core::error_codes::code_of;
 use crate::core::partitions::UNKNOWN;
 use crate::core::reply::encode;
+use crate::core::security::authorizer::Authorizer;
 use crate::core::state::{CONTROL_LOOP, LoopState, Response};
 
 /// Without a transactional id it is always a new one, even for a producer that names its old one.
@@ -46,6 +47,12 @@ pub(crate) fn coordinate(
     context: &RequestContext,
     body: Bytes,
 ) -> Result<Response, Close> {
-    (state.coordinators).handle(&Request { context, body }, &mut state.replicas, state.now)?;
+    let subject = Authorizer::of(&state.cluster(context)).map(|it| it.subject());
+    let request = Request {
+        context,
+        body,
+        subject,
+    };
+    (state.coordinators).handle(&request, &mut state.replicas, state.now)?;
     Ok(Response::Later)
 }

@@ -18,8 +18,10 @@ pub(crate) mod log_dirs;
 pub(crate) mod metadata;
 pub(crate) mod partitions;
 pub(crate) mod produce;
+pub(crate) mod quorum;
 pub(crate) mod quotas;
 pub(crate) mod reassignments;
+pub(crate) mod sasl;
 pub(crate) mod scram_users;
 #[cfg(test)]
 pub(crate) mod tests;

@@ -143,7 +143,10 @@ fn created(
         .with_name(name)
         .with_error_code(code)
         .with_error_message(message);
-    let Ok(Done { topic: Some(topic) }) = outcome else {
+    let Ok(Done {
+        topic: Some(topic), ..
+    }) = outcome
+    else {
         return result;
     };
     let configs = describe_topic(cluster, config).into_iter().map(|entry| {
@@ -201,9 +204,9 @@ pub(crate) fn delete_topics(
                 .map(|((asked, _), outcome)| {
                     let (code, message) = status(&outcome);
                     let (name, id) = match outcome {
-                        Ok(Done { topic: Some(topic) }) => {
-                            (Some(text(&topic.name).into()), topic.id.0)
-                        }
+                        Ok(Done {
+                            topic: Some(topic), ..
+                        }) => (Some(text(&topic.name).into()), topic.id.0),
                         _ => (asked.name, asked.topic_id),
                     };
                     DeletableTopicResult::default()

@@ -22,6 +22,25 @@ pub(crate) struct Authorizer<'a> {
     allows_without_acls: bool,
 }
 
+/// Such a principal, kept for checks after its request has ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Subject {
+    user: String,
+    address: IpAddr,
+    allows_without_acls: bool,
+}
+
+impl Subject {
+    pub(crate) fn authorizer<'a>(&'a self, image: &'a Image) -> Authorizer<'a> {
+        Authorizer {
+            image,
+            user: &self.user,
+            address: self.address,
+            allows_without_acls: self.allows_without_acls,
+        }
+    }
+}
+
 impl<'a> Authorizer<'a> {
     /// `None` if everything is allowed: there is no authorizer, or this is a super user.
     #[inline]
@@ -34,6 +53,14 @@ impl<'a> Authorizer<'a> {
             address: cluster.context.address.ip().to_canonical(),
             allows_without_acls: settings.allows_without_acls,
         })
+    }
+
+    pub(crate) fn subject(&self) -> Subject {
+        Subject {
+            user: self.user.to_owned(),
+            address: self.address,
+            allows_without_acls: self.allows_without_acls,
+        }
     }
 
     pub(crate) fn topic(&self, operation: Operation, name: &str) -> bool {

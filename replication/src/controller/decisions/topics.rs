@@ -73,6 +73,7 @@ impl Draft<'_> {
             }
             AdminRequest::UnregisterBroker(id) => vec![self.unregister(id)],
             AdminRequest::ChangeAccess(ref changes) => self.change_access(changes),
+            AdminRequest::DescribeQuorum => unreachable!("the voter answers it, without a round"),
         };
         if self.records.len() > records_before {
             let (request, reply) = (id, reply.clone());
@@ -128,7 +129,10 @@ impl Draft<'_> {
                 });
             }
             let topic = Some(summary);
-            Ok(Done { topic })
+            Ok(Done {
+                topic,
+                quorum: None,
+            })
         };
         let reply = each_once(topics, |topic| &topic.name, create);
         // The broker that asked may not have known of every other one yet.
@@ -163,7 +167,10 @@ impl Draft<'_> {
         self.outcome.note(Severity::Routine, note);
         self.push(Record::DeleteTopic(summary.id));
         let topic = Some(summary);
-        Ok(Done { topic })
+        Ok(Done {
+            topic,
+            quorum: None,
+        })
     }
 
     fn add_partitions(

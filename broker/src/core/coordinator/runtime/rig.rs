@@ -211,6 +211,7 @@ impl<S: StateMachine> Rig<S> {
         let request = Request {
             context: &context,
             body,
+            subject: None,
         };
         (self.route)(&request, self.runtime.settings(), self.now, &mut router).unwrap();
         for submission in router.finish() {

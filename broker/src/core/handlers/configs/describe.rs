@@ -15,7 +15,7 @@ use super::resource::Resource;
 use crate::core::close::Close;
 use crate::core::cluster_view::ClusterView;
 use crate::core::forward::Outcome;
-use crate::core::reply::{Failure, distinct, status, text};
+use crate::core::reply::{Failure, distinct, status, text, within_limit};
 use crate::settings::NodeSetting;
 
 /// Each resource costs about 10 KB while its reply is built.
@@ -29,37 +29,37 @@ pub(crate) fn describe_configs(
     header: ResponseHeader,
     request: DescribeConfigsRequest,
 ) -> Result<Outcome, Close> {
-    if request.resources.len() > MAX_RESOURCES {
-        let (what, limit) = ("resources", MAX_RESOURCES);
-        return Err(Close::TooMany { what, limit });
-    }
     let resources = distinct(request.resources, |asked| {
         let keys = asked.configuration_keys.clone().unwrap_or_default();
         (asked.resource_type, asked.resource_name.clone(), keys)
     });
-    let results = resources.into_iter().map(|(asked, _)| {
-        let described = Resource::parse(cluster, asked.resource_type, &asked.resource_name)
-            .and_then(|resource| describe(cluster, &resource));
-        let (code, message) = status(&described);
-        let mut entries = described.unwrap_or_default();
-        if let Some(keys) = asked.configuration_keys.filter(|keys| !keys.is_empty()) {
-            entries.retain(|entry| keys.contains(&entry.name));
-        }
-        for entry in &mut entries {
-            if !request.include_synonyms {
-                entry.synonyms = Vec::new();
+    let results = resources
+        .into_iter()
+        .enumerate()
+        .map(|(place, (asked, _))| {
+            let described = within_limit(place, MAX_RESOURCES, "resources")
+                .and_then(|()| Resource::parse(cluster, asked.resource_type, &asked.resource_name))
+                .and_then(|resource| describe(cluster, &resource));
+            let (code, message) = status(&described);
+            let mut entries = described.unwrap_or_default();
+            if let Some(keys) = asked.configuration_keys.filter(|keys| !keys.is_empty()) {
+                entries.retain(|entry| keys.contains(&entry.name));
             }
-            entry
-                .documentation
-                .take_if(|_| !request.include_documentation);
-        }
-        DescribeConfigsResult::default()
-            .with_error_code(code)
-            .with_error_message(message)
-            .with_resource_type(asked.resource_type)
-            .with_resource_name(asked.resource_name)
-            .with_configs(entries)
-    });
+            for entry in &mut entries {
+                if !request.include_synonyms {
+                    entry.synonyms = Vec::new();
+                }
+                entry
+                    .documentation
+                    .take_if(|_| !request.include_documentation);
+            }
+            DescribeConfigsResult::default()
+                .with_error_code(code)
+                .with_error_message(message)
+                .with_resource_type(asked.resource_type)
+                .with_resource_name(asked.resource_name)
+                .with_configs(entries)
+        });
     let response = DescribeConfigsResponse::default().with_results(results.collect());
     Outcome::reply(&response, header)
 }

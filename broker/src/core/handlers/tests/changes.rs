@@ -43,7 +43,10 @@ fn done(name: &str) -> Done {
         partitions: 1,
         replication_factor: 1,
     });
-    Done { topic }
+    Done {
+        topic,
+        quorum: None,
+    }
 }
 
 #[test]

@@ -292,6 +292,22 @@ fn a_resource_that_is_named_again_is_described_once() {
 }
 
 #[test]
+fn resources_past_the_limit_get_an_error_of_their_own() {
+    let resource = |number| {
+        DescribeConfigsResource::default()
+            .with_resource_type(2)
+            .with_resource_name(format!("t{number}").into())
+    };
+    let request =
+        DescribeConfigsRequest::default().with_resources((0..=10_000).map(resource).collect());
+    let results = Fixture::new(&[]).ask(&request, 4).results;
+    assert_eq!(
+        (results[9_999].error_code, results[10_000].error_code),
+        (3, 42)
+    );
+}
+
+#[test]
 fn the_first_find_coordinator_creates_the_topic_and_succeeds() {
     for version in versions::<FindCoordinatorRequest>() {
         let reply = Fixture::new(&[]).forward(&find("g", version), version, |fixture, request| {

@@ -40,6 +40,7 @@ on_cluster! {
     describe_log_dirs: Describe, |_: DescribeLogDirsRequest| {
         DescribeLogDirsResponse::default().with_error_code(CLUSTER_DENIED)
     };
+    describe_quorum: Describe, |_: DescribeQuorumRequest| refused!(DescribeQuorumResponse);
     describe_acls: Describe, |_: DescribeAclsRequest| refused!(DescribeAclsResponse);
     create_acls: Alter, |request: CreateAclsRequest| {
         let refusal = refused!(create_acls_response::AclCreationResult);

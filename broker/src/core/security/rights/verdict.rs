@@ -98,6 +98,11 @@ impl Amendment {
     }
 }
 
+/// The rule of a request that neither shows nor changes anything.
+pub(crate) fn anybody<R: Api>(_: &Authorizer<'_>, _: &ClusterView<'_>, _: &mut R) -> Verdict<R> {
+    Verdict::Granted
+}
+
 /// Takes the forbidden items out of a request.
 pub(super) fn take_denied<T>(items: &mut Vec<T>, is_allowed: impl Fn(&T) -> bool) -> Vec<T> {
     items.extract_if(.., |item| !is_allowed(item)).collect()

@@ -20,6 +20,7 @@ use crate::core::coordinator::group::shard::{Context, GroupShard};
 use crate::core::coordinator::pattern::compile_whole;
 use crate::core::coordinator::runtime::{Caller, Operation, Outbox, Router};
 use crate::core::reply::{limit_partitions, text};
+use crate::core::security::authorizer::Subject;
 
 /// From here on the client invents its member id.
 const CLIENT_MEMBER_ID_VERSION: i16 = 1;
@@ -34,6 +35,7 @@ pub(super) fn heartbeat(
     caller: Caller,
     request: ConsumerGroupHeartbeatRequest,
     (client_id, client_host): (String, String),
+    subject: Option<Subject>,
     router: &mut Router<'_, GroupShard>,
 ) -> Result<(), Close> {
     limit_partitions(
@@ -66,6 +68,7 @@ pub(super) fn heartbeat(
         epoch: request.member_epoch,
         client_id,
         client_host,
+        subject,
         instance_id: own(request.instance_id),
         rack_id: own(request.rack_id),
         rebalance_timeout_ms: request.rebalance_timeout_ms.try_into().ok(),

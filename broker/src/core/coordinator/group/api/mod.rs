@@ -35,7 +35,8 @@ pub(crate) fn route(
         ApiKey::Heartbeat => classic::heartbeat(caller, request.decode()?, router),
         ApiKey::LeaveGroup => classic::leave(caller, request.decode()?, router),
         ApiKey::ConsumerGroupHeartbeat => {
-            consumer::heartbeat(caller, request.decode()?, request.client(), router)?
+            let subject = request.subject.clone();
+            consumer::heartbeat(caller, request.decode()?, request.client(), subject, router)?
         }
         ApiKey::OffsetCommit => commit::commit(caller, request.decode()?, settings, now, router),
         ApiKey::TxnOffsetCommit => {

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 
-use super::group::{ConsumerGroup, Environment};
+use super::group::{ConsumerGroup, Environment, Member};
 use crate::core::coordinator::group::classic::Identity;
 use crate::core::coordinator::group::records::{Assignment, CurrentAssignment, MemberMetadata};
+use crate::core::security::authorizer::Subject;
 
 /// A static member that leaves with this keeps its partitions until its session ends.
 pub(crate) const STATIC_LEAVE_EPOCH: i32 = -2;
@@ -22,6 +23,8 @@ pub(crate) struct Heartbeat {
     pub(crate) epoch: i32,
     pub(crate) client_id: String,
     pub(crate) client_host: String,
+    /// Who sent it, unless it may do everything.
+    pub(crate) subject: Option<Subject>,
     pub(crate) instance_id: Option<String>,
     pub(crate) rack_id: Option<String>,
     pub(crate) rebalance_timeout_ms: Option<u32>,
@@ -90,6 +93,10 @@ impl ConsumerGroup {
         if !self.subscriptions.has_room_for(&metadata.regex) {
             return Err(ResponseError::InvalidRegularExpression);
         }
+        let is_new = |old: &Member| request.epoch == 0 || old.metadata.regex != metadata.regex;
+        let brings_regex = !metadata.regex.is_empty() && self.members.get(id).is_none_or(is_new);
+        self.subscriptions
+            .note_member(&request.subject, brings_regex);
         self.admit(id, metadata, env);
         self.refresh_targets(env);
         let has_changed = self.reconcile(id, request.owned.as_ref(), env.now.instant);
