@@ -184,6 +184,8 @@ impl Settings {
             Address::parse(text)
                 .ok_or_else(|| network::invalid("metrics.listener", text, "host:port"))
         });
+        let controller_listener_name = (given.list("controller.listener.names").next())
+            .map_or("CONTROLLER".to_owned(), str::to_ascii_uppercase);
         Ok(Self {
             node_id,
             cluster_id: given.cluster_id,
@@ -221,8 +223,7 @@ impl Settings {
                 .filter(|idle| !idle.is_zero()),
             max_fetch_bytes: given.get("fetch.max.bytes"),
             redirects_readers: given.text("replica.selector.class").is_some(),
-            controller_listener_name: (given.list("controller.listener.names").next())
-                .map_or("CONTROLLER".to_owned(), str::to_ascii_uppercase),
+            controller_listener_name,
             groups: GroupSettings::read(&given)?,
             transactions: TransactionSettings::read(&given),
             topic_defaults: given.topic_defaults,

@@ -4,7 +4,7 @@ use acklog_engine::{Log, Offset};
 
 use super::manager::{ReplicaManager, mark};
 use super::partition::{LogSlot, Role};
-use super::requests::PartitionError;
+use super::error::PartitionError;
 use crate::metadata::{BrokerId, PartitionId};
 
 impl<T> ReplicaManager<T> {
