@@ -156,6 +156,7 @@ fn over_a_topic_that_syncs_a_transaction_survives_a_cut_of_all_nodes_at_any_step
     let mut teller = Teller::start(&rig);
     // The offsets come first, when the transaction has no topic that syncs yet.
     teller.commit_offset(&rig, 1);
+    cut(&mut rig);
     teller.write(&rig);
     cut(&mut rig);
     teller.commit(&rig);

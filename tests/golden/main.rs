@@ -4,6 +4,8 @@
 mod common;
 mod content;
 mod nodes;
+mod offsets;
+mod upgrade;
 mod write;
 
 use std::fs;
@@ -12,28 +14,15 @@ use std::process::Command;
 use std::sync::Arc;
 
 use acklog_engine::{LeaderEpoch, Log, LogConfig, Now, Offset, OsDisk, Timestamp};
-use acklog_protocol::client::Cluster;
-use kafka_protocol::messages::{InitProducerIdRequest, OffsetFetchRequest};
+use kafka_protocol::messages::InitProducerIdRequest;
 use serde_json::Value;
-use tempfile::TempDir;
 
 use common::{ACKLOG, wait_for};
-use content::{BATCHES, Facts, GROUPS, ORDERS, RECORDS_PER_BATCH, SYNCED};
-use nodes::{Nodes, run};
+use content::{BATCHES, Facts, ORDERS, RECORDS_PER_BATCH, SYNCED};
+use nodes::{Nodes, run, unpack};
 
 /// The folder of each release's files.
 const VERSIONS: [&str; 1] = ["v1"];
-
-fn unpack(version: &str, name: &str) -> TempDir {
-    let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden");
-    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let archive = golden.join(version).join(format!("{name}.tar.gz"));
-    run(Command::new("tar")
-        .args(["--no-same-owner", "-xzf"])
-        .arg(archive)
-        .current_dir(&dir));
-    dir
-}
 
 #[test]
 fn a_cluster_that_stopped_cleanly_opens_whole() {
@@ -60,7 +49,9 @@ fn check_cluster(version: &str, name: &str) {
             assert_eq!(settings[*name].value.as_deref(), Some(*value), "{name}");
         }
         check_records(&nodes, round);
-        check_offsets(&nodes, &mut cluster);
+        offsets::check(&nodes, content::COMMITS - 1);
+        offsets::wait_until_migrated(&nodes);
+        wait_until_offsets_are_migrated(&mut cluster, dir.path());
         let request = InitProducerIdRequest::default().with_transactional_id(None);
         wait_for("a producer id", || {
             let reply = cluster.call(&request).unwrap();
@@ -90,21 +81,6 @@ fn check_records(nodes: &Nodes, added: usize) {
             assert!(expected.starts_with(&read), "{topic} holds other records");
             read.len() == expected.len()
         });
-    }
-}
-
-fn check_offsets(nodes: &Nodes, cluster: &mut Cluster) {
-    assert!(cluster.describe_topic("__consumer_offsets").is_ok());
-    for group in 0..GROUPS {
-        let request = OffsetFetchRequest::default()
-            .with_group_id(content::group(group))
-            .with_topics(None);
-        let reply = nodes.ask_until(&request, 7, |reply| reply.error_code == 0);
-        let partition = &reply.topics[0].partitions[0];
-        assert_eq!(reply.topics[0].name.as_str(), ORDERS);
-        let (offset, metadata) = content::commit(group, content::COMMITS - 1);
-        assert_eq!(partition.committed_offset, offset);
-        assert_eq!(partition.metadata, Some(metadata.into()));
     }
 }
 

@@ -8,6 +8,7 @@ use std::process::{Child, Command, Stdio};
 use acklog_protocol::client::{Client, Cluster};
 use acklog_protocol::guard::Api;
 use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
 
 use crate::common::{ACKLOG, wait_for};
 use crate::content::{ORDERS, SYNCED};
@@ -30,6 +31,17 @@ pub fn run(command: &mut Command) -> String {
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{command:?}: {said}");
     String::from_utf8(output.stdout).unwrap()
+}
+
+pub fn unpack(version: &str, name: &str) -> TempDir {
+    let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden");
+    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let archive = golden.join(version).join(format!("{name}.tar.gz"));
+    run(Command::new("tar")
+        .args(["--no-same-owner", "-xzf"])
+        .arg(archive)
+        .current_dir(&dir));
+    dir
 }
 
 impl Nodes {
@@ -119,7 +131,7 @@ impl Nodes {
         reply.unwrap()
     }
 
-    fn tool(&self, name: &str, topic: &str) -> Command {
+    pub fn tool(&self, name: &str, topic: &str) -> Command {
         let mut command = Command::new(ACKLOG);
         command.args([
             name,
@@ -146,6 +158,12 @@ impl Nodes {
     pub fn restart(&mut self, id: usize) {
         stop(&mut self.processes[id - 1..id]);
         self.processes[id - 1] = self.spawn(id);
+    }
+
+    /// Later restarts use that binary too.
+    pub fn restart_as(&mut self, id: usize, binary: &Path) {
+        self.binary = binary.into();
+        self.restart(id);
     }
 
     pub fn stop(mut self) {

@@ -9,17 +9,14 @@ use acklog_protocol::client::NewTopic;
 use kafka_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
-use kafka_protocol::messages::offset_commit_request::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
-    DeleteRecordsRequest, FindCoordinatorRequest, InitProducerIdRequest, OffsetCommitRequest,
-    ProduceRequest, TopicName,
+    DeleteRecordsRequest, FindCoordinatorRequest, InitProducerIdRequest, ProduceRequest, TopicName,
 };
 
 use crate::content::{self, BATCHES, DELETED, Facts, ORDERS, SYNCED};
 use crate::nodes::{Nodes, run};
+use crate::offsets;
 
 const TIMEOUT_MS: i32 = 30_000;
 
@@ -101,7 +98,7 @@ fn fill(binary: &Path, dir: &Path) -> Nodes {
         .iter()
         .for_each(|it| delete_records(&nodes, it));
     for number in 0..content::COMMITS {
-        (0..content::GROUPS).for_each(|group| commit(&nodes, group, number));
+        (0..content::GROUPS).for_each(|group| offsets::commit(&nodes, group, number));
     }
     let facts = Facts {
         cluster_id: nodes
@@ -140,18 +137,4 @@ fn delete_records(nodes: &Nodes, topic: &'static str) {
         .with_timeout_ms(TIMEOUT_MS)
         .with_topics(vec![topic]);
     nodes.ask_until(&request, 2, |it| it.topics[0].partitions[0].error_code == 0);
-}
-
-fn commit(nodes: &Nodes, group: i64, number: i64) {
-    let (offset, metadata) = content::commit(group, number);
-    let partition = OffsetCommitRequestPartition::default()
-        .with_committed_offset(offset)
-        .with_committed_metadata(Some(metadata.into()));
-    let topic = OffsetCommitRequestTopic::default()
-        .with_name(TopicName(ORDERS.into()))
-        .with_partitions(vec![partition]);
-    let request = OffsetCommitRequest::default()
-        .with_group_id(content::group(group))
-        .with_topics(vec![topic]);
-    nodes.ask_until(&request, 8, |it| it.topics[0].partitions[0].error_code == 0);
 }

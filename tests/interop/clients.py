@@ -8,6 +8,7 @@ and fails if any record does.
     DRIVER consume BOOTSTRAP TOPIC group.id=GROUP [NAME=VALUE]...
 
 prints lines of `key<TAB>value<TAB>headers`, with NULL for null. On SIGTERM it commits and leaves.
+With `group.protocol=consumer`, a TOPIC that begins with `^` is a regular expression.
 """
 
 import os
@@ -28,7 +29,7 @@ MORE_CLIENTS = ["sarama", "kafkajs", "aiokafka", "kafka-python"]
 
 
 def java(main_class: str, *arguments: str) -> list[str]:
-    class_path = f"{os.environ['KAFKA_HOME']}/libs/*:{BUILT}"
+    class_path = f"{os.environ['KAFKA_HOME']}/libs/*:{BUILT}:{BUILT.parent}/applications/*"
     quick_start = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx256m"]
     return ["java", *quick_start, "-cp", class_path, main_class, *arguments]
 

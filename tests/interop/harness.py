@@ -66,10 +66,14 @@ class Process:
         self._child.stdin.write(text)
         self._child.stdin.flush()
 
-    def lines(self) -> list[str]:
-        """The whole lines printed so far. Fails if the process has."""
+    def output(self) -> str:
+        """What it has printed so far. Fails if the process has."""
         assert not self._child.poll(), f"it exited:\n{self.errors()[-3000:]}"
-        return self._out.read_text().split("\n")[:-1]
+        return self._out.read_text()
+
+    def lines(self) -> list[str]:
+        """The whole lines of that."""
+        return self.output().split("\n")[:-1]
 
     def errors(self) -> str:
         return self._err.read_text(errors="replace")
@@ -170,11 +174,14 @@ class Cluster:
     def partitions(self, topic: str) -> list[Partition]:
         return parse_partitions(self.acklog("topics", "describe", topic))
 
-    def wait_in_sync(self, topic: str) -> None:
-        wait_for(
-            f"every replica of {topic} to be in sync",
-            lambda: all(len(p.isr) == len(p.replicas) for p in self.partitions(topic)),
-        )
+    def wait_in_sync(self, *topics: str) -> None:
+        """Without a name, for all topics."""
+        for topic in topics or self.acklog("topics", "list", "--internal").split():
+
+            def is_in_sync(topic: str = topic) -> bool:
+                return all(len(p.isr) == len(p.replicas) for p in self.partitions(topic))
+
+            wait_for(f"every replica of {topic} to be in sync", is_in_sync)
 
     def read(self, topic: str) -> list[str]:
         """Every committed value."""

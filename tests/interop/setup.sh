@@ -1,4 +1,4 @@
-# Sourced by `run` and `lint`: enters this folder and installs Python's and Node's packages under target/.
+# Sourced by `run` and `lint`: enters this folder and installs Python's, Node's and Java's packages under target/.
 
 cd "$(dirname "${BASH_SOURCE[0]}")" || exit
 root=$(cd ../.. && pwd)
@@ -34,3 +34,12 @@ if ! cmp -s node/package.json "$work/node/installed.json"; then
     cp node/package.json "$work/node/installed.json"
 fi
 cp node/*.mjs "$work/node/"
+
+need mvn maven
+if ! cmp -s java/pom.xml "$work/applications/pom.xml"; then
+    rm -rf "$work/applications"
+    mvn --batch-mode --quiet --strict-checksums --file java/pom.xml \
+        org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
+        -DexcludeTransitive -DoutputDirectory="$work/applications"
+    cp java/pom.xml "$work/applications/"
+fi

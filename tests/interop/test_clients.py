@@ -9,7 +9,7 @@ import pytest
 from confluent_kafka.admin import AdminClient
 
 from clients import CLIENTS, consumer, coordinator, producer
-from harness import ACKLOG, PATIENCE_SECONDS, Cluster, Process, attempt, run, wait_for
+from harness import PATIENCE_SECONDS, Cluster, Process, run, wait_for
 
 # In the order of their ids in a batch header.
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
@@ -103,27 +103,6 @@ def test_committed_offsets_survive_the_coordinators_death(client, cluster, tmp_p
     write_and_read(range(30))
     cluster.kill(coordinator(cluster, "g"))
     assert write_and_read(range(30, 60)) == set(range(30, 60))
-
-
-@pytest.mark.parametrize("client", ["java", "confluent-kafka", "franz-go"])
-def test_two_members_on_the_newer_group_protocol_read_each_record_once(client, cluster, tmp_path):
-    cluster.create_topic("t", "--partitions=2")
-    command = consumer(client, cluster, "t", "g", "group.protocol=consumer")
-
-    def owners() -> set[str]:
-        described = attempt([ACKLOG, "groups", "describe", "g", "-b", cluster.bootstrap]).stdout
-        is_settled = "Protocol: consumer\tState: Stable" in described
-        return {row.split()[5] for row in described.splitlines()[2:] if is_settled}
-
-    with Process(command, tmp_path / "one") as one, Process(command, tmp_path / "two") as two:
-        wait_for("each member to own a partition", lambda: len(owners()) == 2)
-        run(producer("kcat", cluster, "t"), numbered(range(100)))
-        wait_for("the records", lambda: len(one.lines() + two.lines()) >= 100)
-        one.stop()
-        run(producer("kcat", cluster, "t"), numbered(range(100, 200)))
-        wait_for("the rest", lambda: len(one.lines() + two.lines()) >= 200)
-        assert one.lines()
-        assert sorted(int(line.split()[1]) for line in one.lines() + two.lines()) == [*range(200)]
 
 
 def test_librdkafka_lists_the_cluster_and_creates_a_topic_by_writing_to_it(cluster):

@@ -1,11 +1,17 @@
 """Every client reads a compacted topic: across gaps, emptied batches and rebuilt ones."""
 
 from contextlib import ExitStack
+from hashlib import md5
 
 from clients import CLIENTS, MORE_CLIENTS, consumer, producer
 from harness import Process, run, wait_for
 
 EAGER = ["cleanup.policy=compact", "segment.ms=1", "min.cleanable.dirty.ratio=0"]
+# Kafka's cleaner takes these for one key.
+SAME_MD5 = [
+    f"TEXTCOLLBYfGiJUETHQ4h{letter}cKSMd5zYpgqf1YRDhkmxHkhPWptrkoyz28wnI9V0aHeAuaKnak"
+    for letter in "AE"
+]
 
 
 def test_every_client_reads_the_last_record_of_each_key(cluster, tmp_path):
@@ -27,9 +33,11 @@ def test_every_client_reads_the_last_record_of_each_key(cluster, tmp_path):
         write(["old", codec, "deleted", f"{codec}2", "older"], "value " * 50, codec)
         write(["old"], "gone")
     write(["old", "older"], "kept")
+    assert len({md5(key.encode(), usedforsecurity=False).digest() for key in SAME_MD5}) == 1
+    write(SAME_MD5, "kept")
     write(["deleted"], "")
     write(["rolls"], "last")
-    wait_for("the compaction", lambda: len(cluster.read("t")) == len(last))
+    wait_for("the compaction", lambda: len(cluster.read("t")) <= len(last))
 
     with ExitStack() as stack:
         readers = {

@@ -15,9 +15,12 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from clients import BUILT, HERE, java
 from harness import Cluster, Process, run, wait_for
+from test_reassignment import new_broker
 
+MEGABYTE = 1 << 20
 PARTITIONS = 3
 ORDERS_IN_A_ROUND = 100
+CONSOLE_CONSUMER = "org.apache.kafka.tools.consumer.ConsoleConsumer"
 
 
 def transfer(client: str, cluster: Cluster) -> list[str]:
@@ -63,13 +66,12 @@ def test_every_transfer_is_booked_once_while_each_broker_is_killed(client, clust
             commits = teller.lines().count("committed")
             new = [next(orders) for _ in range(ORDERS_IN_A_ROUND)]
             cluster.acklog("produce", "--topic", "orders", stdin="".join(f"{n}\n" for n in new))
-            placed += new
+            placed.extend(new)
             wait_for("a commit", lambda seen=commits: teller.lines().count("committed") > seen)
             cluster.kill(broker)
             wait_for("the round to be booked", lambda: len(ledger.amounts()) >= 2 * len(placed))
             cluster.start(broker)
-            for topic in ("orders", "ledger", "__consumer_offsets", "__transaction_state"):
-                cluster.wait_in_sync(topic)
+            cluster.wait_in_sync()
 
         expected = sorted([*placed, *(-amount for amount in placed)])
         assert ledger.amounts() == expected
@@ -102,3 +104,80 @@ def test_kafkas_tools_show_an_open_transaction_and_abort_it(launch):
         assert ledger.amounts() == []
         tool("abort", "--topic", "ledger", "--partition", "0", "--start-offset", "0")
         assert wait_for("the record behind the transaction", ledger.amounts) == [2]
+
+
+def test_kafkas_decoders_read_both_internal_topics(launch, tmp_path):
+    one_partition = {"offsets.topic.num.partitions": 1, "transaction.state.log.num.partitions": 1}
+    cluster = launch(brokers=1, settings=one_partition)
+    cluster.create_topic("orders")
+    options = {"bootstrap.servers": cluster.bootstrap}
+    producer = Producer({**options, "transactional.id": "teller"})
+    producer.init_transactions()
+    for protocol in ("classic", "consumer"):
+        with closing(Consumer({**options, "group.id": protocol, "group.protocol": protocol})) as it:
+            it.subscribe(["orders"])
+            wait_for("an assignment", lambda: it.poll(0) or it.assignment())
+            producer.begin_transaction()
+            offsets = [TopicPartition("orders", 0, 42)]
+            producer.send_offsets_to_transaction(offsets, it.consumer_group_metadata())
+            producer.commit_transaction()
+    formatter = "--formatter=org.apache.kafka.tools.consumer.OffsetsMessageFormatter"
+    console = ["--bootstrap-server", cluster.bootstrap, "--topic=__consumer_offsets", formatter]
+    command = java(CONSOLE_CONSUMER, *console, "--partition=0", "--offset=earliest")
+    with Process(command, tmp_path / "console") as reader:
+        # It prints no line ends.
+        wait_for("both commits", lambda: reader.output().count('"offset":42') == 2)
+        assert '{"group":"consumer","topic":"orders","partition":0}' in reader.output()
+    cluster.stop(1)
+
+    def decode(topic: str, decoder: str) -> str:
+        return run(
+            java("kafka.tools.DumpLogSegments", decoder, f"--files={cluster.segments(1, topic)[0]}")
+        )
+
+    groups = decode("__consumer_offsets", "--offsets-decoder")
+    assert "Error" not in groups
+    assert all(f'key: {{"type":"{kind}"' in groups for kind in (1, 2, 3, 5, 6, 7, 8))
+    assert '"offset":42' in groups
+    assert '"subscribedTopicNames":["orders"]' in groups
+    transactions = decode("__transaction_state", "--transaction-log-decoder")
+    assert "Error" not in transactions
+    assert '"transactionalId":"teller"' in transactions
+    assert '"transactionStatus":4' in transactions
+
+
+def test_the_transaction_log_grows_to_three_replicas_and_stays_small(launch, tmp_path):
+    settings = {
+        "transaction.state.log.num.partitions": 1,
+        "transaction.state.log.segment.bytes": MEGABYTE,
+    }
+    cluster = launch(brokers=1, settings=settings)
+    cluster.create_topic("ledger", f"--partitions={PARTITIONS}")
+    idle, busy = (
+        Producer({"bootstrap.servers": cluster.bootstrap, "transactional.id": name})
+        for name in ("idle", "busy" * 7500)
+    )
+    for producer in (idle, busy):
+        producer.init_transactions()
+    idle.begin_transaction()
+    idle.produce("ledger", "7", partition=1)
+    idle.flush()
+    # Each writes that long id three times: 9 MB in all.
+    for _ in range(100):
+        busy.begin_transaction()
+        busy.produce("ledger", "0", partition=0)
+        busy.commit_transaction()
+    wait_for("the compaction", lambda: len(cluster.segments(1, "__transaction_state")) <= 4)
+
+    def is_on_three_brokers() -> bool:
+        topics = ("__transaction_state", "__consumer_offsets")
+        return all(len(p.isr) == 3 for topic in topics for p in cluster.partitions(topic))
+
+    with new_broker(cluster, tmp_path, 2, "a"), new_broker(cluster, tmp_path, 3, "a"):
+        wait_for("three replicas", is_on_three_brokers)
+        # A replica that was built from the compacted log becomes the coordinator.
+        cluster.stop(1)
+        cluster.start(1)
+        idle.commit_transaction()
+        with closing(Ledger(cluster)) as ledger:
+            wait_for("the ledger", lambda: ledger.amounts() == [0] * 100 + [7])

@@ -26,24 +26,26 @@ pub(crate) fn partition_for(image: &Image, topic: &str, key: &str) -> Option<i32
     java_hash.checked_abs().unwrap_or(0).checked_rem(partitions)
 }
 
-/// The settings that a coordinator relies on. It trims its topic itself, after snapshots.
+/// The settings that a coordinator relies on.
 pub(crate) fn fixed_config(cluster: &ClusterView<'_>, topic: &str) -> Config {
     let segment_bytes = settings_of(cluster.settings, topic)
         .segment_bytes
         .to_string();
-    let pairs = [
+    let mut pairs = vec![
         ("retention.ms", "-1"),
         ("retention.bytes", "-1"),
         ("segment.bytes", &segment_bytes),
         ("max.message.bytes", &segment_bytes),
     ];
+    if cluster.image.feature_level() >= FeatureLevel::V2 {
+        pairs.push(("cleanup.policy", "compact"));
+    }
     // A decision that an election could undo would leave a transaction half committed.
-    let election =
-        (topic == TRANSACTIONS_TOPIC).then_some(("unclean.leader.election.enable", "false"));
-    let pairs = pairs.into_iter().chain(election);
-    pairs
-        .map(|(name, value)| (name.to_owned(), value.to_owned()))
-        .collect()
+    if topic == TRANSACTIONS_TOPIC {
+        pairs.push(("unclean.leader.election.enable", "false"));
+    }
+    let owned = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
+    pairs.into_iter().map(owned).collect()
 }
 
 pub(crate) fn new_topic(cluster: &ClusterView<'_>, topic: &str) -> NewTopic {

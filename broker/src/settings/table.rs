@@ -232,7 +232,7 @@ pub(super) static SECTIONS: &[Section] = &[
         optional("offsets.topic.replication.factor", REPLICAS,
             "Its replicas. Unset, it starts with one on each registered broker, and grows to 3 as more join."),
         with_default("offsets.topic.segment.bytes", Kind::int(1 << 20), "4194304",
-            "Its segment size, and the least that is written between two snapshots."),
+            "Its segment size. The newest segment is never compacted."),
     ]},
     Section { title: "Transactions", settings: &[
         with_default("transaction.max.timeout.ms", POSITIVE, "900000",

@@ -11,6 +11,7 @@ use super::{
     FeatureLevel, Image, Incarnation, Partition, PartitionId, Registration, Topic, TopicId,
 };
 
+const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// A broker asks for the next block when half of one is used.
 pub(crate) const PRODUCER_IDS_PER_BLOCK: i64 = 1_000;
 /// A broker that was away for more deletions than this keeps the older topics' files.
@@ -102,6 +103,30 @@ impl Image {
     }
 
     pub(crate) fn apply_record(&mut self, record: &Record) {
+        self.apply_as_written(record);
+        if let Record::SetFeatureLevel(_)
+        | Record::CreateTopic { .. }
+        | Record::SetTopicConfig { .. } = record
+        {
+            self.compact_offsets_topic();
+        }
+    }
+
+    /// From level 2 on nothing else bounds that topic. It may have been created or altered by a
+    /// broker that had not heard of the level yet.
+    fn compact_offsets_topic(&mut self) {
+        let id = self
+            .topic_named(OFFSETS_TOPIC)
+            .filter(|_| self.feature_level >= FeatureLevel::V2)
+            .map(|topic| topic.id);
+        if let Some(topic) = id.and_then(|id| self.topic_mut(id)) {
+            topic
+                .config
+                .insert("cleanup.policy".into(), "compact".into());
+        }
+    }
+
+    fn apply_as_written(&mut self, record: &Record) {
         match record.clone() {
             Record::RegisterBroker {
                 id,

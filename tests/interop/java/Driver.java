@@ -9,6 +9,7 @@ import java.util.Properties;
 import java.util.StringJoiner;
 import java.util.concurrent.CountDownLatch;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.SubscriptionPattern;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.serialization.StringDeserializer;
@@ -66,7 +67,11 @@ public final class Driver {
         }));
         options.put("auto.offset.reset", "earliest");
         try (var consumer = new KafkaConsumer<>(options, new StringDeserializer(), new StringDeserializer())) {
-            consumer.subscribe(List.of(topic));
+            if (topic.startsWith("^")) {
+                consumer.subscribe(new SubscriptionPattern(topic));
+            } else {
+                consumer.subscribe(List.of(topic));
+            }
             while (running.getCount() > 0) {
                 for (var record : consumer.poll(Duration.ofMillis(100))) {
                     var headers = new StringJoiner(",");

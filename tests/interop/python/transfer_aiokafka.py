@@ -9,7 +9,9 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 async def run(bootstrap: str, transactional_id: str) -> None:
     reading = {"group_id": "bank", "enable_auto_commit": False, "auto_offset_reset": "earliest"}
     async with (
-        AIOKafkaProducer(bootstrap_servers=bootstrap, transactional_id=transactional_id) as producer,
+        AIOKafkaProducer(
+            bootstrap_servers=bootstrap, transactional_id=transactional_id
+        ) as producer,
         AIOKafkaConsumer("orders", bootstrap_servers=bootstrap, **reading) as consumer,
     ):
         while True:

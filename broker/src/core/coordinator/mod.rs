@@ -9,6 +9,7 @@ mod pattern;
 mod request;
 mod rpc;
 mod runtime;
+mod topics;
 mod transaction;
 
 pub(crate) use calls::LinkAction;

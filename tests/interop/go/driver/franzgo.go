@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"log"
+	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -50,9 +52,24 @@ func (franzGo) produce(brokers []string, topic string, options map[string]string
 	return client.Flush(context.Background())
 }
 
-func (franzGo) consume(ctx context.Context, brokers []string, topic, group string) error {
-	client, err := kgo.NewClient(kgo.SeedBrokers(brokers...), kgo.ConsumeTopics(topic), kgo.ConsumerGroup(group),
-		kgo.WithContext(context.WithoutCancel(ctx)))
+func (franzGo) consume(ctx context.Context, brokers []string, topic string, options map[string]string) error {
+	opts := []kgo.Opt{
+		kgo.SeedBrokers(brokers...),
+		kgo.ConsumeTopics(topic),
+		kgo.ConsumerGroup(options["group.id"]),
+		kgo.WithContext(context.WithoutCancel(ctx)),
+	}
+	if strings.HasPrefix(topic, "^") {
+		// By default it may take 5 s to learn the name of a topic that it is assigned.
+		opts = append(opts, kgo.ConsumeRegex(), kgo.MetadataMinAge(100*time.Millisecond))
+	}
+	if instance, ok := options["group.instance.id"]; ok {
+		opts = append(opts, kgo.InstanceID(instance))
+	}
+	if options["group.remote.assignor"] == "range" {
+		opts = append(opts, kgo.Balancers(kgo.RangeBalancer()))
+	}
+	client, err := kgo.NewClient(opts...)
 	if err != nil {
 		return err
 	}

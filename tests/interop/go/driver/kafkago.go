@@ -44,7 +44,8 @@ func message(r record) kafka.Message {
 	return kafka.Message{Key: r.key, Value: r.value, Headers: []kafka.Header{header}}
 }
 
-func (kafkaGo) consume(ctx context.Context, brokers []string, topic, group string) error {
+func (kafkaGo) consume(ctx context.Context, brokers []string, topic string, options map[string]string) error {
+	group := options["group.id"]
 	reader := kafka.NewReader(kafka.ReaderConfig{
 		Brokers:        brokers,
 		Topic:          topic,

@@ -18,7 +18,7 @@ type record struct{ key, value []byte }
 
 type client interface {
 	produce(brokers []string, topic string, options map[string]string, input <-chan record) error
-	consume(ctx context.Context, brokers []string, topic, group string) error
+	consume(ctx context.Context, brokers []string, topic string, options map[string]string) error
 }
 
 func main() {
@@ -43,7 +43,7 @@ func main() {
 			// This is how franz-go is told to use the newer group protocol.
 			ctx = context.WithValue(ctx, "opt_in_kafka_next_gen_balancer_beta", true)
 		}
-		err = chosen.consume(ctx, brokers, topic, options["group.id"])
+		err = chosen.consume(ctx, brokers, topic, options)
 	}
 	if err != nil {
 		log.Fatal(err)

@@ -40,7 +40,8 @@ func (saramaClient) produce(brokers []string, topic string, options map[string]s
 	return nil
 }
 
-func (handler saramaClient) consume(ctx context.Context, brokers []string, topic, group string) error {
+func (handler saramaClient) consume(ctx context.Context, brokers []string, topic string, options map[string]string) error {
+	group := options["group.id"]
 	config := sarama.NewConfig()
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
 	consumer, err := sarama.NewConsumerGroup(brokers, group, config)

@@ -15,7 +15,6 @@ mod shard;
 mod store;
 #[cfg(test)]
 mod tests;
-mod topics;
 
 pub(super) use api::route;
 pub(super) use shard::GroupShard;

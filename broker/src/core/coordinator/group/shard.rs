@@ -19,10 +19,10 @@ use super::expiry::{Expired, expired};
 use super::live::Group;
 use super::records::{Change, ENTRY_BYTES, GroupGeneration, MembershipKey};
 use super::store::{Store, StoredGroup};
-use super::topics::TopicsSummary;
 use crate::core::coordinator::runtime::{
-    self, Deadlines, Outbox, Snapshot, StateMachine, UnreadableRecord, Write, WriteId,
+    self, Deadlines, Migration, Outbox, StateMachine, UnreadableRecord, Write, WriteId,
 };
+use crate::core::coordinator::topics::TopicsSummary;
 use crate::core::internal_topics::OFFSETS_TOPIC;
 use crate::settings::GroupSettings;
 
@@ -131,12 +131,12 @@ impl StateMachine for GroupShard {
         }
     }
 
-    fn needs_snapshot(&self, start: Offset) -> bool {
+    fn needs_migration(&self, start: Offset) -> bool {
         self.store.has_legacy_records_from(start)
     }
 
-    fn snapshot(&self) -> Snapshot {
-        self.store.snapshot()
+    fn migration(&self) -> Migration {
+        self.store.migration()
     }
 
     fn close(self, out: &mut Outbox) {

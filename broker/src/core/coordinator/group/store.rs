@@ -9,7 +9,7 @@ use acklog_replication::metadata::Image;
 
 use super::records::{CommittedOffset, ENTRY_BYTES, Key, LegacyRecord, MembershipKey, OffsetEntry};
 use crate::core::coordinator::rpc::TopicPartition;
-use crate::core::coordinator::runtime::{Record, Snapshot, UnreadableRecord};
+use crate::core::coordinator::runtime::{Migration, Record, UnreadableRecord};
 
 #[derive(Debug, Default)]
 pub(super) struct Store {
@@ -146,9 +146,11 @@ impl Store {
         Ok(())
     }
 
+    /// The whole state with Kafka's keys.
+    ///
     /// An offset that a transaction is about to replace stays where it is: a copy would lie later
     /// in the log than the transaction's record, and so win over it.
-    pub(super) fn snapshot(&self) -> Snapshot {
+    pub(super) fn migration(&self) -> Migration {
         let (mut records, mut keep_from) = (Vec::new(), Offset::MAX);
         let mut push = |key, value| {
             records.push(Record {
@@ -175,7 +177,7 @@ impl Store {
                 .map(|stored| stored.position)
                 .fold(keep_from, Ord::min);
         }
-        Snapshot { records, keep_from }
+        Migration { records, keep_from }
     }
 
     fn replay_legacy(&mut self, record: LegacyRecord, position: Offset, image: &Image) {

@@ -14,6 +14,8 @@ pub(crate) struct LogStatus {
     pub(crate) start: Offset,
     pub(crate) end: Offset,
     pub(crate) has_min_isr: bool,
+    /// Every assigned replica is in sync, and so has all that has committed.
+    pub(crate) has_full_isr: bool,
     /// The internal topics allow a batch as large as a segment.
     pub(crate) max_batch_bytes: usize,
 }
@@ -52,6 +54,8 @@ impl Logs for ReplicaManager {
 
     fn status(&mut self, id: PartitionId) -> Option<LogStatus> {
         let (epoch, start) = self.leadership(id)?;
+        let partition = self.image().partition(id)?;
+        let has_full_isr = partition.isr.len() == partition.replicas.len();
         let status = self.on_leader(id, Some(epoch), |leader| {
             let (end, has_min_isr) = (leader.end_offset(), leader.admit(Acks::All).is_ok());
             Ok(LogStatus {
@@ -59,6 +63,7 @@ impl Logs for ReplicaManager {
                 start,
                 end,
                 has_min_isr,
+                has_full_isr,
                 max_batch_bytes: leader.rules().max_batch_bytes,
             })
         });
@@ -96,7 +101,7 @@ impl Logs for ReplicaManager {
     }
 
     fn delete_before(&mut self, id: PartitionId, offset: Offset, now: Instant) {
-        // After a failure the records stay, and a later snapshot replaces them.
+        // After a failure the records stay, and are migrated again.
         let _ = self.on_leader(id, None, |leader| {
             leader.delete_before(offset, now, Ticket::Nobody)
         });

@@ -23,4 +23,4 @@ pub(super) use journal::{Record, TransactionalWrite, Write, WriteId};
 pub(super) use operation::{Operation, Router, Submission, query};
 pub(super) use outbox::{Caller, Outbox, Output, Part, error_code, gather};
 pub(super) use partitions::Runtime;
-pub(super) use state_machine::{Context, Snapshot, StateMachine};
+pub(super) use state_machine::{Context, Migration, StateMachine};

@@ -13,13 +13,13 @@ use super::codec::UnreadableRecord;
 use super::journal::{Journal, Write};
 use super::logs::{LogStatus, Logs};
 use super::outbox::Outbox;
-use super::state_machine::{Context, Pending, StateMachine};
+use super::state_machine::{Context, Migration, Pending, StateMachine};
 use crate::core::coordinator::rpc::{CallId, CallResult};
 
 /// Replayed in one turn of the loop, so that clients are served during a load.
 const REPLAY_BYTES_PER_TURN: usize = 256 << 10;
-/// Between two snapshots that a state machine asks for, since the first may not be enough.
-const SNAPSHOT_PAUSE: Duration = Duration::from_secs(10);
+/// Between two migrations, since an open transaction can keep old records from the first.
+const MIGRATION_PAUSE: Duration = Duration::from_secs(10);
 
 /// What the partitions of a runtime share during one call.
 pub(super) struct Environment<'a> {
@@ -38,10 +38,8 @@ pub(super) struct LedPartition<S> {
     phase: Phase,
     /// The next offset to replay.
     replayed: Offset,
-    snapshot: Snapshotting,
-    next_snapshot: Option<Instant>,
-    bytes_since_snapshot: usize,
-    snapshot_bytes: usize,
+    migration: Migrating,
+    next_migration: Option<Instant>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,7 +53,7 @@ enum Phase {
     Diverged,
 }
 
-enum Snapshotting {
+enum Migrating {
     Idle,
     /// Writes stay queued until the state has caught up with the log.
     Draining,
@@ -63,6 +61,8 @@ enum Snapshotting {
         batches: VecDeque<Vec<u8>>,
         start: Offset,
     },
+    /// The old records stay until every replica has synced the new ones. One that is behind would
+    /// otherwise drop the old before it has the new.
     Committing {
         start: Offset,
         end: Offset,
@@ -81,10 +81,8 @@ impl<S: StateMachine> LedPartition<S> {
             log,
             phase: Phase::Loading { until: log.end },
             replayed: log.start,
-            snapshot: Snapshotting::Idle,
-            next_snapshot: None,
-            bytes_since_snapshot: 0,
-            snapshot_bytes: 0,
+            migration: Migrating::Idle,
+            next_migration: None,
         }
     }
 
@@ -208,14 +206,13 @@ impl<S: StateMachine> LedPartition<S> {
             self.state.replay(&batch?, env.logs.image())?;
         }
         self.replayed = next;
-        self.bytes_since_snapshot += bytes.len();
         Ok(!bytes.is_empty() && next < self.log.end)
     }
 
     /// Appends what is queued, and resumes whoever need wait no longer.
     fn settle(&mut self, env: &mut Environment<'_>) {
         loop {
-            let may_append = self.phase == Phase::Open && self.advance_snapshot(env);
+            let may_append = self.phase == Phase::Open && self.advance_migration(env);
             let refusal = may_append.then(|| self.append_queued(env)).flatten();
             let journal = &mut self.pending.journal;
             let (waiter, outcome) = if let Some(error) = refusal {
@@ -272,16 +269,16 @@ impl<S: StateMachine> LedPartition<S> {
     }
 
     /// Says whether the journal's writes may be appended.
-    fn advance_snapshot(&mut self, env: &mut Environment<'_>) -> bool {
+    fn advance_migration(&mut self, env: &mut Environment<'_>) -> bool {
         loop {
-            let is_due = matches!(self.snapshot, Snapshotting::Idle) && self.is_snapshot_due(env);
-            match &mut self.snapshot {
-                Snapshotting::Idle if is_due => self.snapshot = Snapshotting::Draining,
-                Snapshotting::Draining if self.replayed < self.log.end => return false,
-                Snapshotting::Draining => self.take_snapshot(env),
-                Snapshotting::Appending { batches, start } => {
+            let is_due = matches!(self.migration, Migrating::Idle) && self.is_migration_due(env);
+            match &mut self.migration {
+                Migrating::Idle if is_due => self.migration = Migrating::Draining,
+                Migrating::Draining if self.replayed < self.log.end => return false,
+                Migrating::Draining => self.begin_migration(env),
+                Migrating::Appending { batches, start } => {
                     let Some(batch) = batches.front_mut() else {
-                        self.snapshot = Snapshotting::Committing {
+                        self.migration = Migrating::Committing {
                             start: *start,
                             end: self.log.end,
                         };
@@ -296,51 +293,50 @@ impl<S: StateMachine> LedPartition<S> {
                     }
                     batches.pop_front();
                 }
-                &mut Snapshotting::Committing { start, end } if self.replayed >= end => {
+                &mut Migrating::Committing { start, end }
+                    if self.replayed >= end && self.log.has_full_isr =>
+                {
                     env.logs.delete_before(self.id, start, env.now.instant);
+                    tracing::info!(
+                        "{}-{}: the records before offset {start} are migrated",
+                        S::TOPIC,
+                        self.id.index
+                    );
                     self.log.start = self.log.start.max(start);
-                    (self.snapshot, self.bytes_since_snapshot) = (Snapshotting::Idle, 0);
+                    self.migration = Migrating::Idle;
                 }
-                Snapshotting::Idle | Snapshotting::Committing { .. } => return true,
+                Migrating::Idle | Migrating::Committing { .. } => return true,
             }
         }
     }
 
-    /// Waiting for as many bytes as the last snapshot had keeps them under half of all writing.
-    fn is_snapshot_due(&self, env: &Environment<'_>) -> bool {
-        let has_grown =
-            self.bytes_since_snapshot >= self.snapshot_bytes.max(self.log.max_batch_bytes);
-        let is_asked_for = self.state.needs_snapshot(self.log.start)
-            && self.next_snapshot.is_none_or(|at| at <= env.now.instant);
-        (has_grown || is_asked_for) && env.logs.image().feature_level() >= FeatureLevel::V2
+    fn is_migration_due(&self, env: &Environment<'_>) -> bool {
+        self.state.needs_migration(self.log.start)
+            && self.next_migration.is_none_or(|at| at <= env.now.instant)
+            && env.logs.image().feature_level() >= FeatureLevel::V2
     }
 
     /// It is synced before the log's start moves, so that a power cut cannot take both copies.
-    fn take_snapshot(&mut self, env: &Environment<'_>) {
-        let snapshot = self.state.snapshot();
+    fn begin_migration(&mut self, env: &Environment<'_>) {
+        let Migration { records, keep_from } = self.state.migration();
         let write = Write {
-            records: snapshot.records,
+            records,
             sync: true,
             transaction: None,
         };
-        self.next_snapshot = Some(env.now.instant + SNAPSHOT_PAUSE);
-        self.bytes_since_snapshot = 0;
-        self.snapshot = match write.into_batches(self.log.max_batch_bytes, env.now.wall) {
-            Ok(batches) => {
-                self.snapshot_bytes = batches.iter().map(Vec::len).sum();
-                let start = snapshot.keep_from.min(self.log.end);
-                Snapshotting::Appending {
-                    batches: batches.into(),
-                    start,
-                }
-            }
+        self.next_migration = Some(env.now.instant + MIGRATION_PAUSE);
+        self.migration = match write.into_batches(self.log.max_batch_bytes, env.now.wall) {
+            Ok(batches) => Migrating::Appending {
+                batches: batches.into(),
+                start: keep_from.min(self.log.end),
+            },
             Err(error) => {
                 tracing::warn!(
-                    "{}-{} cannot be rewritten: {error}",
+                    "{}-{} keeps its old records: {error}",
                     S::TOPIC,
                     self.id.index
                 );
-                Snapshotting::Idle
+                Migrating::Idle
             }
         };
     }

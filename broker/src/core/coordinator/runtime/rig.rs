@@ -24,7 +24,7 @@ use crate::core::coordinator::rpc::{Call, CallId, CallResult, TopicPartition};
 use crate::core::handlers::tests::{Fixture, on_the_wire, read_reply};
 use crate::core::ids::ConnectionId;
 
-pub(crate) const SEGMENT_BYTES: usize = 1 << 20;
+const SEGMENT_BYTES: usize = 1 << 20;
 
 type Route<S> =
     fn(&Request<'_>, &<S as StateMachine>::Settings, Now, &mut Router<'_, S>) -> Result<(), Close>;
@@ -48,6 +48,7 @@ pub(crate) struct FakeLog {
     pub(crate) batches: VecDeque<Bytes>,
     pub(crate) is_leader: bool,
     pub(crate) has_min_isr: bool,
+    pub(crate) has_full_isr: bool,
     /// What appends fail with.
     pub(crate) failure: Option<PartitionError>,
     epoch: LeaderEpoch,
@@ -75,6 +76,7 @@ impl<S: StateMachine> Rig<S> {
                 batches: VecDeque::new(),
                 is_leader: true,
                 has_min_isr: true,
+                has_full_isr: true,
                 failure: None,
                 epoch: LeaderEpoch(0),
                 start: Offset(0),
@@ -265,6 +267,7 @@ impl Logs for FakeLog {
             start: self.start,
             end: self.end(),
             has_min_isr: self.has_min_isr,
+            has_full_isr: self.has_full_isr,
             max_batch_bytes: SEGMENT_BYTES,
         })
     }

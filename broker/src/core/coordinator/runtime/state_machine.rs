@@ -31,20 +31,24 @@ pub(crate) trait StateMachine: Sized + 'static {
 
     fn tick(&mut self, context: &mut Context<'_, Self>);
 
-    /// Whether the log from `start` on holds records that a snapshot should replace.
-    fn needs_snapshot(&self, _start: Offset) -> bool {
+    /// Whether the log from `start` on holds records of feature level 1, which have no keys and so
+    /// cannot be compacted.
+    fn needs_migration(&self, _start: Offset) -> bool {
         false
     }
 
-    /// Asked only when the whole log has been replayed.
-    fn snapshot(&self) -> Snapshot;
+    /// Asked only if it is needed, and when the whole log has been replayed.
+    fn migration(&self) -> Migration {
+        Migration::default()
+    }
 
     /// The leadership is over. Answers whoever still waits.
     fn close(self, out: &mut Outbox);
 }
 
 /// Records that rebuild the state, so that the log before them can go.
-pub(crate) struct Snapshot {
+#[derive(Default)]
+pub(crate) struct Migration {
     pub(crate) records: Vec<Record>,
     /// The log is still needed from here on.
     pub(crate) keep_from: Offset,

@@ -15,9 +15,10 @@ use super::record;
 use super::state::{Command, State, Step, Transaction, size_of_partitions};
 use crate::core::coordinator::rpc::{Answer, Call, CallResult, TopicPartition};
 use crate::core::coordinator::runtime::{
-    self, Deadlines, Outbox, Snapshot, StateMachine, UnreadableRecord, Write, WriteId,
+    self, Deadlines, Outbox, StateMachine, UnreadableRecord, Write, WriteId,
 };
-use crate::core::internal_topics::TRANSACTIONS_TOPIC;
+use crate::core::coordinator::topics::TopicsSummary;
+use crate::core::internal_topics::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::settings::TransactionSettings;
 
 /// For each partition. Beyond it the ids that have been idle longest expire early.
@@ -42,6 +43,7 @@ pub(crate) struct TransactionShard {
     deadlines: Deadlines,
     /// Of the ids that have no transaction.
     expiries: Deadlines,
+    topics: TopicsSummary,
     is_open: bool,
 }
 
@@ -78,6 +80,7 @@ impl StateMachine for TransactionShard {
             bytes: 0,
             deadlines: Deadlines::default(),
             expiries: Deadlines::default(),
+            topics: TopicsSummary::default(),
             is_open: false,
         }
     }
@@ -129,15 +132,6 @@ impl StateMachine for TransactionShard {
                 self.execute(&id, Command::TimeOut, Box::new(|_, _| {}), None, context);
             }
             self.arm(&id, context);
-        }
-    }
-
-    fn snapshot(&self) -> Snapshot {
-        let records =
-            (self.entries.iter()).map(|(id, entry)| record::encode(id, Some(&entry.transaction)));
-        Snapshot {
-            records: records.collect(),
-            keep_from: Offset::MAX,
         }
     }
 
@@ -272,7 +266,11 @@ impl TransactionShard {
     fn save(&mut self, id: &str, old_id: Option<ProducerId>, context: &mut Context<'_>) {
         let entry = self.entries.get_mut(id).expect("it has just changed");
         let records = vec![record::encode(id, Some(&entry.transaction))];
-        let sync = must_sync(&entry.transaction, context.image);
+        let topics = self.topics.refresh(context.image, context.image_version);
+        // A topic that syncs may yet join it. Had a power cut taken this record by then, the
+        // transaction would commit without its offsets.
+        let sync = must_sync(&entry.transaction, context.image)
+            || (topics.any_syncs_before_ack && has_only_offsets_so_far(&entry.transaction));
         let written = context.write(Write {
             records,
             sync,
@@ -476,4 +474,9 @@ fn must_sync(transaction: &Transaction, image: &Image) -> bool {
     names.dedup();
     let mut topics = names.into_iter().filter_map(|name| image.topic_named(name));
     topics.any(|topic| image.durability_of(&topic.config).sync_before_ack)
+}
+
+fn has_only_offsets_so_far(transaction: &Transaction) -> bool {
+    transaction.state == State::Ongoing
+        && (transaction.partitions.iter()).all(|it| it.topic == OFFSETS_TOPIC)
 }

@@ -17,6 +17,7 @@ use super::{TransactionShard, from_call, record, route};
 use crate::core::coordinator::rpc::{Answer, Call, CallId, CallResult, Responder, TopicPartition};
 use crate::core::coordinator::runtime::rig;
 use crate::core::handlers::tests::{Fixture, topic};
+use crate::core::internal_topics::OFFSETS_TOPIC;
 use crate::core::reply::text;
 
 type Rig = rig::Rig<TransactionShard>;
@@ -291,6 +292,28 @@ fn a_topic_that_syncs_has_its_transactions_state_and_markers_synced() {
         Vec::from_iter(rig.calls.iter().map(|(.., call)| is_synced(call))),
         [true; 3]
     );
+}
+
+#[test]
+fn offsets_that_come_before_any_topic_are_added_with_a_sync_where_any_topic_syncs() {
+    let mut rig = Rig::ongoing();
+    rig.log.cluster.create(OFFSETS_TOPIC, 1);
+    let is_synced = |rig: &mut Rig| {
+        rig.ask(&end(0, true), 4);
+        rig.write_markers();
+        let added = rig.call(Call::Verify {
+            transactional_id: "x".into(),
+            producer: at(0),
+            partition: TopicPartition::new(OFFSETS_TOPIC, 0),
+            add: true,
+        });
+        assert_eq!(added, Some(Ok(Answer::Verified)));
+        rig.log.parsed().next_back().unwrap().requests_sync()
+    };
+    assert!(!is_synced(&mut rig));
+    (rig.log.cluster).create_with("safe", 1, [("flush.messages".into(), "1".into())].into());
+    rig.notice_metadata();
+    assert!(is_synced(&mut rig));
 }
 
 /// Each step is stored and read back, as if the coordinator had moved.

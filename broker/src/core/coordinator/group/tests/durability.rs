@@ -194,9 +194,20 @@ fn level_1_writes_its_own_records_and_level_2_replaces_them() {
     rig.replicate_one();
     assert!(rig.log.parsed().next_back().unwrap().requests_sync());
     assert_eq!(records(&rig)[0][0], None);
+    let config = &rig
+        .log
+        .cluster
+        .image
+        .topic_named("__consumer_offsets")
+        .unwrap()
+        .config;
+    assert_eq!(config["cleanup.policy"], "compact");
     rig.fail_over_losing(1);
-    rig.followers_keep_up = true;
+    (rig.followers_keep_up, rig.log.has_full_isr) = (true, false);
     rig.run();
+    assert_eq!((rig.uncommitted(), &records(&rig)[0][0]), (0, &None));
+    rig.log.has_full_isr = true;
+    rig.notice_metadata();
 
     assert_eq!(
         Vec::from_iter(
@@ -211,28 +222,34 @@ fn level_1_writes_its_own_records_and_level_2_replaces_them() {
     assert_eq!(rig.heartbeat(&member), 0);
 }
 
-/// Commits race with snapshots, and with failovers that keep any part of the unreplicated tail.
+/// Commits race with the migration, and with failovers that keep any part of the unreplicated tail.
 /// Offsets only rise, so a read below an acknowledged one is a lost commit.
 #[test]
-fn no_acknowledged_commit_is_lost_and_the_log_stays_bounded() {
-    const PARTITIONS: i32 = 40;
-    for seed in 0..4 {
+fn no_acknowledged_commit_is_lost_while_the_level_rises() {
+    const PARTITIONS: i32 = 100;
+    for seed in 0..12 {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let mut rig = Rig::new(&["offset.metadata.max.bytes=20000"]);
-        // Written once, so only snapshots can carry it through.
+        let mut cluster = Fixture::new(&["offset.metadata.max.bytes=30000"]);
+        cluster.apply(Record::SetFeatureLevel(FeatureLevel::V1));
+        let mut rig = Rig::in_cluster(cluster);
+        // Written once, so only the migration can carry it through.
         rig.commit(&commit("u", 0, 77));
         rig.followers_keep_up = false;
         let mut acknowledged = [-1; PARTITIONS as usize];
         let mut waiting = Vec::new();
-        for offset in 0..600 {
+        for offset in 0..120 {
+            if offset == 70 {
+                (rig.log.cluster).apply(Record::SetFeatureLevel(FeatureLevel::V2));
+                rig.notice_metadata();
+            }
             let index = rng.i32(0..PARTITIONS);
-            let request = with_metadata(commit("t", index, offset), 16_000);
+            let request = with_metadata(commit("t", index, offset), 30_000);
             waiting.push((rig.send(&request, 8), index, offset));
             for _ in 0..rng.usize(0..4) {
                 rig.replicate_one();
             }
-            let is_snapshotting = rig.log.batches.back().unwrap().len() > 20_000;
-            let fails_over = rng.usize(0..if is_snapshotting { 3 } else { 60 }) == 0;
+            let is_migrating = rig.log.batches.back().unwrap().len() > 40_000;
+            let fails_over = rng.usize(0..if is_migrating { 2 } else { 30 }) == 0 || offset == 119;
             if fails_over {
                 rig.fail_over_losing(rng.usize(0..=rig.uncommitted()));
             }
@@ -255,10 +272,11 @@ fn no_acknowledged_commit_is_lost_and_the_log_stays_bounded() {
                 }
             }
         }
-        let on_disk: usize = rig.log.batches.iter().map(Bytes::len).sum();
+        rig.followers_keep_up = true;
+        rig.run();
         assert!(
-            on_disk < 5 * rig::SEGMENT_BYTES,
-            "seed {seed}: {on_disk} bytes"
+            records(&rig).iter().all(|[key, _]| key.is_some()),
+            "seed {seed}"
         );
     }
 }

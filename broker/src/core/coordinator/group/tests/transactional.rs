@@ -1,5 +1,6 @@
 use acklog_engine::batch::{Marker, Outcome};
 use acklog_engine::{LeaderEpoch, ProducerId, ProducerIdAndEpoch};
+use acklog_replication::metadata::{FeatureLevel, Record};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::TxnOffsetCommitRequest;
 use kafka_protocol::messages::txn_offset_commit_request::{
@@ -128,15 +129,18 @@ fn a_member_that_lost_its_partitions_while_it_was_verified_commits_nothing() {
 }
 
 #[test]
-fn an_open_transaction_outlives_the_retention_and_a_rewrite_of_the_log() {
+fn an_open_transaction_outlives_the_retention_and_a_migration() {
     for (outcome, expected) in [(Outcome::Commit, 2), (Outcome::Abort, 1)] {
         let mut rig = rig(&["offsets.retention.minutes=1"]);
         rig.commit(&commit("t", 0, 1));
         rig.commit_verified(&in_transaction(2), Ok(Answer::Verified));
+        // This leaves a record without a key, as if it had been in flight when the level rose.
+        (rig.log.cluster).apply(Record::SetFeatureLevel(FeatureLevel::V1));
+        rig.commit(&commit("u", 0, 1));
+        (rig.log.cluster).apply(Record::SetFeatureLevel(FeatureLevel::V2));
+        rig.notice_metadata();
         rig.wait(Duration::from_mins(11));
-        for offset in 0..300 {
-            rig.commit(&with_metadata(commit("u", 0, offset), 4_000));
-        }
+        assert!(rig.log.parsed().any(|batch| batch.requests_sync()));
         rig.mark(outcome);
         rig.fail_over();
         assert_eq!(rig.fetch_stable(), Ok(expected));

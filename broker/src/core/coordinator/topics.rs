@@ -1,4 +1,4 @@
-//! What groups need to know of all the cluster's topics, worked out once for each image.
+//! What coordinators need to know of all the cluster's topics, worked out once for each image.
 
 use std::hash::{Hash, Hasher};
 
