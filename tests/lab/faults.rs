@@ -164,3 +164,19 @@ fn with_kafka_an_isolated_leader_loses_records_at_acks_1_and_none_at_acks_all() 
         );
     }
 }
+
+#[test]
+fn transactions_stay_whole_while_leaders_and_coordinators_are_killed() {
+    let plan = "fault = 'kill-leader'\ntransaction = '10records'\nabort_every = 4
+        partitions = 3\nproducers = 4\nkeys = 'random'";
+    let cell = &Sandbox::new().lab(&format!("{BRIEF}{plan}"))[0];
+    assert_unharmed(cell);
+    assert_eq!(
+        audit(cell, "torn") + audit(cell, "duplicated"),
+        0,
+        "{cell:#}"
+    );
+    for outcome in ["committed", "aborted"] {
+        assert!(cell["transactions"][outcome].as_u64() > Some(0), "{cell:#}");
+    }
+}

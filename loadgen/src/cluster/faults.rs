@@ -8,6 +8,7 @@ use super::network::Change;
 use super::node::Node;
 use super::role::NodeId;
 use super::runner::Operation;
+use crate::results::ZoneTraffic;
 
 /// Something that is done to a node, and lasts until [`Cluster::heal_node`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -127,6 +128,12 @@ impl Cluster {
     /// a cluster without zones that between brokers.
     pub fn set_delay(&mut self, one_way: Duration) -> Result<(), Error> {
         self.change_peer_network(Change::Delay(one_way))
+    }
+
+    /// What has crossed between zones since the start, if all of it passes the proxies.
+    pub(crate) fn zone_bytes(&self) -> Option<ZoneTraffic<u64>> {
+        let is_counted = self.spec.zones > 0 && self.spec.peer_proxies && self.spec.client_proxies;
+        Some(self.network.as_ref().filter(|_| is_counted)?.zone_bytes())
     }
 
     /// Further delays what this broker exchanges with other brokers, each way. Zero ends it.

@@ -25,7 +25,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Cluster {
     // Fields drop in this order: processes must be gone before their folder is removed.
     pub(super) nodes: Vec<Node>,
-    network: Option<Network>,
+    pub(super) network: Option<Network>,
     pub(super) spec: ClusterSpec,
     id: String,
     dir: PathBuf,

@@ -54,7 +54,7 @@ pub(super) fn render(spec: &ClusterSpec, nodes: &[Node], node: &Node) -> String 
         lines.insert("inter.broker.listener.name", "INTERNAL".to_owned());
         lines.extend(
             node.zone()
-                .map(|zone| ("broker.rack", format!("zone-{}", zone + 1))),
+                .map(|zone| ("broker.rack", super::role::rack_of(zone))),
         );
         // The brokers share this machine's cores.
         let cores = match spec.cpus.len() {

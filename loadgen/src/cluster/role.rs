@@ -23,3 +23,8 @@ pub(crate) fn zone_of(id: NodeId, zones: usize) -> usize {
     };
     (id - first) as usize % zones
 }
+
+/// The `broker.rack` of a zone, which is counted from 0.
+pub(crate) fn rack_of(zone: usize) -> String {
+    format!("zone-{}", zone + 1)
+}

@@ -17,6 +17,11 @@ use crate::results::{Fsync, Setup};
 const NO_PROXIES_ON_HOSTS: &str = "delay and network faults need the lab's proxies, which traffic \
     between hosts does not pass";
 
+const SELECTOR: (&str, &str) = (
+    "replica.selector.class",
+    "org.apache.kafka.common.replica.RackAwareReplicaSelector",
+);
+
 /// A plan that has been checked and can run.
 pub struct Lab {
     pub(super) plan: Plan,
@@ -166,7 +171,13 @@ impl Lab {
             _ => None,
         });
         let needed = target.program().prompt_housekeeping(flush_intervals.min());
-        let needed = needed.into_iter().map(|(key, value)| (key.into(), value));
+        // Cells with and without a rack share a cluster, and it redirects only those with one.
+        let has_racks = (self.runnable()).any(|cell| cell.workload.client_rack.is_some());
+        let selector = (has_racks && cell.zones > 0).then(|| (SELECTOR.0, SELECTOR.1.into()));
+        let needed = needed
+            .into_iter()
+            .chain(selector)
+            .map(|(key, value)| (key.into(), value));
         needed.chain(cell.broker_settings(&self.plan)).collect()
     }
 

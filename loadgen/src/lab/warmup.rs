@@ -7,7 +7,7 @@ use super::error::Error;
 use super::plan::{CellPlan, Settings};
 use super::trial;
 use crate::cluster::{Cluster, Node};
-use crate::load::Workload;
+use crate::load::{TransactionSize, Workload};
 use crate::results::{Acks, Fault, Fsync, Rate};
 
 /// Between them, these take every path that a cell can: small and large batches, each kind of
@@ -19,6 +19,8 @@ const EXERCISES: [(Acks, Rate, u32, Fsync, bool); 5] = [
     (Acks::Zero, Rate::Fixed(5000), 16 << 10, Fsync::Never, false),
     (Acks::All, Rate::Serial, 16 << 10, Fsync::Never, false),
 ];
+/// Each waits for its commit, so it takes many to keep a coordinator busy.
+const TRANSACTIONAL_PRODUCERS: u32 = 32;
 const EXERCISE_TIME: Duration = Duration::from_secs(2);
 /// A JVM is warm once its compilers take less than this share of a core over all the exercises.
 pub(super) const COMPILING_SHARE_MAX: f64 = 0.05;
@@ -29,13 +31,23 @@ pub(super) fn warm_up(lab: &Lab, cluster: &mut Cluster, cell: &CellPlan) -> Resu
     let (began, limit) = (Instant::now(), lab.jvm_warmup(cell));
     let mut history = vec![(began, compiling(cluster))];
     let mut share = None;
-    for shape in EXERCISES.iter().cycle() {
-        let quiet = history.len() > EXERCISES.len() && share < Some(COMPILING_SHARE_MAX);
+    let mut exercises = Vec::from(EXERCISES.map(|shape| exercise(cell, shape)));
+    if lab
+        .runnable()
+        .any(|cell| cell.workload.transaction.is_some())
+    {
+        let mut commits = exercise(cell, (Acks::All, Rate::Max, 16 << 10, Fsync::Never, true));
+        commits.workload.transaction = Some(TransactionSize::Records(1));
+        commits.workload.producers = TRANSACTIONAL_PRODUCERS;
+        exercises.push(commits);
+    }
+    for exercise in exercises.iter().cycle() {
+        let quiet = history.len() > exercises.len() && share < Some(COMPILING_SHARE_MAX);
         if quiet || began.elapsed() >= limit {
             break;
         }
-        trial::run(lab, &[&exercise(cell, *shape)], Some(cluster), 0)?;
-        let (then, before) = history[history.len().saturating_sub(EXERCISES.len())];
+        trial::run(lab, &[exercise], Some(cluster), 0)?;
+        let (then, before) = history[history.len().saturating_sub(exercises.len())];
         let used = compiling(cluster);
         share = Some(used.saturating_sub(before).div_duration_f64(then.elapsed()));
         history.push((Instant::now(), used));

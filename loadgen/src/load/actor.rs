@@ -1,6 +1,7 @@
 //! What producers and consumers have in common. They are state machines: the time and replies
 //! come in, request bytes go out, and an event loop owns the sockets.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -71,6 +72,14 @@ pub(super) struct Routes {
     pub brokers: Vec<Endpoint>,
     /// By partition.
     pub leaders: Vec<Option<BrokerSlot>>,
+    /// By broker id: where it was last said to be.
+    pub slots: BTreeMap<i32, BrokerSlot>,
+}
+
+impl Routes {
+    pub fn slot_of(&self, broker: i32) -> Option<BrokerSlot> {
+        self.slots.get(&broker).copied()
+    }
 }
 
 /// What the actors of one thread share.

@@ -1,17 +1,16 @@
 //! Makes a run's producers and consumers.
 
-use acklog_protocol::ProducerId;
-
 use super::actor::Actor;
 use super::consumer::{Consumer, Role};
 use super::layout::ConsumerPlace;
 use super::producer::Producer;
+use super::requests::Identity;
 use super::run_state::RunState;
 use super::schedule::Nanos;
 
 /// `ids` has one for each producer, or none if they are not idempotent.
-pub(super) fn producers(shared: &RunState, ids: &[ProducerId]) -> Vec<Box<dyn Actor>> {
-    let producer = |rank| Producer::new(&shared.layout, rank, ids.get(rank).copied());
+pub(super) fn producers(shared: &RunState, ids: &[Identity]) -> Vec<Box<dyn Actor>> {
+    let producer = |rank| Producer::new(&shared.layout, rank, ids.get(rank));
     (0..shared.layout.producers())
         .map(|rank| Box::new(producer(rank)) as _)
         .collect()

@@ -35,12 +35,12 @@ impl Failure {
                     | UnsupportedForMessageFormat
             )
         );
-        !before_append && !self.is_out_of_sequence()
+        !before_append && !self.is_out_of_sequence() && !self.is_early()
     }
 
     /// Whether the broker turned the write down for what it is, or for the state of its replicas.
     pub fn is_refusal(self) -> bool {
-        !self.may_have_appended() && !self.is_out_of_sequence()
+        !self.may_have_appended() && !self.is_out_of_sequence() && !self.is_early()
     }
 
     /// Whether an idempotent batch does not follow what the broker has of its producer.
@@ -52,7 +52,17 @@ impl Failure {
     }
 
     pub fn is_retriable(self) -> bool {
-        self.is_out_of_sequence() || self.kind().is_none_or(|kind| kind.is_retriable())
+        self.is_out_of_sequence() || self.may_pass()
+    }
+
+    /// Whether the same request may succeed later.
+    pub fn may_pass(self) -> bool {
+        self.is_early() || self.kind().is_none_or(|kind| kind.is_retriable())
+    }
+
+    /// Whether the producer's previous transaction is still being ended.
+    fn is_early(self) -> bool {
+        self.kind() == Some(ConcurrentTransactions)
     }
 
     fn kind(self) -> Option<ResponseError> {

@@ -6,7 +6,7 @@ use std::mem::take;
 use super::failure::Failure;
 use super::layout::Layout;
 use super::schedule::{MILLISECOND, Nanos, Window, nanos};
-use crate::results::Latencies;
+use crate::results::{Latencies, Transactions};
 
 /// Unless told otherwise, a timeline has up to this many steps, each a multiple of `ROUND_STEP`.
 const USUAL_STEPS: u64 = 100;
@@ -62,6 +62,7 @@ pub(super) struct Meter {
     /// Of the wake-ups that producers asked for.
     pub lateness: Latencies,
     pub errors: BTreeMap<Failure, u64>,
+    pub transactions: Transactions,
     pub offered: u64,
     pub unsent: u64,
     pub retries: u64,
@@ -131,6 +132,16 @@ impl Meter {
         record_all(&mut step.ack, dues, now, window);
     }
 
+    /// Notes a commit that was called at `since`.
+    pub fn committed(&mut self, since: Nanos, now: Nanos, window: &Window) {
+        self.transactions.committed += 1;
+        self.transactions.committed_in_window += u64::from(window.contains(now));
+        if since >= window.opens {
+            self.transactions.commit.record_ns(now - since, 1);
+        }
+        self.waited(since, now, window);
+    }
+
     /// Notes a batch's first attempt.
     pub fn sent(
         &mut self,
@@ -189,6 +200,7 @@ impl Meter {
         for (&failure, records) in &other.errors {
             *self.errors.entry(failure).or_default() += records;
         }
+        self.transactions.merge(&other.transactions);
         self.offered += other.offered;
         self.unsent += other.unsent;
         self.retries += other.retries;

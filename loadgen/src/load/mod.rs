@@ -34,6 +34,6 @@ pub use run::{Load, Progress, Stage};
 pub use topic::{TopicFacts, TopicSpec};
 pub use workload::{
     Arrivals, ClientProfile, ClientSetting, ClientSettings, Compression, InvalidWorkload, Keys,
-    Workload,
+    TransactionSize, Workload,
 };
 pub(crate) use workload::{MIN_RECORD_BYTES, parse};

@@ -71,6 +71,9 @@ impl PartialMeasurement {
         all.end_to_end.merge(&one.end_to_end);
         all.send_delay.merge(&one.send_delay);
         all.audit += one.audit;
+        if let Some(theirs) = &one.transactions {
+            all.transactions.get_or_insert_default().merge(theirs);
+        }
         for (name, records) in one.errors {
             *all.errors.entry(name).or_default() += records;
         }

@@ -76,6 +76,7 @@ pub(super) fn measurement(
             steal: 0.0,
         },
         send_delay: meter.send_delay,
+        transactions: workload.transaction.map(|_| meter.transactions),
     }
 }
 

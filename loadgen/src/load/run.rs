@@ -222,6 +222,13 @@ impl Load {
         let steal = self.steal.share();
         let (handle, shared) = (self.handle.clone(), self.handle.shared.clone());
         let workload = &shared.layout.workload;
+        if let Some(size) = workload
+            .transaction
+            .filter(|_| shared.has_open_transaction())
+        {
+            // If that fails, the audit finds the records behind them unavailable.
+            let _ = self.discovery.abort_transactions(size);
+        }
         handle.metadata.become_eager();
         shared.begin_drain(self.collector().expected());
         handle.metadata.wake_all();

@@ -32,6 +32,7 @@ pub(super) struct RunState {
     pub recent_acks: Option<Mutex<Latencies>>,
     /// Whether something happened after which a log may have lost its tail.
     disturbed: AtomicBool,
+    has_open_transaction: AtomicBool,
     backlog: OnceLock<Backlog>,
     /// Consumers that have yet to catch up with the backlog.
     behind: AtomicUsize,
@@ -81,6 +82,7 @@ impl RunState {
             last_failure: AtomicCell::new(None),
             recent_acks: None,
             disturbed: false.into(),
+            has_open_transaction: false.into(),
             backlog: OnceLock::new(),
             behind: layout.consumer_places().count().into(),
             positions: positions.map(|start| start.0.into()).collect(),
@@ -242,6 +244,15 @@ impl RunState {
 
     pub fn was_disturbed(&self) -> bool {
         self.disturbed.load(Relaxed)
+    }
+
+    pub fn note_open_transaction(&self) {
+        self.has_open_transaction.store(true, Relaxed);
+    }
+
+    /// Whether a producer ended without knowing that its last transaction had.
+    pub fn has_open_transaction(&self) -> bool {
+        self.has_open_transaction.load(Relaxed)
     }
 
     /// Tells the consumers what to read before they stop.

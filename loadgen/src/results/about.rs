@@ -149,7 +149,10 @@ fn source_commit() -> Option<String> {
     let is_current = sources
         .lines()
         .all(|file| modified(&workspace.join(file)) <= Some(built));
-    git(&["describe", "--always", "--dirty=-modified"]).filter(|_| is_current)
+    // Publishing one report must not mark the next as modified.
+    let changes = git(&["status", "--porcelain", "-uno", "--", ":!results", ":!*.md"])?;
+    let mark = if changes.is_empty() { "" } else { "-modified" };
+    Some(git(&["describe", "--always"])? + mark).filter(|_| is_current)
 }
 
 /// A machine on which the lab started something over ssh.

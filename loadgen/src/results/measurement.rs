@@ -53,6 +53,8 @@ pub struct Measurement {
     /// Offset commits of the consumers' groups.
     pub commits: u64,
     pub failed_commits: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transactions: Option<Transactions>,
     /// Whether a fault was injected or suspected: a leader changed, a connection broke, or a
     /// request failed in a way that a healthy cluster does not explain.
     pub disturbed: bool,
@@ -81,6 +83,33 @@ impl Measurement {
     }
 }
 
+/// What became of a run's transactions, those of the warm-up too.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Transactions {
+    pub committed: u64,
+    /// On purpose.
+    pub aborted: u64,
+    /// Given up before their commit.
+    pub failed: u64,
+    /// Their commit was sent, and never confirmed.
+    pub in_doubt: u64,
+    pub committed_in_window: u64,
+    /// From the call to commit, which first waits for the records' acks, until its answer.
+    pub commit: Latencies,
+}
+
+impl Transactions {
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.committed += other.committed;
+        self.aborted += other.aborted;
+        self.failed += other.failed;
+        self.in_doubt += other.in_doubt;
+        self.committed_in_window += other.committed_in_window;
+        self.commit.merge(&other.commit);
+    }
+}
+
 /// The latencies of one part of the window.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -98,7 +127,7 @@ pub struct Slice {
 pub struct Audit {
     pub sent: u64,
     pub acked: u64,
-    /// Every attempt was refused before the append.
+    /// Every attempt was refused before the append, or their transaction was aborted.
     pub refused: u64,
     /// Some attempt may have been appended, but none was acknowledged.
     pub unknown: u64,
@@ -118,8 +147,10 @@ pub struct Audit {
     pub compacted: u64,
     /// Read back with other bytes than were sent.
     pub corrupt: u64,
-    /// Refused, and yet in the log.
+    /// Refused, or of an aborted transaction, and yet read.
     pub phantom: u64,
+    /// Transactions of which some records were read, and others are not in the log.
+    pub torn: u64,
 }
 
 impl Audit {
@@ -144,6 +175,7 @@ impl AddAssign for Audit {
         self.compacted += other.compacted;
         self.corrupt += other.corrupt;
         self.phantom += other.phantom;
+        self.torn += other.torn;
     }
 }
 

@@ -45,13 +45,14 @@ pub use latencies::{Latencies, Percentiles};
 pub use limits::{Breaches, Limits};
 pub(crate) use machine::StealMeter;
 pub use machine::{Disk, Machine};
-pub use measurement::{Audit, Drain, Generator, Measurement, Slice, Timeline};
+pub use measurement::{Audit, Drain, Generator, Measurement, Slice, Timeline, Transactions};
 pub use parse::ParseSettingError;
 pub(crate) use privacy::{is_secret, scrub};
 pub use promise::Loss;
 pub use repeat::{
     BrokerUsage, Event, EventKind, RateSearch, ReadBack, Repeat, SearchStep, StageSplit,
+    ZoneTraffic,
 };
 pub use setup::{Acks, Fsync, Rate, Setup, Workload};
-pub use summary::{Footprint, Intervals, Summary};
+pub use summary::{Footprint, Intervals, Summary, TransactionSummary};
 pub use verdict::Verdict;

@@ -111,10 +111,12 @@ impl Setup {
         // Whoever leads next has been in the ISR for every ack.
         let successor_has_it =
             self.replication_factor == 1 || (self.acks == Acks::All && !self.unclean_election);
+        // Kafka syncs a transaction's records, and not the coordinator's decision about them.
+        let is_decision_synced = self.target == "acklog" || !self.extra.contains_key("transaction");
         self.fault.is_survived(Protection {
             successor_has_it,
             copies: self.promised_copies(),
-            on_disk: self.fsync == Fsync::Always,
+            on_disk: self.fsync == Fsync::Always && is_decision_synced,
             replication_factor: self.replication_factor,
             zones: self.zones,
         })

@@ -21,6 +21,9 @@ pub struct Repeat {
     pub brokers: Option<BrokerUsage>,
     /// Only acklog reports this.
     pub stages: Option<StageSplit>,
+    /// Known where the lab's proxies stand between zones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone_bytes: Option<ZoneTraffic<u64>>,
     pub search: Option<RateSearch>,
     /// If generators ran on other hosts: the most by which any one's timeline may be shifted
     /// against the lab's events. No latency depends on it.
@@ -86,6 +89,14 @@ pub struct BrokerUsage {
     pub segments_rolled: Option<u64>,
     /// Whether the log's start moved, if known.
     pub retention_ran: Option<bool>,
+}
+
+/// What crossed from one zone to another in the measured window.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ZoneTraffic<T> {
+    pub from_clients: T,
+    pub to_clients: T,
+    pub between_nodes: T,
 }
 
 /// The mean time that a produce request spent in each stage inside the leader.

@@ -8,9 +8,9 @@ use super::cell::{Cell, per};
 use super::estimate::Uncertainty;
 use super::interval::Interval;
 use super::latencies::Percentiles;
-use super::measurement::{Audit, Generator, Measurement};
+use super::measurement::{Audit, Generator, Measurement, Transactions};
 use super::promise::Loss;
-use super::repeat::{Repeat, StageSplit};
+use super::repeat::{Repeat, StageSplit, ZoneTraffic};
 use super::setup::{Acks, Setup};
 use super::verdict::{Verdict, judge};
 
@@ -43,6 +43,8 @@ pub struct Summary {
     pub throttled_ms: f64,
     pub commits: u64,
     pub failed_commits: u64,
+    pub transactions: Option<TransactionSummary>,
+    pub zone_megabytes_per_second: Option<ZoneTraffic<f64>>,
     pub records_per_batch: Option<f64>,
     pub bytes_per_batch: Option<f64>,
     /// Only at acks=1, since acks=all waits for replication.
@@ -74,8 +76,22 @@ pub struct Intervals {
     pub lost: Option<Interval>,
     /// The time that the producers take to write as many records as were lost.
     pub lost_ms: Option<Interval>,
+    pub commits_per_second: Option<Interval>,
+    pub commit_p99_us: Option<Interval>,
     /// Records a second. Zero for a search in which no rate held.
     pub rate_found: Option<Interval>,
+}
+
+/// The counts are over the warm-up too.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct TransactionSummary {
+    pub commits_per_second: f64,
+    pub commit_latency_us: Option<Percentiles>,
+    pub committed: u64,
+    pub aborted: u64,
+    pub failed: u64,
+    pub in_doubt: u64,
 }
 
 /// What the brokers used.
@@ -140,6 +156,8 @@ impl Cell {
             throttled_ms: self.loads().fold(0.0, |sum, load| sum + load.throttled_ms),
             commits: self.loads().map(|load| load.commits).sum(),
             failed_commits: self.loads().map(|load| load.failed_commits).sum(),
+            transactions: self.transactions(seconds),
+            zone_megabytes_per_second: self.zone_traffic(),
             records_per_batch: per(total(|load| load.batch_records), batches),
             bytes_per_batch: per(total(|load| load.batch_bytes), batches),
             peak_unreplicated: self
@@ -214,8 +232,50 @@ impl Cell {
                     load.offered as f64,
                 )
             })),
+            commits_per_second: Interval::of(self.loads().filter_map(|load| {
+                per(
+                    load.transactions.as_ref()?.committed_in_window as f64,
+                    load.seconds,
+                )
+            })),
+            commit_p99_us: Interval::of(
+                self.loads()
+                    .filter_map(|load| Some(load.transactions.as_ref()?.commit.percentiles()?.p99)),
+            ),
             rate_found: Interval::of(searches.map(|search| search.found().unwrap_or(0) as f64)),
         }
+    }
+
+    fn transactions(&self, seconds: f64) -> Option<TransactionSummary> {
+        let mut all: Option<Transactions> = None;
+        for transactions in self.loads().flat_map(|load| &load.transactions) {
+            all.get_or_insert_default().merge(transactions);
+        }
+        all.map(|all| TransactionSummary {
+            commits_per_second: per(all.committed_in_window as f64, seconds).unwrap_or(0.0),
+            commit_latency_us: all.commit.percentiles(),
+            committed: all.committed,
+            aborted: all.aborted,
+            failed: all.failed,
+            in_doubt: all.in_doubt,
+        })
+    }
+
+    fn zone_traffic(&self) -> Option<ZoneTraffic<f64>> {
+        let counted =
+            || (self.repeats.iter()).filter_map(|r| Some((r.zone_bytes?, r.load.seconds)));
+        let seconds = counted().map(|(_, seconds)| seconds).sum();
+        let rate = |part: fn(ZoneTraffic<u64>) -> u64| {
+            per(
+                counted().map(|(bytes, _)| part(bytes) as f64 / 1e6).sum(),
+                seconds,
+            )
+        };
+        Some(ZoneTraffic {
+            from_clients: rate(|bytes| bytes.from_clients)?,
+            to_clients: rate(|bytes| bytes.to_clients)?,
+            between_nodes: rate(|bytes| bytes.between_nodes)?,
+        })
     }
 
     fn footprint(&self) -> Option<Footprint> {

@@ -145,12 +145,18 @@ cell_flags! {
         unclean_election "BOOL" bare "true",
         /// An idempotent producer, which needs acks=all [default: false]
         idempotence "BOOL" bare "true",
+        /// Records such as 100records, or a time such as 10ms, in each transaction [default: none]
+        transaction "SIZE",
+        /// Each producer aborts one transaction in so many [default: none]
+        abort_every "N",
         /// Added to each direction between brokers, such as 1ms [default: 0]
         delay "TIME",
         /// Spread brokers, controllers and leaders over this many zones, from 3 [default: none]
         zones "N",
         /// Added to a round trip between zones, such as 1ms [default: 0]
         zone_rtt "TIME",
+        /// With zones: consumers read from the replica in their own zone [default: false]
+        follower_fetch "BOOL" bare "true",
         /// Records a second such as 50k, max, serial, or p99=10ms for the highest rate that holds it
         rate "RATE",
         /// Of each measurement; under a fault, the least

@@ -145,6 +145,12 @@ workload_flags! {
         retries "N",
         /// Number the batches, so that a retry is not stored twice; needs acks=all [default: off]
         idempotence "on|off" bare "on",
+        /// Write in transactions of so many records (100records) or so long (10ms), and read only what is committed
+        transaction "SIZE",
+        /// Abort one transaction in so many, and check that no consumer gets its records
+        abort_every "N",
+        /// The consumers' client.rack, which lets them read from a follower there
+        client_rack "RACK",
         /// The most that a consumer asks of one partition at a time [default: 1MiB]
         fetch_size "SIZE",
         /// The pause before a retry [default: 10ms]

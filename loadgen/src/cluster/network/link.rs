@@ -112,6 +112,11 @@ impl Link {
         }
     }
 
+    /// The bytes taken from the dialler and from the node since the last call.
+    pub fn take_counts(&mut self) -> [u64; 2] {
+        [&mut self.inbound, &mut self.outbound].map(|pipe| std::mem::take(&mut pipe.uncounted))
+    }
+
     /// When the next held bytes are due, unless they are only waiting for room.
     pub fn next_due(&self) -> Option<Instant> {
         [&self.inbound, &self.outbound]
@@ -126,6 +131,7 @@ impl Link {
 struct Pipe {
     chunks: VecDeque<(Instant, Bytes)>,
     bytes: usize,
+    uncounted: u64,
     readable: bool,
     source_ended: bool,
     sink_full: bool,
@@ -159,6 +165,7 @@ impl Pipe {
                 observe(&scratch[..length]);
             }
             self.bytes += length;
+            self.uncounted += length as u64;
             let chunk = Bytes::copy_from_slice(&scratch[..length]);
             self.chunks.push_back((Instant::now() + delay, chunk));
         }

@@ -10,12 +10,14 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use crossbeam::channel::{self, Sender};
 use mio::Waker;
 
 use super::role::NodeId;
+use crate::results::ZoneTraffic;
 pub(super) use link::{Route, Traffic};
 pub(super) use proxy::Change;
 use proxy::{Proxy, Request};
@@ -24,6 +26,7 @@ use proxy::{Proxy, Request};
 pub(super) struct Network {
     requests: Sender<Request>,
     waker: Waker,
+    far_bytes: Arc<Mutex<ZoneTraffic<u64>>>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -31,14 +34,21 @@ impl Network {
     pub fn start(routes: Vec<Route>, zones: BTreeMap<NodeId, usize>) -> io::Result<Self> {
         let (requests, inbox) = channel::bounded(1);
         let (proxy, waker) = Proxy::new(routes, zones, inbox)?;
+        let far_bytes = proxy.far_bytes.clone();
         let thread = std::thread::Builder::new()
             .name("fault-network".into())
             .spawn(|| proxy.run())?;
         Ok(Self {
             requests,
             waker,
+            far_bytes,
             thread: Some(thread),
         })
+    }
+
+    /// Since the start. Without zones, all replication counts.
+    pub fn zone_bytes(&self) -> ZoneTraffic<u64> {
+        *self.far_bytes.lock().expect("no panic holds the lock")
     }
 
     /// Returns once the change is in force.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, Sender};
@@ -15,6 +16,7 @@ use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerF
 use super::link::{Dialler, Link, Route, Traffic};
 use crate::cluster::procfs;
 use crate::cluster::role::NodeId;
+use crate::results::ZoneTraffic;
 
 const READ_BYTES: usize = 256 << 10;
 const EVENTS_MAX: usize = 256;
@@ -87,17 +89,20 @@ impl Conditions {
             && link.ends().any(|node| self.isolated.contains(&node))
     }
 
-    fn delay_of(&self, link: &Link) -> Duration {
-        let replicates = link.route.traffic == Traffic::Replication;
-        let is_far = match (self.zones.get(&link.route.node), &link.dialler) {
-            (None, _) => replicates,
+    fn is_far(&self, link: &Link) -> bool {
+        match (self.zones.get(&link.route.node), &link.dialler) {
+            (None, _) => link.route.traffic == Traffic::Replication,
             (Some(zone), Dialler::Node(node)) => self.zones.get(node) != Some(zone),
             // Clients are in the first zone.
             (Some(&zone), _) => zone != 0,
-        };
+        }
+    }
+
+    fn delay_of(&self, link: &Link) -> Duration {
+        let replicates = link.route.traffic == Traffic::Replication;
         let ends = link.ends().filter(|_| replicates);
         let slowness: Duration = ends.filter_map(|node| self.slow.get(&node)).sum();
-        slowness + self.delay * u32::from(is_far)
+        slowness + self.delay * u32::from(self.is_far(link))
     }
 
     fn depend_on_dialler(&self) -> bool {
@@ -121,6 +126,8 @@ pub(super) struct Proxy {
     links: BTreeMap<usize, Link>,
     links_made: usize,
     conditions: Conditions,
+    /// What has crossed a link that gets the delay.
+    pub far_bytes: Arc<Mutex<ZoneTraffic<u64>>>,
 }
 
 impl Proxy {
@@ -140,6 +147,7 @@ impl Proxy {
             running: BTreeMap::new(),
             links: BTreeMap::new(),
             links_made: 0,
+            far_bytes: Arc::default(),
             conditions: Conditions {
                 zones,
                 ..Conditions::default()
@@ -301,6 +309,21 @@ impl Proxy {
             conditions.cuts(link)
                 || (!link.severed && link.pump(conditions.delay_of(link), scratch))
         });
+        let mut far_bytes = self.far_bytes.lock().expect("no panic holds the lock");
+        for link in self
+            .links
+            .values_mut()
+            .filter(|link| conditions.is_far(link))
+        {
+            let [inbound, outbound] = link.take_counts();
+            if link.route.traffic == Traffic::Client {
+                far_bytes.from_clients += inbound;
+                far_bytes.to_clients += outbound;
+            } else {
+                far_bytes.between_nodes += inbound + outbound;
+            }
+        }
+        drop(far_bytes);
         let moving = self.links.values().filter(|link| !conditions.cuts(link));
         if let Some(due) = moving.filter_map(Link::next_due).min() {
             // Zero would disarm the timer.

@@ -9,7 +9,7 @@ use super::document::{Document, unknown_key};
 use super::part::Part;
 use crate::load::{ClientSettings, Workload};
 
-/// `reset` is from Confluent's and Redpanda's forks.
+/// `reset` is from Confluent's and Redpanda's forks, and the keys for transactions from DataStax's.
 pub(super) const KEYS: &[&str] = &[
     "name",
     "driverClass",
@@ -19,6 +19,9 @@ pub(super) const KEYS: &[&str] = &[
     "producerConfig",
     "consumerConfig",
     "reset",
+    "useTransactions",
+    "batchSize",
+    "maxConcurrentTransactions",
 ];
 
 /// What the benchmark's driver adds to the defaults of Java's present client: its own is from 3.x,
@@ -75,13 +78,18 @@ pub(super) fn read(file: &Document) -> Result<(Part, u16), String> {
             .iter()
             .any(|name| class.to_lowercase().contains(name))
     };
+    let transaction = match file.switch("useTransactions")? {
+        Some(true) => Some(file.whole("batchSize")?.unwrap_or(1)),
+        _ => None,
+    };
     match file.text("driverClass")? {
         Some(class) if !speaks_kafka(&class) => {
             return Err(format!("`driverClass` {class} is not a Kafka driver"));
         }
-        Some(class) if class.contains("Transaction") => {
+        Some(class) if is_transactional(&class) && transaction.is_none() => {
             return Err(format!(
-                "`driverClass` {class} needs transactions, which the generator lacks"
+                "`driverClass` {class} does not say how large its transactions are: add \
+                 `useTransactions: true`, and their records as `batchSize`"
             ));
         }
         _ => {}
@@ -92,8 +100,21 @@ pub(super) fn read(file: &Document) -> Result<(Part, u16), String> {
     part.set("replication_factor", copies);
     topic(Config::read(file, "topicConfig")?, &mut part)?;
 
-    clients(file, &mut part)?;
+    clients(file, transaction, &mut part)?;
+    if transaction.is_none() && file.has("batchSize") {
+        part.notes
+            .push("`batchSize` has no effect without `useTransactions`.".into());
+    }
+    if file.has("maxConcurrentTransactions") {
+        part.notes.push(
+            "`maxConcurrentTransactions` has no effect: each producer has one at a time.".into(),
+        );
+    }
     Ok((part, copies))
+}
+
+fn is_transactional(class: &str) -> bool {
+    class.contains("Transaction") || class.contains(".tx.")
 }
 
 fn topic(mut config: Config, part: &mut Part) -> Result<(), String> {
@@ -137,7 +158,8 @@ fn topic(mut config: Config, part: &mut Part) -> Result<(), String> {
     Ok(())
 }
 
-fn clients(file: &Document, part: &mut Part) -> Result<(), String> {
+/// `transaction` is the number of records in each.
+fn clients(file: &Document, transaction: Option<u32>, part: &mut Part) -> Result<(), String> {
     let mut values: BTreeMap<_, _> = (DRIVER_DEFAULTS.iter())
         .map(|&(name, value)| (name.to_owned(), value.to_owned()))
         .collect();
@@ -156,6 +178,8 @@ fn clients(file: &Document, part: &mut Part) -> Result<(), String> {
 
     let mut workload = Workload::default();
     let applied = settings.applied.iter().map(|it| (it.key, &*it.value));
+    let size = transaction.map(|records| format!("{records}records"));
+    let applied = applied.chain(size.as_deref().map(|size| ("transaction", size)));
     for (key, value) in [("client_profile", "java")].into_iter().chain(applied) {
         workload.set(key, value)?;
         part.set(key, value);

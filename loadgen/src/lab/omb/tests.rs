@@ -280,3 +280,14 @@ fn a_mistake_is_named_with_its_file_and_key() {
         .is_err()
     );
 }
+
+#[test]
+fn the_exactly_once_driver_is_idempotent_and_a_transaction_driver_commits() {
+    let ordered = "enable.idempotence=true\n  max.in.flight.requests.per.connection=1";
+    let setup = cell(WORKLOAD, &DRIVER.replace("linger.ms = 2", ordered));
+    assert_eq!((setup.idempotence, setup.workload.in_flight), (true, 1));
+    assert!(!setup.extra.contains_key("transaction"));
+    let keys = "useTransactions: true\nbatchSize: 10\nmaxConcurrentTransactions: 100\n";
+    let setup = cell(WORKLOAD, &format!("{DRIVER}{keys}"));
+    assert_eq!(setup.extra["transaction"], "10records");
+}

@@ -128,6 +128,7 @@ impl CellPlan {
     pub fn without_durability(&self) -> Self {
         let mut cell = self.clone();
         (cell.workload.acks, cell.workload.idempotence) = (Acks::All, false);
+        (cell.workload.transaction, cell.workload.abort_every) = (None, 0);
         (cell.min_isr, cell.fsync, cell.unclean_election) = (1, Fsync::Never, false);
         (cell.name, cell.topic_settings, cell.commits_at_min_isr) = Default::default();
         cell

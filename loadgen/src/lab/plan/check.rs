@@ -53,6 +53,12 @@ fn check_cluster(cell: &CellPlan, plan: &Plan) -> Result<(), String> {
         "a delay between brokers needs replication factor 2 or more"
     );
     require!(
+        cell.workload.client_rack.is_none()
+            || cell.zones > 0
+            || cell.target == TargetKind::External,
+        "fetching from a follower needs 3 zones or more"
+    );
+    require!(
         cell.delay <= DELAY_MAX,
         "the delay may be at most {DELAY_MAX:?}"
     );
@@ -91,6 +97,10 @@ fn check_fault(cell: &CellPlan) -> Result<(), String> {
     require!(
         cell.zones > 0 || !fault.steps().iter().any(hits_zone),
         "{fault} needs zones"
+    );
+    require!(
+        cell.workload.transaction.is_none() || fault.is_none() || !fault.is_steady(),
+        "a transactional producer starts on a healthy cluster: write {fault}+wait"
     );
     require!(
         !cell.drops_acks() || cell.workload.acks != Acks::Zero,

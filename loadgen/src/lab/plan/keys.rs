@@ -2,6 +2,7 @@
 
 use super::cell::CellPlan;
 use super::settings::TargetKind;
+use crate::cluster::rack_of;
 use crate::load::Workload;
 pub(super) use crate::load::parse::{count, duration, parse_size, positive, switch, word};
 
@@ -27,6 +28,7 @@ keys! {
     "topics" => topics = positive,
     "partitions" => partitions = positive,
     "zones" => zones = zones,
+    "follower_fetch" => workload.client_rack = |text| switch(text).map(|on| on.then(|| rack_of(0))),
     "zone_rtt" => delay = |text| duration(text).map(|round_trip| round_trip / 2),
     "delay" => delay = duration,
     "replication_factor" => replication_factor = positive,

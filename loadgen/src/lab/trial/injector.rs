@@ -144,6 +144,11 @@ impl<'a> Injector<'a> {
         if matches!(verb, Verb::Freeze | Verb::Isolate | Verb::PowerCut) {
             self.silenced = Some(Instant::now());
         }
+        let is_silent = |node: &Node| node.is_running() && !node.is_reachable();
+        if matches!(verb, Verb::Kill | Verb::Wipe) && self.select(is_silent).is_empty() {
+            // Its connections have closed, so no client waits for it any longer.
+            self.silenced = None;
+        }
         if verb == Verb::Stop {
             let deadline = Instant::now() + self.timeout;
             for &id in ids {

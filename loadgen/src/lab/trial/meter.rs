@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::cluster::{Cluster, Node, get_metrics};
-use crate::results::{BrokerUsage, StageSplit};
+use crate::results::{BrokerUsage, StageSplit, ZoneTraffic};
 
 const STAGES: [&str; 5] = ["queue", "append", "fsync", "replication", "reply"];
 const FIRST_SEGMENT: &str = "00000000000000000000.log";
@@ -15,6 +15,8 @@ pub(super) struct Meter {
     cpu_before: Duration,
     stages_before: Option<StageTotals>,
     usage: BrokerUsage,
+    /// Until the window closes, the totals at its start.
+    pub zone_bytes: Option<ZoneTraffic<u64>>,
     segments_seen: BTreeSet<String>,
 }
 
@@ -25,6 +27,7 @@ impl Meter {
             stages_before: StageTotals::scrape(cluster),
             cpu_before: Duration::ZERO,
             usage: BrokerUsage::default(),
+            zone_bytes: None,
             segments_seen: BTreeSet::new(),
         };
         meter.segments_seen = meter.segments(cluster);
@@ -33,6 +36,7 @@ impl Meter {
 
     pub fn open(&mut self, cluster: &Cluster) {
         self.cpu_before = cpu(cluster);
+        self.zone_bytes = cluster.zone_bytes();
     }
 
     pub fn sample(&mut self, cluster: &Cluster) {
@@ -51,6 +55,12 @@ impl Meter {
     }
 
     pub fn close(&mut self, cluster: &Cluster) -> BrokerUsage {
+        let totals = cluster.zone_bytes().zip(self.zone_bytes);
+        self.zone_bytes = totals.map(|(now, before)| ZoneTraffic {
+            from_clients: now.from_clients - before.from_clients,
+            to_clients: now.to_clients - before.to_clients,
+            between_nodes: now.between_nodes - before.between_nodes,
+        });
         self.usage.cpu_seconds = cpu(cluster).saturating_sub(self.cpu_before).as_secs_f64();
         self.sample(cluster);
         self.usage

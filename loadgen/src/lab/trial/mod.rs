@@ -140,6 +140,7 @@ fn run_local(
             read_back: topics[index].read_back.clone(),
             events,
             brokers: is_alone.then_some(usage),
+            zone_bytes: meter.zone_bytes.filter(|_| is_alone),
             stages: stages.flatten().filter(|_| is_alone),
             ..load.finish(lab, !is_healthy)?
         };

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::atomicity::count_torn;
 use super::cleanup::{Allowed, Cleanup};
 use super::partition::{PartitionAudit, Removal, SendOutcomes, examine, worst};
 use super::ranges::Ranges;
@@ -150,7 +151,24 @@ impl AuditCollector {
             total.audit += found.audit;
             total.arrived += found.arrived;
         }
+        if rules.layout.workload.transaction.is_some() {
+            let passes = if reread.is_empty() { live } else { reread };
+            let torn = passes.0.iter().map(|pass| self.torn(pass, rules.layout));
+            total.audit.torn = torn.max().unwrap_or(0);
+        }
         total
+    }
+
+    fn torn(&self, pass: &[SeenSequences], layout: &Layout) -> u64 {
+        let mut torn = 0;
+        for topic in &layout.topics {
+            for producer in 0..self.producers_per_topic {
+                let sent = |partition| &self.streams[layout.stream(partition, producer) as usize];
+                let partitions = topic.partitions.clone().map(|p| (sent(p), &pass[p]));
+                torn += count_torn(producer, &Vec::from_iter(partitions));
+            }
+        }
+        torn
     }
 }
 

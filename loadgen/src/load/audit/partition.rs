@@ -1,5 +1,7 @@
 //! The audit of one partition.
 
+use std::ops::Range;
+
 use super::cleanup::Allowed;
 use super::ranges::Ranges;
 use super::seen::SeenSequences;
@@ -18,6 +20,15 @@ pub(crate) struct SendOutcomes {
     pub measured_from: u64,
     /// If keys repeat: after how many sequences.
     pub key_period: Option<u64>,
+    pub transactions: Vec<TransactionPart>,
+}
+
+/// The records of one transaction in one partition.
+#[derive(Clone, Debug)]
+pub(crate) struct TransactionPart {
+    /// As its producer counts them.
+    pub transaction: u64,
+    pub sequences: Range<u64>,
 }
 
 /// What can account for offsets that are no longer in the log.

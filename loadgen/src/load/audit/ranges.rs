@@ -63,6 +63,15 @@ impl Ranges {
         self.0.get(index).filter(|run| run.start <= number).cloned()
     }
 
+    pub fn covers(&self, range: &Range<u64>) -> bool {
+        (self.run_with(range.start)).is_some_and(|run| run.end >= range.end)
+    }
+
+    pub fn touches(&self, range: &Range<u64>) -> bool {
+        let index = self.0.partition_point(|run| run.end <= range.start);
+        self.0.get(index).is_some_and(|run| run.start < range.end)
+    }
+
     pub fn or(&self, other: &Self) -> Self {
         self.complement().minus(other).complement()
     }

@@ -3,10 +3,12 @@
 use acklog_protocol::Offset;
 use acklog_protocol::batch::{Batch, Batches};
 
+use super::aborted::AbortFilter;
 use crate::load::actor::{BrokerSlot, Context};
 use crate::load::audit::SeenSequences;
 use crate::load::meter::Samples;
 use crate::load::payload::Stamp;
+use crate::load::requests::PartitionReply;
 use crate::load::schedule::Nanos;
 use crate::results::Acks;
 
@@ -39,13 +41,22 @@ pub(super) enum NextRequest {
     LogStart,
 }
 
+/// A leader's answer that a follower is nearer. It holds while that broker leads.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Redirect {
+    pub leader: BrokerSlot,
+    pub follower: BrokerSlot,
+}
+
 #[derive(Debug)]
 pub(super) struct Cursor {
     /// As numbered over all topics.
     pub partition: usize,
     pub position: Offset,
     pub need: NextRequest,
-    pub leader: Option<BrokerSlot>,
+    /// The broker that it reads from: the leader, unless that has named another.
+    pub source: Option<BrokerSlot>,
+    pub redirect: Option<Redirect>,
     /// The position that the leader's fetch session holds.
     pub in_session: Option<Offset>,
     /// As the leader last gave it. `None` if it has failed since.
@@ -73,7 +84,8 @@ impl Cursor {
             partition,
             position,
             need: NextRequest::Records,
-            leader: None,
+            source: None,
+            redirect: None,
             in_session: None,
             high_watermark: matches!(role, Role::Live { .. }).then_some(position),
             horizon: None,
@@ -128,12 +140,14 @@ impl Cursor {
     }
 
     /// Takes in a fetch's records. A last batch that is cut short comes again in the next.
-    pub fn read(&mut self, records: &[u8], role: Role, context: &mut Context) {
-        for batch in Batches::new(records).map_while(Result::ok) {
+    pub fn read(&mut self, answer: &PartitionReply<'_>, role: Role, context: &mut Context) {
+        let mut filter = AbortFilter::new(answer.aborted());
+        for batch in Batches::new(answer.records).map_while(Result::ok) {
+            let is_aborted = filter.drops(&batch);
             if batch.end_offset() <= self.position {
                 continue;
             }
-            if self.read_batch(&batch, role, context).is_none() {
+            if !is_aborted && self.read_batch(&batch, role, context).is_none() {
                 self.seen.corrupt += batch.record_count().max(1) as u64;
             }
             self.seen.retained_bytes += batch.as_bytes().len() as u64;

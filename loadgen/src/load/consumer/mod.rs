@@ -5,6 +5,7 @@
 //! of range, and the log still starts at or below that place, only if nothing waits there to be
 //! committed.
 
+mod aborted;
 mod cursor;
 
 use acklog_protocol::Offset;
@@ -15,13 +16,15 @@ use super::actor::{
 };
 use super::audit::AuditReport;
 use super::layout::{ConsumerPlace, Topic};
-use super::requests::{BadReply, FetchLimits, Header, PartitionReply, Reply, Request, Session};
+use super::requests::{
+    BadReply, FetchLimits, Fetcher, Header, PartitionReply, Reply, Request, Session,
+};
 use super::run_state::RunState;
 use super::schedule::{MILLISECOND, NEVER, Nanos, nanos};
-use super::workload::MetadataRefresh;
+use super::workload::{MetadataRefresh, Workload};
 use crate::results::Acks;
 pub(super) use cursor::Role;
-use cursor::{Cursor, NextRequest};
+use cursor::{Cursor, NextRequest, Redirect};
 
 /// A drain cannot ask its questions until the last fetch is back, so the wait is short.
 const DRAIN_WAIT: Nanos = 10 * MILLISECOND;
@@ -45,6 +48,7 @@ pub(super) struct Consumer {
     sources: Vec<FetchTarget>,
     /// While draining: when it last came closer to its end.
     last_progress: Option<Nanos>,
+    has_new_redirects: bool,
     has_caught_up: bool,
     is_done: bool,
 }
@@ -52,7 +56,7 @@ pub(super) struct Consumer {
 /// A broker to read from. It has one request at a time.
 #[derive(Debug, Default)]
 struct FetchTarget {
-    /// Those that it leads, as indexes into `cursors`.
+    /// Those that are read from it, as indexes into `cursors`.
     cursors: Vec<usize>,
     pending: Option<Pending>,
     correlation: i32,
@@ -93,6 +97,7 @@ impl Consumer {
             cursors: place.partitions().map(cursor).collect(),
             sources: Vec::new(),
             last_progress: None,
+            has_new_redirects: false,
             has_caught_up: false,
             is_done: false,
         }
@@ -133,7 +138,9 @@ impl Consumer {
             epoch: NO_SESSION,
         };
         let mut request = match need {
-            NextRequest::Probe => Request::fetch(out, header, PROBE, sessionless),
+            NextRequest::Probe => {
+                Request::fetch(out, header, fetcher(workload, true), PROBE, sessionless)
+            }
             _ => Request::list_offsets(out, header),
         };
         request.topic(&self.topic.name, cursors.clone().count());
@@ -184,7 +191,13 @@ impl Consumer {
             },
             max_bytes: partition_bytes.max(workload.fetch_max_bytes as i32),
         };
-        let mut request = Request::fetch(out, header, limits, source.session);
+        let mut request = Request::fetch(
+            out,
+            header,
+            fetcher(workload, is_draining),
+            limits,
+            source.session,
+        );
         let named = source
             .cursors
             .iter()
@@ -214,7 +227,15 @@ impl Consumer {
         let cursor = cursor
             .filter(|cursor| cursor.partition == partition)
             .ok_or(BadReply)?;
-        if cursor.leader != Some(from) || cursor.need != need {
+        if cursor.source != Some(from) || cursor.need != need {
+            return Ok(());
+        }
+        let follower = answer.redirect.and_then(|id| context.routes.slot_of(id));
+        if follower.is_some() || cursor.redirect.is_some() && answer.error.is_some() {
+            // Only the leader can say what a follower's error means.
+            let leader = from;
+            cursor.redirect = follower.map(|follower| Redirect { leader, follower });
+            self.has_new_redirects = true;
             return Ok(());
         }
         let is_out_of_range = answer.error == Some(OffsetOutOfRange.into());
@@ -243,7 +264,7 @@ impl Consumer {
             }
             NextRequest::Records => {
                 (cursor.high_watermark, cursor.log_start) = (Some(answer.offset), answer.log_start);
-                cursor.read(answer.records, self.role, context);
+                cursor.read(&answer, self.role, context);
                 if self.last_progress.is_some() {
                     cursor.horizon.get_or_insert(answer.offset);
                     if cursor.is_at_high_watermark() {
@@ -313,7 +334,7 @@ impl Consumer {
         {
             let expected = expected[cursor.partition];
             let is_at_end = cursor.is_at_high_watermark() || cursor.is_past_horizon();
-            let has_nothing_to_read = expected == 0 && cursor.leader.is_none();
+            let has_nothing_to_read = expected == 0 && cursor.source.is_none();
             if has_nothing_to_read || is_at_end && cursor.seen.distinct >= expected {
                 cursor.finish(true);
             } else if is_late {
@@ -326,6 +347,14 @@ impl Consumer {
             .cursors
             .iter()
             .all(|cursor| cursor.need == NextRequest::Nothing);
+    }
+}
+
+fn fetcher(workload: &Workload, is_draining: bool) -> Fetcher<'_> {
+    let rack = workload.client_rack.as_deref();
+    Fetcher {
+        reads_committed: workload.transaction.is_some(),
+        rack: rack.map(|rack| if is_draining { "" } else { rack }),
     }
 }
 
@@ -343,15 +372,17 @@ impl Actor for Consumer {
         }
         for (index, cursor) in self.cursors.iter_mut().enumerate() {
             let leader = context.routes.leaders[cursor.partition];
-            if cursor.leader.is_some()
-                && cursor.leader != leader
+            cursor.redirect.take_if(|it| Some(it.leader) != leader);
+            let source = cursor.redirect.map(|it| it.follower).or(leader);
+            if cursor.source.is_some()
+                && cursor.source != source
                 && cursor.need != NextRequest::Nothing
             {
                 (cursor.need, cursor.high_watermark) = (NextRequest::Records, None);
             }
-            cursor.leader = leader;
-            if let Some(BrokerSlot(leader)) = leader {
-                self.sources[leader].cursors.push(index);
+            cursor.source = source;
+            if let Some(BrokerSlot(source)) = source {
+                self.sources[source].cursors.push(index);
             }
         }
     }
@@ -382,7 +413,10 @@ impl Actor for Consumer {
             source.session.epoch % i32::MAX + 1
         };
         source.session = Session { id, epoch };
-        reply.fetched(|answer| self.handle_answer(from, need, answer, context))?;
+        let has_rack = context.shared.layout.workload.client_rack.is_some();
+        reply.fetched(has_rack, |answer| {
+            self.handle_answer(from, need, answer, context)
+        })?;
         self.observe(from, sent, context);
         Ok(())
     }
@@ -392,6 +426,7 @@ impl Actor for Consumer {
         (source.pending, source.session.epoch) = (None, 0);
         for &index in &source.cursors {
             self.cursors[index].high_watermark = None;
+            self.has_new_redirects |= self.cursors[index].redirect.take().is_some();
             context.shared.disturb();
         }
         context.needs_metadata = true;
@@ -399,6 +434,15 @@ impl Actor for Consumer {
 
     fn advance(&mut self, network: &mut dyn Network, context: &mut Context) -> Nanos {
         let now = context.now;
+        if context.shared.expected().is_some() {
+            // Only a leader knows where the log ends.
+            for cursor in &mut self.cursors {
+                self.has_new_redirects |= cursor.redirect.take().is_some();
+            }
+        }
+        if std::mem::take(&mut self.has_new_redirects) {
+            self.reroute(context);
+        }
         if let Some(expected) = context.shared.expected() {
             self.drain(expected, context);
         }

@@ -42,12 +42,18 @@ pub(super) enum Kind {
     Marker {
         ends_warmup: bool,
     },
+    /// About the producer's transaction.
+    Coordinator,
 }
 
 impl BrokerLink {
     /// Whether the broker may not yet have handled all that it was sent.
     pub fn is_busy(&self) -> bool {
         !self.requests.is_empty() || self.unmarked_since.is_some()
+    }
+
+    pub fn awaits_coordinator(&self) -> bool {
+        (self.requests.iter()).any(|request| matches!(request.kind, Kind::Coordinator))
     }
 
     pub fn next_header<'a>(&mut self, context: &'a Context) -> Header<'a> {

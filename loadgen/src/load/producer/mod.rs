@@ -1,10 +1,12 @@
 //! One producer of one topic: it queues records as they fall due, and keeps each broker's window
 //! of requests full.
 
+mod commit;
 mod link;
 mod partitioner;
 mod stream;
 mod traffic;
+mod transaction;
 
 use acklog_protocol::{Offset, ProducerId};
 
@@ -12,12 +14,13 @@ use super::actor::{Actor, BrokerSlot, Context, Network, Routes, TIMEOUT_CHECK_IN
 use super::audit::AuditReport;
 use super::failure::Failure;
 use super::layout::{Layout, Topic};
-use super::requests::BadReply;
+use super::requests::{BadReply, Identity};
 use super::schedule::{NEVER, Nanos, Schedule, nanos};
 use crate::results::{Acks, Rate};
 use link::BrokerLink;
 use partitioner::Partitioner;
 use stream::{PartitionQueue, Policy, Record};
+use transaction::Transaction;
 
 /// Records queued and not yet sent, over all producers, at 16 bytes each. Later ones stay in the
 /// schedule, with their due times.
@@ -29,6 +32,11 @@ pub(super) struct Producer {
     topic: Topic,
     /// If it is idempotent.
     id: Option<ProducerId>,
+    transaction: Option<Transaction>,
+    /// Since when a request about the transaction has had no connection.
+    unreachable_since: Option<Nanos>,
+    /// Parts of transactions that its streams keep for the audit.
+    audited_parts: usize,
     acks: Acks,
     rate: Rate,
     in_flight: usize,
@@ -70,7 +78,7 @@ enum Phase {
 
 impl Producer {
     /// The producer with this `rank` among those of all topics.
-    pub fn new(layout: &Layout, rank: usize, id: Option<ProducerId>) -> Self {
+    pub fn new(layout: &Layout, rank: usize, identity: Option<&Identity>) -> Self {
         let (workload, topics, all) = (&layout.workload, layout.topics.len(), layout.producers());
         let (topic, index) = (&layout.topics[rank % topics], rank / topics);
         let (policy, partitions) = (Policy::new(workload), topic.partitions.len());
@@ -90,7 +98,10 @@ impl Producer {
         let share = (MAX_WAITING_RECORDS / all).max(policy.batch_records);
         Self {
             topic: topic.clone(),
-            id,
+            id: identity.map(|identity| identity.producer),
+            transaction: identity.and_then(|identity| Transaction::new(workload, identity)),
+            unreachable_since: None,
+            audited_parts: 0,
             acks: workload.acks,
             rate: workload.rate,
             in_flight: workload.in_flight as usize,
@@ -135,6 +146,7 @@ impl Producer {
         loop {
             self.admit(context);
             (self.next_ready, self.least_room) = (NEVER, self.policy.batch_records);
+            self.close_transaction(context);
             let mut has_sent = false;
             for slot in self.slots() {
                 has_sent |= self.send_request(slot, network, context);
@@ -152,7 +164,11 @@ impl Producer {
             while self.room() > 0 {
                 self.queue(now, self.room(), &context.routes);
             }
-        } else if self.rate == Rate::Serial && now < window.closes && self.is_quiet() {
+        } else if self.rate == Rate::Serial
+            && now < window.closes
+            && self.room() > 0
+            && self.is_quiet()
+        {
             self.queue(now, 1, &context.routes);
         }
         while self.room() > 0
@@ -173,7 +189,8 @@ impl Producer {
     fn room(&self) -> usize {
         let in_buffer =
             (self.policy.buffer_records).map_or(usize::MAX, |most| most - self.buffered);
-        in_buffer.min(self.max_waiting - self.waiting)
+        let in_transaction = (self.transaction.as_ref()).map_or(usize::MAX, Transaction::room);
+        (in_buffer.min(in_transaction)).min(self.max_waiting - self.waiting)
     }
 
     /// Gives a batch its outcome, which may free room in the buffer.
@@ -195,6 +212,9 @@ impl Producer {
         self.streams[partition].push(Record { due, key }, count);
         self.waiting += count;
         self.buffered += count;
+        if let Some(transaction) = &mut self.transaction {
+            transaction.add(due, count);
+        }
         self.list(partition, routes);
     }
 
@@ -238,17 +258,18 @@ impl Producer {
         batch_is_full.clamp(first, first.saturating_add(self.policy.linger))
     }
 
+    /// Whether records that fall due in the window have yet to be queued.
+    fn is_behind(&self, context: &Context) -> bool {
+        (self.schedule.as_ref()).is_some_and(|it| it.next_due() < context.window.closes)
+    }
+
     /// Moves towards the end, once the window has closed.
     fn wind_down(&mut self, network: &mut dyn Network, context: &mut Context) {
         let (now, window) = (context.now, context.window);
         if self.phase == Phase::Sending {
-            let is_behind = self
-                .schedule
-                .as_ref()
-                .is_some_and(|s| s.next_due() < window.closes);
-            if now < window.grace_ends
-                && (is_behind || !self.streams.iter().all(PartitionQueue::is_idle))
-            {
+            let is_idle = self.streams.iter().all(PartitionQueue::is_idle)
+                && self.transaction.as_ref().is_none_or(Transaction::is_idle);
+            if now < window.grace_ends && (self.is_behind(context) || !is_idle) {
                 return;
             }
             self.phase = Phase::Settling;
@@ -262,11 +283,12 @@ impl Producer {
             return;
         }
         for stream in &mut self.streams {
-            stream.give_up_retries();
+            stream.give_up_retries(&self.policy);
             context
                 .meter
                 .waited(stream.starved_since.unwrap_or(now), now, &window);
         }
+        self.abandon_transaction(context);
         self.phase = Phase::Done;
     }
 
@@ -335,7 +357,9 @@ impl Actor for Producer {
             if self.rate == Rate::Serial {
                 self.send_markers(network, context);
             }
-            self.next_action = self.next_ready.min(self.next_chance(context));
+            self.coordinate(network, context);
+            let commit = (self.transaction.as_ref()).map_or(NEVER, |it| it.next_action(now));
+            self.next_action = self.next_ready.min(self.next_chance(context)).min(commit);
         }
         if now >= window.closes {
             self.wind_down(network, context);

@@ -4,6 +4,7 @@
 //! for a retry.
 
 use std::collections::{VecDeque, vec_deque};
+use std::ops::Range;
 
 use acklog_protocol::batch::HEADER_BYTES;
 
@@ -30,6 +31,7 @@ pub(super) struct Policy {
     retry_backoff: Backoff,
     delivery_timeout: Nanos,
     idempotence: bool,
+    is_transactional: bool,
 }
 
 impl Policy {
@@ -66,6 +68,7 @@ impl Policy {
             retry_backoff: Backoff::new(workload.retry_backoff, workload.retry_backoff_max),
             delivery_timeout: nanos(workload.delivery_timeout),
             idempotence: workload.idempotence,
+            is_transactional: workload.transaction.is_some(),
         }
     }
 }
@@ -128,6 +131,8 @@ pub(super) struct PartitionQueue {
     /// Whether the producer has it on a broker's list of streams with work.
     pub is_listed: bool,
     epoch: Epoch,
+    /// Whether a batch of the present transaction has failed for good.
+    has_given_up: bool,
 }
 
 /// An idempotent producer's epoch. A broker keeps one for each partition.
@@ -188,7 +193,7 @@ impl PartitionQueue {
             return Readiness::Empty;
         }
         let is_behind_old_leader = self.in_flight > 0 && self.flying_to != Some(leader);
-        if is_behind_old_leader || policy.idempotence && self.is_held_for_order(retry) {
+        if is_behind_old_leader || policy.idempotence && self.is_held_for_order(retry, policy) {
             return Readiness::Blocked;
         }
         let skips_backoff =
@@ -263,6 +268,16 @@ impl PartitionQueue {
         (self.epoch.number, sequence as i32)
     }
 
+    pub fn has_given_up(&self) -> bool {
+        self.has_given_up
+    }
+
+    /// Returns the transaction's sequences. The broker counts those of the next one from zero.
+    pub fn end_transaction(&mut self) -> Range<u64> {
+        self.has_given_up = false;
+        std::mem::replace(&mut self.epoch.base, self.outcomes.sent)..self.outcomes.sent
+    }
+
     /// The batch in flight that begins with this sequence.
     pub fn batch(&self, first: u64) -> Batch {
         self.batches[self.index(first)]
@@ -297,6 +312,8 @@ impl PartitionQueue {
         if failure.is_out_of_sequence() && index == 0 {
             // Under a new epoch the broker would store again a batch that it may have already.
             retries &= !batch.may_have_appended && self.epoch.number < i16::MAX;
+            // Only its coordinator can give a transactional producer one.
+            retries &= !policy.is_transactional;
             self.epoch.is_broken |= retries;
         }
         if !failure.is_out_of_sequence() && (retries || failure.may_have_appended()) {
@@ -307,15 +324,15 @@ impl PartitionQueue {
             self.to_retry += 1;
             self.retry_from = self.retry_from.min(first);
         } else {
-            self.give_up(index);
+            self.give_up(index, policy);
         }
     }
 
-    pub fn give_up_retries(&mut self) {
+    pub fn give_up_retries(&mut self, policy: &Policy) {
         while let Some(index) = self.next_retry() {
             self.to_retry -= 1;
             self.retry_from = self.batches[index].first;
-            self.give_up(index);
+            self.give_up(index, policy);
         }
     }
 
@@ -324,8 +341,10 @@ impl PartitionQueue {
         self.records.drain(self.position(self.outcomes.sent)..)
     }
 
-    fn is_held_for_order(&self, retry: Option<usize>) -> bool {
-        let must_go_alone = !self.epoch.is_known || self.epoch.is_broken;
+    fn is_held_for_order(&self, retry: Option<usize>, policy: &Policy) -> bool {
+        // A transaction must begin at sequence zero, so nothing can overtake its first batch.
+        let must_go_alone =
+            !(self.epoch.is_known || policy.is_transactional) || self.epoch.is_broken;
         let in_flight = |batch: &Batch| batch.state == State::InFlight;
         match retry {
             _ if must_go_alone => self.in_flight > 0,
@@ -348,7 +367,11 @@ impl PartitionQueue {
         batch
     }
 
-    fn give_up(&mut self, index: usize) {
+    fn give_up(&mut self, index: usize, policy: &Policy) {
+        if policy.is_transactional {
+            self.has_given_up = true;
+            return self.settle(index);
+        }
         let batch = self.batches[index];
         let fate = match batch.may_have_appended {
             true => &mut self.outcomes.unknown,

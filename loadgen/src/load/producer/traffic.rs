@@ -53,7 +53,8 @@ impl Producer {
 
         let header = link.next_header(context);
         let timeout_ms = (self.request_timeout / MILLISECOND).min(i32::MAX as u64) as i32;
-        let mut request = Request::produce(out, header, self.acks.wire_value(), timeout_ms);
+        let id = self.transaction.as_ref().map(|it| it.id.as_str());
+        let mut request = Request::produce(out, header, id, self.acks.wire_value(), timeout_ms);
         let batches = self.chosen.len();
         request.topic(&self.topic.name, batches);
         for index in 0..batches {
@@ -101,6 +102,11 @@ impl Producer {
         link.is_unconfirmed = false;
         let batches = match request.kind {
             Kind::Produce { batches } => batches,
+            Kind::Coordinator => {
+                self.hear_coordinator(reply, context)?;
+                self.links[from.0].requests.pop_front();
+                return Ok(());
+            }
             Kind::Marker { ends_warmup } => {
                 link.requests.pop_front();
                 context.meter.all_arrived_at = context.now;
@@ -118,7 +124,7 @@ impl Producer {
                 .map(|&(partition, _)| partition)
         };
         asked().for_each(|partition| self.answers[partition] = None);
-        let throttle_time = reply.produced(|answer| {
+        let throttle_time = reply.produced(self.transaction.is_some(), |answer| {
             *self.answers.get_mut(answer.partition).ok_or(BadReply)? = Some(match answer.error {
                 Some(code) if code != DuplicateSequenceNumber.into() => Err(Failure::Broker(code)),
                 _ => Ok(answer.offset),
@@ -148,6 +154,13 @@ impl Producer {
             context.shared.disturb();
         }
         context.needs_metadata = true;
+        if let Some(transaction) = self
+            .transaction
+            .as_mut()
+            .filter(|_| link.awaits_coordinator())
+        {
+            transaction.look_elsewhere(context.now);
+        }
         link.requests.clear();
         link.is_unconfirmed = true;
         (link.unmarked_since, link.stuck_since) = (None, None);
@@ -185,7 +198,8 @@ impl Producer {
                 .batches
                 .iter()
                 .map(|&(partition, _)| &leaders[partition]);
-            in_flight.any(is_elsewhere) || leaders.iter().all(is_elsewhere)
+            in_flight.any(is_elsewhere)
+                || leaders.iter().all(is_elsewhere) && !link.awaits_coordinator()
         };
         let failure = if silence >= self.request_timeout {
             Failure::Timeout
@@ -269,12 +283,19 @@ impl Producer {
             builder.push(timestamp, has_keys.then_some(&key[..]), Some(value));
         }
         let (epoch, base_sequence) = stream.numbering(batch);
-        let producer = self.id.map(|id| batch::Producer {
+        let identity = match &self.transaction {
+            Some(transaction) => Some((transaction.producer, transaction.epoch)),
+            None => self.id.map(|id| (id, epoch)),
+        };
+        let producer = identity.map(|(id, epoch)| batch::Producer {
             id,
             epoch,
             base_sequence,
         });
         let bytes = builder.finish(codec(layout.workload.compression), producer);
+        if self.transaction.is_some() {
+            batch::set_transactional(bytes);
+        }
         request.batch(partition, bytes);
 
         if !is_first_attempt {
@@ -302,7 +323,10 @@ impl Producer {
         } = context;
         let stream = &mut self.streams[partition];
         let batch = stream.batch(first);
-        meter.acked(dues(stream, &batch), *now, window);
+        match &mut self.transaction {
+            Some(transaction) => transaction.dues.extend(dues(stream, &batch)),
+            None => meter.acked(dues(stream, &batch), *now, window),
+        }
         meter.waited(stream.starved_since.unwrap_or(*now), *now, window);
         shared.note_ack(
             self.topic.partitions.start + partition,

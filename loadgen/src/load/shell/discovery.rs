@@ -3,14 +3,15 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use acklog_protocol::client::{self, Client, Cluster, Error, ErrorCode, Position};
-use acklog_protocol::{Offset, ProducerId};
-use kafka_protocol::messages::InitProducerIdRequest;
+use acklog_protocol::Offset;
+use acklog_protocol::client::{self, Client, Cluster, Error, Position};
 
+use super::identities;
 use crate::load::audit::Cleanup;
+use crate::load::failure::Failure;
 use crate::load::layout::Topic;
-use crate::load::requests::{FETCH, LIST_OFFSETS, PRODUCE};
-use crate::load::{InvalidWorkload, LoadError, Options, Workload};
+use crate::load::requests::{self, Identity};
+use crate::load::{InvalidWorkload, LoadError, Options, TransactionSize, Workload};
 
 /// Kafka takes some seconds to open a thousand new partitions.
 pub(in crate::load) const SETUP_TIMEOUT: Duration = Duration::from_secs(30);
@@ -25,7 +26,7 @@ pub(in crate::load) struct Discovery {
     pub described: Vec<client::Topic>,
     pub start_offsets: Vec<Offset>,
     /// One for each producer, if they are idempotent.
-    pub producer_ids: Vec<ProducerId>,
+    pub producer_ids: Vec<Identity>,
 }
 
 /// Waits until every partition has a leader that answers.
@@ -57,7 +58,7 @@ pub(in crate::load) fn discover(
         for index in 0..topic.partitions.len() as i32 {
             start_offsets.push(with_retries(|| cluster.offset(name, index, start))?);
         }
-        with_retries(|| cluster.on_leader(name, 0, |leader| check_versions(leader)))?;
+        with_retries(|| cluster.on_leader(name, 0, |leader| check_versions(leader, workload)))?;
         topics.push(Topic {
             name: name.clone(),
             partitions: first..start_offsets.len(),
@@ -70,7 +71,14 @@ pub(in crate::load) fn discover(
     } else {
         0
     };
-    let producer_ids = (0..idempotent).map(|_| with_retries(|| new_producer_id(&mut cluster)));
+    let run = uuid::Uuid::new_v4().simple();
+    let producer_ids = (0..idempotent).map(|rank| {
+        let id = format!("{}-{run}-{rank}", workload.client_id);
+        with_retries(|| match workload.transaction {
+            Some(size) => identities::transactional(&mut cluster, &id, size),
+            None => identities::idempotent(&mut cluster),
+        })
+    });
     Ok(Discovery {
         producer_ids: producer_ids.collect::<Result<_, _>>()?,
         brokers: cluster.brokers()?,
@@ -83,6 +91,15 @@ pub(in crate::load) fn discover(
 }
 
 impl Discovery {
+    /// Ends the transactions that the producers left open, which would hold readers back.
+    pub fn abort_transactions(&self, size: TransactionSize) -> Result<(), Error> {
+        let mut cluster = Cluster::connect_with(&self.bootstrap, self.client_options.clone())?;
+        let mut ids = (self.producer_ids.iter()).flat_map(|it| &it.transactional_id);
+        ids.try_for_each(|id| {
+            with_retries(|| identities::transactional(&mut cluster, id, size)).map(drop)
+        })
+    }
+
     /// The topics' settings as they are now. `None` for one that the cluster does not describe.
     pub fn cleanups(&self) -> Vec<Option<Cleanup>> {
         let mut cluster = Cluster::connect_with(&self.bootstrap, self.client_options.clone()).ok();
@@ -94,8 +111,8 @@ impl Discovery {
     }
 }
 
-fn check_versions(broker: &Client) -> Result<(), Error> {
-    for (api_key, version) in [PRODUCE, FETCH, LIST_OFFSETS] {
+fn check_versions(broker: &Client, workload: &Workload) -> Result<(), Error> {
+    for (api_key, version) in requests::needed_by(workload) {
         if !broker
             .advertised(api_key)
             .is_some_and(|served| served.contains(&version))
@@ -107,18 +124,6 @@ fn check_versions(broker: &Client) -> Result<(), Error> {
     Ok(())
 }
 
-fn new_producer_id(cluster: &mut Cluster) -> Result<ProducerId, Error> {
-    let reply = cluster.call(&InitProducerIdRequest::default().with_transactional_id(None))?;
-    match reply.error_code {
-        0 => Ok(ProducerId(reply.producer_id.0)),
-        code => Err(Error::Broker {
-            subject: "a new producer id".into(),
-            code: ErrorCode(code),
-            message: None,
-        }),
-    }
-}
-
 /// Repeats a request while a broker is not ready for it, as when it has yet to learn of a topic.
 pub(in crate::load) fn with_retries<T>(
     mut request: impl FnMut() -> Result<T, Error>,
@@ -127,7 +132,8 @@ pub(in crate::load) fn with_retries<T>(
     loop {
         let outcome = request();
         let kind = outcome.as_ref().err().and_then(Error::kind);
-        if !kind.is_some_and(|kind| kind.is_retriable()) || started.elapsed() >= SETUP_TIMEOUT {
+        let may_pass = kind.is_some_and(|kind| Failure::Broker(kind.into()).may_pass());
+        if !may_pass || started.elapsed() >= SETUP_TIMEOUT {
             return outcome;
         }
         sleep(RETRY_PAUSE);

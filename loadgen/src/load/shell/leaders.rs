@@ -20,8 +20,8 @@ pub(super) struct Leaders {
 impl Leaders {
     pub fn new(partitions: usize) -> Self {
         let routes = Routes {
-            brokers: Vec::new(),
             leaders: vec![None; partitions],
+            ..Routes::default()
         };
         Self {
             routes: Arc::new(routes),
@@ -40,6 +40,7 @@ impl Leaders {
         let mut routes = Routes::clone(&self.routes);
         let slot = |(id, endpoint): &(i32, Endpoint)| Some((*id, slot_of(&mut routes, endpoint)?));
         let slots: Vec<_> = brokers.iter().filter_map(slot).collect();
+        routes.slots.extend(slots.iter().copied());
         for (partition, leader, epoch) in partitions {
             let known = self.epochs[partition].get_or_insert(epoch);
             if epoch >= *known {
@@ -97,7 +98,9 @@ mod tests {
     fn brokers_that_share_an_address_stay_apart() {
         let mut leaders = Leaders::new(2);
         leaders.learn(&brokers(), [(0, Some(1), 0), (1, Some(2), 0)].into_iter());
-        let Routes { brokers, leaders } = &*leaders.routes;
+        let Routes {
+            brokers, leaders, ..
+        } = &*leaders.routes;
         let name = |partition: usize| &brokers[leaders[partition].unwrap().0].name;
         assert_eq!([name(0), name(1)], ["b1:9092", "b2:9092"]);
     }

@@ -4,6 +4,7 @@ mod dialler;
 mod discovery;
 mod event_loop;
 mod groups;
+mod identities;
 mod leaders;
 mod metadata;
 mod sockets;

@@ -1,12 +1,10 @@
 //! Two brokers in memory that follow Kafka's rules. They decode with `kafka-protocol`, which
 //! checks the requests that the generator writes by hand.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
-use acklog_protocol::batch::{self, Batch};
 use acklog_protocol::guard::{decode_request, encode_response};
 use acklog_protocol::wire::RequestHeader;
-use acklog_protocol::{LeaderEpoch, Offset};
 use bytes::Bytes;
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
@@ -16,123 +14,22 @@ use kafka_protocol::messages::list_offsets_response::{
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::*;
 
+use super::coordinator::Coordinator;
+use super::log::Log;
 use crate::load::actor::BrokerSlot;
 
 pub(super) struct Brokers {
     pub logs: Vec<Log>,
+    /// It is on the second broker.
+    pub coordinator: Coordinator,
+    /// By slot: the bytes of records sent to consumers.
+    pub fetched: [usize; 2],
     /// The most partitions that one incremental fetch named, once there has been one.
     pub widest_incremental_fetch: Option<usize>,
     /// Put in every reply to a Produce or a Fetch.
     pub throttle_time_ms: i32,
     /// Each session's next epoch, and its partitions' offsets.
     pub sessions: Vec<(i32, BTreeMap<i32, i64>)>,
-}
-
-#[derive(Default)]
-pub(super) struct Log {
-    pub leader: Option<BrokerSlot>,
-    pub batches: VecDeque<Vec<u8>>,
-    pub start: i64,
-    /// Holds the high watermark.
-    pub committed_up_to: Option<i64>,
-    /// The answer to every write, before the append.
-    pub refusal: Option<ResponseError>,
-}
-
-impl Log {
-    pub fn end(&self) -> i64 {
-        self.batches
-            .back()
-            .map_or(self.start, |last| view(last).end_offset().0)
-    }
-
-    pub fn append(&mut self, mut bytes: Vec<u8>) -> i64 {
-        let first = self.end();
-        batch::stamp(&mut bytes, Offset(first), LeaderEpoch(0));
-        self.batches.push_back(bytes);
-        first
-    }
-
-    /// Changes the batches, and gives them consecutive offsets again.
-    pub fn rewrite(&mut self, change: impl FnOnce(&mut VecDeque<Vec<u8>>)) {
-        let mut batches = std::mem::take(&mut self.batches);
-        change(&mut batches);
-        batches.into_iter().for_each(|bytes| _ = self.append(bytes));
-    }
-
-    pub fn retain_from(&mut self, offset: i64) {
-        while let Some(old) = self
-            .batches
-            .pop_front_if(|old| view(old).end_offset().0 <= offset)
-        {
-            self.start = view(&old).end_offset().0;
-        }
-    }
-
-    fn high_watermark(&self) -> i64 {
-        self.committed_up_to.unwrap_or(i64::MAX).min(self.end())
-    }
-
-    fn produce(&mut self, at: BrokerSlot, bytes: &[u8]) -> Result<i64, ResponseError> {
-        self.check_leader(at)?;
-        self.refusal.map_or(Ok(()), Err)?;
-        let new = view(bytes);
-        assert_eq!(new.verify_crc(), Ok(()));
-        if let Some(producer) = new.producer() {
-            let earlier = self.batches.iter().rev().map(|old| view(old));
-            let earlier = earlier.filter(|old| old.producer().is_some_and(|p| p.id == producer.id));
-            if let Some(twin) = earlier
-                .clone()
-                .take(5)
-                .find(|old| old.producer() == Some(producer))
-            {
-                return Ok(twin.base_offset().0);
-            }
-            let next = earlier
-                .clone()
-                .next()
-                .map(|last| match last.producer().unwrap() {
-                    old if old.epoch == producer.epoch => old.base_sequence + last.record_count(),
-                    old if old.epoch < producer.epoch => 0,
-                    _ => -1,
-                });
-            if next.is_some_and(|next| next != producer.base_sequence) {
-                return Err(OutOfOrderSequenceNumber);
-            }
-        }
-        Ok(self.append(bytes.to_vec()))
-    }
-
-    fn fetch(&self, at: BrokerSlot, offset: i64) -> Result<Vec<u8>, ResponseError> {
-        self.check_leader(at)?;
-        if !(self.start..=self.end()).contains(&offset) {
-            return Err(OffsetOutOfRange);
-        }
-        let from = self
-            .batches
-            .partition_point(|old| view(old).end_offset().0 <= offset);
-        let is_committed = |old: &&Vec<u8>| view(old).end_offset().0 <= self.high_watermark();
-        let whole: Vec<_> = self
-            .batches
-            .range(from..)
-            .take_while(is_committed)
-            .take(20)
-            .cloned()
-            .collect();
-        // Kafka may end in part of a batch.
-        let part = self
-            .batches
-            .get(from + 20)
-            .filter(|_| whole.len() == 20)
-            .map(|next| &next[..30]);
-        Ok([&whole.concat(), part.unwrap_or_default()].concat())
-    }
-
-    fn check_leader(&self, at: BrokerSlot) -> Result<(), ResponseError> {
-        (self.leader == Some(at))
-            .then_some(())
-            .ok_or(NotLeaderOrFollower)
-    }
 }
 
 impl Brokers {
@@ -143,6 +40,8 @@ impl Brokers {
         };
         Self {
             logs: (0..partitions).map(log).collect(),
+            coordinator: Coordinator::default(),
+            fetched: [0; 2],
             widest_incremental_fetch: None,
             throttle_time_ms: 0,
             sessions: Vec::new(),
@@ -170,6 +69,21 @@ impl Brokers {
                 &self.list_offsets(at, decode_request(body, version).unwrap()),
                 reply,
             ),
+            ApiKey::FindCoordinator => {
+                decode_request::<FindCoordinatorRequest>(body, version).unwrap();
+                encode_response(
+                    &FindCoordinatorResponse::default().with_node_id(1.into()),
+                    reply,
+                )
+            }
+            ApiKey::EndTxn if at == BrokerSlot(1) => {
+                let request = decode_request(body, version).unwrap();
+                encode_response(&self.coordinator.end(&request, &mut self.logs), reply)
+            }
+            ApiKey::InitProducerId if at == BrokerSlot(1) => {
+                let request = decode_request(body, version).unwrap();
+                encode_response(&self.coordinator.init(&request, &mut self.logs), reply)
+            }
             ApiKey::ApiVersions => encode_response(&ApiVersionsResponse::default(), reply),
             other => panic!("{other:?} is not for the event loops to send"),
         };
@@ -218,8 +132,18 @@ impl Brokers {
         }
         let answers = offsets.into_iter().map(|(index, offset)| {
             let log = &self.logs[index as usize];
-            let outcome = log.fetch(at, offset);
+            let (end, aborted) = match request.isolation_level {
+                0 => (log.high_watermark(), Vec::new()),
+                _ => log.transactions(offset),
+            };
+            let redirect = log
+                .follower
+                .filter(|&it| it != at && !request.rack_id.is_empty());
+            let outcome = log.fetch(at, offset, redirect.map_or(end, |_| offset));
+            self.fetched[at.0] += outcome.as_ref().map_or(0, Vec::len);
             PartitionData::default()
+                .with_aborted_transactions(Some(aborted))
+                .with_preferred_read_replica(redirect.map_or(-1, |it| it.0 as i32).into())
                 .with_partition_index(index)
                 .with_error_code(code(&outcome))
                 .with_high_watermark(if outcome.is_ok() {
@@ -250,10 +174,6 @@ impl Brokers {
         let topic = ListOffsetsTopicResponse::default().with_partitions(answers.collect());
         ListOffsetsResponse::default().with_topics(vec![topic])
     }
-}
-
-fn view(bytes: &[u8]) -> Batch<'_> {
-    Batch::parse(bytes).unwrap()
 }
 
 fn code<T>(outcome: &Result<T, ResponseError>) -> i16 {

@@ -11,6 +11,7 @@ use super::brokers::Brokers;
 use crate::load::actor::{Actor, BrokerSlot, Context, Endpoint, Network, Routes};
 use crate::load::audit::{AuditCollector, Cleanup, ReadPass, RemovalRules};
 use crate::load::layout::{Layout, Topic};
+use crate::load::requests::Identity;
 use crate::load::results::measurement;
 use crate::load::run_state::RunState;
 use crate::load::schedule::{MILLISECOND, Nanos, nanos};
@@ -78,7 +79,13 @@ impl Harness {
         } else {
             0
         };
-        let ids: Vec<_> = (0..idempotent.into()).map(ProducerId).collect();
+        let ids: Vec<_> = (0..idempotent.into())
+            .map(|id| Identity {
+                producer: ProducerId(id),
+                epoch: 0,
+                transactional_id: workload.transaction.map(|_| format!("id-{id}")),
+            })
+            .collect();
         let layout = Layout {
             workload,
             run: 7,
@@ -198,6 +205,7 @@ impl Harness {
                 2
             ],
             leaders: self.brokers.logs.iter().map(|log| log.leader).collect(),
+            slots: [(0, BrokerSlot(0)), (1, BrokerSlot(1))].into(),
         });
         for entry in &mut self.actors {
             entry.actor.reroute(&mut self.context);

@@ -1,11 +1,14 @@
 //! Whole runs without sockets or a real clock.
 
 mod brokers;
+mod coordinator;
 mod faults;
 mod harness;
+mod log;
 mod pacing;
 mod profiles;
 mod removal;
+mod transactions;
 
 use std::time::Duration;
 

@@ -131,3 +131,20 @@ fn the_time_after_a_drain_begins_when_the_backlog_is_gone() {
         (0.012, 0.312)
     );
 }
+
+#[test]
+fn a_consumer_with_a_rack_reads_from_the_follower_until_that_fails() {
+    let workload = Workload {
+        client_rack: Some("near".into()),
+        ..steady()
+    };
+    let mut harness = Harness::new(workload, 1);
+    harness.brokers.logs[0].follower = Some(crate::load::actor::BrokerSlot(1));
+    harness.run_until(250);
+    let [from_leader, from_follower] = harness.brokers.fetched;
+    assert!(from_leader == 0 && from_follower > 0);
+    harness.brokers.logs[0].follower = None;
+    let result = harness.finish(false);
+    assert_eq!((result.audit, result.disturbed), (clean(500), false));
+    assert!(result.end_to_end.max_us() < 10e3);
+}

@@ -42,6 +42,7 @@ const NO_TIMEOUT: &str = "30d";
 /// Each key, with the names that clients have for it.
 const NAMES: &[(&str, Unit, &str)] = &[
     ("client_id", Same, "client.id"),
+    ("client_rack", Same, "client.rack"),
     ("group", Same, "group.id"),
     ("commit_interval", Milliseconds, "auto.commit.interval.ms"),
     ("compression", Same, "compression.type compression.codec"),

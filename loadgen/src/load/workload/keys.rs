@@ -14,6 +14,7 @@ macro_rules! keys {
         const KEYS: &[(&str, Setter)] = &[
             ("client_profile", use_profile),
             $(($name, |workload, text| $parse(text).map(|value| workload.$field = value)),)*
+            ("transaction", set_transaction),
             ("idempotence", set_idempotence),
         ];
     };
@@ -25,6 +26,8 @@ keys! {
     "subscriptions" => subscriptions = count,
     "consumers" => consumers = count,
     "group" => group = |text: &str| Ok((!matches!(text, "none" | "")).then(|| text.to_owned())),
+    "client_rack" => client_rack = |text: &str| Ok((!matches!(text, "none" | "")).then(|| text.to_owned())),
+    "abort_every" => abort_every = count,
     "commit_interval" => commit_interval = duration,
     "record_size" => record_bytes = small_size,
     "random_percent" => random_percent = percent,
@@ -63,6 +66,12 @@ fn use_profile(workload: &mut Workload, text: &str) -> Result<(), String> {
     if text != "none" {
         workload.use_profile(word(text).map_err(|why| why + ", none")?);
     }
+    Ok(())
+}
+
+fn set_transaction(workload: &mut Workload, text: &str) -> Result<(), String> {
+    workload.transaction = (text != "none").then(|| word(text)).transpose()?;
+    workload.idempotence |= workload.transaction.is_some() && workload.allows_idempotence();
     Ok(())
 }
 
@@ -121,8 +130,11 @@ impl Workload {
             "request_timeout" request_timeout "delivery_timeout" delivery_timeout
             "fetch_size" fetch_bytes "fetch_max_size" fetch_max_bytes
             "fetch_min_size" fetch_min_bytes "fetch_wait" fetch_wait
-            "after_drain" after_drain "threads" threads
+            "after_drain" after_drain "threads" threads "abort_every" abort_every
         }
+        let transaction = self.transaction.map(|size| size.to_string());
+        extras.extend(transaction.map(|size| ("transaction".to_owned(), size)));
+        extras.extend((self.client_rack.clone()).map(|rack| ("client_rack".to_owned(), rack)));
         if self.retries > 0 {
             unusual!("retries" retries);
         }

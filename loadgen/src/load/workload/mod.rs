@@ -5,6 +5,7 @@ mod client_settings;
 mod keys;
 pub(crate) mod parse;
 mod profile;
+mod transaction;
 
 use std::time::Duration;
 
@@ -14,6 +15,8 @@ use crate::results::{self, Acks, Rate};
 pub use choices::{Arrivals, ClientProfile, Compression, Keys};
 pub use client_settings::{ClientSetting, ClientSettings};
 pub(super) use profile::{Behaviour, MetadataRefresh, Stickiness};
+pub(super) use transaction::MAX_TRANSACTION_RECORDS;
+pub use transaction::TransactionSize;
 
 /// Each record's value begins with its identity and its due time.
 pub(crate) const MIN_RECORD_BYTES: u32 = 24;
@@ -102,6 +105,13 @@ pub struct Workload {
     #[serde(with = "duration_text")]
     pub reconnect_backoff_max: Duration,
     pub idempotence: bool,
+    /// Producers write in transactions of this size, and consumers are `read_committed`. A record
+    /// then counts as acknowledged when its commit is.
+    pub transaction: Option<TransactionSize>,
+    /// Each producer aborts one transaction in so many. Zero: none.
+    pub abort_every: u32,
+    /// Consumers give it as `client.rack`, and read from the replica that the leader then names.
+    pub client_rack: Option<String>,
     #[serde(with = "duration_text")]
     pub request_timeout: Duration,
     /// A batch is not sent again this long after its first attempt.
@@ -170,6 +180,9 @@ impl Default for Workload {
             reconnect_backoff: Duration::from_millis(10),
             reconnect_backoff_max: Duration::ZERO,
             idempotence: false,
+            transaction: None,
+            abort_every: 0,
+            client_rack: None,
             request_timeout: Duration::from_secs(10),
             delivery_timeout: Duration::from_secs(120),
             fetch_bytes: 1 << 20,
@@ -276,9 +289,11 @@ impl Workload {
             let message = || format!("the {name} must be from {least:?} to 30 days, not {value:?}");
             require((least..=MAX_DURATION).contains(&value), message)?;
         }
-        for name in self.group.iter().chain([&self.client_id]) {
+        for name in (self.group.iter().chain(&self.client_rack)).chain([&self.client_id]) {
             require(name.len() <= MAX_NAME_BYTES, || {
-                format!("a client's or a group's id may have at most {MAX_NAME_BYTES} bytes")
+                format!(
+                    "a rack, or a client's or a group's id, may have at most {MAX_NAME_BYTES} bytes"
+                )
             })?;
         }
         let pool_bytes = u64::from(self.payloads) * u64::from(self.record_bytes);
@@ -298,6 +313,30 @@ impl Workload {
     }
 
     fn check_combinations(&self) -> Result<(), InvalidWorkload> {
+        if self.transaction.is_some() {
+            require(self.idempotence, || {
+                "transactions need idempotence: acks=all, retries, and at most 5 requests in flight"
+                    .into()
+            })?;
+            use ClientProfile::{KafkaGo, Librdkafka};
+            require(
+                !matches!(self.client_profile, Some(KafkaGo | Librdkafka)),
+                || {
+                    "transactions use the protocol of Kafka 4, which that client lacks: \
+                 use the profile java or franz-go, or none"
+                        .into()
+                },
+            )?;
+        }
+        require(self.abort_every == 0 || self.transaction.is_some(), || {
+            "aborts need transactions: give their size".into()
+        })?;
+        require(self.abort_every != 1, || {
+            "aborting every transaction leaves nothing to measure: abort one in 2 or more".into()
+        })?;
+        require(self.client_rack.is_none() || self.has_consumers(), || {
+            "a client's rack needs a consumer".into()
+        })?;
         if self.idempotence {
             require(self.acks == Acks::All, || {
                 format!("idempotence needs acks=all, not acks={}", self.acks)
@@ -384,6 +423,9 @@ mod tests {
             ("backlog_bytes = 20480000", "takes 20.0 s to pile up"),
             ("backlog_bytes = 1\nconsumers = 0", "needs a consumer"),
             ("rate = 'p99=1ms'", "use `acklog lab`"),
+            ("transaction = '0s'", "such as 100records"),
+            ("transaction = '5records'", "need idempotence"),
+            ("abort_every = 3", "aborts need transactions"),
             ("keys = 'sticky'", "`round-robin`"),
             ("lingre = '1ms'", "unknown field `lingre`"),
         ] {

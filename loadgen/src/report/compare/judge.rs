@@ -281,10 +281,13 @@ fn defects(pair: Pair) -> Vec<Check> {
         u64::from(cell.setup.idempotence) * records
     }
     type Count = fn(&CellView) -> u64;
-    let kinds: [(&str, Count); 6] = [
+    let kinds: [(&str, Count); 7] = [
         ("failed_attempts", |cell| cell.stored.failures.len() as u64),
         ("corrupt", |cell| cell.summary.audit.corrupt),
         ("phantom", |cell| cell.summary.audit.phantom),
+        ("torn", |cell| {
+            u64::from(cell.setup().guarantees_no_loss()) * cell.summary.audit.torn
+        }),
         ("unavailable", |cell| cell.summary.audit.unavailable),
         ("duplicated", |c| {
             if_idempotent(&c.summary, c.summary.audit.duplicated)

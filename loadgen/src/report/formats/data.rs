@@ -99,7 +99,10 @@ const CSV_COLUMNS: &str = "target acks replication_factor min_isr fsync unclean_
     stages.{queue_us,append_us,fsync_us,replication_us,reply_us} \
     generator.{busiest_thread,lateness_p99_us,steal} zones zone_rtt_us workload.client_profile \
     uncertainty.p50_us.{low,high} uncertainty.p99_us.{low,high} \
-    uncertainty.records_per_second.{low,high} intervals.lost_ms.median";
+    uncertainty.records_per_second.{low,high} intervals.lost_ms.median audit.torn \
+    transactions.{commits_per_second,committed,aborted,failed,in_doubt} \
+    transactions.commit_latency_us.{p50,p99} \
+    zone_megabytes_per_second.{from_clients,to_clients,between_nodes}";
 
 pub(in crate::report) fn csv(run: &RunView) -> String {
     const INFALLIBLE: &str = "rows of equal length go into a Vec";

@@ -108,7 +108,7 @@ fn defects(run: &RunView) -> Vec<Text> {
         ("read back with other bytes than were sent", |cell| {
             cell.summary.audit.corrupt
         }),
-        ("refused and yet found in the log", |cell| {
+        ("refused or aborted, and yet found in the log", |cell| {
             cell.summary.audit.phantom
         }),
         ("duplicated or reordered in spite of idempotence", |cell| {
@@ -127,7 +127,19 @@ fn defects(run: &RunView) -> Vec<Text> {
                 .tone(Tone::Alarm),
         )
     };
-    kinds.into_iter().filter_map(alarm).collect()
+    (kinds.into_iter().filter_map(alarm))
+        .chain(torn_transactions(run))
+        .collect()
+}
+
+/// Settings that may lose records may lose part of a transaction too.
+fn torn_transactions(run: &RunView) -> Option<Text> {
+    let torn = |cell: &CellView| cell.summary.audit.torn;
+    let is_broken = |cell: &&CellView| torn(cell) > 0 && cell.setup().guarantees_no_loss();
+    let cells = Group::from_iter(run.measured().filter(is_broken));
+    let total = counted(cells.iter().map(|cell| torn(cell)).sum(), "transaction");
+    let text = Text::new(format!("{total} read in part.")).tone(Tone::Alarm);
+    (!cells.is_empty()).then(|| text.detail(format!("See {}.", numbers(&cells))))
 }
 
 /// A broker that crashed once matters, however well the other repeats went.

@@ -50,6 +50,7 @@ pub(super) fn document(run: &RunView) -> Document {
     lead.extend(answer::blocks(run, &groups, true));
     lead.extend(headline.map(Block::Figure));
     lead.push(Block::Findings(findings.main));
+    lead.extend(tables::features(run));
     lead.retain(|block| !is_empty(block));
 
     let sections = [
@@ -87,6 +88,7 @@ pub(super) fn terminal(run: &RunView) -> Vec<Block> {
     let findings = findings::all(run);
     let mut blocks = vec![Block::Findings([findings.alarms, findings.main].concat())];
     blocks.extend(answer::blocks(run, &row_groups(run), false));
+    blocks.extend(tables::features(run));
     blocks
 }
 

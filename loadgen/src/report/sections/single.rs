@@ -12,6 +12,13 @@ pub fn blocks(cell: &CellView) -> Vec<Block> {
     let mut table = Table::new(["Latency"].iter().chain(&PERCENTILE_TITLES));
     let latencies = [
         ("ack", summary.ack_latency_us),
+        (
+            "commit",
+            summary
+                .transactions
+                .as_ref()
+                .and_then(|it| it.commit_latency_us),
+        ),
         ("end to end", summary.end_to_end_latency_us),
         ("send delay", summary.send_delay_us),
     ];
@@ -110,6 +117,31 @@ fn facts(cell: &CellView) -> Vec<(String, String)> {
     let facts = [
         throughput,
         ("drain", summary.drain_megabytes_per_second.map(megabytes)),
+        (
+            "transactions",
+            summary.transactions.as_ref().map(|all| {
+                format!(
+                    "{} commits/s; {} committed, {} aborted, {} failed, {} in doubt; {} read in part",
+                    number(all.commits_per_second),
+                    count(all.committed),
+                    count(all.aborted),
+                    count(all.failed),
+                    count(all.in_doubt),
+                    count(audit.torn)
+                )
+            }),
+        ),
+        (
+            "between zones",
+            summary.zone_megabytes_per_second.map(|rates| {
+                format!(
+                    "{} from clients, {} to clients, {} between nodes",
+                    megabytes(rates.from_clients),
+                    megabytes(rates.to_clients),
+                    megabytes(rates.between_nodes)
+                )
+            }),
+        ),
         ("an ack is", Some(summary.promise.clone())),
         ("audit", Some(join(counts, ", "))),
         ("lost", lost),

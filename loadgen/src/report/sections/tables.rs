@@ -106,6 +106,67 @@ pub fn faults(run: &RunView) -> Vec<Block> {
     blocks
 }
 
+/// The tables of transactions and of zones, if the run has such cells.
+pub fn features(run: &RunView) -> Vec<Block> {
+    let transactions = "A commit is timed from its call, so it includes the wait for the last \
+        acks. End to end is until a read_committed consumer had the record. A torn transaction \
+        was read in part.";
+    let zones = "The clients are in the first zone. The last three columns are MB/s that crossed \
+        from one zone to another.";
+    let mut blocks = titled("Transactions", transactions, transaction_table(run));
+    if (run.cells.iter()).any(|cell| cell.setup().extra.contains_key("client_rack")) {
+        blocks.extend(titled("Reading across zones", zones, zone_table(run)));
+    }
+    blocks
+}
+
+fn transaction_table(run: &RunView) -> Table {
+    let titles = [
+        ">Commits/s",
+        ">Commit p50",
+        ">Commit p99",
+        ">End to end p99",
+        ">Aborted",
+        ">Failed",
+        ">In doubt",
+        ">Torn",
+    ];
+    per_cell(run, &titles, |cell| {
+        let (summary, all) = (&cell.summary, cell.summary.transactions.as_ref()?);
+        Some(texts([
+            Some(number(all.commits_per_second)),
+            all.commit_latency_us.map(|commit| micros(commit.p50)),
+            all.commit_latency_us.map(|commit| micros(commit.p99)),
+            summary.end_to_end_latency_us.map(|read| micros(read.p99)),
+            nonzero(all.aborted),
+            nonzero(all.failed),
+            nonzero(all.in_doubt),
+            Some(count(summary.audit.torn)),
+        ]))
+    })
+}
+
+fn zone_table(run: &RunView) -> Table {
+    let titles = [
+        ">End to end p50",
+        ">End to end p99",
+        ">To clients",
+        ">From clients",
+        ">Between nodes",
+    ];
+    per_cell(run, &titles, |cell| {
+        let rates = cell.summary.zone_megabytes_per_second?;
+        let read = cell.summary.end_to_end_latency_us;
+        Some(texts([
+            read.map(|read| micros(read.p50)),
+            read.map(|read| micros(read.p99)),
+            Some(number(rates.to_clients)),
+            Some(number(rates.from_clients)),
+            Some(number(rates.between_nodes)),
+        ]))
+    })
+}
+
 pub fn cells(run: &RunView) -> Vec<Block> {
     let distribution = |which: fn(&Summary) -> Option<Percentiles>| {
         per_cell(run, &PERCENTILE_TITLES, |cell| {
