@@ -91,6 +91,8 @@ pub struct LogConfig {
     /// How long the saved synced mark may trail the real one: 5 s. Only below the saved mark can
     /// damage be told from a torn tail.
     pub checkpoint_interval: Duration,
+    /// An append of this many bytes is written by a job, and not by the caller: 32 KiB.
+    pub large_append_bytes: usize,
 }
 
 impl LogConfig {
@@ -120,6 +122,7 @@ impl Default for LogConfig {
             flush: FlushPolicy::Never,
             producer_expiry: DAY,
             checkpoint_interval: Duration::from_secs(5),
+            large_append_bytes: 32 << 10,
         }
     }
 }

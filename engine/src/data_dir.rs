@@ -465,7 +465,11 @@ pub(crate) fn remove_folder(disk: &dyn Disk, path: &Path) -> io::Result<()> {
         // A rename may need space, and deleting the records is what frees some.
         Err(error) if crate::disk::is_full(&error) => {
             let names = disk.list(path)?;
-            let is_segment = |name: &&String| name.ends_with(".log") || name.ends_with(".next");
+            let is_segment = |name: &&String| {
+                [".log", ".next", ".old"]
+                    .iter()
+                    .any(|it| name.ends_with(it))
+            };
             for name in names.iter().filter(is_segment) {
                 disk.remove_file(&path.join(name))?;
             }

@@ -36,6 +36,8 @@ pub enum Flaw {
     },
     #[error("the batches end here, but more were synced")]
     EndsEarly,
+    #[error("this reused file does not hold the batches that its write table lists")]
+    Unlisted,
     #[error("the file is missing")]
     Missing,
     #[error("the disk cannot read it: {0}")]

@@ -10,7 +10,7 @@ use crate::disk::{Disk, DiskFile, parent};
 use crate::epochs::check_order;
 use crate::log::journal::Contents;
 use crate::segment::{
-    Folder, Mark, Name, ProducerFile, Scanner, end_of_data, index, read_producers,
+    Folder, ListedWrites, Mark, Name, ProducerFile, Scanner, end_of_appends, index, read_producers,
 };
 use crate::small_file::SmallFileError;
 use crate::{
@@ -201,7 +201,7 @@ fn walk_file(disk: &dyn Disk, path: &Path, visit: Visit<'_>) -> Result<(), Inspe
         _ => return Err(not_a_log()),
     };
     // Its folder's checkpoint is not consulted, so any flaw counts as damage.
-    match Walker::new(None, visit).segment(path, &*file, base) {
+    match Walker::new(None, visit).segment(disk, path, &*file, base) {
         ControlFlow::Break(Some(fault)) => Err(fault.into()),
         _ => Ok(()),
     }
@@ -251,7 +251,7 @@ impl<'a> Walker<'a> {
             gap.map_or(Flow::Continue(()), |gap| self.show_flaw(gap))?;
             let path = folder.path(name);
             let file = attempt(folder.disk.open_read_only(&path), &path)?;
-            let end = self.segment(&path, &*file, base)?;
+            let end = self.segment(&*folder.disk, &path, &*file, base)?;
             next = end.map(|end| folder.damage(name, end.position, end.offset, Flaw::EndsEarly));
 
             let summary = vouched.iter().find(|summary| summary.base == base);
@@ -275,15 +275,28 @@ impl<'a> Walker<'a> {
     }
 
     /// Returns the end of the batches, unless something other than zeros follows them.
-    fn segment(&mut self, path: &Path, file: &dyn DiskFile, base: Offset) -> Flow<Option<Mark>> {
+    fn segment(
+        &mut self,
+        disk: &dyn Disk,
+        path: &Path,
+        file: &dyn DiskFile,
+        base: Offset,
+    ) -> Flow<Option<Mark>> {
         self.show(Seen::Segment(path))?;
         let size = attempt(file.size(), path)?;
-        let mut scanner = Scanner::new(file, Mark::first(base), size);
+        let listed = attempt(ListedWrites::read(disk, parent(path), file), path)?;
+        let limit = listed.as_ref().map_or(size, ListedWrites::end);
+        let mut scanner = Scanner::new(file, Mark::first(base), limit);
+        let mut unconfirmed = listed.as_ref();
         loop {
             let at = scanner.mark();
             let history = self
                 .checkpoint
                 .filter(|checkpoint| at.offset < checkpoint.marks.synced);
+            if let Some(listed) = unconfirmed.take_if(|_| history.is_none()) {
+                let limit = attempt(listed.confirmed_end(file, at.position), path)?;
+                scanner = Scanner::new(file, at, limit);
+            }
             let next = scanner.next(|batch| match history {
                 Some(checkpoint) => checkpoint.epochs.confirm(batch.leader_epoch(), at.offset),
                 None => check_order(self.last_epoch, batch.leader_epoch()),
@@ -296,7 +309,8 @@ impl<'a> Walker<'a> {
                         batch,
                     })?;
                 }
-                Err(flaw) if end_of_data(file, at.position..size) > at.position => {
+                stop if end_of_appends(listed.as_ref(), file, at.position..size) > at.position => {
+                    let flaw = stop.err().unwrap_or(Flaw::Unlisted);
                     self.show_flaw(Damage {
                         file: path.into(),
                         position: at.position,

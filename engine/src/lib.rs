@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 pub mod batch;
+mod buffers;
 mod checkpoint;
 mod config;
 mod data_dir;

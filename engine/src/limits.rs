@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use crate::buffers::BufferPool;
+
 /// The entries of all logs, at 150 to 450 bytes each.
 const MAX_PRODUCERS: usize = 1_000_000;
 /// However many logs there are, each may remember this many.
@@ -13,6 +15,7 @@ pub(crate) struct SharedLimits {
     producers: AtomicUsize,
     logs_with_producers: AtomicUsize,
     is_cleaning: AtomicBool,
+    pub(crate) buffers: Arc<BufferPool>,
 }
 
 /// The right to run a round of compaction, which one log has at a time.

@@ -23,11 +23,15 @@ impl Tamperer {
     }
 
     fn attach(rig: &Rig, broker: i32, harm: &str) -> Self {
+        Self::attach_to(rig, broker, "fdatasync", harm)
+    }
+
+    fn attach_to(rig: &Rig, broker: i32, call: &str, harm: &str) -> Self {
         let pid = rig.cluster.node(broker).pid().unwrap().to_string();
         let segment = files(&rig.folder(broker), "log").pop().unwrap();
         let mut strace = Command::new("strace");
-        strace.args(["-f", "-p", &pid, "-e", "trace=fdatasync"]);
-        strace.args(["-e", &format!("inject=fdatasync:{harm}"), "-P"]);
+        strace.args(["-f", "-p", &pid, "-e", &format!("trace={call}")]);
+        strace.args(["-e", &format!("inject={call}:{harm}"), "-P"]);
         Self::start(strace.arg(segment))
     }
 
@@ -153,6 +157,32 @@ fn a_leader_whose_sync_hangs_resigns_although_its_heartbeat_goes_on() {
     assert_eq!(rig.admin().brokers().unwrap().len(), 3);
 
     drop(tamperer);
+    let leader = rig.wait_for_isr(&[1, 2, 3]);
+    assert_eq!(rig.connect(leader).read_all().unwrap()[..5], values);
+}
+
+/// The lag time is out of reach, so only the end of its session can move the partition.
+#[test]
+fn a_broker_whose_disk_hangs_a_large_append_serves_reads_and_is_fenced() {
+    if !Tamperer::is_available() {
+        return;
+    }
+    let spec =
+        (spec().set("broker.session.timeout.ms", 5_000)).set("replica.lag.time.max.ms", 3_600_000);
+    let rig = Rig::new(spec, &[]);
+    let values = warm_up(&rig);
+    let tamperer = Tamperer::attach_to(&rig, 1, "pwrite64", "delay_enter=600s");
+    let mut client = rig.connect(1);
+    let stuck = client.start_write(1, &value(0, 200_000));
+    rig.wait_for_log(1, "the disk has taken no write");
+    assert_eq!(rig.connect(1).read_all().unwrap(), values);
+    wait_for("another leader", || {
+        let partition = describe(&rig.cluster.node(2).address().to_string());
+        partition.is_some_and(|it| it.leader.is_some() && !it.isr.contains(&1))
+    });
+
+    drop(tamperer);
+    let _ = client.finish_write(stuck);
     let leader = rig.wait_for_isr(&[1, 2, 3]);
     assert_eq!(rig.connect(leader).read_all().unwrap()[..5], values);
 }

@@ -13,6 +13,7 @@ mod loops;
 mod metrics;
 mod power;
 mod redirects;
+mod power_storage;
 mod restores;
 mod security;
 mod support;

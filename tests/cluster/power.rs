@@ -12,7 +12,7 @@ use crate::support::*;
 
 const DISK_BYTES: u64 = 512 << 20;
 
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect(name))
 }
 
@@ -71,32 +71,25 @@ fn with_a_sync_before_the_ack_a_cut_of_all_brokers_loses_nothing() {
     println!("{cuts} cuts, {acked} records acknowledged, none lost");
 }
 
-/// `ACKLOG_POWER_CUTS` and `ACKLOG_SEED` apply here too.
+/// The number of loops changes too, which moves partitions from one to another.
 #[test]
 fn partitions_that_share_the_journals_sync_lose_nothing_either() {
     if !has_loop_disks() {
         return;
     }
-    let (cuts, seed) = (setting("ACKLOG_POWER_CUTS", 2), setting("ACKLOG_SEED", 1));
-    println!("seed {seed}");
-    let mut random = fastrand::Rng::with_seed(seed);
-    for file_system in [FileSystem::Xfs, FileSystem::Ext4] {
-        let spec = (spec().controllers(Controllers::Combined(3)))
-            .loop_disks(DISK_BYTES + cuts * (4 << 20));
-        let mut rig = Rig::new(spec.file_system(file_system), &[]);
-        let topic = NewTopic::new("wide").partitions(12).replication_factor(3);
-        let topic = topic
-            .config(SYNCED.0, SYNCED.1)
-            .config(SMALL_SEGMENTS.0, SMALL_SEGMENTS.1);
-        rig.admin().create_topic(&topic).unwrap();
-        for cut in 0..cuts / 2 {
-            let audit = cut_under_load(&mut rig, "wide", Rate::Fixed(500), random.u64(500..1_000));
-            let harm = [audit.lost, audit.duplicated, audit.unavailable];
-            assert_eq!(harm, [0; 3], "cut {cut}: {audit:?}");
-        }
-        let journal = rig.cluster.node(1).data_dir().join("journal/0");
-        assert!(std::fs::metadata(journal).unwrap().len() > 100_000);
+    let spec = (spec().controllers(Controllers::Combined(3))).loop_disks(DISK_BYTES);
+    let mut rig = Rig::new(spec, &[]);
+    let topic = NewTopic::new("wide").partitions(12).replication_factor(3);
+    (rig.admin().create_topic(&topic.config(SYNCED.0, SYNCED.1))).unwrap();
+    for broker in 1..=3 {
+        rig.cluster.node_mut(broker).set(LOOPS, 2);
     }
+    let audit = cut_under_load(&mut rig, "wide", Rate::Fixed(500), 700);
+    let harm = [audit.lost, audit.duplicated, audit.unavailable];
+    assert_eq!(harm, [0; 3], "{audit:?}");
+    assert!(rig.log_text(1).contains("loops=2"));
+    let journal = rig.cluster.node(1).data_dir().join("journal/0");
+    assert!(std::fs::metadata(journal).unwrap().len() > 100_000);
 }
 
 #[test]

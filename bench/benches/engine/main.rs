@@ -1,4 +1,6 @@
-//! Criterion benchmarks of the storage engine. For ratios between contenders, see `ratios`.
+//! Criterion benchmarks of the storage engine. For ratios between contenders, see `acklog-bench`.
+
+mod storage_paths;
 
 use std::hint::black_box;
 use std::sync::Arc;
@@ -10,6 +12,8 @@ use acklog_engine::{Log, LogConfig, Now, Offset, OsDisk, SyncBackend};
 use criterion::{
     BatchSize, BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main,
 };
+
+use storage_paths::{large_append, shared_sync};
 
 const KIB: usize = 1024;
 /// Of 1 KiB, in the logs that are read and recovered.
@@ -177,5 +181,5 @@ fn brief() -> Criterion {
         .measurement_time(Duration::from_secs(2))
 }
 
-criterion_group!(name = benches; config = brief(); targets = append, roll, read, validate, recover);
+criterion_group!(name = benches; config = brief(); targets = append, large_append, shared_sync, roll, read, validate, recover);
 criterion_main!(benches);

@@ -1,6 +1,5 @@
 //! Replication: moving the high watermark, and a whole round trip on real processes.
 
-mod floor;
 mod high_watermark;
 mod round_trip;
 

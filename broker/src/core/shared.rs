@@ -22,6 +22,8 @@ pub(crate) struct SharedCounters {
     origin: Instant,
     /// For each loop of a stopping broker, whether no producer needs it any more.
     drained: Vec<AtomicBool>,
+    /// The jobs that are writing large appends, and when one last finished or the first began.
+    writes: CachePadded<(AtomicUsize, AtomicU64)>,
     /// How many metadata updates the control loop has sent, or is about to.
     pub(crate) metadata_updates: CachePadded<AtomicU64>,
     pub(crate) connections: AtomicUsize,
@@ -48,6 +50,7 @@ impl SharedCounters {
             turns_due: (0..loops).map(never).collect(),
             origin,
             drained: (0..loops).map(|_| AtomicBool::new(false)).collect(),
+            writes: CachePadded::default(),
             metadata_updates: CachePadded::default(),
             connections: AtomicUsize::new(0),
             connection_serials: AtomicU32::new(0),
@@ -112,6 +115,27 @@ impl SharedCounters {
 
     pub(crate) fn is_drained(&self) -> bool {
         self.drained.iter().all(|it| it.load(Relaxed))
+    }
+
+    pub(crate) fn begin_write(&self, now: Instant) {
+        let (count, progress) = &*self.writes;
+        if count.load(SeqCst) == 0 {
+            progress.fetch_max(self.millis(now), SeqCst);
+        }
+        count.fetch_add(1, SeqCst);
+    }
+
+    pub(crate) fn end_write(&self, now: Instant) {
+        let (count, progress) = &*self.writes;
+        progress.fetch_max(self.millis(now), SeqCst);
+        count.fetch_sub(1, SeqCst);
+    }
+
+    /// Whether writes are waiting, and none has finished for longer than `limit`.
+    pub(crate) fn do_writes_hang(&self, limit: Duration, now: Instant) -> bool {
+        let (count, progress) = &*self.writes;
+        let before = self.millis(now).saturating_sub(limit.as_millis() as u64);
+        count.load(SeqCst) > 0 && progress.load(SeqCst) < before
     }
 
     /// After a refusal, join the `memory_waiters` and try once more.

@@ -223,6 +223,11 @@ impl AsRef<[u8]> for Loan {
 
 /// Call before cutting `file` to `size`.
 pub(super) fn detach_lent_bytes(file: &File, size: u64) -> io::Result<()> {
+    (of_file(file)?.iter()).try_for_each(|mapping| mapping.detach(file, size))
+}
+
+/// The file's live mappings, under whatever name or handle they were made.
+pub(super) fn of_file(file: &File) -> io::Result<Vec<Arc<OsMapping>>> {
     let metadata = file.metadata()?;
     let (device, inode) = (metadata.dev(), metadata.ino());
     let of_file = (device, inode, 0)..=(device, inode, usize::MAX);
@@ -230,8 +235,7 @@ pub(super) fn detach_lent_bytes(file: &File, size: u64) -> io::Result<()> {
         .range(of_file)
         .filter_map(|(_, weak)| weak.upgrade())
         .collect();
-    live.iter()
-        .try_for_each(|mapping| mapping.detach(file, size))
+    Ok(live)
 }
 
 fn page_floor(position: u64) -> u64 {

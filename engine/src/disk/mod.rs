@@ -92,6 +92,11 @@ pub trait DiskFile: Debug + Send + Sync {
     /// Whether allocated space is safe to write through a mapping. On a copy-on-write file system
     /// it is not: a full disk would show as SIGBUS.
     fn writes_in_place(&self) -> bool;
+    /// Whether it is both safe and cheap to write over the whole file: no mapping shows its bytes,
+    /// they are in the page cache, and they are written in place.
+    fn is_reusable(&self) -> bool {
+        false
+    }
     /// The descriptor, if the kernel can be asked to sync this file.
     fn descriptor(&self) -> Option<BorrowedFd<'_>>;
 }

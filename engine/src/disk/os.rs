@@ -10,13 +10,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rustix::fs::{Advice, FallocateFlags};
-use rustix::io::{Errno, retry_on_intr};
+use rustix::io::{Errno, ReadWriteFlags, retry_on_intr};
 
 use super::mapping::{self, OsMapping};
 use super::{Disk, DiskFile, LockGuard, Mapping, parent, write_zeros};
 
 /// `statfs` types that overwrite allocated blocks where they lie: ext4, XFS and tmpfs.
 const IN_PLACE_FILE_SYSTEMS: [u32; 3] = [0xEF53, 0x5846_5342, 0x0102_1994];
+
+/// How many places are tried to see whether a file is cached.
+const CACHE_SAMPLES: u64 = 16;
 
 /// The operating system's file system.
 #[derive(Clone, Copy, Debug, Default)]
@@ -171,6 +174,19 @@ impl DiskFile for OsFile {
     fn writes_in_place(&self) -> bool {
         rustix::fs::fstatfs(&self.file)
             .is_ok_and(|stats| IN_PLACE_FILE_SYSTEMS.contains(&(stats.f_type as u32)))
+    }
+
+    fn is_reusable(&self) -> bool {
+        let is_cached = |position: &u64| {
+            let mut byte = [0];
+            let into = &mut [io::IoSliceMut::new(&mut byte)];
+            rustix::io::preadv2(&self.file, into, *position, ReadWriteFlags::NOWAIT).is_ok()
+        };
+        let size = self.size().unwrap_or(0);
+        let samples = (0..CACHE_SAMPLES).map(|number| size / CACHE_SAMPLES * number);
+        self.writes_in_place()
+            && mapping::of_file(&self.file).is_ok_and(|live| live.is_empty())
+            && samples.filter(is_cached).count() as u64 >= CACHE_SAMPLES * 3 / 4
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

@@ -1,5 +1,6 @@
-//! Appending, as a leader and as a follower. Under `FlushPolicy::Never` this path makes no system
-//! call, takes no lock and, between rolls, allocates only for a new producer or epoch.
+//! Appending, as a leader and as a follower. Under `FlushPolicy::Never` a run of small appends
+//! makes no system call, takes no lock and, between rolls, allocates only for a new producer or
+//! epoch. A large one is copied, and a job writes it.
 
 use super::parts::writer::{Target, WriteError};
 use super::state::Log;
@@ -145,7 +146,7 @@ impl Log {
 
     #[inline]
     fn find_space(&mut self, size: u64, now: Now) -> Result<(Target, u64), AppendError> {
-        (self.writer).find_space(size, &self.segments, &self.context.config, now)
+        (self.writer).find_space(size, &self.segments, &self.context, now)
     }
 
     #[inline]

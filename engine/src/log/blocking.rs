@@ -104,6 +104,11 @@ impl Log {
             let _ = self.absorb(lane, outcome, now);
         }
         self.flush_buffer();
+        // The log counts them as its own, so even a shortage takes it offline.
+        if self.failure.is_none() {
+            self.failure = self.run_here(self.plan_write(), now).err();
+        }
+        self.recycler.settle();
         self.syncer.cancel();
         self.writer.cancel();
         self.journal.iter_mut().for_each(JournalClient::cancel);
@@ -154,7 +159,13 @@ impl Log {
         self.name_here(now)?;
         self.writer.remove_spare(&self.context.folder)?;
         self.seal_here(self.segments.list.len(), now)?;
-        self.save_here(now)
+        self.save_here(now)?;
+        self.discard_recycled(now)
+    }
+
+    pub(super) fn discard_recycled(&mut self, now: Now) -> Result<(), Fault> {
+        let task = self.recycler.plan(false, &self.context);
+        self.run_here(task.map(|task| Work::of(task, Outcome::Recycled)), now)
     }
 
     pub(super) fn save_here(&mut self, now: Now) -> Result<(), Fault> {

@@ -14,6 +14,7 @@ use super::parts::checkpointer::Checkpointed;
 use super::parts::cleaner::Step;
 use super::parts::context::Task;
 use super::parts::journal_client::JournalTask;
+use super::parts::recycler::Recycler;
 use super::parts::retention::Deleted;
 use super::parts::segment_reader::Fetched;
 use super::parts::syncer::SyncTask;
@@ -27,6 +28,7 @@ const REAP_INTERVAL: Duration = Duration::from_micros(500);
 /// A log has at most one job out in each lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Lane {
+    Write,
     Sync,
     Allocate,
     Read,
@@ -35,10 +37,12 @@ pub(super) enum Lane {
     Scrub,
     Clean,
     Release,
+    Recycle,
 }
 
 impl Lane {
-    pub(super) const ALL: [Self; 8] = [
+    pub(super) const ALL: [Self; 10] = [
+        Self::Write,
         Self::Sync,
         Self::Allocate,
         Self::Read,
@@ -47,6 +51,7 @@ impl Lane {
         Self::Scrub,
         Self::Clean,
         Self::Release,
+        Self::Recycle,
     ];
 }
 
@@ -57,6 +62,8 @@ pub(crate) enum Urgency {
     Ack,
     /// Acknowledgements that share one sync.
     Journal,
+    /// The acknowledgement of a large append.
+    Write,
     /// An append, soon.
     Append,
     Read,
@@ -92,6 +99,7 @@ impl Work {
 
 #[derive(Debug)]
 pub(super) enum Outcome {
+    Written(Result<usize, Fault>),
     Synced(Result<Offset, Fault>),
     Journaled(Option<Offset>),
     Prepared(Result<Prepared, Fault>),
@@ -102,6 +110,7 @@ pub(super) enum Outcome {
     Cleaned(Result<Step, Fault>),
     Installed(Result<Summary, Fault>),
     Released,
+    Recycled(Result<Recycler, Fault>),
 }
 
 /// Disk work for one log. Every job must be run, and its result given to
@@ -125,6 +134,11 @@ pub struct JobDone {
 }
 
 impl JobDone {
+    /// See [`Job::is_write`].
+    pub fn is_write(&self) -> bool {
+        self.lane == Lane::Write
+    }
+
     pub(super) fn lane(&self) -> Lane {
         self.lane
     }
@@ -169,16 +183,22 @@ impl Job {
         self.ticket.lane == Lane::Sync
     }
 
+    /// Whether it puts large appends into the page cache.
+    pub fn is_write(&self) -> bool {
+        self.ticket.is_write()
+    }
+
     pub(crate) fn urgency(&self) -> Urgency {
         match (&self.work, self.ticket.lane) {
             (Work::Sync(sync), _) if sync.is_awaited => Urgency::Ack,
             (Work::Journal(_), _) => Urgency::Journal,
             (_, Lane::Sync | Lane::Scrub) => Urgency::Bulk,
+            (_, Lane::Write) => Urgency::Write,
             (_, Lane::Allocate) => Urgency::Append,
             (_, Lane::Clean) => Urgency::Clean,
             (_, Lane::Read) => Urgency::Read,
             (_, Lane::Delete | Lane::Release) => Urgency::Free,
-            (_, Lane::Checkpoint) => Urgency::Checkpoint,
+            (_, Lane::Checkpoint | Lane::Recycle) => Urgency::Checkpoint,
         }
     }
 

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use super::job::{Job, JobDone, Lane, Outcome, Work};
 use super::parts::checkpointer::plan_seal;
 use super::parts::journal_client::JournalClient;
-use super::parts::retention::Retention;
+use super::parts::recycler::Recycler;
+use super::parts::retention::{Deleted, Retention};
 use super::parts::segment_reader::{Seek, SegmentReader};
 use super::parts::writer::Conditions;
 use super::state::{Log, view};
@@ -25,6 +26,7 @@ impl Log {
         if self.failure.is_some() {
             self.cleaner.stop();
             self.journal = None;
+            self.writer.queue = Default::default();
             self.context.releaser = Default::default();
             return None;
         }
@@ -42,6 +44,7 @@ impl Log {
                 return None;
             }
             let work = match lane {
+                Lane::Write => self.plan_write(),
                 Lane::Sync => self.plan_sync(now),
                 Lane::Allocate => self.plan_allocation(now),
                 Lane::Read => self.plan_fetch(),
@@ -50,6 +53,7 @@ impl Log {
                 Lane::Scrub => self.plan_scrub(),
                 Lane::Clean => self.plan_cleaning(now),
                 Lane::Release => self.plan_release(),
+                Lane::Recycle => self.plan_recycling(),
             };
             Some(self.scheduler.lanes.hand_out(lane, work?))
         })
@@ -90,6 +94,7 @@ impl Log {
     pub(super) fn apply(&mut self, outcome: Outcome, now: Now) -> Result<(), Fault> {
         let (segments, context) = (&mut self.segments, &mut self.context);
         match outcome {
+            Outcome::Written(result) => self.writer.on_written(result, segments, context)?,
             Outcome::Synced(result) => self.syncer.on_synced(result, segments)?,
             Outcome::Journaled(reached) => {
                 self.syncer.on_journaled(reached, segments);
@@ -101,11 +106,19 @@ impl Log {
                 if result.as_ref().is_ok_and(|prepared| prepared.wrote_zeros()) {
                     self.syncer.note_zeros();
                 }
+                self.recycler.settle();
                 self.writer.on_prepared(result, segments, context)?;
             }
             Outcome::Fetched(result) => self.reader.on_fetched(result?, &mut context.releaser)?,
             Outcome::Deleted(result) => {
-                (self.checkpointer).remove_later(self.retention.on_deleted(result?));
+                let deleted = result?;
+                if let Deleted::Segments {
+                    kept: Some(base), ..
+                } = deleted
+                {
+                    self.recycler = Recycler::Expired(base);
+                }
+                (self.checkpointer).remove_later(self.retention.on_deleted(deleted));
             }
             Outcome::Checkpointed(result) => {
                 self.checkpointer.on_done(result?, segments, context);
@@ -119,8 +132,15 @@ impl Log {
             }
             Outcome::Installed(result) => self.on_installed(result, now)?,
             Outcome::Released => {}
+            Outcome::Recycled(result) => self.recycler = result?,
         }
         Ok(())
+    }
+
+    #[inline]
+    pub(super) fn plan_write(&self) -> Option<Work> {
+        let task = self.writer.queue.plan(&self.context)?;
+        Some(Work::of(task, Outcome::Written))
     }
 
     #[inline]
@@ -162,7 +182,13 @@ impl Log {
             uses_journal: self.journal.as_ref().is_some_and(JournalClient::is_used),
             bytes_per_sync: self.syncer.bytes_per_sync(),
         };
-        let task = (self.writer).plan(&mut self.segments, conditions, &mut self.context, now)?;
+        let task = (self.writer).plan(
+            &mut self.segments,
+            &mut self.recycler,
+            conditions,
+            &mut self.context,
+            now,
+        )?;
         Some(Work::of(task, Outcome::Prepared))
     }
 
@@ -182,7 +208,8 @@ impl Log {
     pub(super) fn plan_deletion(&self) -> Option<Work> {
         let cannot_save = self.scheduler.is_paused(Lane::Checkpoint);
         let saved = self.checkpointer.saved();
-        let task = (self.retention).plan_deletion(saved, cannot_save, &self.context)?;
+        let keeps_one = self.recycler.is_empty() && self.writer.wants_reuse(&self.context);
+        let task = (self.retention).plan_deletion(saved, cannot_save, keeps_one, &self.context)?;
         Some(Work::of(task, Outcome::Deleted))
     }
 
@@ -234,6 +261,19 @@ impl Log {
     }
 
     #[inline]
+    fn plan_recycling(&mut self) -> Option<Work> {
+        // A release may still be on its way to unmap the file, or to trim it.
+        if self.recycler.is_empty()
+            || !(self.context.releaser.is_idle() && self.scheduler.lanes.is_free(Lane::Release))
+        {
+            return None;
+        }
+        let is_wanted = self.writer.wants_reuse(&self.context);
+        let task = self.recycler.plan(is_wanted, &self.context)?;
+        Some(Work::of(task, Outcome::Recycled))
+    }
+
+    #[inline]
     fn sweep(&mut self, now: Now) {
         let Self { context, .. } = self;
         if let Some((since, end)) = self.scheduler.last_sweep {
@@ -259,7 +299,9 @@ impl Log {
     fn apply_retention(&mut self, now: Now) {
         while self.damage.is_empty()
             && (self.segments.list.front()).is_some_and(|oldest| {
-                self.writer.is_done_with(oldest) && !self.cleaner.needs(&oldest.summary)
+                oldest.summary.end <= self.segments.written_end()
+                    && self.writer.is_done_with(oldest)
+                    && !self.cleaner.needs(&oldest.summary)
             })
             && Retention::is_due(&self.segments, &mut self.context, now)
         {

@@ -30,6 +30,10 @@ impl Log {
             return Ok(Chunk::empty(from));
         }
         let max_bytes = max_bytes.min(u32::MAX as usize) as u64;
+        if from >= self.segments.written_end() {
+            return Ok(self.writer.queue.read(from, until, max_bytes));
+        }
+        let until = until.min(self.segments.written_end());
         let segment = &self.segments.list[self.segments.find(from)];
         if let Some(open) = segment.open.as_deref() {
             let hot = read_hot(open, &segment.summary, from, until, max_bytes);
@@ -89,6 +93,7 @@ impl Log {
                 _ if self.failure.is_some() => return Err(ReadError::Offline),
                 Some(TimeResult::Found(found)) => return Ok(Some(found)),
                 Some(TimeResult::NothingBefore(offset)) => from = offset,
+                None if from >= self.segments.written_end() => return Err(ReadError::Cold),
                 None => {
                     // The search might run into damage anywhere in the segment.
                     self.readable_end(summary.end - 1)?;

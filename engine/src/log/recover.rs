@@ -5,6 +5,8 @@
 //! | at or above the synced mark | nothing, or zeros | intact |
 //! | at or above the synced mark | other bytes | torn: set aside, cut, suspect |
 //! | below the synced mark | anything | damaged: no byte is changed |
+//!
+//! In a reused file, bytes that its write table does not list count as zeros.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,7 +21,8 @@ use crate::epochs::{Epochs, check_order};
 use crate::limits::SharedLimits;
 use crate::log::journal::{self, Journal, Replay};
 use crate::segment::{
-    BadSectors, Folder, Index, Keep, Name, Scanner, Summary, end_of_data, index, write_companions,
+    BadSectors, Folder, Index, Keep, ListedWrites, Name, Scanner, Summary, end_of_appends, index,
+    write_companions,
 };
 use crate::small_file::SmallFileError;
 use crate::{Damage, Fault, Flaw, LogConfig, Now, Offset, OpenError, Timestamp};
@@ -317,7 +320,9 @@ impl Log {
             .unwrap_or_default();
         let mut index = Index::with_marks(marks);
 
-        let mut scanner = Scanner::new(&*file, summary.end_mark(), size);
+        let mut listed = self.context.folder.listed_writes(name, &*file)?;
+        let limit = listed.as_ref().map_or(size, ListedWrites::end);
+        let mut scanner = Scanner::new(&*file, summary.end_mark(), limit);
         let mut trusts_cache = true;
         let flaw = loop {
             // The first batch may begin below the start, where the mark vouches for nothing.
@@ -325,7 +330,11 @@ impl Log {
                 let from = summary.size - summary.size % MAX_FOLIO_BYTES;
                 file.evict(from..size.next_multiple_of(MAX_FOLIO_BYTES))
                     .map_err(Fault::io(&path))?;
-                (scanner, trusts_cache) = (Scanner::new(&*file, summary.end_mark(), size), false);
+                listed = self.context.folder.listed_writes(name, &*file)?;
+                let confirmed = |it: &ListedWrites| it.confirmed_end(&*file, summary.size);
+                let limit = listed.as_ref().map_or(Ok(size), confirmed);
+                let limit = limit.map_err(Fault::io(&path))?;
+                (scanner, trusts_cache) = (Scanner::new(&*file, summary.end_mark(), limit), false);
             }
             let next = scanner.next(|batch| {
                 if trusts_cache {
@@ -376,6 +385,7 @@ impl Log {
         scan.stop = Some(Stop {
             name,
             file,
+            listed,
             unused: summary.size..size,
             flaw,
         });
@@ -421,13 +431,16 @@ impl Log {
         rest: &[Unlisted],
     ) -> Result<Vec<PathBuf>, Fault> {
         let tail = scan.stop.as_ref().and_then(|stop| {
-            let torn = stop.unused.start..end_of_data(&*stop.file, stop.unused.clone());
+            let end = end_of_appends(stop.listed.as_ref(), &*stop.file, stop.unused.clone());
+            let torn = stop.unused.start..end;
             (!torn.is_empty()).then_some((stop, torn))
         });
         let mut holding_data = Vec::new();
         for file in rest {
             let open = self.context.folder.open(file.name)?;
-            match end_of_data(
+            let listed = self.context.folder.listed_writes(file.name, &*open)?;
+            match end_of_appends(
+                listed.as_ref(),
                 &*open,
                 0..open.size().map_err(Fault::io(&self.context.folder.dir))?,
             ) {
@@ -513,7 +526,7 @@ impl Log {
                 Name::Rewrite(_) if checkpoint.replacement.is_some() => {
                     self.checkpointer.remove_later([name]);
                 }
-                Name::Rewrite(_) => folder.remove(name)?,
+                Name::Rewrite(_) | Name::Expired(_) => folder.remove(name)?,
                 _ => {}
             }
         }
@@ -543,6 +556,7 @@ struct Scan<'a> {
 struct Stop {
     name: Name,
     file: Arc<dyn DiskFile>,
+    listed: Option<ListedWrites>,
     unused: std::ops::Range<u64>,
     flaw: Flaw,
 }

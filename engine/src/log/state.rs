@@ -10,6 +10,7 @@ use super::parts::context::Context;
 use super::parts::damage::KnownDamage;
 use super::parts::journal_client::JournalClient;
 use super::parts::reader::Reader;
+use super::parts::recycler::Recycler;
 use super::parts::retention::Retention;
 use super::parts::segments::Segments;
 use super::parts::syncer::Syncer;
@@ -44,6 +45,7 @@ pub struct Log {
     pub(super) reader: Reader,
     pub(super) checkpointer: Checkpointer,
     pub(super) retention: Retention,
+    pub(super) recycler: Recycler,
     pub(super) cleaner: Cleaner,
     /// The repair that is waiting for batches.
     pub(super) patch: Option<Box<Patch>>,
@@ -79,6 +81,7 @@ impl Log {
                 config,
                 timer: Default::default(),
                 releaser: Default::default(),
+                buffers: limits.buffers.clone(),
             },
             scheduler: Scheduler::default(),
             segments: Segments::from_checkpoint(checkpoint),
@@ -89,6 +92,7 @@ impl Log {
             reader: Reader::default(),
             checkpointer: Checkpointer::from_checkpoint(checkpoint),
             retention: Retention::default(),
+            recycler: Recycler::default(),
             cleaner: Cleaner::default(),
             patch: None,
             failure: None,

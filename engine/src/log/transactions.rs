@@ -34,9 +34,11 @@ impl Log {
     }
 
     /// The end, short of any batch that [asks for a sync](crate::batch::request_sync) and has not
-    /// had it.
+    /// had it, and of any large one that is not in the page cache yet.
     #[inline]
     pub fn stored_offset(&self) -> Offset {
-        (self.syncer.first_request(&self.segments)).unwrap_or(self.segments.end)
+        // The first batch of a rebuilt replica may begin below what counts as synced.
+        let written = self.segments.written_end().max(self.syncer.synced());
+        (self.syncer.first_request(&self.segments)).map_or(written, |first| first.min(written))
     }
 }

@@ -14,7 +14,7 @@ use crate::checkpoint::{Checkpoint, Snapshot};
 use crate::disk::DiskFile;
 use crate::producers::Producers;
 use crate::segment::{
-    BadSectors, Folder, Keep, Mark, Name, Scanner, Summary, end_of_data, index, read_producers,
+    BadSectors, Folder, Keep, Mark, Name, Scanner, Summary, end_of_appends, index, read_producers,
     write_companions,
 };
 use crate::{Fault, Flaw, Now, Offset};
@@ -222,6 +222,8 @@ impl Log {
         self.segments.sync_requests.clear();
         self.syncer = Syncer::starting_at(end);
         self.writer.restart();
+        // Its file is cleared away with the others.
+        self.recycler = Default::default();
         self.checkpointer.leave_journal();
         (self.reader, self.context.releaser) = Default::default();
         (self.scheduler.last_sweep, self.patch) = (None, None);
@@ -326,7 +328,8 @@ fn copy_tail_aside(
     let (name, cut) = (Name::Log(last.summary.base), last.summary.size);
     let size = last.file.size().map_err(Fault::io(&folder.path(name)))?;
     // A batch may end in zeros, so only those beyond all known batches are left out.
-    let end = match end_of_data(&*last.file, cut..size) {
+    let listed = folder.listed_writes(name, &*last.file)?;
+    let end = match end_of_appends(listed.as_ref(), &*last.file, cut..size) {
         end if end > size_before => end + ZERO_MARGIN_BYTES,
         _ => size_before,
     };

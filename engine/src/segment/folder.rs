@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde::{Deserialize, Serialize};
 
 use super::scan::Scanner;
+use super::write_table::ListedWrites;
 use crate::disk::{Disk, DiskFile, if_present};
 use crate::{Damage, Fault, Flaw, Offset};
 
@@ -39,6 +40,8 @@ pub(crate) enum Name {
     Reserve,
     /// A segment that is being written anew, to be renamed over the one with this base.
     Rewrite(Offset),
+    /// The segment that had this base. It is no part of the log, and may become a spare.
+    Expired(Offset),
 }
 
 impl Name {
@@ -69,6 +72,7 @@ impl Name {
             "start" => Some(Self::Start(base)),
             "snapshot" => Some(Self::StartSnapshot(base)),
             "rewrite" => Some(Self::Rewrite(base)),
+            "old" => Some(Self::Expired(base)),
             _ => None,
         }
     }
@@ -86,6 +90,7 @@ impl fmt::Display for Name {
             Self::StartSnapshot(start) => write!(f, "{start:020}.snapshot"),
             Self::Reserve => f.write_str(RESERVE),
             Self::Rewrite(base) => write!(f, "{base:020}.rewrite"),
+            Self::Expired(base) => write!(f, "{base:020}.old"),
         }
     }
 }
@@ -204,6 +209,15 @@ impl Folder {
             }
             other => other,
         }
+    }
+
+    /// The write table of one of its files, if that has one.
+    pub(crate) fn listed_writes(
+        &self,
+        name: Name,
+        file: &dyn DiskFile,
+    ) -> Result<Option<ListedWrites>, Fault> {
+        ListedWrites::read(&*self.disk, &self.dir, file).map_err(Fault::io(&self.path(name)))
     }
 
     pub(crate) fn rename(&self, from: Name, to: Name) -> Result<(), Fault> {

@@ -6,11 +6,13 @@ pub(crate) mod index;
 mod patch;
 mod scan;
 mod summary;
+mod write_table;
 
 pub(crate) use companions::{read_producers, write_companions};
 pub(crate) use folder::{BadSectors, Folder, Keep, Name, copy_bytes};
 pub(crate) use index::Index;
 pub(crate) use patch::{Patch, PatchTarget};
 pub use scan::MAX_BATCH_BYTES;
-pub(crate) use scan::{Scanner, check_batch, end_of_data};
+pub(crate) use scan::{Scanner, check_batch};
 pub(crate) use summary::{Mark, ProducerFile, Summary};
+pub(crate) use write_table::{EntrySlot, ListedWrites, WriteTable, end_of_appends};

@@ -8,6 +8,7 @@ use super::folder::{BadSectors, Folder, Keep, Name, copy_bytes, read_around_bad_
 use super::index;
 use super::scan::{MAX_BATCH_BYTES, Scanner, check_batch, end_of_data};
 use super::summary::{Mark, Summary};
+use super::write_table::ListedWrites;
 use crate::batch::{self, Batch, EXTENT_BYTES};
 use crate::disk::DiskFile;
 use crate::epochs::Epochs;
@@ -31,6 +32,8 @@ pub(crate) struct Patch {
     summary: Option<Summary>,
     /// `None` if the file is missing.
     source: Option<Arc<dyn DiskFile>>,
+    /// If the source is a reused file, whose old bytes must stay out of the copy.
+    listed: Option<ListedWrites>,
     offsets: Range<Offset>,
     /// In the source. It may reach past the end of a file that is too short.
     bad: Range<u64>,
@@ -57,6 +60,11 @@ impl Patch {
         };
         let file_size = source.as_ref().map_or(Ok(0), |file| file.size());
         let file_size = file_size.map_err(Fault::io(&folder.dir))?;
+        let listed = match (&source, summary) {
+            (Some(file), None) => folder.listed_writes(Name::Log(offsets.start), &**file)?,
+            _ => None,
+        };
+        let file_size = (listed.as_ref()).map_or(file_size, |it| it.end().min(file_size));
         let size = summary.map_or(file_size, |summary| summary.size);
         let (mut first, mut after) = (Mark::first(offsets.start), (offsets.end, size));
         if let Some(file) = &source {
@@ -77,6 +85,7 @@ impl Patch {
             base: offsets.start,
             summary,
             source,
+            listed,
             offsets: first.offset..after.0,
             bad: first.position..after.1,
             copy: None,
@@ -154,7 +163,15 @@ impl Patch {
         let mut aside = None;
         if let Some(file) = self.source.as_deref() {
             let size = file.size().map_err(Fault::io(&folder.dir))?;
-            let rest = self.bad.end.min(size)..size;
+            let mut rest = self.bad.end.min(size)..size;
+            if let Some(listed) = &self.listed {
+                let confirmed = listed.confirmed_end(file, rest.start);
+                rest.end = confirmed.map_err(Fault::io(&folder.dir))?;
+                let cut = rest.end..listed.end().min(size);
+                if !cut.is_empty() {
+                    folder.copy_aside(Name::Log(self.base), file, cut, BadSectors::Skip, keep)?;
+                }
+            }
             // A bad sector in the rest is found as zeros, and gets a patch of its own.
             self.copy_source(
                 folder,

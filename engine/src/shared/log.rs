@@ -68,6 +68,12 @@ impl SharedLog {
     /// Fails if threads cannot be started.
     pub fn new(mut log: Log) -> io::Result<Self> {
         log.set_high_watermark(log.end_offset());
+        // Its writers may wait for the disk, so no job needs to write for them.
+        let large_append_bytes = usize::MAX;
+        log.set_config(LogConfig {
+            large_append_bytes,
+            ..log.config().clone()
+        });
         // Writers run their own syncs, so a ring would stand idle.
         let workers = Workers::with_backend(SyncBackend::Threads)?;
         let shared = Arc::new(Shared {

@@ -116,6 +116,11 @@ impl DiskFile for MemFile {
         true
     }
 
+    /// Its mappings lend copies.
+    fn is_reusable(&self) -> bool {
+        true
+    }
+
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         None
     }

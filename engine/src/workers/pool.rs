@@ -16,6 +16,7 @@ type Task = Box<dyn FnOnce() + Send>;
 pub(super) struct Pools {
     syncs: Pool,
     journal: Pool,
+    writes: Pool,
     allocations: Pool,
     reads: Pool,
     deletions: Pool,
@@ -35,6 +36,7 @@ impl Pools {
             // Disks reward many syncs at once, and one that hangs must not hold up the others.
             syncs: Pool::new("log-sync", 64, Prompt)?,
             journal: Pool::new("log-journal", 1, Prompt)?,
+            writes: Pool::new("log-write", busy, Background)?,
             allocations: Pool::new("log-allocate", busy, Background)?,
             reads: Pool::new("log-read", busy, Background)?,
             deletions: Pool::new("log-delete", 8, Background)?,
@@ -49,6 +51,7 @@ impl Pools {
         match urgency {
             Urgency::Ack => &self.syncs,
             Urgency::Journal => &self.journal,
+            Urgency::Write => &self.writes,
             Urgency::Append => &self.allocations,
             Urgency::Read => &self.reads,
             Urgency::Free => &self.deletions,

@@ -193,8 +193,8 @@ fn one_sync_covers_all_logs_and_without_the_journal_their_records_are_lost() {
         let mut broker = Broker::new(1 << 20);
         let steps = broker.disk.steps();
         broker.round(100).unwrap();
-        // A write to each segment, and one write and one sync of the journal.
-        assert_eq!(broker.disk.steps() - steps, LOGS as u64 + 2);
+        // A write to each segment, and one sync of the journal after a write and perhaps zeros.
+        assert!((2..=3).contains(&(broker.disk.steps() - steps - LOGS as u64)));
 
         broker.kill();
         broker.disk.lose_unsynced();
@@ -275,12 +275,42 @@ fn a_log_that_is_opened_on_its_own_finds_its_records_in_the_journal() {
 fn files_are_reused_once_the_logs_have_synced_their_own() {
     let mut broker = Broker::new(1 << 30);
     for _ in 0..80 {
-        broker.round(60_000).unwrap();
-        broker.pass(Duration::from_secs(1)).unwrap();
+        broker.round(30_000).unwrap();
+        broker.pass(Duration::from_secs(2)).unwrap();
+        // Logs that pause sync their own files.
+        if broker.written % 5 == 0 {
+            broker.pass(Duration::from_secs(3)).unwrap();
+        }
     }
-    assert!((2..=4).contains(&broker.journal_files().len()));
+    assert!((2..=3).contains(&broker.journal_files().len()));
     broker.assert_survives(MemDisk::lose_unsynced);
     assert!(!broker.logs.iter().any(Log::is_suspect));
+}
+
+#[test]
+fn the_loss_of_the_journals_newest_file_makes_its_logs_suspect() {
+    let mut broker = Broker::new(1 << 30);
+    while broker.journal_files().len() < 2 {
+        broker.round(30_000).unwrap();
+    }
+    broker.round(100).unwrap();
+    let newest = broker.journal_files().pop().unwrap();
+    broker.kill();
+    broker.disk.lose_unsynced();
+    broker.disk.remove_file(&newest).unwrap();
+    broker.start().unwrap();
+    assert!(broker.logs.iter().all(Log::is_suspect));
+    assert!(broker.losses().iter().all(|&lost| lost > 0));
+}
+
+#[test]
+fn large_batches_are_not_written_twice() {
+    let mut broker = Broker::new(1 << 30);
+    let journal = broker.disk.read(&broker.journal_files()[0]).unwrap();
+    (0..3).for_each(|_| broker.round(100_000).unwrap());
+    assert!(broker.disk.read(&broker.journal_files()[0]).unwrap() == journal);
+    broker.round(100).unwrap();
+    broker.assert_survives(MemDisk::lose_unsynced);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The log, through its public interface.
 
+mod bulk;
 mod compaction;
 mod crashes;
 mod damage;

@@ -101,15 +101,20 @@ pub fn config() -> impl Strategy<Value = LogConfig> {
         segment,
         prop::option::of(2000..20_000u64),
         prop::option::of(10..60u64),
+        // Jobs write no append, the larger ones or all, and then expired segments are reused.
+        prop::sample::select(&[usize::MAX, 300, 1][..]),
     )
-        .prop_map(|(flush, segment_bytes, retention_bytes, age)| LogConfig {
-            flush,
-            segment_bytes,
-            retention_bytes,
-            retention_age: age.map(Duration::from_secs),
-            segment_age: Duration::from_secs(20),
-            ..LogConfig::default()
-        })
+        .prop_map(
+            |(flush, segment_bytes, retention_bytes, age, large_append_bytes)| LogConfig {
+                large_append_bytes,
+                flush,
+                segment_bytes,
+                retention_bytes,
+                retention_age: age.map(Duration::from_secs),
+                segment_age: Duration::from_secs(20),
+                ..LogConfig::default()
+            },
+        )
 }
 
 /// `PROPTEST_CASES` and `PROPTEST_RNG_SEED` widen the search.
@@ -328,6 +333,8 @@ impl World {
                 return self.open();
             }
             Op::Kill => {
+                // What may be acknowledged is in the page cache, which a kill leaves alone.
+                self.synced = self.synced.max(self.log().ack_offset());
                 self.kill();
                 return self.open();
             }

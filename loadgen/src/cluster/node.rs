@@ -124,7 +124,7 @@ impl Node {
     }
 
     /// The processor time of its JVM's compiler threads.
-    pub(crate) fn jit_compiler_time(&self) -> Duration {
+    pub fn jit_compiler_time(&self) -> Duration {
         self.runner.jit_compiler_time()
     }
 

@@ -80,6 +80,9 @@ impl BrokerLoop {
 
     pub fn handle_job(&mut self, partition: PartitionId, done: JobDone) {
         self.note_input();
+        if done.is_write() {
+            self.state.shared.end_write(self.state.now.instant);
+        }
         self.state.replicas.handle_job(partition, done);
         self.state.purgatory.disk_progressed();
     }
@@ -202,7 +205,12 @@ impl BrokerLoop {
                 self.state.purgatory.partition_changed(partition);
                 return self.state.coordinators.notice(partition);
             }
-            Replica::Job(partition, job) => Effect::Job(partition, job),
+            Replica::Job(partition, job) => {
+                if job.is_write() {
+                    self.state.shared.begin_write(self.state.now.instant);
+                }
+                Effect::Job(partition, job)
+            }
             Replica::Task(task) => Effect::Task(task),
             Replica::DialLeader(leader) => {
                 match self.state.replicas.image().broker(leader.broker) {

@@ -71,6 +71,8 @@ pub struct BrokerLoop {
     is_stopping: bool,
     /// On the control loop: another loop has stalled. On any other: the control loop has.
     sees_stall: bool,
+    /// Only on the control loop.
+    sees_hung_disk: bool,
 }
 
 /// What a loop holds and does, for checking it against its limits.
@@ -136,6 +138,9 @@ impl BrokerLoop {
         let is_due = (self.state.replicas.next_deadline()).is_some_and(|at| at <= now);
         if self.has_other_loops() {
             self.check_for_stalls(is_due);
+        }
+        if self.state.id == CONTROL_LOOP && (is_due || self.sees_hung_disk) {
+            self.check_for_hung_disk();
         }
         if is_due {
             self.state.replicas.handle_timeout();
@@ -229,8 +234,22 @@ impl BrokerLoop {
         }
         self.sees_stall = stalled.is_some();
         if state.id == CONTROL_LOOP {
-            state.replicas.membership().set_silent(self.sees_stall);
+            let is_silent = self.sees_stall || self.sees_hung_disk;
+            state.replicas.membership().set_silent(is_silent);
         }
+    }
+
+    /// A disk that hangs a small append stops its loop, and so the heartbeats. One that hangs the
+    /// jobs of large appends must cost the broker its partitions just the same.
+    fn check_for_hung_disk(&mut self) {
+        let state = &mut self.state;
+        let limit = state.settings.heartbeat_interval;
+        let hangs = state.shared.do_writes_hang(limit, state.now.instant);
+        if hangs && !self.sees_hung_disk {
+            tracing::warn!("the disk has taken no write for over {limit:?}; pausing heartbeats");
+        }
+        self.sees_hung_disk = hangs;
+        (state.replicas.membership()).set_silent(self.sees_stall || hangs);
     }
 
     fn wake_memory_waiters(&mut self) {
@@ -280,7 +299,7 @@ impl BrokerLoop {
             true => state.purgatory.next_deadline(),
             false => None,
         };
-        let must_retry = self.sees_stall || state.router.has_unsent();
+        let must_retry = self.sees_stall || self.sees_hung_disk || state.router.has_unsent();
         let deadlines = [
             for_clients,
             self.serves_clients().then_some(self.next_sweep),

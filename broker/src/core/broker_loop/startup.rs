@@ -116,6 +116,7 @@ impl BrokerLoop {
                 has_joined: false,
                 is_stopping: false,
                 sees_stall: false,
+                sees_hung_disk: false,
             }
         });
         Ok(loops.collect())

@@ -25,6 +25,8 @@ impl Sequence {
 pub(super) struct Commit {
     /// The logs have synced their own files past all earlier commits.
     pub(super) needed_from: Sequence,
+    /// In the last commit of a file: the one that follows, so that its loss is noticed.
+    pub(super) next_file: Option<u32>,
     pub(super) entries: Vec<Entry>,
 }
 

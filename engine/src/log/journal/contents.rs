@@ -49,6 +49,8 @@ struct Scanned {
     number: u32,
     sequences: std::ops::Range<Sequence>,
     needed_from: Sequence,
+    next_file: Option<u32>,
+    is_empty: bool,
     entries: Vec<Located>,
     /// The bytes of a later commit follow them, so the next one was torn or is damaged.
     has_remains: bool,
@@ -73,6 +75,8 @@ impl Contents {
         let (next, needed_from) =
             last.map_or_else(Default::default, |it| (it.sequences.end, it.needed_from));
         let mut has_remains = last.is_some_and(|last| last.has_remains);
+        let is_missing = |number| !files.iter().any(|it| it.number == number && !it.is_empty);
+        let lacks_last_file = last.and_then(|last| last.next_file).is_some_and(is_missing);
         let (mut reached, mut entries) = (needed_from, BTreeMap::<_, Vec<_>>::new());
         let end_of = |file: &Scanned| match file.sequences.is_empty() {
             true => Sequence::default(),
@@ -102,7 +106,7 @@ impl Contents {
             next,
             needed_from,
             entries,
-            is_damaged: reached < next || has_remains,
+            is_damaged: reached < next || has_remains || lacks_last_file,
         })
     }
 
@@ -167,6 +171,7 @@ pub(super) fn file_path(dir: &Path, number: u32) -> PathBuf {
 fn scan(number: u32, bytes: &[u8]) -> io::Result<Scanned> {
     let mut scanned = Scanned {
         number,
+        is_empty: bytes.is_empty(),
         ..Scanned::default()
     };
     let Some((salt, first)) = commit::read_prefix(bytes).filter(|&(salt, _)| salt != 0) else {
@@ -183,6 +188,7 @@ fn scan(number: u32, bytes: &[u8]) -> io::Result<Scanned> {
             }
             Parsed::Invalid => break,
         };
+        scanned.next_file = commit.next_file;
         for entry in commit.entries {
             let position = at as u64 + data;
             data += u64::from(entry.length);

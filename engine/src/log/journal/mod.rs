@@ -1,7 +1,7 @@
 //! One sync for many logs.
 //!
 //! When several logs of a data directory sync before the ack, their new bytes are also written to
-//! one journal, and only that is synced. Each log syncs its own file every few seconds, which frees
+//! one journal, and only that is synced. Each log syncs its own file now and then, which frees
 //! its entries. Recovery first writes the journal's entries back to where they belong.
 //!
 //! An entry counts only while the log's checkpoint says that the log uses the journal, and from

@@ -9,13 +9,18 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
 
 use super::commit::{self, Commit, Entry, Sequence};
 use super::contents::{Contents, file_path};
-use crate::disk::{Disk, DiskFile, is_shortage};
+use crate::disk::{Disk, DiskFile, is_shortage, write_zeros};
 use crate::{Fault, Offset};
 
 /// A sync that only overwrites blocks is the cheapest, so files are small, and soon reused.
 const FILE_BYTES: u64 = 4 << 20;
+/// A new file is filled with zeros ahead of its commits, so that few of its syncs have to extend it.
+const MAX_ZEROS_AHEAD_BYTES: u64 = 256 << 10;
+const FIRST_ZEROS_BYTES: u64 = 512;
 /// When all are needed, logs sync their own files.
 const MAX_FILES: usize = 64;
+/// Roughly what a commit or an entry takes beside its batches and its log's name.
+const ENTRY_OVERHEAD_BYTES: usize = 32;
 /// Fewer logs than this are served as fast by syncs of their own, which run side by side.
 const MIN_BUSY_LOGS: usize = 4;
 
@@ -30,6 +35,7 @@ pub(crate) struct Journal {
     holds: Mutex<Holds>,
     /// The next commit, or 0 until this process has made one.
     next: AtomicU64,
+    bytes_written: AtomicU64,
     has_failed: AtomicBool,
     busy_logs: AtomicUsize,
 }
@@ -57,6 +63,8 @@ struct Ring {
     /// Each file's number and the sequence after its last commit, oldest first.
     closed: VecDeque<(u32, Sequence)>,
     active: Option<Active>,
+    /// It becomes active after the commit that names it.
+    successor: Option<Active>,
     next: Sequence,
     /// As the last commit has it. Recovery would miss any commit from here on that was overwritten.
     needed_from: Sequence,
@@ -67,7 +75,9 @@ struct Active {
     number: u32,
     file: Arc<dyn DiskFile>,
     salt: u64,
+    /// Of its commits, and of the file.
     size: u64,
+    length: u64,
 }
 
 impl Journal {
@@ -86,12 +96,14 @@ impl Journal {
                 dir: contents.dir.clone(),
                 closed: contents.files.iter().copied().collect(),
                 active: None,
+                successor: None,
                 next: contents.next.max(Sequence(1)),
                 needed_from: contents.needed_from,
             }),
             recovered: RwLock::new(contents),
             holds: Mutex::new(holds),
             next: AtomicU64::new(0),
+            bytes_written: AtomicU64::new(0),
             has_failed: AtomicBool::new(false),
             busy_logs: AtomicUsize::new(0),
         })
@@ -133,6 +145,12 @@ impl Journal {
         Some(Sequence(self.next.load(Ordering::Acquire))).filter(|next| next.0 > 0)
     }
 
+    /// About how much this process has committed.
+    #[inline]
+    pub(crate) fn bytes_written(&self) -> u64 {
+        self.bytes_written.load(Ordering::Relaxed)
+    }
+
     /// Keeps every commit from `from` on, until the log [releases](Self::release) them.
     pub(crate) fn hold(&self, log: &str, from: Sequence) {
         lock(&self.holds).add(log, from);
@@ -156,13 +174,14 @@ impl Journal {
             return false;
         };
         let oldest_held = lock(&self.holds).by_age.first().map(|&(from, _)| from);
-        let commit = Commit {
+        let mut commit = Commit {
             needed_from: oldest_held
                 .unwrap_or(ring.next)
                 .clamp(ring.needed_from, ring.next),
+            next_file: None,
             entries,
         };
-        let synced = match ring.write(&*self.disk, &commit, &data) {
+        let synced = match ring.write(&*self.disk, &mut commit, &data) {
             Err(error) if is_shortage(&error) => return false,
             written => written.and_then(|file| file.sync()),
         };
@@ -172,7 +191,11 @@ impl Journal {
             self.has_failed.store(true, Ordering::Relaxed);
             return false;
         }
-        (ring.next, ring.needed_from) = (ring.next.next(), commit.needed_from);
+        ring.advance(&commit);
+        let names: usize = commit.entries.iter().map(|entry| entry.log.len()).sum();
+        let bytes = data.len() + names + ENTRY_OVERHEAD_BYTES * (1 + commit.entries.len());
+        self.bytes_written
+            .fetch_add(bytes as u64, Ordering::Relaxed);
         self.next.store(ring.next.0, Ordering::Release);
         true
     }
@@ -192,69 +215,84 @@ impl Ring {
     fn write(
         &mut self,
         disk: &dyn Disk,
-        commit: &Commit,
+        commit: &mut Commit,
         data: &[u8],
     ) -> io::Result<Arc<dyn DiskFile>> {
-        let has_space = (self.active.as_ref()).is_some_and(|active| active.size < FILE_BYTES);
-        let is_free = |needed_from| {
-            self.closed
-                .front()
-                .is_some_and(|&(_, end)| end <= needed_from)
-        };
-        let may_switch =
-            is_free(self.needed_from) || self.closed.len() + 1 < MAX_FILES || self.active.is_none();
-        match (has_space, may_switch) {
-            (true, _) => {}
-            (false, true) => self.switch_file(disk)?,
+        let is_free =
+            |needed_from| (self.closed.front()).is_some_and(|&(_, end)| end <= needed_from);
+        let may_switch = is_free(self.needed_from) || self.closed.len() + 1 < MAX_FILES;
+        match &self.active {
+            None => self.active = Some(self.open_next(disk)?),
+            Some(active) if active.size < FILE_BYTES || self.successor.is_some() => {}
+            Some(_) if may_switch => self.successor = Some(self.open_next(disk)?),
             // This commit frees a file for the next one.
-            (false, false) if is_free(commit.needed_from) => {}
-            (false, false) => return Err(io::ErrorKind::StorageFull.into()),
+            Some(_) if is_free(commit.needed_from) => {}
+            Some(_) => return Err(io::ErrorKind::StorageFull.into()),
         }
+        commit.next_file = self.successor.as_ref().map(|next| next.number);
         let active = self.active.as_mut().expect("a file was opened");
         let bytes = commit::encode(commit::prefix(active.salt, self.next), commit, data);
         if let Err(error) = active.file.write_at(active.size, &bytes) {
             // Recovery would take what is left of it for a torn commit.
             let _ = active.file.set_size(active.size);
+            active.length = active.size;
             return Err(error);
         }
         active.size += bytes.len() as u64;
+        if active.size > active.length && active.size < FILE_BYTES {
+            active.length = active.size + active.size.min(MAX_ZEROS_AHEAD_BYTES);
+            // They only make later syncs faster, and this sync reports a failing disk.
+            let _ = write_zeros(&*active.file, active.size..active.length);
+        }
         Ok(active.file.clone())
     }
 
-    fn switch_file(&mut self, disk: &dyn Disk) -> io::Result<()> {
-        let (number, file) = match self.closed.front() {
-            Some(&(number, end)) if end <= self.needed_from => {
-                let file = disk.open(&file_path(&self.dir, number))?;
-                // An earlier process may have died before it synced the name.
-                if self.active.is_none() {
-                    disk.create_dir(&self.dir)?;
-                    disk.sync_dir(&self.dir)?;
-                }
-                self.closed.pop_front();
-                (number, file)
-            }
-            _ => {
-                let numbers = self.closed.iter().map(|&(number, _)| number);
-                let last = numbers
-                    .chain(self.active.as_ref().map(|it| it.number))
-                    .max();
-                let number = last.map_or(0, |last| last + 1);
-                disk.create_dir(&self.dir)?;
-                let file = disk.create(&file_path(&self.dir, number))?;
-                disk.sync_dir(&self.dir)?;
-                (number, file)
-            }
+    /// After a commit was synced.
+    fn advance(&mut self, commit: &Commit) {
+        (self.next, self.needed_from) = (self.next.next(), commit.needed_from);
+        if let Some(rolled) = (self.successor.take()).and_then(|next| self.active.replace(next)) {
+            self.closed.push_back((rolled.number, self.next));
+        }
+    }
+
+    /// The oldest file if no log needs it, or else a new one. It is durably there, and not empty.
+    fn open_next(&mut self, disk: &dyn Disk) -> io::Result<Active> {
+        let free = (self.closed.front()).filter(|&&(_, end)| end <= self.needed_from);
+        let free = free.map(|&(number, _)| number);
+        let numbers = self.closed.iter().map(|&(number, _)| number);
+        let last = numbers
+            .chain(self.active.as_ref().map(|it| it.number))
+            .max();
+        let number = free.unwrap_or(last.map_or(0, |last| last + 1));
+        // An earlier process may have died before it synced the file or its name.
+        let has_commits = free.is_some() && self.closed[0].1 > Sequence::default();
+        let may_be_unsynced = !has_commits || self.active.is_none();
+        if may_be_unsynced {
+            disk.create_dir(&self.dir)?;
+        }
+        let path = file_path(&self.dir, number);
+        let file = match free {
+            Some(_) => disk.open(&path)?,
+            None => disk.create(&path)?,
         };
-        let salt = fastrand::u64(1..);
-        let rolled = self.active.replace(Active {
+        if may_be_unsynced {
+            if file.size()? == 0 {
+                write_zeros(&*file, 0..FIRST_ZEROS_BYTES)?;
+            }
+            file.sync()?;
+            disk.sync_dir(&self.dir)?;
+        }
+        let length = file.size()?;
+        if free.is_some() {
+            self.closed.pop_front();
+        }
+        Ok(Active {
             number,
             file,
-            salt,
+            salt: fastrand::u64(1..),
             size: 0,
-        });
-        self.closed
-            .extend(rolled.map(|rolled| (rolled.number, self.next)));
-        Ok(())
+            length,
+        })
     }
 }
 

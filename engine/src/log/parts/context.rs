@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::releaser::Releaser;
+use crate::buffers::BufferPool;
 use crate::segment::Folder;
 use crate::{Fault, LogConfig, Now, Timestamp};
 
@@ -19,6 +20,7 @@ pub struct Context {
     pub config: LogConfig,
     pub timer: Timer,
     pub releaser: Releaser,
+    pub buffers: Arc<BufferPool>,
 }
 
 impl Context {

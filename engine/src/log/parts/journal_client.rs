@@ -12,6 +12,10 @@ use crate::{Now, Offset};
 
 /// More than this is not worth writing twice.
 const MAX_ENTRY_BYTES: u64 = 64 << 10;
+/// A log that goes on writing syncs its own file before the journal has grown by this much, which
+/// is half of what it can hold, or after this many checkpoint intervals.
+const MAX_HELD_BYTES: u64 = 128 << 20;
+const MAX_HELD_INTERVALS: u32 = 12;
 
 #[derive(Debug)]
 pub struct JournalClient {
@@ -21,8 +25,19 @@ pub struct JournalClient {
     is_busy: bool,
     /// The active segment's base, and the position up to which it is durable or being made so.
     covered: Option<(Offset, u64)>,
-    /// Since when only the journal has made some of the log durable.
-    held_since: Option<Instant>,
+    /// While only the journal has made some of the log durable.
+    hold: Option<Hold>,
+    /// From 128 to 255: the 256ths of each limit that apply to this log. Logs that began together
+    /// must not all sync together.
+    share: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Hold {
+    since: Instant,
+    /// What the journal had written by then.
+    journal_bytes: u64,
+    last_entry: Instant,
 }
 
 /// A sync by way of the journal.
@@ -38,10 +53,11 @@ impl JournalClient {
         journal.forget_recovered(&name);
         Self {
             journal,
+            share: 128 + crc32c(name.as_bytes()) % 128,
             name,
             is_busy: false,
             covered: None,
-            held_since: None,
+            hold: None,
         }
     }
 
@@ -64,12 +80,13 @@ impl JournalClient {
     /// Whether the log should now sync its own file, so that the journal can be reused.
     #[inline]
     pub fn is_file_sync_due(&self, context: &mut Context, now: Now) -> bool {
-        self.held_since.is_some_and(|since| {
-            // Logs that began together must not all sync together.
-            let share = 128 + crc32c(self.name.as_bytes()) % 128;
-            context
-                .timer
-                .has_passed(context.config.checkpoint_interval / 256 * share, since, now)
+        self.hold.is_some_and(|hold| {
+            let interval = context.config.checkpoint_interval / 256 * self.share;
+            let held_bytes = self.journal.bytes_written() - hold.journal_bytes;
+            held_bytes >= MAX_HELD_BYTES / 256 * u64::from(self.share)
+                // A log without appends is not polled, and would not see the journal grow.
+                || context.timer.has_passed(interval, hold.last_entry, now)
+                || (context.timer).has_passed(interval.saturating_mul(MAX_HELD_INTERVALS), hold.since, now)
         })
     }
 
@@ -88,6 +105,10 @@ impl JournalClient {
         if active.summary.base != base || range.is_empty() || range.end - from > MAX_ENTRY_BYTES {
             return None;
         }
+        // An entry is copied from the file, and is written back without a write table.
+        if segments.unwritten.is_some() || active.open().file.table.is_some() {
+            return None;
+        }
         let journal = self.journal.clone();
         let Some(next) = journal.next_sequence() else {
             return Some(JournalTask {
@@ -98,10 +119,15 @@ impl JournalClient {
         if !checkpointer.use_journal(next) {
             return None;
         }
-        if self.held_since.is_none() {
-            self.held_since = Some(now.instant);
+        let hold = self.hold.get_or_insert_with(|| {
             journal.hold(&self.name, next);
-        }
+            Hold {
+                since: now.instant,
+                journal_bytes: journal.bytes_written(),
+                last_entry: now.instant,
+            }
+        });
+        hold.last_entry = now.instant;
         self.covered = Some((base, range.end));
         let write = Some(JournalWrite {
             log: self.name.clone(),
@@ -115,7 +141,8 @@ impl JournalClient {
 
     /// A sync of all the log's files is being handed out.
     pub fn note_file_sync(&mut self, segments: &Segments) {
-        self.covered = (segments.active()).map(|active| (active.summary.base, active.summary.size));
+        let active = segments.active().filter(|_| segments.unwritten.is_none());
+        self.covered = active.map(|active| (active.summary.base, active.summary.size));
     }
 
     /// After a sync that did not take place. The next is of the log's own files.
@@ -126,7 +153,7 @@ impl JournalClient {
     /// Once the log's own files hold all that the journal has of it.
     #[inline]
     pub fn release(&mut self) {
-        if self.held_since.take().is_some() {
+        if self.hold.take().is_some() {
             self.journal.release(&self.name);
         }
     }

@@ -8,11 +8,13 @@
 //! | `segments` | the list of segments, with the offsets, epochs and producers in them | |
 //! | `damage` | what is known to be damaged | |
 //! | `writer` | the space ahead of the appends | allocating, populating, making and naming spares |
+//! | `write_queue` | large appends that are not in the page cache yet | writing them |
 //! | `syncer` | the synced offset | group commit, and the sync of a rolled segment |
 //! | `journal_client` | the log's hold on the shared journal | a sync that other logs share |
 //! | `reader` | windows onto cold bytes | paging in, lookups by time, the background check |
 //! | `checkpointer` | what the checkpoint says | sealing, and writing the checkpoint |
 //! | `retention` | expired segments | deleting them |
+//! | `recycler` | one expired segment | making it fit for reuse |
 //! | `cleaner` | a round of compaction | mapping keys, and writing segments anew |
 //! | `releaser` | what is no longer used | unmapping, trimming and closing |
 
@@ -23,6 +25,7 @@ pub(super) mod damage;
 pub(super) mod journal_client;
 mod pace;
 pub(super) mod reader;
+pub(super) mod recycler;
 pub(super) mod releaser;
 pub(super) mod retention;
 pub(super) mod segment_file;
@@ -31,4 +34,5 @@ pub(super) mod segments;
 pub(super) mod syncer;
 pub(super) mod window;
 mod write_buffer;
+pub(super) mod write_queue;
 pub(super) mod writer;

@@ -13,6 +13,9 @@ const STRIDES_POPULATED: u64 = 2;
 /// The replicas of a partition populate at the same moment. With longer strides, those that share
 /// a host take all its processors for tens of milliseconds.
 const MAX_POPULATED_STRIDE_BYTES: u64 = 512 << 10;
+/// Space that is only allocated costs no memory, and each extension costs a commit of the file
+/// system's journal. With thousands of slow logs, shorter strides would keep the disk busy.
+const MIN_ALLOCATED_STRIDE_BYTES: u64 = 64 << 10;
 /// What an idle log keeps.
 pub const IDLE_LEAD_BYTES: u64 = MIN_STEP_BYTES * STEPS_ALLOCATED;
 
@@ -60,7 +63,8 @@ impl Pace {
     pub fn stride(&self, fill: Fill) -> u64 {
         match fill {
             Fill::Pages => self.step.min(MAX_POPULATED_STRIDE_BYTES),
-            Fill::Nothing | Fill::Zeros => self.step,
+            Fill::Nothing => self.step.max(MIN_ALLOCATED_STRIDE_BYTES),
+            Fill::Zeros => self.step,
         }
     }
 
@@ -85,7 +89,11 @@ impl Pace {
             Some(lasts) if lasts > span * 8 => self.step / 2,
             _ => self.step,
         };
-        self.step = step.max(wanted).clamp(MIN_STEP_BYTES, max_step);
+        let min_step = match fill {
+            Fill::Nothing => 2 * MIN_ALLOCATED_STRIDE_BYTES / STEPS_ALLOCATED,
+            Fill::Pages | Fill::Zeros => MIN_STEP_BYTES,
+        };
+        self.step = step.max(wanted).clamp(min_step, max_step);
     }
 }
 

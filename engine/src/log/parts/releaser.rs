@@ -31,8 +31,12 @@ impl Releaser {
     /// Takes all that is waiting, to be [`run`](Self::run) elsewhere.
     #[inline]
     pub fn plan(&mut self) -> Option<Self> {
-        let is_idle = self.pages.is_empty() && self.trims.is_empty() && self.values.is_empty();
-        (!is_idle).then(|| std::mem::take(self))
+        (!self.is_idle()).then(|| std::mem::take(self))
+    }
+
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.pages.is_empty() && self.trims.is_empty() && self.values.is_empty()
     }
 
     pub fn run(self) {

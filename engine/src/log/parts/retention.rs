@@ -12,6 +12,7 @@
 //! Whichever renames survive a crash, a segment is gone only if a marker says why.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::context::{Context, Task};
 use super::segments::{Segment, Segments};
@@ -38,12 +39,19 @@ struct Expired {
     offsets: Range<Offset>,
     /// The state at its end, if recovery would have needed its batches to find that out.
     snapshot: Option<Snapshot>,
+    /// It was sealed and large, and no job was reading it.
+    is_reusable: bool,
 }
 
 #[derive(Debug)]
 pub enum Deleted {
     /// The oldest `count` expired segments. The markers go after the next checkpoint.
-    Segments { count: usize, markers: Vec<Name> },
+    Segments {
+        count: usize,
+        markers: Vec<Name>,
+        /// The base of one that was kept for reuse.
+        kept: Option<Offset>,
+    },
     /// Nothing, but the reserve file was made.
     Prepared,
 }
@@ -69,7 +77,11 @@ impl Retention {
         saved: Marks,
         context: &mut Context,
     ) -> Option<Range<Offset>> {
+        let is_sealed = segments.sealed > 0;
         let oldest = segments.pop_oldest()?;
+        let is_reusable = is_sealed
+            && oldest.summary.size >= context.config.segment_limit() / 2
+            && Arc::weak_count(&oldest.presence) == 0;
         let offsets = oldest.summary.offsets();
         let snapshot = (offsets.end > saved.recovery_point).then(|| {
             let producers = match segments.list.front().map(Segment::producers_at_base) {
@@ -85,6 +97,7 @@ impl Retention {
         self.expired.push(Expired {
             offsets: offsets.clone(),
             snapshot,
+            is_reusable,
         });
         Some(offsets)
     }
@@ -99,12 +112,14 @@ impl Retention {
         *self = Self::default();
     }
 
-    /// `cannot_save` says that the last checkpoint ran into a shortage.
+    /// `cannot_save` says that the last checkpoint ran into a shortage, and `keeps_one` that a file
+    /// is wanted for reuse.
     #[inline]
     pub fn plan_deletion(
         &self,
         saved: Marks,
         cannot_save: bool,
+        keeps_one: bool,
         context: &Context,
     ) -> Option<Task<Deleted>> {
         let saved_start = saved.recovery_point.min(saved.start);
@@ -120,7 +135,11 @@ impl Retention {
         }
         // The state of producers is as durable as their records.
         let (due, syncs) = (due.to_vec(), context.config.flush != FlushPolicy::Never);
-        Some(context.task(move |folder| delete(folder, &due, covered, syncs)))
+        let keeps_one = keeps_one && !is_pressed;
+        Some(context.task(move |folder| match due.split_last() {
+            Some((last, rest)) if keeps_one && last.is_reusable => keep_last(folder, rest, last),
+            _ => delete(folder, &due, covered, syncs),
+        }))
     }
 
     /// A log gets its reserve file along with its first records.
@@ -133,7 +152,7 @@ impl Retention {
     /// Returns the markers that were left.
     pub fn on_deleted(&mut self, deleted: Deleted) -> Vec<Name> {
         match deleted {
-            Deleted::Segments { count, markers } => {
+            Deleted::Segments { count, markers, .. } => {
                 self.expired.drain(..count);
                 markers
             }
@@ -176,7 +195,29 @@ fn delete(
             Err(fault) => return Err(fault),
         }
     }
-    Ok(Deleted::Segments { count, markers })
+    Ok(Deleted::Segments {
+        count,
+        markers,
+        kept: None,
+    })
+}
+
+/// For segments that all lie below the saved start.
+fn keep_last(folder: &Folder, rest: &[Expired], last: &Expired) -> Result<Deleted, Fault> {
+    rest.iter()
+        .try_for_each(|segment| unlink(folder, segment))?;
+    let base = last.offsets.start;
+    let kept = match folder.rename(Name::Log(base), Name::Expired(base)) {
+        Ok(()) => Some(base),
+        // The disk may be too full for a new name.
+        Err(_) => unlink(folder, last).map(|()| None)?,
+    };
+    let (count, markers) = (rest.len() + 1, Vec::new());
+    Ok(Deleted::Segments {
+        count,
+        markers,
+        kept,
+    })
 }
 
 fn unlink(folder: &Folder, segment: &Expired) -> Result<(), Fault> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::pace::Fill;
 use crate::disk::{DiskFile, Mapping, is_full, write_zeros};
-use crate::segment::Index;
+use crate::segment::{Index, WriteTable};
 
 #[derive(Debug)]
 pub struct SegmentFile {
@@ -25,6 +25,8 @@ pub struct SegmentFile {
     pub extend_at: u64,
     /// Where the mapping ends.
     pub mapped: u64,
+    /// If the file is a reused one. That is never extended, and is cut only once it is synced.
+    pub table: Option<WriteTable>,
 }
 
 /// How far to prepare a file.
@@ -71,7 +73,21 @@ impl SegmentFile {
             populated: size,
             extend_at: size,
             mapped: mapped.end,
+            table: None,
         })
+    }
+
+    pub fn reused(number: u64, file: Arc<dyn DiskFile>, table: WriteTable) -> io::Result<Self> {
+        let mut reused = Self::new(number, file, table.capacity, 0..table.capacity)?;
+        (reused.table, reused.extend_at) = (Some(table), u64::MAX);
+        reused.index.reserve(table.capacity);
+        Ok(reused)
+    }
+
+    /// The size at which its segment rolls.
+    #[inline]
+    pub fn limit(&self, configured: u64) -> u64 {
+        (self.table).map_or(configured, |_| self.ready.min(configured))
     }
 
     /// For a segment that holds `size` bytes.

@@ -67,17 +67,23 @@ pub struct SegmentReader {
 }
 
 impl SegmentReader {
-    /// For the segment that holds `offset`.
+    /// For the segment that holds `offset`, as far as it is written.
     pub fn new(offset: Offset, seek: Seek, segments: &Segments, context: &Context) -> Option<Self> {
         let segment = segments.holding(offset)?;
-        let (summary, open) = (segment.summary, segment.open.as_deref());
+        let summary = match segments.unwritten {
+            Some(mark) if mark.offset <= offset => return None,
+            Some(mark) if mark.offset < segment.summary.end => segment.summary.up_to(mark),
+            _ => segment.summary,
+        };
+        let is_early = |mark: &Mark| mark.position < summary.size && seek.is_early(mark);
+        let open = segment.open.as_deref();
         Some(Self {
             folder: context.folder.clone(),
             summary,
             presence: Arc::downgrade(&segment.presence),
             epochs: segments.epochs.clone(),
             open: open.map(|open| {
-                let mark = index::floor(open.file.index.marks(), |mark| seek.is_early(mark));
+                let mark = index::floor(open.file.index.marks(), is_early);
                 (
                     open.file.file.clone(),
                     mark.unwrap_or(Mark::first(summary.base)),

@@ -9,7 +9,7 @@ use crate::batch::Batch;
 use crate::checkpoint::{Checkpoint, CompactionProgress, Snapshot};
 use crate::epochs::Epochs;
 use crate::producers::Producers;
-use crate::segment::{Name, ProducerFile, Summary};
+use crate::segment::{Mark, Name, ProducerFile, Summary};
 use crate::{Offset, Timestamp};
 
 /// Each costs a descriptor and a mapping.
@@ -30,6 +30,8 @@ pub struct Segments {
     pub sealed: usize,
     pub start: Offset,
     pub end: Offset,
+    /// The first batch that is not in the page cache yet. Nor are any after it.
+    pub unwritten: Option<Mark>,
     pub high_watermark: Offset,
     pub size: u64,
     pub epochs: Epochs,
@@ -101,6 +103,7 @@ impl Segments {
             sealed: 0,
             start: marks.start,
             end: marks.recovery_point,
+            unwritten: None,
             high_watermark: marks.high_watermark,
             size: 0,
             epochs: checkpoint.epochs.before(marks.recovery_point),
@@ -109,6 +112,12 @@ impl Segments {
             compaction: checkpoint.compaction.clone(),
             unsaved_producer_bytes: u64::MAX,
         }
+    }
+
+    /// The records below this are in the page cache.
+    #[inline]
+    pub fn written_end(&self) -> Offset {
+        self.unwritten.map_or(self.end, |mark| mark.offset)
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! The syncer. One sync runs at a time, and covers all that was appended before it was planned.
+//! The syncer. One sync runs at a time, and covers all that was written before it was planned.
 //!
 //! Linux reports a write error once to each open file, so two syncs of one segment must never
 //! overlap: the second could succeed on the strength of the first's failure.
@@ -97,7 +97,7 @@ impl Syncer {
     /// Whether everything is to be synced now.
     #[inline]
     pub fn is_due(&mut self, segments: &Segments, context: &mut Context, now: Now) -> bool {
-        let waiting = segments.end - self.synced;
+        let waiting = (segments.written_end() - self.synced).max(0);
         match context.config.flush {
             _ if self.requested > self.synced || self.first_request(segments).is_some() => true,
             FlushPolicy::Never => false,
@@ -137,9 +137,13 @@ impl Syncer {
         now: Now,
     ) -> Option<SyncTask> {
         let has_zeros = std::mem::take(&mut self.has_zeros);
-        let (synced, end) = (self.file_synced, segments.end);
-        let wanted = |s: &&Segment| s.summary.end > synced || (has_zeros && s.summary.end == end);
-        let task = SyncTask::new(segments.unsealed().filter(wanted), true, context)?;
+        let (synced, written) = (self.file_synced, segments.written_end());
+        let wanted = |Segment { summary, .. }: &&Segment| {
+            summary.base < written
+                && (summary.end.min(written) > synced || (has_zeros && summary.end == segments.end))
+        };
+        let mut task = SyncTask::new(segments.unsealed().filter(wanted), true, context)?;
+        task.until = task.until.min(written);
         self.begin(now);
         Some(task)
     }
@@ -153,7 +157,8 @@ impl Syncer {
         let unsynced = segments
             .unsealed()
             .filter(|s| s.summary.end > self.file_synced);
-        SyncTask::new(unsynced.take(1), false, context)
+        let written = (unsynced.take(1)).filter(|s| s.summary.end <= segments.written_end());
+        SyncTask::new(written, false, context)
     }
 
     pub fn on_synced(

@@ -8,13 +8,15 @@ use std::time::Duration;
 
 use super::context::{Context, Task};
 use super::pace::{Fill, IDLE_LEAD_BYTES, Pace};
+use super::recycler::{Recycled, Recycler};
 use super::segment_file::{Extension, Goal, SegmentFile};
 use super::segments::{Segment, Segments};
 use super::write_buffer::WriteBuffer;
+use super::write_queue::WriteQueue;
 use crate::batch::Batches;
 use crate::disk::Mapping;
 use crate::segment::{Folder, Index, Name, Summary, index};
-use crate::{AppendError, Fault, FlushPolicy, LogConfig, Now, Offset};
+use crate::{AppendError, Fault, FlushPolicy, Now, Offset};
 
 /// Zeros written ahead spare each sync a journal commit, but double the bytes written. Above this
 /// many bytes per sync, that is a loss.
@@ -27,9 +29,16 @@ const SPARE_LEAD_TIME: Duration = Duration::from_secs(1);
 const SLOW_LEAD_BYTES: u64 = 128 << 10;
 /// How far past the space that is ready such a mapping goes.
 const SLOW_MAPPING_BYTES: u64 = 1 << 20;
+/// A log counts as taking large appends until this many small ones have come in a row.
+const BULK_STREAK: u64 = 256;
+/// A reused file gets its successor this many writes before it must roll.
+const SPARE_LEAD_WRITES: u64 = 32;
 
 #[derive(Debug, Default)]
 pub struct Writer {
+    pub queue: WriteQueue,
+    /// How many more small appends it takes to end a run of large ones.
+    bulk_left: u64,
     spare: Option<SegmentFile>,
     buffer: WriteBuffer,
     pace: Pace,
@@ -40,6 +49,7 @@ pub struct Writer {
     /// A failed write may have left bytes past the end.
     torn: bool,
     full: bool,
+    write_lacks_space: bool,
     /// The last attempt to make a spare failed or was put off.
     lacks_spare: bool,
     /// The number of the file that a task is changing.
@@ -99,8 +109,14 @@ impl Writer {
         self.in_use
     }
 
+    /// Whether an expired segment is worth keeping, to be written over.
+    #[inline]
+    pub fn wants_reuse(&self, context: &Context) -> bool {
+        self.bulk_left > 0 && self.in_use && !self.full && Recycler::suits(&context.config)
+    }
+
     pub fn fall_idle(&mut self) {
-        (self.in_use, self.has_surplus) = (false, true);
+        (self.in_use, self.has_surplus, self.bulk_left) = (false, true, 0);
         self.buffer.shrink();
     }
 
@@ -145,16 +161,17 @@ impl Writer {
         &mut self,
         size: u64,
         segments: &Segments,
-        config: &LogConfig,
+        context: &Context,
         now: Now,
     ) -> Result<(Target, u64), AppendError> {
+        let config = &context.config;
         let limit = config.segment_limit();
         let spare = self.spare.as_ref().filter(|spare| spare.ready >= size);
         // A follower's batch may exceed the limit; it then has a segment to itself.
         let in_spare = spare.map(|spare| (Target::Spare, spare.ready.min(limit)));
         let found = match segments.active() {
-            _ if self.torn => None,
-            Some(active) if active.summary.size + size <= limit => {
+            _ if self.torn || self.write_lacks_space || self.queue.is_full(context) => None,
+            Some(active) if active.summary.size + size <= active.open().file.limit(limit) => {
                 let free = active.open().file.ready.min(limit) - active.summary.size;
                 let in_active = (free >= size).then_some((Target::Active, free));
                 let must_roll = active.summary.created + config.roll_age() <= now.wall
@@ -187,9 +204,12 @@ impl Writer {
             _ => unreachable!("`find_space` chose the target"),
         };
         let failed = |error| WriteError::Failed(Fault::io(&context.folder.dir)(error));
+        let is_large = bytes.len() >= context.config.large_append_bytes;
+        let is_queued = is_large || !self.queue.is_empty() || to.table.is_some();
         // A page that is dirtied through a mapping is slow to sync, and faults again afterwards.
         match (context.config.flush, to.writes_in_place) {
-            (FlushPolicy::Never, true) => {
+            _ if is_queued => self.buffer.flush().map_err(failed)?,
+            (FlushPolicy::Never, true) if self.bulk_left == 0 => {
                 to.map.write(position, bytes);
                 to.map.check().map_err(failed)?;
             }
@@ -211,7 +231,13 @@ impl Writer {
             let spare = self.spare.take().expect("a spare is ready");
             segments.roll(spare, first.base_offset(), now.wall);
         }
+        if is_queued {
+            self.queue.push(bytes, segments, context);
+        }
         segments.record(batches, now.wall);
+        if is_queued || self.bulk_left > 0 {
+            self.note_size(is_large, segments);
+        }
         self.pace.note_append(bytes.len() as u64);
         self.in_use = true;
         Ok(())
@@ -221,6 +247,7 @@ impl Writer {
     pub fn plan(
         &mut self,
         segments: &mut Segments,
+        recycler: &mut Recycler,
         conditions: Conditions,
         context: &mut Context,
         now: Now,
@@ -235,6 +262,7 @@ impl Writer {
             return None;
         }
         let fill = match context.config.flush {
+            FlushPolicy::Never if self.bulk_left > 0 => Fill::Nothing,
             FlushPolicy::Never => Fill::Pages,
             FlushPolicy::BeforeAck
                 if !conditions.uses_journal
@@ -245,9 +273,9 @@ impl Writer {
             FlushPolicy::BeforeAck | FlushPolicy::Periodic { .. } => Fill::Nothing,
         };
         let (limit, age) = (context.config.segment_limit(), context.config.roll_age());
-        let has_space = |summary: &Summary| summary.size + self.wanted.max(1) <= limit;
+        let has_space = |summary: &Summary, limit| summary.size + self.wanted.max(1) <= limit;
         let needs_spare = match (segments.active(), segments.list.back()) {
-            (Some(active), _) if has_space(&active.summary) => {
+            (Some(active), _) if has_space(&active.summary, active.open().file.limit(limit)) => {
                 let (summary, file) = (active.summary, &active.open().file);
                 let unfinished = file.ready < limit || file.populated < limit;
                 if summary.size + self.wanted > file.ready
@@ -256,10 +284,18 @@ impl Writer {
                     return Some(self.plan_step(segments, fill, context, now));
                 }
                 let spare_due = summary.created + (age - SPARE_LEAD_TIME.min(age / 4));
-                summary.size + self.pace.lead() > limit || context.timer.has_come(spare_due, now)
+                // An expired segment may yet become the spare, and that takes no time.
+                let lead = match self.bulk_left > 0 && Recycler::suits(&context.config) {
+                    true => self.pace.lead().min(limit / 4),
+                    false => self.pace.lead(),
+                };
+                let writes_left = file.table.map(|it| it.free_entries().min(self.bulk_left));
+                summary.size + lead > file.limit(limit)
+                    || writes_left.is_some_and(|left| left < SPARE_LEAD_WRITES)
+                    || context.timer.has_come(spare_due, now)
             }
             (None, Some(last))
-                if has_space(&last.summary)
+                if has_space(&last.summary, limit)
                     && now.wall < last.summary.created + age
                     && self.spare.is_none() =>
             {
@@ -272,7 +308,15 @@ impl Writer {
                 self.lacks_spare = true;
                 None
             }
-            None if needs_spare => Some(self.plan_spare(segments, fill, context, now)),
+            None if needs_spare => {
+                let recycled = self
+                    .wants_reuse(context)
+                    .then(|| recycler.take(self.wanted));
+                Some(self.plan_spare(segments, fill, recycled.flatten(), context, now))
+            }
+            Some(spare) if needs_spare && spare.ready < self.wanted && spare.table.is_some() => {
+                Some(self.plan_shrink(segments, context))
+            }
             Some(spare) if needs_spare && spare.ready < self.wanted => {
                 let extension = spare.extension(0, self.goal(0..0, fill, limit));
                 Some(self.plan_extension(extension, context))
@@ -330,6 +374,39 @@ impl Writer {
             }
         }
         Ok(())
+    }
+
+    /// Takes in the outcome of the [`queue`](Self::queue)'s task.
+    pub fn on_written(
+        &mut self,
+        result: Result<usize, Fault>,
+        segments: &mut Segments,
+        context: &Context,
+    ) -> Result<(), Fault> {
+        // A copy-on-write file system can run out of space inside an allocated range.
+        let is_full = result.as_ref().is_err_and(Fault::is_full);
+        if std::mem::replace(&mut self.write_lacks_space, is_full) != is_full {
+            self.note_full(is_full, context);
+        }
+        result.map(|count| self.queue.on_written(count, segments))
+    }
+
+    /// Follows the change between large and small appends, after one of them.
+    fn note_size(&mut self, is_large: bool, segments: &mut Segments) {
+        self.bulk_left = match is_large {
+            true => BULK_STREAK,
+            false => self.bulk_left.saturating_sub(1),
+        };
+        let (summary, open) = (segments.unsealed_mut().next_back()).expect("a segment is active");
+        match open.file.table {
+            // The next append rolls, to a file that suits it.
+            Some(table) if self.bulk_left == 0 || table.free_entries() == 0 => {
+                open.file.ready = summary.size;
+            }
+            // Small appends go through the mapping again, whose pages are not populated.
+            None if self.bulk_left == 0 => open.file.extend_at = summary.size,
+            _ => {}
+        }
     }
 
     #[cold]
@@ -396,6 +473,7 @@ impl Writer {
         &mut self,
         segments: &mut Segments,
         fill: Fill,
+        recycled: Option<Recycled>,
         context: &mut Context,
         now: Now,
     ) -> Task<Prepared> {
@@ -406,9 +484,11 @@ impl Writer {
         let goal = self.goal(0..0, fill, context.config.segment_limit());
         let durable = context.config.flush == FlushPolicy::BeforeAck;
         context.task(move |folder| {
-            let made = make_spare(folder, number, goal, durable);
-            let mut spare = made.inspect_err(|_| drop(folder.remove(Name::Spare(number))))?;
-            spare.extend_at = stride;
+            let made = match recycled {
+                Some(recycled) => reuse_as_spare(folder, number, recycled, durable),
+                None => make_spare(folder, number, goal, stride, durable),
+            };
+            let spare = made.inspect_err(|_| drop(folder.remove(Name::Spare(number))))?;
             Ok(Prepared::Spare(Box::new(spare)))
         })
     }
@@ -424,6 +504,10 @@ impl Writer {
             // The first append shares a page with the last one, and must not have to read it.
             let path = folder.path(Name::Log(summary.base));
             (file.read_at(summary.size - 1, &mut [0])).map_err(Fault::io(&path))?;
+            // Recovery leaves the files of a damaged log as they are.
+            if (folder.listed_writes(Name::Log(summary.base), &*file)?).is_some() {
+                file.set_size(summary.size).map_err(Fault::io(&path))?;
+            }
             // A process that died while truncating may have left the cut in the cache only.
             file.sync().map_err(Fault::sync(&path))?;
             folder.sync()?;
@@ -444,15 +528,20 @@ impl Writer {
         let active = segments.unsealed_mut().next_back().map(|(summary, open)| {
             let file = &mut open.file;
             file.ready = file.ready.min(summary.size + keep);
-            (file.populated, file.extend_at) = (summary.size, summary.size + 1);
+            // A reused file keeps its length, and rolls once this space is used up.
+            let size = file.table.is_none().then_some(file.ready);
+            if size.is_some() {
+                (file.populated, file.extend_at) = (summary.size, summary.size + 1);
+            }
             self.working_on = Some(file.number);
             let tail = open.hot_from..file.ready + SLOW_MAPPING_BYTES;
-            (file.number, file.file.clone(), file.ready, tail)
+            (file.number, file.file.clone(), size, tail)
         });
         context.task(move |folder| {
             let mut remapped = None;
             if let Some((number, file, size, tail)) = active {
-                file.set_size(size).map_err(Fault::io(&folder.dir))?;
+                let cut = size.map_or(Ok(()), |size| file.set_size(size));
+                cut.map_err(Fault::io(&folder.dir))?;
                 // The old mapping will do, if there is no memory for this one.
                 remapped = (file.map(tail.clone()).ok()).map(|map| (number, map, tail.end));
             }
@@ -493,7 +582,7 @@ pub fn plan_naming(segments: &Segments, context: &Context) -> Option<Task<Prepar
 /// A segment that rolls by age leaves its whole lead unused. Call it while no task extends one.
 fn trim_rolled(segments: &mut Segments, context: &mut Context) {
     for (summary, open) in segments.unsealed_mut().rev().skip(1) {
-        if open.file.ready > summary.size + SLOW_LEAD_BYTES {
+        if open.file.table.is_none() && open.file.ready > summary.size + SLOW_LEAD_BYTES {
             open.file.ready = summary.size;
             context.releaser.trim(open.file.file.clone(), summary.size);
         }
@@ -505,6 +594,7 @@ fn make_spare(
     folder: &Folder,
     number: u64,
     goal: Goal,
+    stride: u64,
     durable: bool,
 ) -> Result<SegmentFile, Fault> {
     let path = folder.path(Name::Spare(number));
@@ -514,8 +604,24 @@ fn make_spare(
     let mut extension = spare.extension(0, goal);
     extension.run().map_err(Fault::io(&path))?;
     spare.extend(extension);
+    spare.extend_at = stride;
     if durable {
         spare.file.sync().map_err(Fault::io(&path))?;
+        folder.sync()?;
+        spare.name_is_durable = true;
+    }
+    Ok(spare)
+}
+
+fn reuse_as_spare(
+    folder: &Folder,
+    number: u64,
+    Recycled { base, file, table }: Recycled,
+    durable: bool,
+) -> Result<SegmentFile, Fault> {
+    folder.rename(Name::Expired(base), Name::Spare(number))?;
+    let mut spare = SegmentFile::reused(number, file, table).map_err(Fault::io(&folder.dir))?;
+    if durable {
         folder.sync()?;
         spare.name_is_durable = true;
     }

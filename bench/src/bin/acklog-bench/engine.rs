@@ -1,13 +1,13 @@
-//! Races the contenders in turn, round after round, and prints Markdown tables.
+//! Races the ways to append in turn, round after round, and prints Markdown tables.
 //!
 //! Criterion runs one benchmark to its end before the next, so a disk whose speed drifts skews their
 //! ratio. Here each ratio is taken within a round, and the median over the rounds is reported.
-//! Arguments: `unsynced` or `synced` for one race only, and a number of rounds.
 
 use acklog_bench::{Contender, WRITERS, synced, unsynced, waiting_writers};
 
+use crate::table::spread;
+
 const RECORD_BYTES: usize = 1024;
-const DEFAULT_ROUNDS: usize = 9;
 
 struct Entry {
     label: String,
@@ -17,31 +17,19 @@ struct Entry {
     costs: Vec<f64>,
 }
 
-fn main() {
-    let arguments: Vec<String> = std::env::args().collect();
-    let given = |word: &str| arguments.iter().any(|argument| argument == word);
-    if !given("--bench") {
-        return;
-    }
-    let rounds = arguments
-        .iter()
-        .find_map(|text| text.parse().ok())
-        .unwrap_or(DEFAULT_ROUNDS);
-    if !given("synced") {
-        race(
-            "Unsynced",
-            entries(unsynced(), "", 200_000).collect(),
-            rounds,
-        );
-    }
-    if !given("unsynced") {
-        let many = entries(waiting_writers(), ", 64 writers", WRITERS * 1000);
-        race(
-            "Synced",
-            entries(synced(), "", 10_000).chain(many).collect(),
-            rounds,
-        );
-    }
+pub fn run(rounds: usize, is_smoke_run: bool) {
+    let scale = if is_smoke_run { 1 } else { 100 };
+    let unsynced = entries(unsynced(), "", 2_000 * scale);
+    race("Unsynced", unsynced.collect(), rounds);
+    println!();
+    let many = entries(waiting_writers(), ", 64 writers", WRITERS * 10 * scale);
+    let synced = entries(synced(), "", 100 * scale).chain(many);
+    race("Synced", synced.collect(), rounds);
+    println!(
+        "\nEach round runs every contender once on a new log, in shuffled order, and each ratio is \
+         taken within a round. `SharedLog` is the library's blocking interface, with a thread for \
+         each writer. A loop is one thread whose syncs run elsewhere, as in a broker."
+    );
 }
 
 fn entries(contenders: Vec<Contender>, suffix: &str, count: u64) -> impl Iterator<Item = Entry> {
@@ -69,7 +57,7 @@ fn race(title: &str, mut entries: Vec<Entry>, rounds: usize) {
         }
     }
     println!(
-        "\n| {title}, 1 KiB | µs per append | Rate against the first row | Range over {rounds} rounds |"
+        "| {title}, 1 KiB | µs per append | Rate against the first row | Range over {rounds} rounds |"
     );
     println!("|---|--:|--:|--:|");
     for entry in &entries {
@@ -85,10 +73,4 @@ fn race(title: &str, mut entries: Vec<Entry>, rounds: usize) {
             entry.label
         );
     }
-}
-
-/// The least, the median and the greatest.
-fn spread(mut values: Vec<f64>) -> [f64; 3] {
-    values.sort_by(f64::total_cmp);
-    [0, values.len() / 2, values.len() - 1].map(|place| values[place])
 }

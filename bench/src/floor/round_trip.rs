@@ -1,21 +1,21 @@
-//! The least that a three-way replicated write can cost on one host: blocking sockets, one write
-//! per replica, and no protocol, checksum or index.
+//! One record at a time, acknowledged by all three.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::thread;
 
-use crate::round_trip::RECORD_BYTES;
+use super::link::link;
+use crate::data::RECORD_BYTES;
 
 const ACK_BYTES: usize = 8;
 /// The file is written once beforehand and then used round and round, so no sync has metadata.
 const RECORDS_PER_FILE: u64 = 8_192;
 
 /// Three replica threads, which end when it is dropped.
-pub struct Floor {
+pub struct RoundTripFloor {
     leader: TcpStream,
 }
 
@@ -25,7 +25,7 @@ struct Replica {
     syncs: bool,
 }
 
-impl Floor {
+impl RoundTripFloor {
     pub fn start(dir: &Path, syncs: bool) -> io::Result<Self> {
         let mut followers = Vec::new();
         for _ in 0..2 {
@@ -79,13 +79,4 @@ impl Replica {
             upstream.write_all(&[0; ACK_BYTES])?;
         }
     }
-}
-
-fn link() -> io::Result<(TcpStream, TcpStream)> {
-    let listener = TcpListener::bind("127.0.0.1:0")?;
-    let near = TcpStream::connect(listener.local_addr()?)?;
-    let (far, _) = listener.accept()?;
-    near.set_nodelay(true)?;
-    far.set_nodelay(true)?;
-    Ok((near, far))
 }
