@@ -1,0 +1,113 @@
+"""The three clients of the race. Each measures once, and gives `per_second` and percentiles."""
+
+import json
+import os
+import random
+import subprocess
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from confluent_kafka import KafkaError, Message, Producer, libversion
+from race_cases import BACKLOG_RATE, Case
+
+Figures = dict[str, Any]
+COMMAND_TIMEOUT = 120
+
+
+@dataclass(frozen=True)
+class Order:
+    case: Case
+    bootstrap: str
+    topic: str
+    # Zero is flat out.
+    rate: int
+    warmup: float
+    seconds: float
+
+
+def acklog(*arguments: str) -> str:
+    command = [os.environ["ACKLOG"], *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=COMMAND_TIMEOUT)
+    if done.returncode != 0:
+        raise RuntimeError(f"acklog {arguments[0]} failed: {done.stderr}")
+    return done.stdout
+
+
+class Java:
+    def __init__(self) -> None:
+        source = str(Path(__file__).with_name("Race.java"))
+        command = ["java", "-cp", f"{os.environ['KAFKA_HOME']}/libs/*", source]
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
+
+    def measure(self, order: Order) -> Figures:
+        assert self.process.stdin
+        assert self.process.stdout
+        place = [order.bootstrap, order.topic, order.case.producers, order.case.transaction]
+        print(*place, order.rate, order.warmup, order.seconds, file=self.process.stdin, flush=True)
+        # The client's own error messages come the same way.
+        answer = next((line for line in self.process.stdout if line.startswith("{")), "{}")
+        if not (figures := dict(json.loads(answer))):
+            raise RuntimeError("the Java client failed")
+        return figures
+
+
+def librdkafka(order: Order) -> Figures:
+    producer = Producer({"bootstrap.servers": order.bootstrap, "log_level": 0})
+    value = random.Random(1).randbytes(1024)
+    producer.produce(order.topic, value)
+    producer.flush(COMMAND_TIMEOUT)
+    began = time.monotonic()
+    opens, closes = began + order.warmup, began + order.warmup + order.seconds
+    # When each record was due, and when librdkafka had its ack, whenever Python came to poll.
+    times: list[tuple[float, float]] = []
+
+    def note(due: float, sent: float, error: KafkaError | None, message: Message) -> None:
+        if error is None:
+            times.append((due, sent + (message.latency() or 0)))
+
+    count = 0
+    while (now := time.monotonic()) < closes:
+        due = began + count / order.rate if order.rate else now
+        if due > now:
+            time.sleep(due - now)
+            continue
+        try:
+            producer.produce(order.topic, value, on_delivery=partial(note, due, now))
+            count += 1
+            if count % 100 == 0:
+                producer.poll(0)
+        except BufferError:
+            producer.poll(0.001)
+    producer.flush(COMMAND_TIMEOUT)
+    if len(times) < count:
+        raise RuntimeError(f"librdkafka failed to write {count - len(times)} records")
+    latencies = sorted((acked - due) * 1e3 for due, acked in times if due >= opens) or [0]
+    return {
+        "per_second": sum(opens <= acked < closes for _, acked in times) / order.seconds,
+        "p50_ms": latencies[len(latencies) // 2],
+        "p99_ms": latencies[int(len(latencies) * 0.99)],
+        "version": libversion()[0],
+    }
+
+
+def generator(order: Order) -> Figures:
+    flags = [*order.case.flags.split(), f"--producers={order.case.producers}", "--json"]
+    flags += [f"--warmup={order.warmup * 1e3:.0f}ms", f"--duration={order.seconds * 1e3:.0f}ms"]
+    if order.case.name == "backlog":
+        backlog = int(0.7 * order.seconds * BACKLOG_RATE * 1024)
+        flags += [f"--rate={BACKLOG_RATE}", f"--backlog={backlog}"]
+    else:
+        flags += [f"--rate={order.rate or 'max'}"]
+    cell = json.loads(acklog("load", "-b", order.bootstrap, "--topic", order.topic, *flags))
+    if cell["audit"]["lost"] > 0:
+        raise RuntimeError(f"{cell['audit']['lost']} records were lost")
+    return {
+        "per_second": cell["drain_megabytes_per_second"] or cell["records_per_second"],
+        "p50_ms": cell["ack_latency_us"]["p50"] / 1e3,
+        "p99_ms": cell["ack_latency_us"]["p99"] / 1e3,
+        "cell": cell,
+    }
