@@ -161,7 +161,10 @@ impl Setup {
                 self.session_timeout.as_millis()
             ),
             format!("replica.lag.time.max.ms={}", self.lag_time_max.as_millis()),
-            format!("controlled.shutdown.drain.ms={}", self.drain_time.as_millis()),
+            format!(
+                "controlled.shutdown.drain.ms={}",
+                self.drain_time.as_millis()
+            ),
             format!("min.insync.replicas.clamp={}", self.clamp_min_isr),
             format!("connections.max.buffered.bytes={}", self.max_buffered_bytes),
             format!("socket.request.max.bytes={}", self.max_request_bytes),

@@ -51,7 +51,6 @@ fn check_cluster(version: &str, name: &str) {
         check_records(&nodes, round);
         offsets::check(&nodes, content::COMMITS - 1);
         offsets::wait_until_migrated(&nodes);
-        wait_until_offsets_are_migrated(&mut cluster, dir.path());
         let request = InitProducerIdRequest::default().with_transactional_id(None);
         wait_for("a producer id", || {
             let reply = cluster.call(&request).unwrap();

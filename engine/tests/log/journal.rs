@@ -278,7 +278,7 @@ fn files_are_reused_once_the_logs_have_synced_their_own() {
         broker.round(30_000).unwrap();
         broker.pass(Duration::from_secs(2)).unwrap();
         // Logs that pause sync their own files.
-        if broker.written % 5 == 0 {
+        if broker.written.is_multiple_of(5) {
             broker.pass(Duration::from_secs(3)).unwrap();
         }
     }

@@ -307,7 +307,11 @@ impl Model {
 pub(super) fn describe(settings: Settings) -> String {
     format!(
         "{}min ISR {}, unclean election {}, sync {}",
-        if settings.commits_at_min_isr { "commit at " } else { "" },
+        if settings.commits_at_min_isr {
+            "commit at "
+        } else {
+            ""
+        },
         settings.min_isr,
         on_or_off(settings.unclean_election),
         on_or_off(settings.sync_before_ack)

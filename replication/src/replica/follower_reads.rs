@@ -2,9 +2,9 @@
 
 use acklog_engine::{Log, Offset};
 
+use super::error::PartitionError;
 use super::manager::{ReplicaManager, mark};
 use super::partition::{LogSlot, Role};
-use super::error::PartitionError;
 use crate::metadata::{BrokerId, PartitionId};
 
 impl<T> ReplicaManager<T> {

@@ -34,7 +34,10 @@ fn ten_attempts_with_kafka_gos_backoffs_outlast_two_of_its_refreshes() {
             stage.run_for((attempt * attempt * 100 * MILLISECOND).min(SECOND));
         }
         let last_attempt = stage.elapsed() - handover;
-        assert!(last_attempt >= 12 * SECOND, "{first_after:?}: {last_attempt:?}");
+        assert!(
+            last_attempt >= 12 * SECOND,
+            "{first_after:?}: {last_attempt:?}"
+        );
         assert!(!stage.is_running(1));
         stage.finish();
     }

@@ -173,7 +173,8 @@ fn taking_a_commit_from_an_old_generation_is_caught() {
 #[test]
 fn each_trap_of_committing_at_the_minimum_is_caught() {
     use commit_rule::*;
-    let traps: [(Bug, fn(&mut Stage), Checker); 7] = [
+    type Scenario = fn(&mut Stage);
+    let traps: [(Bug, Scenario, Checker); 7] = [
         (Bug::ElectWithoutComparing, kill_the_leader, Durability),
         (Bug::CommitEarlierEpochsByQuorum, figure_8, Agreement),
         (

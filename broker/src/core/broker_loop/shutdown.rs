@@ -31,7 +31,8 @@ impl BrokerLoop {
             return;
         };
         drain.next_check = now + CHECK_INTERVAL;
-        let is_needed = (state.connections.iter_mut()).any(|it| drain.needed_until(&it.context) > Some(now));
+        let is_needed =
+            (state.connections.iter_mut()).any(|it| drain.needed_until(&it.context) > Some(now));
         state.shared.set_drained(state.id, !is_needed);
         if state.id != CONTROL_LOOP {
             return;

@@ -9,8 +9,8 @@ use super::assignors::Subscription;
 use crate::core::coordinator::group::counts::Counts;
 use crate::core::coordinator::group::records::MemberMetadata;
 use crate::core::coordinator::pattern::compile_whole;
-use crate::core::security::authorizer::Subject;
 use crate::core::coordinator::topics::fingerprint;
+use crate::core::security::authorizer::Subject;
 
 /// Each is matched against every topic whenever one is created. Members usually share one.
 const MAX_REGEXES: usize = 64;
