@@ -143,7 +143,9 @@ fn has_reused_file(data: &Path) -> bool {
             .ok()
             .map(|()| magic)
     };
-    (files(&data.join("bulk-0"), "log").into_iter()).any(|path| footer(path) == Some(*b"ACKW"))
+    let folder = data.join("bulk-0");
+    let is_reused = |path| footer(path) == Some(*b"ACKW");
+    folder.is_dir() && files(&folder, "log").into_iter().any(is_reused)
 }
 
 fn loses_nothing(file_system: FileSystem) {

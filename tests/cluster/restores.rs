@@ -6,7 +6,10 @@ use std::process::{Command, Output};
 
 use acklog_loadgen::cluster::{Cluster, Controllers, NodeId};
 use acklog_protocol::client::{Client, Election, NewTopic};
-use kafka_protocol::messages::{FindCoordinatorRequest, InitProducerIdRequest};
+use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
+use kafka_protocol::messages::{
+    DescribeQuorumRequest, FindCoordinatorRequest, InitProducerIdRequest, TopicName,
+};
 
 use crate::support::*;
 
@@ -176,12 +179,16 @@ fn one_restored_voter_of_three_rejoins() {
     let node = (1..=3).rev().find(|&node| !is_active(&rig, node)).unwrap();
     let backup = rig.snapshot_running(node, rig.data_dir(node).join("controller"));
     rig.admin().create_topic(&NewTopic::new("later")).unwrap();
-    // The voter has stored the topic by the time that its disk is seen to change.
-    let file = |dir: &Path| fs::read(dir.join("metadata.raft")).unwrap();
-    wait_for("the entry", || {
-        file(&backup.original) != file(backup.copy.path())
+    // A restore takes back a promise only if the controller has heard it.
+    let quorum = TopicData::default()
+        .with_topic_name(TopicName("__cluster_metadata".into()))
+        .with_partitions(vec![PartitionData::default()]);
+    let request = DescribeQuorumRequest::default().with_topics(vec![quorum]);
+    wait_for("every voter to acknowledge the topic", || {
+        let reply = rig.admin().call(&request).unwrap();
+        let quorum = &reply.topics[0].partitions[0];
+        (quorum.current_voters.iter()).all(|voter| voter.log_end_offset == quorum.high_watermark)
     });
-    rig.admin().create_topic(&NewTopic::new("latest")).unwrap();
     rig.cluster.kill(node).unwrap();
     backup.restore();
     rig.cluster.start(node).unwrap();

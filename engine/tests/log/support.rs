@@ -118,6 +118,8 @@ impl Fixture {
             let chunk = match self.log.read_records(from, Offset::MAX, 1 << 20) {
                 Err(ReadError::Cold) => {
                     self.pass(Duration::ZERO);
+                    // Retention runs meanwhile.
+                    from = from.max(self.log.start_offset());
                     continue;
                 }
                 other => other.unwrap(),

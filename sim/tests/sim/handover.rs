@@ -4,6 +4,7 @@
 use crate::stage::*;
 
 const DRAIN_TIME: Duration = Duration::from_secs(9);
+const SINCE_HANDOVER: Duration = Duration::from_millis(10);
 
 /// Broker 1 has taken a write, and has just been told to stop.
 fn stopping() -> Stage {
@@ -16,7 +17,7 @@ fn stopping() -> Stage {
     stage.stop(1);
     let id = stage.id;
     stage.run_until(|world| world.leader(id) == Some(2));
-    stage.run_for(10 * MILLISECOND);
+    stage.run_for(SINCE_HANDOVER);
     stage
 }
 
@@ -24,7 +25,7 @@ fn stopping() -> Stage {
 fn ten_attempts_with_kafka_gos_backoffs_outlast_two_of_its_refreshes() {
     for first_after in [0, 500, 1_000, 4_000, 5_500].map(Duration::from_millis) {
         let mut stage = stopping();
-        let handover = stage.elapsed();
+        let handover = stage.elapsed() - SINCE_HANDOVER;
         stage.run_for(first_after);
         for attempt in 1..10 {
             if stage.is_running(1) {
