@@ -53,6 +53,18 @@ pub enum Bug {
     ChangeRuleAtOnce,
     /// `commit.rule=min-isr` is allowed with a minimum of 1.
     CommitAloneAtMinIsr1,
+    /// A new coordinator aborts a transaction whose commit was decided.
+    AbortPreparedCommit,
+    /// A Fetch reply at `read_committed` lists no aborted transactions.
+    OmitAbortedList,
+    /// A transaction's offsets count even if it aborts.
+    CommitAbortedOffsets,
+    /// A leader never asks a coordinator about a transaction.
+    SkipVerification,
+    /// A tombstone is dropped without waiting for a replica that is away.
+    DropTombstonesAlone,
+    /// A partition goes to its new owner before the old one has revoked it.
+    AssignBeforeRevocation,
 }
 
 #[cfg(not(feature = "planted-bugs"))]
@@ -99,5 +111,11 @@ impl Bug {
         Self::HandOverAtOnce,
         Self::ChangeRuleAtOnce,
         Self::CommitAloneAtMinIsr1,
+        Self::AbortPreparedCommit,
+        Self::OmitAbortedList,
+        Self::CommitAbortedOffsets,
+        Self::SkipVerification,
+        Self::DropTombstonesAlone,
+        Self::AssignBeforeRevocation,
     ];
 }

@@ -6,11 +6,10 @@
 use std::time::Duration;
 
 use acklog_replication::metadata::{ElectionType, PartitionId};
-use acklog_replication::replica::Acks;
 
-use crate::clients::producer::ProducerPlan;
-use crate::history::OFFSETS_TOPIC;
+use crate::history::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::ids::{CLIENTS, Host, host_of};
+use crate::random_workload::{add_topic, some_brokers};
 use crate::report::Report;
 use crate::setup::Setup;
 use crate::world::{Corruption, World};
@@ -109,7 +108,8 @@ pub fn random_run(seed: u64) -> Report {
     };
     tracing::info!("{:?}", run.world.setup);
     for name in ["a", "b"].into_iter().take(run.random.usize(1..=2)) {
-        run.add_topic(name);
+        let partitions = add_topic(&mut run.world, &mut run.random, name);
+        run.partitions.extend(partitions);
     }
     let mut kinds = Vec::new();
     while kinds.is_empty() {
@@ -127,57 +127,6 @@ pub fn random_run(seed: u64) -> Report {
 }
 
 impl RandomRun {
-    fn add_topic(&mut self, name: &str) {
-        let factor = self.pick(&[1, 2, 3, 3, 3, 3, 3, 3, 4, 5]);
-        // Partitions that share a leader make requests span its loops.
-        let mut placement = vec![self.some_brokers(factor); self.pick(&[1, 1, 2, 3])];
-        if self.random.bool() {
-            placement[0] = self.some_brokers(factor);
-        }
-        let min_isr = self
-            .pick(&[1, 2, 2, 2, 3])
-            .min(placement[0].len())
-            .to_string();
-        let mut settings = vec![("min.insync.replicas", &*min_isr)];
-        let (always, periodic) = (("flush.messages", "1"), ("flush.ms", "100"));
-        settings.extend(self.pick(&[None, None, Some(always), Some(always), Some(periodic)]));
-        if self.random.u8(..6) == 0 {
-            settings.push(("unclean.leader.election.enable", "true"));
-        }
-        if self.random.u8(..3) == 0 {
-            settings.push(("retention.bytes", self.pick(&["1", "1500"])));
-        }
-        if min_isr != "1" && self.random.bool() {
-            settings.push(("commit.rule", "min-isr"));
-        }
-        self.world.create_topic(1, name, &placement, &settings);
-        (self.world).run_until(|world| world.partition_named(name, 0).is_some());
-        let first = self.world.partition_named(name, 0).expect("it was created");
-        let indexes = 0..placement.len() as i32;
-        (self.partitions).extend(indexes.map(|index| PartitionId { index, ..first }));
-        for _ in 0..self.pick(&[1, 1, 2]) {
-            self.world.add_consumer(first);
-        }
-        for _ in 0..self.pick(&[0, 0, 0, 2, 3]) {
-            self.world.add_group_member(first);
-        }
-        let others = [
-            (Acks::All, true),
-            (Acks::All, false),
-            (Acks::Leader, false),
-            (Acks::None, false),
-        ];
-        for (acks, is_idempotent) in [(Acks::All, true), self.pick(&others)] {
-            let interval = Duration::from_millis(self.pick(&[200, 400, 800]));
-            let plan = ProducerPlan {
-                acks,
-                is_idempotent,
-                interval,
-            };
-            self.world.add_producer(first, plan);
-        }
-    }
-
     /// Lets time pass, and ends the faults that are due.
     fn wait_for_next_fault(&mut self) {
         let (revision, follows_a_change) = (self.world.image.revision(), self.random.u8(..3) == 0);
@@ -414,7 +363,9 @@ impl RandomRun {
 
     /// A leader, a member of an ISR, the controller or anybody.
     fn victim(&mut self) -> Host {
-        let coordinators = self.world.image.topic_named(OFFSETS_TOPIC).into_iter();
+        let coordinators = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC]
+            .into_iter()
+            .filter_map(|name| self.world.image.topic_named(name));
         let coordinators = coordinators.flat_map(|topic| topic.iter().map(|(id, _)| id));
         let ids: Vec<_> = self
             .partitions
@@ -457,10 +408,7 @@ impl RandomRun {
     }
 
     fn some_brokers(&mut self, most: usize) -> Vec<Host> {
-        let mut hosts: Vec<_> = self.world.setup.broker_hosts().collect();
-        self.random.shuffle(&mut hosts);
-        hosts.truncate(most);
-        hosts
+        some_brokers(&self.world, &mut self.random, most)
     }
 
     fn pick<T: Copy>(&mut self, options: &[T]) -> T {

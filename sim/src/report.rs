@@ -7,7 +7,7 @@ use std::time::Duration;
 use acklog_replication::replica::Acks;
 
 use crate::checks::violations::Violations;
-use crate::history::History;
+use crate::history::{History, Told};
 
 /// How often each thing happened.
 pub type Tally = BTreeMap<String, u64>;
@@ -29,7 +29,31 @@ impl Report {
         let reads = history.partitions.values().map(|log| log.reads.len());
         let commits = history.groups.values().flat_map(|group| &group.commits);
         let assignments = history.groups.values().map(|group| group.assignments.len());
+        let told = |told| (history.transactions.iter()).filter(move |it| it.told == told);
+        let binding = told(Told::Committed).filter(|it| history.keeps_transactions(&it.topic));
+        let logs = || history.partitions.values();
+        let committed_reads = logs().flat_map(|log| &log.committed_reads);
+        let compacted = logs().filter(|log| log.is_compacted);
+        let removed = (compacted.filter_map(|log| log.final_logs.first()))
+            .map(|log| (log.offsets.end - log.offsets.start) as usize - log.records.len());
+        let tenures = history.groups.values().map(|group| group.tenures.len());
         let counts = [
+            ("transactions committed", told(Told::Committed).count()),
+            ("transactions committed, within the budget", binding.count()),
+            ("transactions in doubt", told(Told::InDoubt).count()),
+            (
+                "transactions not committed",
+                told(Told::NotCommitted).count(),
+            ),
+            (
+                "records read at read_committed",
+                committed_reads.map(|it| it.records.len()).sum(),
+            ),
+            ("records compacted away", removed.sum()),
+            (
+                "partitions taken under the consumer protocol",
+                tenures.sum(),
+            ),
             ("simulated seconds", self.elapsed.as_secs() as usize),
             ("records acknowledged at acks=all", acknowledged().count()),
             (

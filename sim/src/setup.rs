@@ -11,8 +11,10 @@ use acklog_replication::controller::DEFAULT_SESSION_TIMEOUT;
 use acklog_replication::metadata::{Endpoint, VoterId};
 use acklog_replication::replica::Windows;
 
-use crate::ids::Host;
+use crate::ids::{Host, Time};
 
+/// The session timeout of a group's members, and their rebalance timeout.
+pub(crate) const GROUP_SESSION_TIMEOUT: Time = 2_000_000;
 /// A node's ports are these plus its id, so that an address says which host it is.
 const BROKER_PORTS: usize = 9_000;
 const VOTER_PORTS: usize = 19_000;
@@ -32,7 +34,11 @@ pub struct Setup {
     pub drain_time: Duration,
     pub rebalance_interval: Option<Duration>,
     pub segment_bytes: u64,
+    /// From this size on a job writes an append, and its log reuses expired segments.
+    pub large_append_bytes: usize,
     pub checkpoint_interval: Duration,
+    /// Each broker has a rack of its own, and consumers read from followers too.
+    pub has_racks: bool,
     pub clamp_min_isr: bool,
     pub limits: Limits,
     pub windows: Windows,
@@ -59,6 +65,8 @@ impl Default for Setup {
             rebalance_interval: None,
             segment_bytes: 2 << 10,
             checkpoint_interval: Duration::from_secs(5),
+            large_append_bytes: LogConfig::default().large_append_bytes,
+            has_racks: false,
             clamp_min_isr: false,
             limits: Limits::default(),
             windows: Windows::default(),
@@ -84,6 +92,8 @@ impl Setup {
             segment_bytes: pick(&[512, 1 << 10, 4 << 10]),
             checkpoint_interval: Duration::from_millis(pick(&[500, 5_000])),
             drain_time: Duration::from_millis(pick(&[0, 100, 3_000])),
+            large_append_bytes: pick(&[1, 90, 1 << 20, 1 << 20]) as usize,
+            has_racks: pick(&[0, 0, 1]) == 1,
             ..Self::default()
         };
         match random.u8(..4) {
@@ -149,7 +159,7 @@ impl Setup {
             listeners += &format!(",CONTROLLER://127.0.0.1:{}", VOTER_PORTS + host);
             roles = "broker,controller";
         }
-        let pairs = [
+        let mut pairs = vec![
             format!("node.id={host}"),
             format!("process.roles={roles}"),
             format!("listeners={listeners}"),
@@ -173,7 +183,18 @@ impl Setup {
             "offsets.topic.num.partitions=2".to_owned(),
             "group.min.session.timeout.ms=500".to_owned(),
             "group.initial.rebalance.delay.ms=100".to_owned(),
+            format!(
+                "group.consumer.session.timeout.ms={}",
+                GROUP_SESSION_TIMEOUT / 1_000
+            ),
+            "group.consumer.heartbeat.interval.ms=300".to_owned(),
+            "transaction.state.log.num.partitions=2".to_owned(),
         ];
+        if self.has_racks {
+            let selector = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+            pairs.push(format!("replica.selector.class={selector}"));
+            pairs.push(format!("broker.rack=zone-{host}"));
+        }
         let settings = Settings::load(None, &pairs).expect("the settings are valid");
         let mut config = BrokerConfig::new(settings);
         config.limits = self.limits;
@@ -182,6 +203,7 @@ impl Setup {
         config.replicas.adjust_log = Arc::new(move |log: &mut LogConfig| {
             adjust(log);
             log.segment_bytes = setup.segment_bytes;
+            log.large_append_bytes = setup.large_append_bytes;
             log.checkpoint_interval = setup.checkpoint_interval;
         });
         config

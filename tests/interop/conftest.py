@@ -26,6 +26,7 @@ class Launcher:
         settings = {
             "group.initial.rebalance.delay.ms": 0,
             "group.consumer.heartbeat.interval.ms": 100,
+            "group.consumer.min.heartbeat.interval.ms": 100,
             **(settings or {}),
         }
         self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use acklog_loadgen::results::{Acks, Cell, Fault, Fsync, Rate, Run, Setup};
+use acklog_loadgen::results::{Acks, Cell, Fault, Fsync, Rate, Run, Setup, Transactions};
 use serde_json::{Value, json};
 
 use crate::invented::{self, LOST, RATE};
@@ -380,7 +380,14 @@ fn every_field_of_the_json_is_documented_and_every_csv_column_is_one() {
         }
     }
     let setups = [&invented::faults()[..1], &invented::sweep()[20..22]].concat();
-    let stored = Stored::new("schema", &invented::run(setups, 1, 0.1, 1));
+    let mut run = invented::run(setups, 1, 0.1, 1);
+    let repeat = &mut run.cells[1].repeats[0];
+    repeat.zone_bytes = Some(Default::default());
+    repeat.load.transactions = Some(Transactions {
+        commit: repeat.load.ack.clone(),
+        ..Transactions::default()
+    });
+    let stored = Stored::new("schema", &run);
     stored.report();
     let mut found = BTreeSet::new();
     names(

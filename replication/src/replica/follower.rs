@@ -13,6 +13,7 @@ use super::effect::Effect;
 use super::loops::PeerLoop;
 use super::storage::LogEdit;
 use super::wire::{Follow, Position, Push, StreamId, ToLeader};
+use crate::planted::{self, Bug};
 
 /// A leader hears of its election at about the same time as its followers, so ask again soon.
 const FIRST_RETRY: Duration = Duration::from_millis(1);
@@ -89,7 +90,10 @@ impl Follower {
             Push::CleanedByAll(offset) => {
                 // That offset cannot pass a replica which is assigned, so this log is an old copy.
                 let has_records = log.start_offset() < log.end_offset();
-                if !has_records || offset <= log.end_offset() {
+                if !has_records
+                    || offset <= log.end_offset()
+                    || planted::is_on(Bug::DropTombstonesAlone)
+                {
                     log.set_cleaned_by_all(offset);
                     return None;
                 }

@@ -270,7 +270,9 @@ impl<T> Leader<T> {
     /// Replicas outside the ISR count too: a tombstone must wait for one that is away.
     fn advance_cleaned_by_all(&self, log: &mut Log) {
         if log.config().compaction.is_some() {
-            let cleaned = self.followers.iter().map(|remote| remote.cleaned);
+            let counted =
+                (self.followers.iter()).filter(|_| !planted::is_on(Bug::DropTombstonesAlone));
+            let cleaned = counted.map(|remote| remote.cleaned);
             let lowest = cleaned.fold(log.cleaned_offset(), Offset::min);
             // After an unclean election, what an earlier leader said may lie past this log's end.
             log.set_cleaned_by_all(lowest.max(log.cleaned_by_all().min(log.end_offset())));

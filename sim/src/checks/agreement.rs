@@ -80,8 +80,9 @@ pub fn check(history: &History) -> Verdict {
                 let epoch = known.true_epoch(Some(stored.epoch), stored.offset);
                 expected.get(stored.offset.0 as usize).copied() == epoch.zip(Some(stored.record))
             };
-            // Compaction leaves gaps in the offsets topic.
+            // Compaction leaves gaps.
             let is_whole = known.is_internal()
+                || known.is_compacted
                 || log.records.len() as i64 == log.offsets.end - log.offsets.start;
             let is_level = log.offsets.end.0 as usize == expected.len();
             if !is_whole || !is_level || !log.records.iter().all(is_expected) {

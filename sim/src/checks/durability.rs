@@ -10,7 +10,10 @@ pub fn check(history: &History) -> Verdict {
         .iter()
         .filter(|attempt| attempt.epoch.is_none())
     {
-        if let Some(Ok(offset)) = attempt.answer {
+        // A coordinator that has lost its log gives out an epoch again, and a batch passes for a retry.
+        let topic = &history.partitions[&attempt.batch.partition].topic;
+        let is_excused = attempt.batch.transaction.is_some() && !history.keeps_transactions(topic);
+        if let (Some(Ok(offset)), false) = (attempt.answer, is_excused) {
             return Err(format!(
                 "broker {} acknowledged {:?} at {:?} before it had it at offset {offset}",
                 attempt.host, attempt.batch, attempt.acks

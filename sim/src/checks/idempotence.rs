@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use acklog_engine::Offset;
-
 use super::violations::Verdict;
 use crate::history::History;
 
@@ -14,7 +12,7 @@ pub fn check(history: &History) -> Verdict {
     }
     for known in history.partitions.values() {
         let mut latest = BTreeMap::new();
-        for ((_, record), offset) in known.last_log().zip((0..).map(Offset)) {
+        for (offset, record) in known.last_records() {
             if let Some(author) = history.authors.get(record as usize).copied().flatten()
                 && let Some(earlier) = latest.insert(author, record)
                 && earlier >= record

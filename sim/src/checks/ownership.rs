@@ -1,4 +1,4 @@
-//! Each partition of a group has one owner: one in a generation, and only the latest may commit.
+//! Each partition of a group has one owner: one in a generation, one at a time, and only the latest may commit.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +7,15 @@ use crate::history::History;
 
 pub fn check(history: &History) -> Verdict {
     for (name, group) in history.durable_groups() {
+        for (place, tenure) in group.tenures.iter().enumerate() {
+            let rival = group.tenures[..place].iter().find(|other| {
+                other.partition == tenure.partition
+                    && tenure.time.start < tenure.time.end.min(other.time.end)
+            });
+            if let Some(rival) = rival {
+                return Err(format!("group {name}: {tenure:?} overlaps {rival:?}"));
+            }
+        }
         let mut owners = BTreeMap::new();
         for assignment in &group.assignments {
             for partition in &assignment.partitions {
@@ -19,7 +28,9 @@ pub fn check(history: &History) -> Verdict {
         }
         for commit in group.commits.iter().filter(|c| c.acknowledged_at.is_some()) {
             let newer = group.assignments.iter().find(|assignment| {
-                assignment.generation > commit.generation && assignment.received_at < commit.sent_at
+                assignment.generation > commit.generation
+                    && assignment.received_at < commit.sent_at
+                    && (!group.is_incremental || assignment.partitions.contains(&commit.partition))
             });
             if let Some(newer) = newer {
                 return Err(format!(

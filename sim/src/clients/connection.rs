@@ -169,3 +169,9 @@ pub fn text(text: &str) -> StrBytes {
 pub fn topic_name(name: &str) -> TopicName {
     TopicName(text(name))
 }
+
+impl From<Disconnected> for ResponseError {
+    fn from(_: Disconnected) -> Self {
+        Self::NetworkException
+    }
+}

@@ -1,17 +1,19 @@
 //! A consumer that fetches through sessions, reads slowly at times, and now and then starts over.
 //!
 //! It believes any broker's metadata and sends no leader epoch, so it also reads from deposed leaders.
+//! In a cluster with racks it reads from followers too.
 
 use std::collections::BTreeMap;
 
 use acklog_engine::Offset;
-use kafka_protocol::ResponseError::OffsetOutOfRange;
+use acklog_engine::batch::Batches;
+use kafka_protocol::ResponseError::{self, OffsetOutOfRange};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest};
 
-use super::connection::{Connection, Disconnected, status, topic_name};
+use super::connection::{Connection, Disconnected, status, text, topic_name};
 use super::io::{Io, Phase};
 use super::metadata::{self, Target};
 use crate::history::Read;
@@ -69,9 +71,12 @@ impl Consumer {
         let mut connection = Connection::open(&self.io, informant);
         let response = connection.call(&request, metadata::VERSION).await?;
         let leaders = metadata::leaders(&response).filter(|&(index, ..)| self.needs(index));
-        let Some((.., host)) = self.random.choice(leaders.collect::<Vec<_>>()) else {
+        let Some((.., mut host)) = self.random.choice(leaders.collect::<Vec<_>>()) else {
             return Ok(());
         };
+        if self.target.has_racks && self.random.bool() {
+            host = informant;
+        }
         if host != informant {
             connection = Connection::open(&self.io, host);
         }
@@ -137,7 +142,12 @@ impl Consumer {
             let index = data.partition_index as usize;
             match status(data.error_code) {
                 Ok(()) => self.note_records(connection.host, data),
-                Err(OffsetOutOfRange) => self.seek_to_start(connection, index).await?,
+                Err(OffsetOutOfRange) => {
+                    match log_start(connection, &self.target.topic, index).await {
+                        Ok(start) => self.positions[index] = start,
+                        Err(_) => return Ok(false),
+                    }
+                }
                 Err(_) => session.wanted.retain(|&other| other != index),
             }
         }
@@ -170,7 +180,14 @@ impl Consumer {
                 .with_topic(name)
                 .with_partitions(dropped)
         });
+        // A follower serves only a reader with a rack. No broker is in this one, so none redirects it.
+        let rack = if self.target.has_racks {
+            "elsewhere"
+        } else {
+            ""
+        };
         FetchRequest::default()
+            .with_rack_id(text(rack))
             .with_max_wait_ms(pick(&[100, 500]))
             .with_min_bytes(pick(&[1, 1, 400]))
             .with_max_bytes(pick(&[1 << 10, 1 << 20]))
@@ -185,8 +202,9 @@ impl Consumer {
         let (id, position) = (self.target.partitions[index], &mut self.positions[index]);
         let mut history = self.io.history();
         let log = history.partitions.get_mut(&id).expect("it was created");
+        let (may_skip, leader) = (log.is_compacted, (!self.target.has_racks).then_some(host));
         let mut note = |offset, record: Option<_>| {
-            let epoch = record.and_then(|record| log.witness(host, (offset, record), true));
+            let epoch = record.and_then(|record| log.witness(leader, (offset, record), true));
             log.reads.push(Read {
                 host,
                 offset,
@@ -194,38 +212,39 @@ impl Consumer {
                 epoch,
             });
         };
-        let Some(stored) = records::decode(data.records.as_deref().unwrap_or_default()) else {
+        let bytes = data.records.as_deref().unwrap_or_default();
+        let Some(stored) = records::decode(bytes) else {
             return note(*position, None);
         };
         let from = *position;
         for stored in stored.iter().filter(|stored| stored.offset >= from) {
-            note(
-                *position,
-                (stored.offset == *position).then_some(stored.record),
-            );
+            let is_next = may_skip || stored.offset == *position;
+            note(stored.offset, is_next.then_some(stored.record));
             *position = stored.offset + 1;
         }
+        // Compaction may have emptied the last batches.
+        let ends = Batches::new(bytes)
+            .flatten()
+            .map(|batch| batch.end_offset());
+        *position = ends.fold(*position, Offset::max);
     }
+}
 
-    async fn seek_to_start(
-        &mut self,
-        connection: &mut Connection,
-        index: usize,
-    ) -> Result<(), Disconnected> {
-        let partition = ListOffsetsPartition::default()
-            .with_partition_index(index as i32)
-            .with_timestamp(EARLIEST);
-        let topic = ListOffsetsTopic::default()
-            .with_name(topic_name(&self.target.topic))
-            .with_partitions(vec![partition]);
-        let request = ListOffsetsRequest::default()
-            .with_replica_id((-1).into())
-            .with_topics(vec![topic]);
-        let response = connection.call(&request, 5).await?;
-        let answer = &response.topics[0].partitions[0];
-        if status(answer.error_code).is_ok() {
-            self.positions[index] = Offset(answer.offset);
-        }
-        Ok(())
-    }
+pub async fn log_start(
+    connection: &mut Connection,
+    topic: &str,
+    index: usize,
+) -> Result<Offset, ResponseError> {
+    let partition = ListOffsetsPartition::default()
+        .with_partition_index(index as i32)
+        .with_timestamp(EARLIEST);
+    let topic = ListOffsetsTopic::default()
+        .with_name(topic_name(topic))
+        .with_partitions(vec![partition]);
+    let request = ListOffsetsRequest::default()
+        .with_replica_id((-1).into())
+        .with_topics(vec![topic]);
+    let response = connection.call(&request, 5).await?;
+    let answer = &response.topics[0].partitions[0];
+    status(answer.error_code).map(|()| Offset(answer.offset))
 }

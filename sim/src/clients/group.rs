@@ -5,31 +5,24 @@
 use acklog_protocol::guard;
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError::{
-    self, IllegalGeneration, MemberIdRequired, NetworkException, RebalanceInProgress,
-    UnknownMemberId,
+    self, IllegalGeneration, MemberIdRequired, RebalanceInProgress, UnknownMemberId,
 };
 use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
-use kafka_protocol::messages::offset_commit_request::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-};
-use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::{
-    ConsumerProtocolAssignment, ConsumerProtocolSubscription, FindCoordinatorRequest, GroupId,
-    HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, OffsetCommitRequest,
-    OffsetFetchRequest, SyncGroupRequest,
+    ConsumerProtocolAssignment, ConsumerProtocolSubscription, FindCoordinatorRequest,
+    HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest,
 };
 use kafka_protocol::protocol::{Encodable, StrBytes};
 
-use super::connection::{Connection, Disconnected, REQUEST_TIMEOUT, status, text, topic_name};
+use super::connection::{Connection, REQUEST_TIMEOUT, status, text, topic_name};
 use super::io::{Io, Phase};
+use super::membership::Membership;
 use super::metadata::Target;
-use crate::history::{Assignment, Commit, GroupHistory, OffsetFetch};
 use crate::ids::{Host, Time};
+use crate::setup::GROUP_SESSION_TIMEOUT;
 
-/// Both the session timeout and the rebalance timeout.
-const SESSION_TIMEOUT: Time = 2_000_000;
 /// The longest pause between two heartbeats or commits.
 const PAUSE: Time = 800_000;
 const BACKOFF: Time = 200_000;
@@ -38,29 +31,23 @@ struct Member {
     io: Io,
     random: fastrand::Rng,
     target: Target,
-    group: GroupId,
-    id: StrBytes,
-    generation: i32,
-}
-
-impl From<Disconnected> for ResponseError {
-    fn from(_: Disconnected) -> Self {
-        NetworkException
-    }
+    membership: Membership,
 }
 
 /// The group is named as its topic. Ends once the cluster has healed and it has committed.
 pub async fn run(io: Io, target: Target, random: fastrand::Rng) {
     let mut member = Member {
-        group: GroupId(text(&target.topic)),
-        id: StrBytes::default(),
-        generation: -1,
+        membership: Membership::new(&io, &target.topic, &target.topic),
         io,
         random,
         target,
     };
     while let Err(error) = member.work_with_a_coordinator().await {
-        tracing::debug!("member {:?} of {:?}: {error:?}", member.id, member.group);
+        tracing::debug!(
+            "member {:?} of {:?}: {error:?}",
+            member.membership.id,
+            member.membership.group
+        );
         member.io.sleep(BACKOFF).await;
     }
 }
@@ -68,17 +55,17 @@ pub async fn run(io: Io, target: Target, random: fastrand::Rng) {
 impl Member {
     async fn work_with_a_coordinator(&mut self) -> Result<(), ResponseError> {
         let informant = self.random.usize(self.target.brokers.clone());
-        let request = FindCoordinatorRequest::default().with_key(self.group.0.clone());
+        let request = FindCoordinatorRequest::default().with_key(self.membership.group.0.clone());
         let found = Connection::open(&self.io, informant)
             .call(&request, 3)
             .await?;
         status(found.error_code)?;
         let mut connection = Connection::open(&self.io, found.node_id.0 as Host);
-        connection.timeout = SESSION_TIMEOUT + REQUEST_TIMEOUT;
+        connection.timeout = GROUP_SESSION_TIMEOUT + REQUEST_TIMEOUT;
         loop {
             match self.work_for_a_generation(&mut connection).await {
                 Err(MemberIdRequired | RebalanceInProgress | IllegalGeneration) => {}
-                Err(UnknownMemberId) => self.id = StrBytes::default(),
+                Err(UnknownMemberId) => self.membership.id = StrBytes::default(),
                 outcome => return outcome,
             }
         }
@@ -90,24 +77,27 @@ impl Member {
     ) -> Result<(), ResponseError> {
         let joined = self.join(connection).await?;
         let partitions = self.sync(connection, &joined).await?;
-        self.fetch_offsets(connection, &partitions).await?;
+        self.membership
+            .fetch_offsets(connection, &partitions)
+            .await?;
         loop {
             let phase = self.io.phase();
             let (pause, luck) = (self.random.u64(..PAUSE), self.random.u8(..32));
+            let partition = self.random.choice(&partitions).copied();
             match (phase, luck) {
                 (Phase::Healed, _) => {
-                    self.commit(connection, &partitions).await?;
+                    self.membership.commit(connection, partition).await?;
                     return self.leave(connection).await;
                 }
                 (Phase::Running, 0) => self.leave(connection).await?,
-                (Phase::Running, 1) => self.io.sleep(SESSION_TIMEOUT + 2 * pause).await,
+                (Phase::Running, 1) => self.io.sleep(GROUP_SESSION_TIMEOUT + 2 * pause).await,
                 _ => self.io.idle(pause).await,
             }
-            self.commit(connection, &partitions).await?;
+            self.membership.commit(connection, partition).await?;
             let heartbeat = HeartbeatRequest::default()
-                .with_group_id(self.group.clone())
-                .with_generation_id(self.generation)
-                .with_member_id(self.id.clone());
+                .with_group_id(self.membership.group.clone())
+                .with_generation_id(self.membership.generation)
+                .with_member_id(self.membership.id.clone());
             status(connection.call(&heartbeat, 4).await?.error_code)?;
         }
     }
@@ -122,17 +112,18 @@ impl Member {
             .with_metadata(embed(
                 &ConsumerProtocolSubscription::default().with_topics(topics),
             ));
-        let timeout_ms = (SESSION_TIMEOUT / 1_000) as i32;
+        let timeout_ms = (GROUP_SESSION_TIMEOUT / 1_000) as i32;
         let request = JoinGroupRequest::default()
-            .with_group_id(self.group.clone())
+            .with_group_id(self.membership.group.clone())
             .with_session_timeout_ms(timeout_ms)
             .with_rebalance_timeout_ms(timeout_ms)
-            .with_member_id(self.id.clone())
+            .with_member_id(self.membership.id.clone())
             .with_protocol_type(text("consumer"))
             .with_protocols(vec![protocol]);
         let joined = connection.call(&request, 5).await?;
         if let Ok(()) | Err(MemberIdRequired) = status(joined.error_code) {
-            (self.id, self.generation) = (joined.member_id.clone(), joined.generation_id);
+            (self.membership.id, self.membership.generation) =
+                (joined.member_id.clone(), joined.generation_id);
         }
         status(joined.error_code).map(|()| joined)
     }
@@ -159,103 +150,23 @@ impl Member {
                 .with_assignment(embed(&share))
         });
         let request = SyncGroupRequest::default()
-            .with_group_id(self.group.clone())
-            .with_generation_id(self.generation)
-            .with_member_id(self.id.clone())
+            .with_group_id(self.membership.group.clone())
+            .with_generation_id(self.membership.generation)
+            .with_member_id(self.membership.id.clone())
             .with_assignments(assignments.collect());
         let synced = connection.call(&request, 3).await?;
         status(synced.error_code)?;
         let share = guard::decode_assignment(synced.assignment).expect("a member wrote it");
         let partitions = share.assigned_partitions[0].partitions.clone();
-        let assignment = Assignment {
-            member: self.id.to_string(),
-            generation: self.generation,
-            partitions: partitions.clone(),
-            received_at: self.io.now(),
-        };
-        tracing::debug!("{assignment:?}");
-        self.record(|group| group.assignments.push(assignment));
+        self.membership.note_assignment(partitions.clone());
         Ok(partitions)
-    }
-
-    async fn fetch_offsets(
-        &mut self,
-        connection: &mut Connection,
-        partitions: &[i32],
-    ) -> Result<(), ResponseError> {
-        let topic = OffsetFetchRequestTopic::default()
-            .with_name(topic_name(&self.target.topic))
-            .with_partition_indexes(partitions.to_vec());
-        let request = OffsetFetchRequest::default()
-            .with_group_id(self.group.clone())
-            .with_topics(Some(vec![topic]));
-        let sent_at = self.io.now();
-        let response = connection.call(&request, 7).await?;
-        status(response.error_code)?;
-        for answer in response.topics.iter().flat_map(|topic| &topic.partitions) {
-            status(answer.error_code)?;
-            let fetch = OffsetFetch {
-                generation: self.generation,
-                partition: answer.partition_index,
-                sent_at,
-                offset: answer.committed_offset,
-            };
-            self.record(|group| group.fetches.push(fetch));
-        }
-        Ok(())
-    }
-
-    async fn commit(
-        &mut self,
-        connection: &mut Connection,
-        partitions: &[i32],
-    ) -> Result<(), ResponseError> {
-        let Some(&partition) = self.random.choice(partitions) else {
-            return Ok(());
-        };
-        let commit = Commit {
-            generation: self.generation,
-            partition,
-            sent_at: self.io.now(),
-            acknowledged_at: None,
-        };
-        let number = self.record(|group| {
-            group.commits.push(commit);
-            group.commits.len() - 1
-        });
-        let offset = OffsetCommitRequestPartition::default()
-            .with_partition_index(partition)
-            .with_committed_offset(number as i64);
-        let topic = OffsetCommitRequestTopic::default()
-            .with_name(topic_name(&self.target.topic))
-            .with_partitions(vec![offset]);
-        let request = OffsetCommitRequest::default()
-            .with_group_id(self.group.clone())
-            .with_generation_id_or_member_epoch(self.generation)
-            .with_member_id(self.id.clone())
-            .with_topics(vec![topic]);
-        let response = connection.call(&request, 8).await?;
-        status(response.topics[0].partitions[0].error_code)?;
-        let now = self.io.now();
-        self.record(|group| group.commits[number].acknowledged_at = Some(now));
-        Ok(())
     }
 
     async fn leave(&mut self, connection: &mut Connection) -> Result<(), ResponseError> {
         let request = LeaveGroupRequest::default()
-            .with_group_id(self.group.clone())
-            .with_member_id(self.id.clone());
+            .with_group_id(self.membership.group.clone())
+            .with_member_id(self.membership.id.clone());
         status(connection.call(&request, 2).await?.error_code)
-    }
-
-    fn record<R>(&self, write: impl FnOnce(&mut GroupHistory) -> R) -> R {
-        write(
-            self.io
-                .history()
-                .groups
-                .entry(self.target.topic.clone())
-                .or_default(),
-        )
     }
 }
 

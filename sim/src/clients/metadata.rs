@@ -16,6 +16,7 @@ pub struct Target {
     /// All of them, in order.
     pub partitions: Vec<PartitionId>,
     pub brokers: std::ops::Range<Host>,
+    pub has_racks: bool,
 }
 
 impl Target {

@@ -1,11 +1,12 @@
 //! Produce requests and replies, in terms of the history's attempts.
 
+use acklog_engine::batch::set_transactional;
 use acklog_engine::{Offset, Timestamp};
 use acklog_replication::replica::Acks;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 
-use super::connection::{status, topic_name};
+use super::connection::{status, text, topic_name};
 use crate::history::History;
 use crate::records;
 
@@ -16,10 +17,14 @@ pub fn request(attempts: &[usize], history: &History, time: Timestamp) -> Produc
     let first = &history.attempts[attempts[0]];
     let partitions = attempts.iter().map(|&attempt| {
         let batch = &history.attempts[attempt].batch;
-        let bytes = records::encode(batch.records.clone(), batch.producer, time);
+        let has_keys = history.partitions[&batch.partition].is_compacted;
+        let mut bytes = records::encode(batch.records.clone(), has_keys, batch.producer, time);
+        if batch.transaction.is_some() {
+            set_transactional(&mut bytes);
+        }
         PartitionProduceData::default()
             .with_index(batch.partition.index)
-            .with_records(Some(bytes))
+            .with_records(Some(bytes.into()))
     });
     let topic = TopicProduceData::default()
         .with_name(topic_name(
@@ -31,7 +36,9 @@ pub fn request(attempts: &[usize], history: &History, time: Timestamp) -> Produc
         Acks::Leader => 1,
         Acks::All => -1,
     };
+    let transaction = first.batch.transaction.map(|it| &history.transactions[it]);
     ProduceRequest::default()
+        .with_transactional_id(transaction.map(|it| text(&it.id).into()))
         .with_acks(acks)
         .with_timeout_ms(TIMEOUT_MS)
         .with_topic_data(vec![topic])

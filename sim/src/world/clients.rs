@@ -1,18 +1,23 @@
 //! Starts clients, and joins them to the network and the clock.
 
+use std::cell::OnceCell;
 use std::mem;
+use std::rc::Rc;
 
-use acklog_engine::{ProducerId, batch};
+use acklog_engine::{Offset, ProducerId, batch};
 use acklog_replication::metadata::PartitionId;
 use acklog_replication::replica::Acks;
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::InitProducerIdRequest;
 
 use super::state::World;
 use crate::clients::io::{Command, Io, SocketId, TaskId};
 use crate::clients::metadata::Target;
 use crate::clients::producer::{self, ProducerPlan};
+use crate::clients::router::Router;
 use crate::clients::script::status;
-use crate::clients::{consumer, group};
+use crate::clients::transaction::{Session, Step};
+use crate::clients::{committed_reader, consumer, group, incremental_member, processor};
 use crate::events::Event;
 use crate::history::Batch;
 use crate::ids::{CLIENTS, Host};
@@ -32,6 +37,53 @@ impl World {
 
     pub fn add_group_member(&mut self, partition: PartitionId) {
         self.spawn("group member", partition, group::run);
+    }
+
+    /// It joins a group of its own kind, under the consumer protocol.
+    pub fn add_incremental_member(&mut self, partition: PartitionId) {
+        self.spawn_routed("incremental member", partition, incremental_member::run);
+    }
+
+    pub fn add_processor(&mut self, partition: PartitionId, session: Session) {
+        self.spawn_routed("processor", partition, |router| {
+            processor::run(router, session)
+        });
+    }
+
+    pub fn add_committed_reader(&mut self, partition: PartitionId) {
+        self.spawn_routed("read_committed consumer", partition, committed_reader::run);
+    }
+
+    /// Starts one step of a transactional producer. The cell gets its outcome, and the session after it.
+    pub fn begin_step(
+        &mut self,
+        partition: PartitionId,
+        mut session: Session,
+        step: Step,
+    ) -> Rc<OnceCell<(Session, Result<(), ResponseError>)>> {
+        let done = Rc::new(OnceCell::new());
+        let outcome = done.clone();
+        self.spawn_routed("step", partition, async move |mut router| {
+            let result = session.take(step, &mut router).await;
+            outcome.get_or_init(|| (session, result));
+        });
+        done
+    }
+
+    /// Waits for one fetch at `read_committed`. Returns the position after it.
+    pub fn read_committed(
+        &mut self,
+        id: PartitionId,
+        from: Offset,
+    ) -> Result<Offset, ResponseError> {
+        let done = Rc::new(OnceCell::new());
+        let outcome = done.clone();
+        self.spawn_routed("read", id, async move |mut router| {
+            let next = committed_reader::read(&mut router, id.index as usize, from).await;
+            outcome.get_or_init(|| next);
+        });
+        self.run_until(|_| done.get().is_some());
+        *done.get().expect("it has ended")
     }
 
     /// Makes every client act now, so that the next fault meets work in flight.
@@ -67,6 +119,17 @@ impl World {
         })
     }
 
+    fn spawn_routed<F: Future<Output = ()> + 'static>(
+        &mut self,
+        kind: &'static str,
+        partition: PartitionId,
+        client: impl FnOnce(Router) -> F,
+    ) {
+        self.spawn(kind, partition, |io, target, random| {
+            client(Router::new(io, target, random))
+        });
+    }
+
     fn spawn<F: Future<Output = ()> + 'static>(
         &mut self,
         kind: &'static str,
@@ -78,6 +141,7 @@ impl World {
             topic: topic.name.clone(),
             partitions: topic.iter().map(|(id, _)| id).collect(),
             brokers: self.setup.broker_hosts(),
+            has_racks: self.setup.has_racks,
         };
         let random = self.random.fork();
         let task = self.clients.spawn(kind, |io| client(io, target, random));

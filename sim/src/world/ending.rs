@@ -11,7 +11,7 @@ use acklog_replication::replica::Acks;
 
 use super::state::World;
 use crate::checks::violations::Checker;
-use crate::checks::{self, healing};
+use crate::checks::{self, hanging, healing};
 use crate::clients::io::Phase;
 use crate::history::FinalLog;
 use crate::ids::{Host, host_of};
@@ -26,6 +26,10 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(8);
 impl World {
     pub fn finish(mut self) -> Report {
         let healed = self.heal();
+        if healing::check(&self).is_ok() {
+            let verdict = hanging::check(&self);
+            self.violations.note(Checker::HangingTransactions, verdict);
+        }
         let is_healed = healed.is_ok();
         let healed = healed.map_err(|why| format!("{why}\n{}", self.describe()));
         self.violations.note(Checker::Healing, healed);
@@ -116,6 +120,7 @@ impl World {
         if let Some((_, kind)) = self.clients.running().next() {
             return Err(format!("a {kind} has not caught up"));
         }
+        hanging::check(self)?;
         let is_granted =
             |&probe: &usize| matches!(self.history.attempts[probe].answer, Some(Ok(_)));
         let mut ids: Vec<_> = self.image.partitions().map(|(id, _)| id).collect();

@@ -263,6 +263,8 @@ impl World {
 
     pub(super) fn charge(&mut self, host: Host, cause: Impairment, only: Option<PartitionId>) {
         let starts = self.machines[host].starts;
+        self.history.has_lost_synced_bytes |=
+            !matches!(cause, Impairment::Crash | Impairment::PowerCut);
         self.budget.charge(host, starts, cause, only);
     }
 }

@@ -143,6 +143,9 @@ impl World {
                     known.topic = topic.name.clone();
                     known.name = format!("{}-{}", topic.name, id.index);
                 }
+                known.is_compacted =
+                    !known.is_internal() && topic.config.contains_key("cleanup.policy");
+                known.has_always_synced = topic.has_always_synced;
                 if topic.config.contains_key("retention.bytes") {
                     known.deletable = Offset::MAX;
                 }

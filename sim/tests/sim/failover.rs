@@ -230,3 +230,26 @@ fn a_wiped_voter_does_not_help_a_stale_one_to_lead() {
     assert!(image.topic_named("unknown-to-3").is_some());
     stage.finish();
 }
+
+#[test]
+fn a_follower_that_lags_or_is_cut_off_serves_only_what_is_committed() {
+    let setup = Setup {
+        has_racks: true,
+        ..Setup::default()
+    };
+    let mut stage = Stage::on(setup, &[]);
+    stage.add_load(Acks::Leader, false);
+    (0..8).for_each(|_| stage.world.add_consumer(stage.id));
+    stage.set_network_lag(3, 200 * MILLISECOND);
+    stage.run_for(5 * SECOND);
+    let id = stage.id;
+    let reads = &stage.history.partitions[&id].reads;
+    assert!(reads.iter().any(|read| read.host != 1));
+    // Broker 2 gets records that are never committed, and must cut them later.
+    stage.separate(3, [1, 2]);
+    stage.run_for(SECOND);
+    (1..=2).for_each(|host| stage.separate(host, [3, CONTROLLER]));
+    stage.run_until(|world| world.leader(id) == Some(3));
+    stage.run_for(SECOND);
+    assert!(stage.finish().tally["truncations"] >= 2);
+}

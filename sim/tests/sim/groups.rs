@@ -70,3 +70,27 @@ fn a_member_that_has_lost_its_partition_cannot_commit() {
         None
     );
 }
+
+/// The members lose replies and are slow to revoke by themselves.
+pub fn move_the_coordinator_of_incremental_members(stage: &mut Stage) {
+    stage.create_topic(1, "wide", &vec![vec![1, 2, 3]; 6], &[]);
+    stage.run_for(100 * MILLISECOND);
+    let first = stage.partition_named("wide", 0).unwrap();
+    for round in 0..6 {
+        stage.add_incremental_member(first);
+        await_commits(stage, 2);
+        let id = stage.partition_named(OFFSETS_TOPIC, round % 2).unwrap();
+        let coordinator = stage.world.leader(id).unwrap();
+        stage.kill(coordinator);
+        stage.run_for(500 * MILLISECOND);
+        stage.bring_back(coordinator);
+        await_commits(stage, 20);
+    }
+}
+
+#[test]
+fn under_the_consumer_protocol_no_partition_ever_has_two_owners() {
+    let mut stage = Stage::new(&[]);
+    move_the_coordinator_of_incremental_members(&mut stage);
+    assert!(stage.finish().groups["wide-incremental"].tenures.len() > 12);
+}

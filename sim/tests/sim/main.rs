@@ -4,6 +4,7 @@
 //! planted, in `planted`.
 
 mod commit_rule;
+mod compaction;
 mod damage;
 mod disks;
 mod divergence;
@@ -19,3 +20,4 @@ mod reassignment;
 mod restores;
 mod seeds;
 mod stage;
+mod transactions;

@@ -2,11 +2,12 @@
 
 use acklog_replication::planted::{Bug, PLANTED};
 use acklog_sim::Checker::{self, *};
+use acklog_sim::Protocol;
 
 use crate::stage::*;
 use crate::{
-    commit_rule, disks, divergence, elections, failover, groups, loops, producers, reassignment,
-    restores,
+    commit_rule, compaction, disks, divergence, elections, failover, groups, loops, producers,
+    reassignment, restores, transactions,
 };
 
 #[track_caller]
@@ -213,4 +214,53 @@ fn committing_alone_at_a_minimum_of_one_is_caught() {
     let history = stage.world.finish().history;
     PLANTED.set(None);
     assert_eq!(history.lost(Acks::All), 1);
+}
+
+fn with_cast<R>(scenario: fn(&mut Stage, transactions::Cast) -> R) -> impl FnOnce(&mut Stage) -> R {
+    move |stage| {
+        let cast = stage.cast(Protocol::Older, &[]);
+        scenario(stage, cast)
+    }
+}
+
+#[test]
+fn aborting_a_commit_that_was_decided_is_caught() {
+    let script = with_cast(transactions::kill_the_coordinator_between_markers);
+    let (bug, stage) = (Bug::AbortPreparedCommit, transactions::stage());
+    assert_caught(bug, stage, script, &[Atomicity, LostWrites]);
+}
+
+#[test]
+fn committing_the_offsets_of_an_aborted_transaction_is_caught() {
+    let script = with_cast(transactions::process_across_coordinators);
+    let (bug, stage) = (Bug::CommitAbortedOffsets, transactions::stage());
+    assert_caught(bug, stage, script, &[Atomicity]);
+}
+
+#[test]
+fn omitting_the_aborted_list_is_caught() {
+    let script = with_cast(transactions::interleave_and_read);
+    let (bug, stage) = (Bug::OmitAbortedList, transactions::stage());
+    assert_caught(bug, stage, script, &[AbortedReads]);
+}
+
+#[test]
+fn appending_without_verification_is_caught() {
+    let script = with_cast(transactions::write_after_the_abort);
+    let (bug, stage) = (Bug::SkipVerification, transactions::stage());
+    assert_caught(bug, stage, script, &[HangingTransactions]);
+}
+
+#[test]
+fn dropping_a_tombstone_that_a_replica_lacks_is_caught() {
+    let script = compaction::delete_a_key_while_a_replica_is_away;
+    let (bug, stage) = (Bug::DropTombstonesAlone, Stage::new(&compaction::COMPACTED));
+    assert_caught(bug, stage, script, &[Compaction]);
+}
+
+#[test]
+fn assigning_a_partition_before_it_is_revoked_is_caught() {
+    let script = groups::move_the_coordinator_of_incremental_members;
+    let (bug, stage) = (Bug::AssignBeforeRevocation, Stage::new(&[]));
+    assert_caught(bug, stage, script, &[Ownership]);
 }

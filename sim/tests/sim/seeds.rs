@@ -36,6 +36,11 @@ const RARE_EVENTS: &[&str] = &[
     "fetches in a session",
     "full sockets",
     "offsets committed",
+    "transactions committed, within the budget",
+    "transactions in doubt",
+    "records read at read_committed",
+    "records compacted away",
+    "partitions taken under the consumer protocol",
 ];
 
 /// Any change to the code changes what each seed does, so it goes on until it has had each event.

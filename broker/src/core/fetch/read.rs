@@ -3,6 +3,7 @@
 use acklog_engine::batch::Batches;
 use acklog_engine::{AbortedTransaction, LeaderEpoch, Log, Offset};
 use acklog_replication::metadata::BrokerId;
+use acklog_replication::planted::{self, Bug};
 use acklog_replication::replica::{LeaderPartition, PartitionError};
 use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
@@ -131,7 +132,10 @@ impl PartitionData {
         let chunk = log.read(partition.offset, end, budget)?;
         self.has_more = !chunk.bytes.is_empty() && chunk.next < end;
         if is_first || chunk.bytes.len() <= budget {
-            if partition.is_read_committed && !chunk.bytes.is_empty() {
+            if partition.is_read_committed
+                && !chunk.bytes.is_empty()
+                && !planted::is_on(Bug::OmitAbortedList)
+            {
                 self.aborted = (log.aborted_in(partition.offset..chunk.next)).collect();
             }
             (self.size, self.records) = (chunk.bytes.len(), chunk.bytes);

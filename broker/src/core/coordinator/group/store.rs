@@ -6,6 +6,7 @@ use std::ops::Bound;
 use acklog_engine::batch::{Batch, Outcome};
 use acklog_engine::{Offset, ProducerId};
 use acklog_replication::metadata::Image;
+use acklog_replication::planted::{self, Bug};
 
 use super::records::{CommittedOffset, ENTRY_BYTES, Key, LegacyRecord, MembershipKey, OffsetEntry};
 use crate::core::coordinator::rpc::TopicPartition;
@@ -279,7 +280,8 @@ impl Store {
             self.change(&id, |group, bytes| {
                 for (partition, new) in group.pending.remove(&producer).unwrap_or_default() {
                     let old = group.offsets.get(&partition);
-                    let wins = outcome == Outcome::Commit
+                    let wins = (outcome == Outcome::Commit
+                        || planted::is_on(Bug::CommitAbortedOffsets))
                         && old.is_none_or(|old| old.position < new.position);
                     let loser = if wins { old } else { Some(&new) };
                     *bytes -= loser.map_or(0, |loser| loser.value.size(&id, &partition.topic));

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use acklog_engine::batch::{Marker, Outcome};
 use acklog_engine::{Now, Offset, OpenTransaction};
 use acklog_replication::metadata::PartitionId;
+use acklog_replication::planted::{self, Bug};
 
 use super::markers::{MarkerWrite, append};
 use crate::core::coordinator::rpc::{Answer, Call, CallId, CallResult, TopicPartition};
@@ -44,6 +45,9 @@ struct Suspect {
 impl Orphans {
     /// Asks about the transactions that were open at the sweep before too.
     pub(crate) fn sweep(&mut self, replicas: &ReplicaManager, out: &mut Outbox) {
+        if planted::is_on(Bug::SkipVerification) {
+            return;
+        }
         let image = replicas.image();
         let coordinators =
             (image.topic_named(TRANSACTIONS_TOPIC)).map_or(0, |topic| topic.partitions.len());

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use acklog_engine::batch::Producer;
 use acklog_engine::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch, ProducerState};
 use acklog_replication::metadata::PartitionId;
+use acklog_replication::planted::{self, Bug};
 use kafka_protocol::ResponseError;
 
 use crate::core::coordinator::rpc::{Call, CallId, CallResult, TopicPartition};
@@ -100,7 +101,9 @@ impl Verifications {
         {
             return Admission::Refuse(ResponseError::InvalidProducerEpoch);
         }
-        if open.is_some_and(|open| open.producer.epoch == sent.epoch) {
+        if open.is_some_and(|open| open.producer.epoch == sent.epoch)
+            || planted::is_on(Bug::SkipVerification)
+        {
             return Admission::Append;
         }
         if self.entries.len() >= MAX_VERIFICATIONS && !self.entries.contains_key(&key) {

@@ -6,9 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use acklog_engine::batch::{Batch, Marker};
+use acklog_engine::batch::{Batch, Marker, Outcome};
 use acklog_engine::{Offset, ProducerId, ProducerIdAndEpoch};
 use acklog_replication::metadata::Image;
+use acklog_replication::planted::{self, Bug};
 use kafka_protocol::ResponseError;
 
 use super::record;
@@ -102,6 +103,14 @@ impl StateMachine for TransactionShard {
 
     fn open(&mut self, context: &mut Context<'_>) -> Result<(), UnreadableRecord> {
         self.is_open = true;
+        if planted::is_on(Bug::AbortPreparedCommit) {
+            let states = self
+                .entries
+                .values_mut()
+                .map(|it| &mut it.transaction.state);
+            let prepared = states.filter(|state| matches!(state, State::Prepare(_)));
+            prepared.for_each(|state| *state = State::Prepare(Outcome::Abort));
+        }
         for id in Vec::from_iter(self.entries.keys().cloned()) {
             self.note_change(&id, None, context);
         }

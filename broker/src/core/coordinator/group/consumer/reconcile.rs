@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use acklog_replication::planted::{self, Bug};
+
 use super::assignors::Subscriber;
 use super::group::{ConsumerGroup, Environment, Member};
 use crate::core::coordinator::group::records::{
@@ -94,11 +96,11 @@ impl ConsumerGroup {
                 ..*current
             }
         } else {
-            assigned.extend(
-                target
-                    .iter()
-                    .filter(|it| !self.owned.contains(it) || current.revoking.contains(it)),
-            );
+            assigned.extend(target.iter().filter(|it| {
+                !self.owned.contains(it)
+                    || planted::is_on(Bug::AssignBeforeRevocation)
+                    || current.revoking.contains(it)
+            }));
             let is_new_epoch = current.epoch != self.assignment_epoch;
             CurrentAssignment {
                 epoch: self.assignment_epoch,

@@ -1,18 +1,22 @@
 //! What happened in a run, as far as the checkers need to know. It judges nothing.
 
+mod groups;
+
 use std::collections::BTreeMap;
 use std::ops::{Bound, Range};
 
-use acklog_engine::batch::Producer;
+use acklog_engine::batch::{Outcome, Producer};
 use acklog_engine::{LeaderEpoch, Log, Offset, ProducerId};
 use acklog_replication::metadata::PartitionId;
 use acklog_replication::replica::Acks;
 use kafka_protocol::ResponseError;
 
-use crate::ids::{Host, RecordId, Time};
-use crate::records::Stored;
+pub use self::groups::{Assignment, Commit, GroupHistory, OffsetFetch, Tenure};
+use crate::ids::{Host, RecordId};
+use crate::records::{self, Stored};
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
 /// A record in a log, with the leader epoch that wrote it.
 pub type Entry = (LeaderEpoch, RecordId);
@@ -25,6 +29,9 @@ pub struct History {
     pub authors: Vec<Option<ProducerId>>,
     pub producer_ids: Vec<ProducerId>,
     pub groups: BTreeMap<String, GroupHistory>,
+    pub transactions: Vec<Transaction>,
+    /// Some fault has taken bytes that were synced, so that a sync promises nothing by itself.
+    pub has_lost_synced_bytes: bool,
     /// Replies that were not the answer to the oldest request on their connection.
     pub stray_replies: Vec<String>,
     /// How often each rare thing happened.
@@ -36,10 +43,13 @@ pub struct PartitionHistory {
     pub topic: String,
     /// `<topic>-<index>`, which is also its folder.
     pub name: String,
+    pub is_compacted: bool,
+    pub has_always_synced: bool,
     pub terms: BTreeMap<LeaderEpoch, LeaderTerm>,
     /// Elections that were outside the fault budget, and so were allowed to lose records.
     pub lossy_elections: Vec<LeaderEpoch>,
     pub reads: Vec<Read>,
+    pub committed_reads: Vec<CommittedRead>,
     /// Retention or a request may have deleted the records before this.
     pub deletable: Offset,
     /// The batch that had a bit of its leader epoch flipped, and its true epoch.
@@ -69,6 +79,34 @@ pub struct Batch {
     pub partition: PartitionId,
     pub records: Range<RecordId>,
     pub producer: Option<Producer>,
+    /// Its place in [`History::transactions`].
+    pub transaction: Option<usize>,
+}
+
+#[derive(Debug, Default)]
+pub struct Transaction {
+    pub id: String,
+    pub topic: String,
+    pub batches: Vec<Batch>,
+    /// The position that it processed. It commits the next one.
+    pub input: Option<i64>,
+    pub told: Told,
+}
+
+/// What a producer knows of its transaction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Told {
+    /// No commit was sent, or the only one was refused for good.
+    #[default]
+    NotCommitted,
+    InDoubt,
+    Committed,
+}
+
+/// What a `read_committed` consumer took from one fetch, which moved it over `offsets`.
+pub struct CommittedRead {
+    pub offsets: Range<Offset>,
+    pub records: Vec<(Offset, RecordId)>,
 }
 
 /// One sending of a batch.
@@ -100,40 +138,6 @@ pub struct FinalLog {
     pub records: Vec<Stored>,
 }
 
-#[derive(Default)]
-pub struct GroupHistory {
-    pub assignments: Vec<Assignment>,
-    /// A commit's offset is its place in this list.
-    pub commits: Vec<Commit>,
-    pub fetches: Vec<OffsetFetch>,
-}
-
-/// What SyncGroup gave a member.
-#[derive(Debug)]
-pub struct Assignment {
-    pub member: String,
-    pub generation: i32,
-    pub partitions: Vec<i32>,
-    pub received_at: Time,
-}
-
-#[derive(Debug)]
-pub struct Commit {
-    pub generation: i32,
-    pub partition: i32,
-    pub sent_at: Time,
-    pub acknowledged_at: Option<Time>,
-}
-
-/// What OffsetFetch gave a member that had just been assigned the partition.
-#[derive(Debug)]
-pub struct OffsetFetch {
-    pub generation: i32,
-    pub partition: i32,
-    pub sent_at: Time,
-    pub offset: i64,
-}
-
 impl History {
     pub fn count(&mut self, event: &'static str, times: u64) {
         *self.tally.entry(event).or_default() += times;
@@ -157,6 +161,7 @@ impl History {
             partition,
             records: first..first + records,
             producer,
+            transaction: None,
         }
     }
 
@@ -187,7 +192,7 @@ impl History {
         attempt.answer = Some(answer);
         attempt.epoch = answer.ok().and_then(|first| {
             let last = (first + (records.len() as i64 - 1), records.end - 1);
-            log.witness(attempt.host, last, attempt.acks == Acks::All)
+            log.witness(Some(attempt.host), last, attempt.acks == Acks::All)
         });
     }
 
@@ -218,14 +223,49 @@ impl History {
     /// The groups that must keep their promises. Past the fault budget, none has to.
     pub fn durable_groups(&self) -> impl Iterator<Item = (&String, &GroupHistory)> {
         let mut logs = self.partitions.values();
-        let is_lossy = logs.any(|log| log.is_internal() && !log.lossy_elections.is_empty());
+        let is_lossy =
+            logs.any(|log| log.topic == OFFSETS_TOPIC && !log.lossy_elections.is_empty());
         self.groups.iter().filter(move |_| !is_lossy)
+    }
+
+    /// Whether the transactions on this topic must keep their promises. Those on a topic that syncs
+    /// must also outlast a power cut that takes the rest of the coordinators' logs.
+    pub fn keeps_transactions(&self, topic: &str) -> bool {
+        let own = || self.partitions.values().filter(|log| log.topic == topic);
+        let mut internal = self.partitions.values().filter(|log| log.is_internal());
+        let is_synced = !self.has_lost_synced_bytes && own().all(|log| log.has_always_synced);
+        own().all(|log| log.lossy_elections.is_empty())
+            && (is_synced || internal.all(|log| log.lossy_elections.is_empty()))
+    }
+
+    /// The records of this log that are outside a transaction, or in one that it shows as committed.
+    pub fn visible(
+        &self,
+        log: impl Iterator<Item = (Offset, RecordId)>,
+    ) -> BTreeMap<Offset, RecordId> {
+        let mut producers = BTreeMap::new();
+        for batch in self.transactions.iter().flat_map(|it| &it.batches) {
+            let tag = batch.producer.map(|it| records::producer_tag(it.id));
+            producers.extend(batch.records.clone().zip(tag.into_iter().cycle()));
+        }
+        let (mut visible, mut open) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+        for (offset, record) in log {
+            match (records::as_marker(record), producers.get(&record)) {
+                (Some((tag, outcome)), _) => {
+                    let ended = open.remove(&tag).filter(|_| outcome == Outcome::Commit);
+                    visible.extend(ended.into_iter().flatten());
+                }
+                (None, Some(&tag)) => open.entry(tag).or_default().push((offset, record)),
+                (None, None) => visible.extend([(offset, record)]),
+            }
+        }
+        visible
     }
 }
 
 impl PartitionHistory {
     pub fn is_internal(&self) -> bool {
-        self.topic == OFFSETS_TOPIC
+        [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&&*self.topic)
     }
 
     pub fn last_epoch(&self) -> Option<LeaderEpoch> {
@@ -268,14 +308,15 @@ impl PartitionHistory {
 
     /// The latest epoch so far in which `host` led with this record at this offset, and had
     /// committed it if that is asked for. A broker that tells a client of a record must have one.
+    /// For a read from a follower, any leader will do.
     pub fn witness(
         &self,
-        host: Host,
+        host: Option<Host>,
         (offset, record): (Offset, RecordId),
         is_committed: bool,
     ) -> Option<LeaderEpoch> {
         let found = self.terms.iter().rfind(|&(&epoch, term)| {
-            term.leader == host
+            host.is_none_or(|host| term.leader == host)
                 && (!is_committed || offset < term.high_watermark)
                 && self.holds(epoch, offset, record)
         });
@@ -285,6 +326,10 @@ impl PartitionHistory {
     /// The last leader's log, from offset 0.
     pub fn last_log(&self) -> impl Iterator<Item = Entry> {
         (0..).map_while(|offset| self.entry(self.last_epoch(), Offset(offset)))
+    }
+
+    pub fn last_records(&self) -> impl Iterator<Item = (Offset, RecordId)> {
+        ((0..).map(Offset)).zip(self.last_log().map(|(_, record)| record))
     }
 
     /// The first leader from `epoch` on that lacked this record, within the fault budget.

@@ -1,0 +1,142 @@
+//! Compaction beside absent replicas, transactions, producers and power cuts.
+
+use acklog_engine::batch::Outcome::{Abort, Commit};
+use acklog_sim::Protocol::Newer;
+use acklog_sim::Step::End;
+use acklog_sim::{is_tombstone, key_of};
+
+use crate::stage::*;
+use crate::transactions;
+
+pub const COMPACTED: [Setting; 3] = [
+    ("cleanup.policy", "compact"),
+    ("min.cleanable.dirty.ratio", "0.01"),
+    ("delete.retention.ms", "100"),
+];
+
+fn put(stage: &mut Stage, key: u32, deletes: bool) {
+    let fits = |batch: &Batch| {
+        (
+            key_of(batch.records.start),
+            is_tombstone(batch.records.start),
+        ) == (key, deletes)
+    };
+    let batch = std::iter::repeat_with(|| stage.record())
+        .find(fits)
+        .unwrap();
+    let leader = stage.await_leader();
+    stage.write_batch(leader, &batch).unwrap();
+}
+
+/// Writes only key 0, until all that came before has been through several rounds.
+fn compact(stage: &mut Stage) {
+    for _ in 0..4 {
+        (0..30).for_each(|_| put(stage, 0, false));
+        stage.run_for(16 * SECOND);
+    }
+    let leader = stage.await_leader();
+    assert!(stage.log(leader, stage.id).unwrap().cleaned_offset().0 > 0);
+}
+
+/// Brings a replica back, and stops the others in turn until it has led.
+fn let_lead(stage: &mut Stage, host: Host) {
+    stage.bring_back(host);
+    stage.await_isr(&[1, 2, 3]);
+    let others: Vec<_> = (1..=3).filter(|&other| other != host).collect();
+    others.iter().for_each(|&other| stage.stop_cleanly(other));
+    assert_eq!(stage.await_leader(), host);
+    others.iter().for_each(|&other| stage.bring_back(other));
+    stage.await_isr(&[1, 2, 3]);
+}
+
+pub fn delete_a_key_while_a_replica_is_away(stage: &mut Stage) {
+    put(stage, 2, false);
+    (0..30).for_each(|_| put(stage, 0, false));
+    stage.stop_cleanly(3);
+    put(stage, 2, true);
+    compact(stage);
+    let_lead(stage, 3);
+}
+
+#[test]
+fn a_replica_that_was_away_does_not_bring_a_deleted_key_back() {
+    let mut stage = Stage::new(&COMPACTED);
+    delete_a_key_while_a_replica_is_away(&mut stage);
+    compact(&mut stage);
+    let id = stage.id;
+    let history = stage.finish();
+    for log in &history.partitions[&id].final_logs {
+        // The last is the write that shows the cluster to be whole.
+        assert!(
+            log.records
+                .iter()
+                .rev()
+                .skip(1)
+                .all(|it| key_of(it.record) == 0)
+        );
+    }
+}
+
+#[test]
+fn a_replica_that_was_away_learns_how_a_transaction_ended() {
+    for outcome in [Abort, Commit] {
+        let mut stage = transactions::stage();
+        let mut cast = stage.cast(Newer, &COMPACTED);
+        (0..4).for_each(|_| stage.write_to_both(&mut cast.session));
+        stage.stop_cleanly(cast.leaders[1]);
+        stage.steps(&mut cast.session, &[End(outcome)]);
+        compact(&mut stage);
+        let_lead(&mut stage, cast.leaders[1]);
+        stage.read_from_every_offset();
+        stage.finish();
+    }
+}
+
+#[test]
+fn an_aborted_or_open_write_supersedes_no_committed_value() {
+    let mut stage = transactions::stage();
+    let mut session = stage.cast(Newer, &COMPACTED).session;
+    (1..5).for_each(|key| put(&mut stage, key, false));
+    (0..6).for_each(|_| stage.transact(&mut session, Abort));
+    (0..6).for_each(|_| stage.write_to_both(&mut session));
+    compact(&mut stage);
+    stage.finish();
+}
+
+#[test]
+fn a_rebuilt_replica_knows_a_producer_whose_records_are_all_gone() {
+    let mut stage = Stage::new(&COMPACTED);
+    let mut producer = stage.new_identity(1).unwrap();
+    let mut next =
+        |stage: &mut Stage| (stage.world.history).new_batch(stage.id, 1, Some(&mut producer));
+    let first = next(&mut stage);
+    stage.write_batch(1, &first).unwrap();
+    put(&mut stage, key_of(first.records.start), true);
+    compact(&mut stage);
+    stage.wipe(3);
+    let_lead(&mut stage, 3);
+    assert_eq!(stage.write_batch(3, &first), Ok(Offset(0)));
+    let second = next(&mut stage);
+    stage.write_batch(3, &second).unwrap();
+    stage.world.add_consumer(stage.id);
+    stage.finish();
+}
+
+#[test]
+fn power_cuts_and_truncations_during_rounds_change_no_value() {
+    let mut stage = Stage::new(&[&COMPACTED[..], &[SYNC]].concat());
+    stage.add_load(Acks::All, true);
+    let id = stage.id;
+    for step in 0..12 {
+        let host = step as usize % 3 + 1;
+        stage.set_disk_lag(host, 2 * MILLISECOND);
+        let is_rewriting = |name: &String| name.ends_with(".rewrite");
+        stage.run_until(|world| world.files(host, id).iter().any(is_rewriting));
+        stage.run_for(step * MILLISECOND);
+        stage.cut_power(host);
+        stage.set_disk_lag(host, Duration::ZERO);
+        stage.bring_back(host);
+        stage.await_isr(&[1, 2, 3]);
+    }
+    stage.finish();
+}

@@ -1,0 +1,384 @@
+//! Known ways to tear a transaction, to leave it hanging, or to show its aborted records.
+
+use acklog_engine::batch::Outcome::{self, Abort, Commit};
+use acklog_sim::Protocol::{self, Newer, Older};
+use acklog_sim::Step::{self, *};
+use acklog_sim::{OFFSETS_TOPIC, Session, TRANSACTIONS_TOPIC};
+
+use crate::stage::*;
+
+const PROTOCOLS: [Protocol; 2] = [Older, Newer];
+
+/// A producer, and a topic of two partitions. Their leaders and its coordinator are three brokers.
+pub struct Cast {
+    pub session: Session,
+    pub partitions: [PartitionId; 2],
+    pub leaders: [Host; 2],
+    pub coordinator: Host,
+}
+
+pub fn stage() -> Stage {
+    let setup = Setup {
+        lag_time_max: 500 * MILLISECOND,
+        segment_bytes: 512,
+        ..Setup::default()
+    };
+    Stage::on(setup, &[])
+}
+
+impl Stage {
+    /// Afterwards the stage's partition is the first of the two.
+    pub fn cast(&mut self, protocol: Protocol, settings: &[Setting]) -> Cast {
+        let mut session = Session::new("p", protocol);
+        (session.timeout, session.patience) = (20_000_000, 10_000_000);
+        self.step(&mut session, Init).unwrap();
+        let coordinator = self.coordinator(TRANSACTIONS_TOPIC);
+        let [a, b] = [coordinator % 3 + 1, (coordinator + 1) % 3 + 1];
+        let placement = [vec![a, b, coordinator], vec![b, a, coordinator]];
+        self.create_topic(1, "x", &placement, settings);
+        self.run_for(100 * MILLISECOND);
+        let partitions = [0, 1].map(|index| self.partition_named("x", index).unwrap());
+        self.id = partitions[0];
+        Cast {
+            session,
+            partitions,
+            leaders: [a, b],
+            coordinator,
+        }
+    }
+
+    /// The leader of the one partition of an internal topic that has records.
+    fn coordinator(&self, topic: &str) -> Host {
+        let ids = (0..2).filter_map(|index| self.partition_named(topic, index));
+        let mut led = ids.filter_map(|id| Some((self.world.leader(id)?, id)));
+        let is_used = |&(host, id): &_| self.log(host, id).unwrap().end_offset().0 > 0;
+        led.find(is_used).unwrap().0
+    }
+
+    #[track_caller]
+    pub fn step(&mut self, session: &mut Session, step: Step) -> Result<(), ResponseError> {
+        let done = self.world.begin_step(self.id, session.clone(), step);
+        self.run_until(|_| done.get().is_some());
+        let (after, outcome) = done.get().unwrap().clone();
+        *session = after;
+        outcome
+    }
+
+    #[track_caller]
+    pub fn steps(&mut self, session: &mut Session, steps: &[Step]) {
+        for &step in steps {
+            assert_eq!(self.step(session, step), Ok(()), "{step:?}");
+        }
+    }
+
+    #[track_caller]
+    pub fn write_to_both(&mut self, session: &mut Session) {
+        self.steps(
+            session,
+            &[Add(0), Prepare(0), Send, Add(1), Prepare(1), Send],
+        );
+    }
+
+    #[track_caller]
+    pub fn transact(&mut self, session: &mut Session, outcome: Outcome) {
+        self.write_to_both(session);
+        self.steps(session, &[End(outcome)]);
+    }
+
+    /// Whether the partition's leader has an open transaction.
+    fn is_open(&self, id: PartitionId) -> bool {
+        is_open(self, id)
+    }
+
+    pub fn read_from_every_offset(&mut self) {
+        let leader = self.await_leader();
+        self.run_for(100 * MILLISECOND);
+        for from in (0..self.high_watermark(leader)).map(Offset) {
+            // A reader may ask a dead broker for the leader.
+            let next = (0..20).find_map(|_| self.world.read_committed(self.id, from).ok());
+            assert!(next > Some(from));
+        }
+    }
+}
+
+fn is_open(world: &World, id: PartitionId) -> bool {
+    let log = world.leader(id).and_then(|host| world.log(host, id));
+    log.is_none_or(|log| log.open_transactions().next().is_some())
+}
+
+fn for_both_protocols(scenario: impl Fn(&mut Stage, Cast)) {
+    for protocol in PROTOCOLS {
+        let mut stage = stage();
+        let cast = stage.cast(protocol, &[]);
+        scenario(&mut stage, cast);
+        stage.finish();
+    }
+}
+
+pub fn write_after_the_abort(stage: &mut Stage, mut cast: Cast) -> Result<(), ResponseError> {
+    stage.steps(&mut cast.session, &[Add(0), Prepare(0)]);
+    let mut late = cast.session.clone();
+    stage.steps(&mut cast.session, &[End(Abort)]);
+    stage.run_for(100 * MILLISECOND);
+    stage.step(&mut late, Send)
+}
+
+#[test]
+fn a_write_that_arrives_after_its_abort_is_refused() {
+    for_both_protocols(|stage, cast| {
+        let refusal = match cast.session.protocol {
+            Older => TransactionAbortable,
+            Newer => InvalidProducerEpoch,
+        };
+        assert_eq!(write_after_the_abort(stage, cast), Err(refusal));
+    });
+}
+
+#[test]
+fn a_marker_that_races_a_verification_leaves_nothing_open() {
+    for_both_protocols(|stage, mut cast| {
+        let mut outcomes = Vec::new();
+        for lead in (0..40).map(|step| Duration::from_micros(150 * step)) {
+            stage.steps(&mut cast.session, &[Init, Add(0), Prepare(0)]);
+            let abort = (stage.world).begin_step(stage.id, cast.session.clone(), End(Abort));
+            stage.run_for(lead / 4);
+            outcomes.push(stage.step(&mut cast.session, Send).is_ok());
+            stage.run_until(|_| abort.get().is_some());
+            stage.run_for(100 * MILLISECOND);
+            assert!(!stage.is_open(stage.id), "{lead:?}");
+        }
+        assert!(outcomes.contains(&true) && outcomes.contains(&false));
+    });
+}
+
+#[test]
+fn the_newer_protocol_keeps_a_late_write_and_a_late_end_out_of_the_next_transaction() {
+    let mut stage = stage();
+    let mut session = stage.cast(Newer, &[]).session;
+    stage.steps(&mut session, &[Prepare(0), Send, Prepare(0)]);
+    let mut late = session.clone();
+    stage.steps(&mut session, &[End(Abort), Prepare(0), Send]);
+    assert_eq!(stage.step(&mut late, Send), Err(InvalidProducerEpoch));
+    assert_eq!(stage.step(&mut late, End(Abort)), Err(ProducerFenced));
+    assert!(stage.is_open(stage.id));
+    stage.steps(&mut session, &[End(Commit)]);
+    stage.finish();
+}
+
+#[test]
+fn a_commit_whose_reply_was_lost_succeeds_again_at_the_next_coordinator() {
+    for_both_protocols(|stage, mut cast| {
+        stage.write_to_both(&mut cast.session);
+        let mut retry = cast.session.clone();
+        stage.steps(&mut cast.session, &[End(Commit)]);
+        stage.kill(cast.coordinator);
+        stage.steps(&mut retry, &[End(Commit)]);
+        assert_eq!(retry.producer, cast.session.producer);
+    });
+}
+
+/// Afterwards the first partition has its marker, and the second has not.
+fn commit_in_part(stage: &mut Stage, cast: &mut Cast) {
+    stage.write_to_both(&mut cast.session);
+    stage.separate(cast.coordinator, [cast.leaders[1]]);
+    stage.steps(&mut cast.session, &[End(Commit)]);
+    stage.run_until(|world| !is_open(world, cast.partitions[0]));
+    assert!(stage.is_open(cast.partitions[1]));
+}
+
+pub fn kill_the_coordinator_between_markers(stage: &mut Stage, mut cast: Cast) {
+    commit_in_part(stage, &mut cast);
+    stage.kill(cast.coordinator);
+    stage.mend_network();
+    stage.run_until(|world| !is_open(world, cast.partitions[1]));
+}
+
+#[test]
+fn the_next_coordinator_writes_the_markers_that_are_missing() {
+    for_both_protocols(kill_the_coordinator_between_markers);
+}
+
+#[test]
+fn the_marker_of_a_paused_coordinator_leaves_the_next_transaction_open() {
+    for_both_protocols(|stage, mut cast| {
+        commit_in_part(stage, &mut cast);
+        stage.set_paused(cast.coordinator, true);
+        stage.run_until(|world| !is_open(world, cast.partitions[1]));
+        stage.write_to_both(&mut cast.session);
+        stage.mend_network();
+        stage.set_paused(cast.coordinator, false);
+        stage.run_for(3 * SECOND);
+        assert!(cast.partitions.iter().all(|&id| stage.is_open(id)));
+        stage.steps(&mut cast.session, &[End(Abort)]);
+    });
+}
+
+#[test]
+fn a_commit_that_timed_out_has_one_result_although_its_producer_then_aborts() {
+    for_both_protocols(|stage, mut cast| {
+        stage.write_to_both(&mut cast.session);
+        stage.separate(cast.coordinator, cast.leaders);
+        let mut impatient = cast.session.clone();
+        impatient.patience = 0;
+        let error = stage.step(&mut impatient, End(Commit)).unwrap_err();
+        assert!(error.is_retriable(), "{error:?}");
+        stage.mend_network();
+        assert_eq!(
+            stage.step(&mut cast.session, End(Abort)),
+            Err(InvalidTxnState)
+        );
+    });
+}
+
+#[test]
+fn a_second_instance_aborts_the_first_ones_transaction_and_fences_it() {
+    for_both_protocols(|stage, mut cast| {
+        stage.write_to_both(&mut cast.session);
+        stage.steps(&mut cast.session.clone(), &[Init]);
+        stage.steps(&mut cast.session, &[Prepare(0)]);
+        for step in [Send, Advance, End(Commit)] {
+            let error = stage.step(&mut cast.session, step).unwrap_err();
+            assert!(!error.is_retriable(), "{step:?}: {error:?}");
+        }
+        stage.read_from_every_offset();
+    });
+}
+
+#[test]
+fn activity_does_not_extend_a_timeout_and_a_commit_may_race_it() {
+    for_both_protocols(|stage, mut cast| {
+        cast.session.timeout = 1_000_000;
+        let mut outcomes = Vec::new();
+        for commit_after in (990..1_010).map(Duration::from_millis) {
+            stage.steps(&mut cast.session, &[Init]);
+            let began = stage.elapsed();
+            for _ in 0..3 {
+                stage.write_to_both(&mut cast.session);
+                stage.run_for(200 * MILLISECOND);
+            }
+            let rest = (began + commit_after).saturating_sub(stage.elapsed());
+            stage.run_for(rest);
+            outcomes.push(stage.step(&mut cast.session, End(Commit)).is_ok());
+        }
+        assert_eq!((outcomes[0], outcomes[19]), (true, false));
+    });
+}
+
+#[test]
+fn a_marker_that_dies_with_its_leader_shows_nothing_and_is_sent_again() {
+    for_both_protocols(|stage, mut cast| {
+        stage.write_to_both(&mut cast.session);
+        let (leader, id) = (cast.leaders[0], stage.id);
+        stage.set_network_lag(leader, 100 * MILLISECOND);
+        stage.begin_step(id, cast.session, End(Commit));
+        let end = stage.end(leader);
+        stage.run_until(|world| world.log(leader, id).unwrap().end_offset().0 > end);
+        stage.isolate(leader);
+        stage.set_network_lag(leader, Duration::ZERO);
+        assert_eq!(stage.log(leader, id).unwrap().last_stable_offset().0, 0);
+        stage.cut_power(leader);
+        stage.run_until(|world| world.leader(id) != Some(leader) && !is_open(world, id));
+        stage.read_from_every_offset();
+    });
+}
+
+pub fn interleave_and_read(stage: &mut Stage, mut cast: Cast) {
+    let mut other = Session::new("q", Newer);
+    stage.steps(&mut other, &[Init]);
+    for outcome in [Abort, Commit, Abort, Abort, Commit] {
+        stage.write_to_both(&mut other);
+        stage.transact(&mut cast.session, outcome);
+        stage.commit(1);
+        stage.write_to_both(&mut cast.session);
+        stage.transact(&mut other, [Commit, Abort][outcome as usize]);
+    }
+    stage.steps(&mut cast.session, &[End(Commit)]);
+    stage.read_from_every_offset();
+}
+
+#[test]
+fn every_offset_gives_just_the_committed_records_on_every_replica() {
+    for_both_protocols(|stage, cast| {
+        let mut hosts = [cast.leaders[0], cast.leaders[1], cast.coordinator];
+        interleave_and_read(stage, cast);
+        hosts.sort_unstable();
+        for _ in hosts {
+            let leader = stage.await_leader();
+            stage.kill(leader);
+            stage.run_for(SECOND);
+            stage.read_from_every_offset();
+            stage.bring_back(leader);
+            stage.await_isr(&hosts);
+        }
+    });
+}
+
+/// Processes three inputs, and aborts once in between. Returns the position after each.
+pub fn process_across_coordinators(stage: &mut Stage, mut cast: Cast) -> Vec<i64> {
+    let process = |outcome| {
+        stage.steps(&mut cast.session, &[ReadPosition, Advance]);
+        stage.write_to_both(&mut cast.session);
+        let coordinator = stage.coordinator(OFFSETS_TOPIC);
+        stage.kill(coordinator);
+        stage.run_for(SECOND);
+        stage.bring_back(coordinator);
+        let mut rival = Session::new("p", Newer);
+        assert_eq!(
+            stage.step(&mut rival, ReadPosition),
+            Err(UnstableOffsetCommit)
+        );
+        stage.steps(&mut cast.session, &[End(outcome), ReadPosition]);
+        cast.session.position
+    };
+    [Commit, Abort, Commit].map(process).to_vec()
+}
+
+#[test]
+fn offsets_wait_for_their_transaction_under_any_coordinator() {
+    for_both_protocols(|stage, cast| {
+        assert_eq!(process_across_coordinators(stage, cast), [1, 1, 2]);
+    });
+}
+
+#[test]
+fn a_transaction_ends_without_a_topic_that_was_deleted() {
+    let mut stage = stage();
+    let mut session = stage.cast(Older, &[]).session;
+    stage.steps(&mut session, &[Add(0), Add(1)]);
+    stage.delete_topic(1, "x");
+    stage.run_until(|world| world.partition_named("x", 0).is_none());
+    stage.id = stage.partition_named("t", 0).unwrap();
+    stage.steps(
+        &mut session,
+        &[End(Commit), Add(0), Prepare(0), Send, End(Commit)],
+    );
+    stage.finish();
+}
+
+#[test]
+fn a_marker_waits_for_the_minimum_isr_and_outlives_its_transactions_first_records() {
+    for protocol in PROTOCOLS {
+        let mut stage = stage();
+        let mut cast = stage.cast(protocol, &[("min.insync.replicas", "3")]);
+        (0..3).for_each(|_| stage.write_to_both(&mut cast.session));
+        let (id, leader) = (stage.id, cast.leaders[0]);
+        let start = stage.delete_records(id, 1).unwrap();
+        stage.run_for(SECOND);
+        assert_eq!(stage.log(leader, id).unwrap().last_stable_offset(), start);
+        stage.kill_in_turn(&[cast.leaders[1]]);
+        stage.steps(&mut cast.session, &[End(Commit)]);
+        stage.run_for(3 * SECOND);
+        assert!(stage.is_open(id));
+        stage.finish();
+    }
+}
+
+#[test]
+fn a_batch_that_is_sent_again_to_the_next_leader_is_stored_once() {
+    for_both_protocols(|stage, mut cast| {
+        stage.steps(&mut cast.session, &[Add(0), Prepare(0), Send]);
+        stage.kill(cast.leaders[0]);
+        stage.steps(&mut cast.session, &[Send, Prepare(0), Send, End(Commit)]);
+        assert_eq!(stage.history.tally["deduplicated retries"], 1);
+    });
+}
