@@ -120,7 +120,12 @@ impl FaultBudget {
                 !state.isr.contains(id) || state.leader_epoch.0 > before.leader_epoch.0 + 1
             })
             && budget.impaired.iter().any(is_set_back);
-        let is_excused = (is_lossy || is_blind) && (budget.allows_unclean || budget.is_spent());
+        // Under `commit.rule=min-isr` a member of the ELR may be incomplete, and may be all that is left.
+        let is_uncompared = before.max_incomplete > 0
+            && state.leader_epoch > before.leader_epoch
+            && state.leader.is_some_and(|id| !before.isr.contains(&id));
+        let is_excused =
+            (is_lossy || is_blind || is_uncompared) && (budget.allows_unclean || budget.is_spent());
         budget.state = state.clone();
         budget.is_recovering |= is_excused;
         budget.is_recovering &= state.isr.len() < min_isr;

@@ -18,6 +18,7 @@ pub(crate) const GROUP_SESSION_TIMEOUT: Time = 2_000_000;
 /// A node's ports are these plus its id, so that an address says which host it is.
 const BROKER_PORTS: usize = 9_000;
 const VOTER_PORTS: usize = 19_000;
+const MIN_INTERNAL_SEGMENT_BYTES: u64 = 4 << 10;
 
 #[derive(Clone, Debug)]
 pub struct Setup {
@@ -202,7 +203,14 @@ impl Setup {
         let (adjust, setup) = (config.replicas.adjust_log.clone(), self.clone());
         config.replicas.adjust_log = Arc::new(move |log: &mut LogConfig| {
             adjust(log);
-            log.segment_bytes = setup.segment_bytes;
+            // An internal topic has smaller segments of its own, and its writes must fit in one.
+            let is_internal = log.segment_bytes < LogConfig::default().segment_bytes;
+            let least = if is_internal {
+                MIN_INTERNAL_SEGMENT_BYTES
+            } else {
+                0
+            };
+            log.segment_bytes = setup.segment_bytes.max(least);
             log.large_append_bytes = setup.large_append_bytes;
             log.checkpoint_interval = setup.checkpoint_interval;
         });

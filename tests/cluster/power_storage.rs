@@ -109,6 +109,8 @@ impl Broker {
         self.cluster.power_cut(&[1]).unwrap();
         loads.iter().for_each(Load::stop);
 
+        // The disk is mounted anew.
+        let data = self.cluster.node(1).data_dir();
         let (hit_journal, hit_reused_file) = (uses_journal(&data), has_reused_file(&data));
         meanwhile(&data);
         (self.cluster.node_mut(1)).set(LOOPS, self.random.u8(1..=3));

@@ -195,11 +195,6 @@ class Cluster:
         lines = (self._home(node) / "server.properties").read_text().splitlines()
         return dict(line.split("=", 1) for line in lines if "=" in line)[name]
 
-    def add_setting(self, node: int, name: str, value: str) -> None:
-        """To the node's file, for its next start."""
-        with (self._home(node) / "server.properties").open("a") as file:
-            file.write(f"\n{name}={value}\n")
-
     def metrics_address(self, broker: int) -> str:
         return self.setting(broker, "metrics.listener")
 

@@ -149,6 +149,7 @@ def test_mirror_maker_on_distributed_connect_copies_a_topic_from_kafka_once(laun
             "topics": "orders",
             "replication.factor": 3,
             "offset-syncs.topic.location": "target",
+            "refresh.topics.interval.seconds": 1,
             "sync.topic.configs.interval.seconds": 1,
         }
         add_connector(worker, mirror)
@@ -158,7 +159,7 @@ def test_mirror_maker_on_distributed_connect_copies_a_topic_from_kafka_once(laun
         set_retention(kafka, "orders", "123456789")
         wait_for(
             "the topic's new setting",
-            lambda: "retention.ms=123456789" in target.acklog("topics", "describe", "kafka.orders"),
+            lambda: "123456789" in target.acklog("topics", "describe", "kafka.orders", "--settings"),
         )
         kill_each_broker(target, feed, is_copied)
         feed()

@@ -25,8 +25,10 @@ def shares(group: ConsumerGroupDescription) -> dict[str, Share]:
     }
 
 
-def settled(cluster: Cluster, **sizes: int) -> ConsumerGroupDescription:
-    """Waits until the group is stable, and its members own that many partitions."""
+def settled(
+    cluster: Cluster, state: ConsumerGroupState | None = ConsumerGroupState.STABLE, **sizes: int
+) -> ConsumerGroupDescription:
+    """Waits until the group is in that state, if any, and its members own that many partitions."""
     admin = AdminClient({"bootstrap.servers": cluster.bootstrap})
 
     def probe() -> ConsumerGroupDescription | None:
@@ -36,7 +38,7 @@ def settled(cluster: Cluster, **sizes: int) -> ConsumerGroupDescription:
         except KafkaException:
             return None
         owned = {member: len(share) for member, share in shares(group).items()}
-        return group if (group.state, owned) == (ConsumerGroupState.STABLE, sizes) else None
+        return group if owned == sizes and state in (None, group.state) else None
 
     return wait_for(f"shares of {sizes}", probe)
 
@@ -46,7 +48,10 @@ def static_member_id(group: ConsumerGroupDescription) -> str:
 
 
 @pytest.mark.parametrize("client", ["java", "confluent-kafka", "franz-go"])
-def test_a_classic_group_converts_for_a_static_member_with_a_regex(client, cluster, tmp_path):
+def test_a_classic_group_converts_for_a_static_member_with_a_regex(client, launch, tmp_path):
+    # franz-go leaves without naming its instance id. That is invalid, so its session must end.
+    can_leave = client != "franz-go"
+    cluster = launch(settings={} if can_leave else {"group.consumer.session.timeout.ms": 6000})
     for topic in ("t1", "not-t1"):
         cluster.create_topic(topic, "--partitions=4")
     numbers = count()
@@ -79,13 +84,16 @@ def test_a_classic_group_converts_for_a_static_member_with_a_regex(client, clust
             write_and_read("t1")
             first.stop()
 
-        # Its partitions wait for its successor.
-        assert shares(settled(cluster, classic=2, static=2)) == shares(before)
+        if can_leave:
+            # Its partitions wait for its successor.
+            assert shares(settled(cluster, None, classic=2, static=2)) == shares(before)
+        else:
+            settled(cluster, classic=4)
         with member("^t[0-9]", *STATIC, "group.remote.assignor=uniform") as second:
             write_and_read("t1")
             after = settled(cluster, classic=2, static=2)
             assert static_member_id(after) != static_member_id(before)
-            assert shares(after) == shares(before)
+            assert shares(after) == shares(before) or not can_leave
 
             # Only the regex covers this one, so the classic member gets all of the other.
             cluster.create_topic("t2", "--partitions=4")

@@ -256,6 +256,10 @@ def test_acks_all_loses_records_with_one_disk_only_if_the_minimum_is_1(launch, m
     shutil.rmtree(cluster.segments(1, TOPIC)[0].parents[1])
     for broker in cluster.brokers:
         cluster.start(broker)
+    if min_isr == 1:
+        # The partition waits for the disk with its only whole copy, until that is given up.
+        assert cluster.partitions(TOPIC)[0].leader is None
+        cluster.acklog("topics", "elect", TOPIC, "--unclean")
 
     assert read_when_healed(cluster) == safe
     assert lossy_elections(cluster) == (1 if min_isr == 1 else 0)

@@ -150,6 +150,9 @@ def test_the_transaction_log_grows_to_three_replicas_and_stays_small(launch, tmp
     settings = {
         "transaction.state.log.num.partitions": 1,
         "transaction.state.log.segment.bytes": MEGABYTE,
+        # `acklog cluster` would set these to its number of brokers.
+        "transaction.state.log.replication.factor": "",
+        "offsets.topic.replication.factor": "",
     }
     cluster = launch(brokers=1, settings=settings)
     cluster.create_topic("ledger", f"--partitions={PARTITIONS}")

@@ -28,9 +28,11 @@ pub fn check_replica(
     log: &Log,
     from: Offset,
 ) -> Verdict {
+    // A leader's last turn may both commit and learn of a successor that has not begun yet.
+    let begun = known.terms.range(..=state.leader_epoch).next_back();
     for offset in (from.max(log.start_offset()).0..log.high_watermark().0).map(Offset) {
         let leaders = known
-            .entry(Some(state.leader_epoch), offset)
+            .entry(begun.map(|(&epoch, _)| epoch), offset)
             .map(|(epoch, _)| epoch);
         let own = known.true_epoch(log.epoch_at(offset), offset);
         if own != leaders {

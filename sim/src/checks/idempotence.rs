@@ -13,7 +13,10 @@ pub fn check(history: &History) -> Verdict {
     for known in history.partitions.values() {
         let mut latest = BTreeMap::new();
         for (offset, record) in known.last_records() {
-            if let Some(author) = history.authors.get(record as usize).copied().flatten()
+            // A lossy election may cut within a batch whose first records were deleted.
+            let may_return = offset < known.deletable && !known.lossy_elections.is_empty();
+            if !may_return
+                && let Some(author) = history.authors.get(record as usize).copied().flatten()
                 && let Some(earlier) = latest.insert(author, record)
                 && earlier >= record
             {

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use kafka_protocol::ResponseError::{self, FencedMemberEpoch, UnknownMemberId};
+use kafka_protocol::ResponseError::{self, FencedMemberEpoch, GroupIdNotFound, UnknownMemberId};
 use kafka_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 
@@ -42,9 +42,13 @@ pub async fn run(mut router: Router) {
         owned: BTreeMap::new(),
     };
     loop {
-        match member.work().await {
+        let outcome = member.work().await;
+        tracing::debug!("member {:?} of {group}: {outcome:?}", member.membership.id);
+        match outcome {
             Ok(true) => return,
-            Ok(false) | Err(FencedMemberEpoch | UnknownMemberId) => member.give_up_all(),
+            Ok(false) | Err(FencedMemberEpoch | UnknownMemberId | GroupIdNotFound) => {
+                member.give_up_all()
+            }
             Err(_) => member.router.io.sleep(PAUSE / 3).await,
         }
     }

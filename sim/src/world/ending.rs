@@ -102,12 +102,15 @@ impl World {
             let state = self.state(id);
             let is_stuck =
                 state.awaits_volume() || (state.leader.is_none() && !state.faulty.is_empty());
-            if is_stuck && waited > GIVE_UP_AFTER && self.budget.is_spent(id) {
+            // One wipe can take the only folder that a new partition has had time to get.
+            let mut terms = self.history.partitions[&id].terms.values();
+            let is_unused = terms.all(|term| term.high_watermark == Offset(0));
+            if is_stuck && waited > GIVE_UP_AFTER && (is_unused || self.budget.is_spent(id)) {
                 self.elect(1, id, ElectionType::Unclean);
             }
             // A minimum that was raised during a move can end up above the factor.
             let topic = self.image.topic(id.topic).expect("it was listed");
-            let factor = topic.replication_factor();
+            let factor = self.state(id).replication_factor();
             if waited > GIVE_UP_AFTER && self.image.durability(topic).min_isr > factor {
                 self.configure(1, id, "min.insync.replicas", &factor.to_string());
             }
@@ -118,7 +121,7 @@ impl World {
     fn probe(&mut self, probes: &mut Vec<usize>) -> Result<(), String> {
         self.clients.shared().phase = Phase::Healed;
         if let Some((_, kind)) = self.clients.running().next() {
-            return Err(format!("a {kind} has not caught up"));
+            return Err(format!("one {kind} has not caught up"));
         }
         hanging::check(self)?;
         let is_granted =

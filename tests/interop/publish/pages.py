@@ -50,7 +50,7 @@ PAGES: dict[str, dict[str, tuple[str, Callable[[Path], str]]]] = {
         "kafka": ("kafka/race.json.gz", lambda raw: RaceResults(raw).details()),
         "start": ("start/starts.csv", starts),
         "outages": ("outages/outages.md", verbatim),
-        "floors": ("floors/floors.md", verbatim),
+        "floors": ("floors/cluster.md", verbatim),
         "peers": ("peers/peers.md", verbatim),
     },
 }

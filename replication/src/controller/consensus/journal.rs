@@ -91,8 +91,13 @@ impl Journal {
             other => other.map_err(failed)?,
         };
         let bytes = read_from_disk(&*file).map_err(failed)?;
-        let frames = self.parse(&bytes)?;
-        // What was read may be only in the cache, and a torn frame must not join a later one.
+        let (frames, synced) = self.parse(&bytes)?;
+        // Eviction is only advice. If a sync failed, the next one writes only what is dirty again.
+        if synced < self.end {
+            let unproven = &bytes[synced as usize..self.end as usize];
+            file.write_at(synced, unproven).map_err(failed)?;
+        }
+        // A torn frame must not join a later one.
         if bytes[self.end as usize..].iter().any(|&byte| byte != 0) {
             file.set_size(self.end).map_err(failed)?;
         }
@@ -167,7 +172,8 @@ impl Journal {
         }
     }
 
-    fn parse(&mut self, bytes: &[u8]) -> Result<Vec<Vec<u8>>, VoterError> {
+    /// Returns the frames' bodies, and the length that is known to be synced.
+    fn parse(&mut self, bytes: &[u8]) -> Result<(Vec<Vec<u8>>, u64), VoterError> {
         let path = self.path();
         let damaged = |position: usize| VoterError::Damaged {
             path: path.clone(),
@@ -196,7 +202,7 @@ impl Journal {
             return Err(damaged(end));
         }
         self.end = end as u64;
-        Ok(frames)
+        Ok((frames, synced))
     }
 }
 
@@ -246,4 +252,30 @@ fn sealed(mut bytes: Vec<u8>) -> Vec<u8> {
 fn unsealed(bytes: &[u8]) -> Option<&[u8]> {
     let (crc, rest) = bytes.split_first_chunk()?;
     (u32::from_be_bytes(*crc) == crc_fast::checksum(Crc32Iscsi, rest) as u32).then_some(rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use acklog_engine::sim::MemDisk;
+
+    use super::*;
+
+    #[test]
+    fn a_frame_whose_sync_failed_leaves_no_hole_under_later_ones() {
+        let disk = MemDisk::new();
+        let open = || Journal::lock(Arc::new(disk.clone()), Path::new("/c"), 1 << 10).unwrap();
+        let mut journal = open();
+        journal.replace(b"base", FeatureLevel::V1).unwrap();
+        disk.fail_syncs(1);
+        journal.append(b"failed").unwrap_err();
+        drop(journal);
+
+        let mut journal = open();
+        let mut frames = journal.load().unwrap();
+        journal.append(b"later").unwrap();
+        frames.push(b"later".to_vec());
+        drop(journal);
+        disk.lose_unsynced();
+        assert_eq!(open().load().unwrap(), frames);
+    }
 }
