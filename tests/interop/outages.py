@@ -198,13 +198,22 @@ def markdown(outages: Sequence[Outage], version: Mapping[str, str]) -> str:
     def of(broker: str, fault: str, client: str) -> list[Outage]:
         return [o for o in outages if (o.broker, o.fault, o.client) == (broker, fault, client)]
 
-    heads = ["acklog", "Failed writes", "Runs", f"Kafka {version['kafka']}", "Failed writes", "Runs"]
+    heads = [
+        "acklog",
+        "Failed writes",
+        "Runs",
+        f"Kafka {version['kafka']}",
+        "Failed writes",
+        "Runs",
+    ]
     rows = [["The leader gets", "Client", *heads], ["---"] * (2 + len(heads))]
     for fault in FAULTS:
         for client in stock_producers.NAMES:
             found = [of(broker, fault, client) for broker in BROKERS]
             if any(found):
-                rows.append([fault, f"{client} {version[client]}", *cells(found[0]), *cells(found[1])])
+                rows.append(
+                    [fault, f"{client} {version[client]}", *cells(found[0]), *cells(found[1])]
+                )
     healthy = [
         f"{client} {duration(statistics.median(pauses))}"
         for client in stock_producers.NAMES
@@ -221,7 +230,7 @@ def markdown(outages: Sequence[Outage], version: Mapping[str, str]) -> str:
         *([f"From SIGTERM to the broker's exit: {', '.join(exits)}."] if exits else []),
         f"Three brokers and a controller ran on one machine of {os.cpu_count()} cores, at their",
         "defaults but with no automatic rebalancing of leaders. The four producers wrote at once,",
-        f"each {RATE} records of 1 KiB a second, to one partition with three replicas and min ISR 2.",
+        f"each {RATE} records of 1 KiB a second, to one partition of 3 replicas at min ISR 2.",
         "They were started anew for each run, at their defaults; kafka-go has `RequireAll`.",
         "SIGSTOP is run once, on both clusters at the same time, and the leader stays frozen.",
     ]

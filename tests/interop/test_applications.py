@@ -1,4 +1,4 @@
-"""Kafka Streams, Kafka Connect and MirrorMaker 2, unchanged, while each broker is killed in turn."""
+"""Kafka Streams, Kafka Connect and MirrorMaker 2, unchanged, while brokers are killed in turn."""
 
 import json
 import os
@@ -109,7 +109,9 @@ def add_connector(worker: Process, config: Mapping[str, object]) -> None:
     wait_for("the worker to start", lambda: "Kafka Connect started" in worker.output())
     [url] = re.findall(r"REST server listening at (http://127\.0\.0\.1:\d+)", worker.output())
     body = json.dumps({"name": "mirror", "config": config}).encode()
-    request = urllib.request.Request(f"{url}/connectors", body, {"Content-Type": "application/json"})
+    request = urllib.request.Request(
+        f"{url}/connectors", body, {"Content-Type": "application/json"}
+    )
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     direct.open(request, timeout=PATIENCE_SECONDS).close()
 
@@ -159,7 +161,9 @@ def test_mirror_maker_on_distributed_connect_copies_a_topic_from_kafka_once(laun
         set_retention(kafka, "orders", "123456789")
         wait_for(
             "the topic's new setting",
-            lambda: "123456789" in target.acklog("topics", "describe", "kafka.orders", "--settings"),
+            lambda: (
+                "123456789" in target.acklog("topics", "describe", "kafka.orders", "--settings")
+            ),
         )
         kill_each_broker(target, feed, is_copied)
         feed()

@@ -1,6 +1,7 @@
 """Every client reads a compacted topic: across gaps, emptied batches and rebuilt ones."""
 
 from contextlib import ExitStack
+from functools import partial
 from hashlib import md5
 
 from clients import CLIENTS, MORE_CLIENTS, consumer, producer
@@ -46,6 +47,10 @@ def test_every_client_reads_the_last_record_of_each_key(cluster, tmp_path):
             )
             for client in CLIENTS + MORE_CLIENTS
         }
+
+        def has_read_all(reader: Process) -> bool:
+            return last["rolls"] in reader.lines()
+
         for client, reader in readers.items():
-            wait_for(client, lambda reader=reader: last["rolls"] in reader.lines())
+            wait_for(client, partial(has_read_all, reader))
             assert reader.lines() == list(last.values()), client

@@ -107,7 +107,7 @@ def test_a_static_member_restarts_without_disturbing_the_other(options, join):
 @pytest.mark.parametrize("assignor", ["range", "cooperative-sticky"])
 def test_a_running_group_changes_to_the_newer_protocol_and_back(assignor, cluster, join):
     def protocol() -> str:
-        return cluster.acklog("groups", "list").split()[-2]
+        return str(cluster.acklog("groups", "list").split()[-2])
 
     classic = join({"partition.assignment.strategy": assignor})
     wait_for_even_shares(classic)

@@ -9,6 +9,7 @@ reads amounts from `orders`, in the group `bank`. For each it writes a debit and
 
 import sys
 from contextlib import closing
+from functools import partial
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -52,6 +53,10 @@ class Ledger:
         self._consumer.close()
 
 
+def has_committed_since(teller: Process, commits: int) -> bool:
+    return teller.lines().count("committed") > commits
+
+
 @pytest.mark.parametrize("client", ["java", "confluent-kafka", "franz-go", "kafkajs", "aiokafka"])
 def test_every_transfer_is_booked_once_while_each_broker_is_killed(client, cluster, tmp_path):
     for topic in ("orders", "ledger"):
@@ -67,7 +72,7 @@ def test_every_transfer_is_booked_once_while_each_broker_is_killed(client, clust
             new = [next(orders) for _ in range(ORDERS_IN_A_ROUND)]
             cluster.acklog("produce", "--topic", "orders", stdin="".join(f"{n}\n" for n in new))
             placed.extend(new)
-            wait_for("a commit", lambda seen=commits: teller.lines().count("committed") > seen)
+            wait_for("a commit", partial(has_committed_since, teller, commits))
             cluster.kill(broker)
             wait_for("the round to be booked", lambda: len(ledger.amounts()) >= 2 * len(placed))
             cluster.start(broker)

@@ -1,12 +1,14 @@
 //! ACLs, quotas and the limit of connections for each address, as clients meet them.
-//! `tests/oracle/acls.rs` walks every API with a principal who has no rights.
+//! `tests/oracle/acls.rs` walks every API with a principal who has only the right to act as a node.
 
-use kafka_protocol::ResponseError::{TopicAuthorizationFailed, TransactionalIdAuthorizationFailed};
+use kafka_protocol::ResponseError::{ClusterAuthorizationFailed, TopicAuthorizationFailed, TransactionalIdAuthorizationFailed};
 use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
+use kafka_protocol::messages::offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic};
+use kafka_protocol::messages::write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
 use kafka_protocol::messages::{
-    AlterClientQuotasRequest, ApiVersionsRequest, ConsumerGroupHeartbeatRequest, CreateAclsRequest,
+OffsetForLeaderEpochRequest, WriteTxnMarkersRequest,    AlterClientQuotasRequest, ApiVersionsRequest, ConsumerGroupHeartbeatRequest, CreateAclsRequest,
     DeleteAclsRequest, FindCoordinatorRequest, GroupId, InitProducerIdRequest, MetadataRequest,
     TransactionalId,
 };
@@ -102,6 +104,30 @@ fn a_right_holds_for_its_user_its_address_its_topic_and_its_operation_only() {
         outcome(&node.call(&mut alice, &request, PRODUCE)),
         Err(TransactionalIdAuthorizationFailed)
     );
+}
+
+#[test]
+fn only_a_node_may_write_markers_or_ask_for_the_epochs_of_any_topic() {
+    let mut node = with_acls();
+    let mut alice = node.connect_as(Some("alice"));
+    let topic = WritableTxnMarkerTopic::default()
+        .with_name(topic_name(TOPIC))
+        .with_partition_indexes(vec![0]);
+    let marker = WritableTxnMarker::default().with_topics(vec![topic]);
+    let request = WriteTxnMarkersRequest::default().with_markers(vec![marker]);
+    let reply = node.call(&mut alice, &request, 1);
+    let code = reply.markers[0].topics[0].partitions[0].error_code;
+    assert_eq!(code, ClusterAuthorizationFailed.code());
+
+    let topic = OffsetForLeaderTopic::default()
+        .with_topic(topic_name(TOPIC))
+        .with_partitions(vec![OffsetForLeaderPartition::default()]);
+    let request = OffsetForLeaderEpochRequest::default().with_topics(vec![topic]);
+    for version in 2..=4 {
+        let reply = node.call(&mut alice, &request, version);
+        let code = reply.topics[0].partitions[0].error_code;
+        assert_eq!(code, TopicAuthorizationFailed.code());
+    }
 }
 
 #[test]

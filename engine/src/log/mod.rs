@@ -15,6 +15,7 @@
 //!
 //! A segment is born as a spare, becomes active at a roll, gets its name, is synced, and is sealed:
 //! trimmed and indexed. The next checkpoint then moves the recovery point past it.
+#![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 
 mod append;
 mod blocking;

@@ -1,4 +1,5 @@
 //! The state of a log's idempotent producers and their transactions, and its stored form.
+#![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 
 mod format;
 mod map;

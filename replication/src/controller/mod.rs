@@ -3,6 +3,7 @@
 //! A [`Voter`] joins four parts. `peers` and `sessions` track its links to the other voters and
 //! to the brokers, `consensus` keeps the replicated log, and on the one voter that leads, `active`
 //! turns requests and missed heartbeats into records through the pure functions in `decisions`.
+#![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 
 mod active;
 mod config;

@@ -1,5 +1,6 @@
 //! A broker's life in the cluster: it registers, heartbeats, follows the metadata, passes requests
 //! to the active controller, and leaves in order.
+#![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 
 mod checkpoint;
 mod config;

@@ -3,6 +3,7 @@
 //! The controller commits batches of [`Record`]s. Every voter and broker applies them in order to
 //! its own [`Image`]. These types are stored and sent with `postcard`, which numbers variants by
 //! position: append to an enum, and never reorder one. [`FeatureLevel`] says how to add a field.
+#![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 
 mod access;
 mod admin;

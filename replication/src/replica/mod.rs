@@ -4,6 +4,7 @@
 //! [`Effect`]s: messages to send, disk work to run and answers for clients. An input only records what
 //! happened and marks its partition dirty. Each dirty partition is advanced once when effects are
 //! polled, so the appends of one turn of an event loop share one push and one sync.
+#![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 
 mod assignment;
 mod config;

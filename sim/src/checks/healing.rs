@@ -33,7 +33,7 @@ pub fn check(world: &World) -> Verdict {
             return Err(format!("{name} is still being moved"));
         }
         let is_stray =
-            |&host: &_| !state.replicas.contains(&broker_id(host)) && world.has_files(host, id);
+            |&host: &_| !state.replicas.contains(&broker_id(host)) && world.has_files(host, id) && !world.history.unregistered.contains(&host);
         if let Some(host) = world.setup.broker_hosts().find(is_stray) {
             return Err(format!("{name}: broker {host} has kept its files"));
         }

@@ -32,6 +32,8 @@ pub struct History {
     pub transactions: Vec<Transaction>,
     /// Some fault has taken bytes that were synced, so that a sync promises nothing by itself.
     pub has_lost_synced_bytes: bool,
+    /// Such a broker cannot tell a folder that it should delete from the last copy, and keeps it.
+    pub unregistered: Vec<Host>,
     /// Replies that were not the answer to the oldest request on their connection.
     pub stray_replies: Vec<String>,
     /// How often each rare thing happened.

@@ -100,12 +100,10 @@ impl World {
         }
         for id in ids {
             let state = self.state(id);
-            let is_stuck =
-                state.awaits_volume() || (state.leader.is_none() && !state.faulty.is_empty());
-            // One wipe can take the only folder that a new partition has had time to get.
-            let mut terms = self.history.partitions[&id].terms.values();
-            let is_unused = terms.all(|term| term.high_watermark == Offset(0));
-            if is_stuck && waited > GIVE_UP_AFTER && (is_unused || self.budget.is_spent(id)) {
+            // Every volume is mounted by now. Within the budget, giving up must lose nothing.
+            let is_gone = state.awaits_volume() && self.history.has_lost_synced_bytes;
+            let is_damaged = state.leader.is_none() && !state.faulty.is_empty();
+            if waited > GIVE_UP_AFTER && (is_gone || (is_damaged && self.budget.is_spent(id))) {
                 self.elect(1, id, ElectionType::Unclean);
             }
             // A minimum that was raised during a move can end up above the factor.

@@ -131,6 +131,8 @@ impl World {
             return;
         }
         let before = std::mem::replace(&mut self.image, image.clone());
+        let gone = (before.brokers().keys()).filter(|&&id| self.image.broker(id).is_none());
+        self.history.unregistered.extend(gone.copied().map(host_of));
         let mut changes = Changes::default();
         changes.note_difference(&before, &self.image);
         let starts = |host| self.is_registered(host).then(|| self.machines[host].starts);

@@ -31,6 +31,7 @@ pub(super) mod retention;
 pub(super) mod segment_file;
 pub(super) mod segment_reader;
 pub(super) mod segments;
+mod spare;
 pub(super) mod syncer;
 pub(super) mod window;
 mod write_buffer;
