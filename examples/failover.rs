@@ -14,7 +14,7 @@ use acklog_loadgen::cluster::{Cluster, ClusterSpec, Controllers, NodeId, Target}
 use acklog_protocol::client::{self, Election, NewTopic, Topic};
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use support::{PATIENCE, active_controller, write};
+use support::{WAIT_LIMIT, active_controller, write};
 
 const TOPIC: &str = "failover";
 const BROKERS: NodeId = 3;
@@ -99,13 +99,13 @@ fn sample(cluster: &mut Cluster, fault: Fault, victim: Victim, turn: NodeId) -> 
     };
     let survivor = cluster.addresses()[(node % BROKERS) as usize];
     let mut client = client::Cluster::connect(&survivor.to_string())?;
-    client.wait_for_topic(TOPIC, PATIENCE, Topic::is_healthy)?;
+    client.wait_for_topic(TOPIC, WAIT_LIMIT, Topic::is_healthy)?;
     client.elect_leaders(Election::Preferred, None)?;
     let is_balanced = |topic: &Topic| {
         let mut partitions = topic.partitions.iter();
         partitions.all(|partition| partition.leader == Some(partition.replicas[0]))
     };
-    let topic = client.wait_for_topic(TOPIC, PATIENCE, is_balanced)?;
+    let topic = client.wait_for_topic(TOPIC, WAIT_LIMIT, is_balanced)?;
     let mut partitions = topic.partitions.iter();
     let partition = partitions.rfind(|p| (p.leader == Some(node)) == (victim != Victim::Follower));
     let partition = partition.context("every broker leads a partition")?.index;

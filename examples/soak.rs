@@ -20,7 +20,7 @@ use acklog_protocol::client::{self, Election, NewTopic, Position, Topic};
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use fastrand::Rng;
-use support::{PATIENCE, conclude, mebibytes, metric, wait_for};
+use support::{WAIT_LIMIT, conclude, mebibytes, metric, wait_for};
 
 /// Each with its `flush.messages`.
 const TOPICS: [(&str, i64); 2] = [("cached", i64::MAX), ("synced", 1)];
@@ -148,7 +148,7 @@ fn start_load(args: &Args, cluster: &Cluster) -> Result<Load> {
     let workload = Workload {
         rate: Rate::Fixed(args.rate),
         idempotence: true,
-        duration: args.duration + PATIENCE,
+        duration: args.duration + WAIT_LIMIT,
         give_up_after: Duration::ZERO,
         ..Workload::default()
     };
@@ -187,7 +187,7 @@ fn recover(cluster: &mut Cluster) -> Result<()> {
         })?;
         let mut admin = client::Cluster::connect(&node.address().to_string())?;
         for (name, _) in TOPICS {
-            admin.wait_for_topic(name, PATIENCE, Topic::is_healthy)?;
+            admin.wait_for_topic(name, WAIT_LIMIT, Topic::is_healthy)?;
         }
     }
     client::Cluster::connect(&cluster.bootstrap())?.elect_leaders(Election::Preferred, None)?;

@@ -21,7 +21,7 @@ use acklog_protocol::client::{self, Client, NewTopic, Topic};
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use rustix::process::{Resource, Rlimit, setrlimit};
-use support::{PATIENCE, active_controller, conclude, mebibytes, metric, write};
+use support::{WAIT_LIMIT, active_controller, conclude, mebibytes, metric, write};
 
 const TOPIC: &str = "scale";
 const MAX_DESCRIPTORS: u64 = 20_000;
@@ -123,7 +123,7 @@ fn measure(args: &Args, partitions: i32, connections: u32) -> Result<Costs> {
     let topic = NewTopic::new(TOPIC).partitions(partitions);
     let began = Instant::now();
     client.create_topic(&topic.replication_factor(3).config("min.insync.replicas", 2))?;
-    client.wait_for_topic(TOPIC, PATIENCE, Topic::is_healthy)?;
+    client.wait_for_topic(TOPIC, WAIT_LIMIT, Topic::is_healthy)?;
     let before = write(&mut client, TOPIC, 0..partitions, None)?;
     let creation = began.elapsed();
 
@@ -132,7 +132,7 @@ fn measure(args: &Args, partitions: i32, connections: u32) -> Result<Costs> {
     // Connecting includes a request and its reply.
     let crowd = (0..connections).map(|_| Client::connect(&address));
     let crowd = crowd.collect::<Result<Vec<_>, _>>()?;
-    client.wait_for_topic(TOPIC, PATIENCE, Topic::is_healthy)?;
+    client.wait_for_topic(TOPIC, WAIT_LIMIT, Topic::is_healthy)?;
     sleep(args.idle);
     let rested = cluster.node(measured).usage();
     sleep(args.idle);
@@ -153,7 +153,7 @@ fn measure(args: &Args, partitions: i32, connections: u32) -> Result<Costs> {
 
     let began = Instant::now();
     cluster.start(victim)?;
-    client.wait_for_topic(TOPIC, PATIENCE, Topic::is_healthy)?;
+    client.wait_for_topic(TOPIC, WAIT_LIMIT, Topic::is_healthy)?;
     Ok(Costs {
         heap_bytes: usage.anonymous_bytes,
         resident_bytes: usage.resident_bytes,

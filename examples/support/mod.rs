@@ -15,7 +15,7 @@ use bytes::Bytes;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{ProduceRequest, TopicName};
 
-pub const PATIENCE: Duration = Duration::from_secs(300);
+pub const WAIT_LIMIT: Duration = Duration::from_secs(300);
 /// Stock clients back off for 100 ms or more, which would hide what is being measured.
 const RETRY_PAUSE: Duration = Duration::from_millis(1);
 
@@ -72,21 +72,21 @@ pub fn active_controller(cluster: &Cluster) -> Result<NodeId> {
 /// `name` includes any labels.
 pub fn metric(node: &Node, name: &str) -> Result<u64> {
     let address = node.metrics_address().context("a metrics listener")?;
-    let page = http_get(address, "/metrics", PATIENCE)?;
+    let page = http_get(address, "/metrics", WAIT_LIMIT)?;
     let value = |line: &str| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok();
     let value = page.lines().find_map(value);
     value.with_context(|| format!("node {} shows no {name}", node.id()))
 }
 
 pub fn wait_for<T>(what: &str, mut poll: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_LIMIT;
     while Instant::now() < deadline {
         match poll()? {
             Some(found) => return Ok(found),
             None => sleep(RETRY_PAUSE),
         }
     }
-    bail!("waited {PATIENCE:?} for {what}")
+    bail!("waited {WAIT_LIMIT:?} for {what}")
 }
 
 /// Prints each claim with whether it held, and fails unless all did.

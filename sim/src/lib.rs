@@ -24,7 +24,7 @@ pub use checks::violations::{Checker, Violations};
 pub use clients::producer::ProducerPlan;
 pub use clients::script::Pending;
 pub use clients::transaction::{Protocol, Session, Step};
-pub use history::{Batch, History, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Told};
+pub use history::{Batch, History, KnownOutcome, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 pub use ids::{Host, host_of};
 pub use random_run::random_run;
 pub use records::{is_tombstone, key_of};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use acklog_replication::replica::Acks;
 
 use crate::checks::violations::Violations;
-use crate::history::{History, Told};
+use crate::history::{History, KnownOutcome};
 
 /// How often each thing happened.
 pub type Tally = BTreeMap<String, u64>;
@@ -30,7 +30,8 @@ impl Report {
         let commits = history.groups.values().flat_map(|group| &group.commits);
         let assignments = history.groups.values().map(|group| group.assignments.len());
         let told = |told| (history.transactions.iter()).filter(move |it| it.told == told);
-        let binding = told(Told::Committed).filter(|it| history.keeps_transactions(&it.topic));
+        let binding =
+            told(KnownOutcome::Committed).filter(|it| history.keeps_transactions(&it.topic));
         let logs = || history.partitions.values();
         let committed_reads = logs().flat_map(|log| &log.committed_reads);
         let compacted = logs().filter(|log| log.is_compacted);
@@ -38,12 +39,15 @@ impl Report {
             .map(|log| (log.offsets.end - log.offsets.start) as usize - log.records.len());
         let tenures = history.groups.values().map(|group| group.tenures.len());
         let counts = [
-            ("transactions committed", told(Told::Committed).count()),
+            (
+                "transactions committed",
+                told(KnownOutcome::Committed).count(),
+            ),
             ("transactions committed, within the budget", binding.count()),
-            ("transactions in doubt", told(Told::InDoubt).count()),
+            ("transactions in doubt", told(KnownOutcome::InDoubt).count()),
             (
                 "transactions not committed",
-                told(Told::NotCommitted).count(),
+                told(KnownOutcome::NotCommitted).count(),
             ),
             (
                 "records read at read_committed",

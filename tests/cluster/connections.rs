@@ -49,7 +49,7 @@ fn a_malformed_frame_closes_that_connection_only() {
     ];
     for (offset, (what, bytes)) in (0..).zip(attempts) {
         let mut stream = TcpStream::connect(rig.cluster.node(1).address()).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
         stream.write_all(&bytes).unwrap();
         let ended = stream.read(&mut [0]).map_err(|error| error.kind());
         assert!(
@@ -149,7 +149,7 @@ fn more_requests_than_the_pipeline_holds_are_all_answered() {
     let empty = request(1, Vec::new()).with_topic_data(Vec::new());
     let frames = encode_request(&empty, 3, 1, "").unwrap().repeat(REQUESTS);
     let mut stream = TcpStream::connect(rig.cluster.node(1).address()).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
     let mut writer = stream.try_clone().unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| writer.write_all(&frames).unwrap());

@@ -192,7 +192,7 @@ fn damaged_or_lost_metadata_stops_a_node_and_deletes_nothing() {
         let past_the_header = (sound.len() - 1).min(50);
         overwrite(&path, past_the_header as u64, &[!sound[past_the_header]]);
         rig.cluster.start(node).unwrap();
-        assert!(!rig.cluster.wait_exit(node, PATIENCE).unwrap().success());
+        assert!(!rig.cluster.wait_exit(node, WAIT_LIMIT).unwrap().success());
         let name = path.file_name().unwrap().to_str().unwrap();
         assert!(rig.cluster.node(node).log_tail().contains(name));
         fs::write(&path, sound).unwrap();
@@ -202,7 +202,7 @@ fn damaged_or_lost_metadata_stops_a_node_and_deletes_nothing() {
     let kept = controller.with_extension("kept");
     fs::rename(&controller, &kept).unwrap();
     rig.cluster.start_stopped().unwrap();
-    assert!(!rig.cluster.wait_exit(1, PATIENCE).unwrap().success());
+    assert!(!rig.cluster.wait_exit(1, WAIT_LIMIT).unwrap().success());
     rig.wait_for_log(1, "belongs to cluster");
     rig.cluster.kill(FIRST_CONTROLLER_ID).unwrap();
     fs::remove_dir_all(&controller).unwrap();

@@ -56,8 +56,8 @@ impl Siege {
     /// The broker may close the connection before it has taken all of `bytes`.
     fn send(&self, bytes: &[u8]) -> TcpStream {
         let mut stream = TcpStream::connect(self.rig.cluster.node(1).address()).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
+        stream.set_write_timeout(Some(WAIT_LIMIT)).unwrap();
         let _ = stream.write_all(bytes);
         stream
     }
@@ -196,7 +196,7 @@ fn admin_requests_do_not_pile_up_while_the_controller_is_away() {
     let address = rig.cluster.node(1).address().to_string();
     let send = || {
         let mut stream = TcpStream::connect(&address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
         stream.write_all(&frame).unwrap();
         stream
     };

@@ -26,7 +26,7 @@ fn cut_under_load(rig: &mut Rig, topic: &str, rate: Rate, records: u64) -> Audit
     let workload = Workload {
         rate,
         warmup: Duration::ZERO,
-        duration: PATIENCE,
+        duration: WAIT_LIMIT,
         record_bytes: 2_000,
         idempotence: true,
         ..Workload::default()

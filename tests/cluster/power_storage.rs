@@ -75,7 +75,7 @@ impl Broker {
         };
         let workload = Workload {
             warmup: Duration::ZERO,
-            duration: 10 * PATIENCE,
+            duration: 10 * WAIT_LIMIT,
             // A retry could put back what the cut took. Only the audit reads.
             retries: 0,
             consumers: 0,
@@ -117,7 +117,7 @@ impl Broker {
         self.cluster.heal().unwrap();
         let mut admin = client::Cluster::connect(&self.cluster.bootstrap()).unwrap();
         for topic in ["wide", "bulk"] {
-            (admin.wait_for_topic(topic, PATIENCE, Topic::is_healthy)).unwrap();
+            (admin.wait_for_topic(topic, WAIT_LIMIT, Topic::is_healthy)).unwrap();
         }
         Cut {
             audits: loads.map(|load| load.finish(true).unwrap().audit),

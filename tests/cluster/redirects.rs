@@ -18,7 +18,7 @@ fn fetch(offset: i64) -> FetchRequest {
         .with_partitions(vec![partition.with_partition_max_bytes(1 << 20)]);
     FetchRequest::default()
         .with_min_bytes(1)
-        .with_max_wait_ms(PATIENCE.as_millis() as i32)
+        .with_max_wait_ms(WAIT_LIMIT.as_millis() as i32)
         .with_topics(vec![topic])
 }
 

@@ -230,7 +230,7 @@ fn brokers_refuse_restored_metadata_and_one_command_recovers_everything() {
         voters.iter().any(|&id| is_active(&rig, id))
     });
     rig.cluster.start(1).unwrap();
-    assert!(!rig.cluster.wait_exit(1, PATIENCE).unwrap().success());
+    assert!(!rig.cluster.wait_exit(1, WAIT_LIMIT).unwrap().success());
     rig.wait_for_log(1, "run `acklog recover`");
 
     voters.iter().for_each(|&id| rig.cluster.kill(id).unwrap());

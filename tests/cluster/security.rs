@@ -18,7 +18,7 @@ use kafka_protocol::messages::{AlterUserScramCredentialsRequest, DescribeConfigs
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
-use crate::support::{ACKLOG, PATIENCE, TOPIC, files, wait_for};
+use crate::support::{ACKLOG, TOPIC, WAIT_LIMIT, files, wait_for};
 
 /// Every password has it.
 const SECRET: &str = "hunter2";
@@ -138,7 +138,7 @@ impl Site {
             .unwrap()
             .security;
         let mut options = client::Options::from(security);
-        options.connect_timeout = PATIENCE;
+        options.connect_timeout = WAIT_LIMIT;
         options
     }
 
@@ -212,7 +212,7 @@ fn a_secured_cluster_replicates_fails_over_and_shows_no_secret() {
     site.nodes[0].kill().unwrap();
     let has_moved = |topic: &client::Topic| topic.partitions[0].leader.is_some_and(|id| id != 1);
     site.admin()
-        .wait_for_topic(TOPIC, PATIENCE, has_moved)
+        .wait_for_topic(TOPIC, WAIT_LIMIT, has_moved)
         .unwrap();
     assert!(before.len() >= 100, "{before:?}");
     assert_eq!(site.records(), before);
@@ -289,7 +289,7 @@ fn strangers_hold_little_memory_and_few_of_a_voters_links() {
     let site = Site::with_voters();
     let connect = |listener: usize| {
         let stream = TcpStream::connect(("127.0.0.1", site.ports[1][listener].1)).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
         stream
     };
     // Three TLS records with the start of a ClientHello that claims 60 KiB.

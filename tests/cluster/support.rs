@@ -12,7 +12,7 @@ use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{FetchRequest, ProduceRequest, ProduceResponse, TopicName};
 
-pub use crate::common::{ACKLOG, PATIENCE, has, wait_for};
+pub use crate::common::{ACKLOG, WAIT_LIMIT, has, wait_for};
 
 pub const TOPIC: &str = "t";
 pub const ALL: i16 = -1;
@@ -126,7 +126,7 @@ pub fn describe(address: &str) -> Option<Partition> {
 
 pub fn get(rig: &Rig, node: NodeId, path: &str) -> String {
     let address = rig.cluster.node(node).metrics_address().unwrap();
-    acklog_loadgen::cluster::http_get(address, path, PATIENCE).unwrap()
+    acklog_loadgen::cluster::http_get(address, path, WAIT_LIMIT).unwrap()
 }
 
 /// Every sample, by its name and labels.
@@ -178,7 +178,7 @@ pub fn request(acks: i16, batch: Vec<u8>) -> ProduceRequest {
         .with_partition_data(vec![partition]);
     ProduceRequest::default()
         .with_acks(acks)
-        .with_timeout_ms(PATIENCE.as_millis() as i32)
+        .with_timeout_ms(WAIT_LIMIT.as_millis() as i32)
         .with_topic_data(vec![topic])
 }
 

@@ -7,13 +7,16 @@ use std::time::{Duration, Instant};
 
 pub const ACKLOG: &str = env!("CARGO_BIN_EXE_acklog");
 /// Only a failing test waits this long, so it can be ample for a loaded machine.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const WAIT_LIMIT: Duration = Duration::from_secs(120);
 
 #[track_caller]
 pub fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_LIMIT;
     while !holds() {
-        assert!(Instant::now() < deadline, "waited {PATIENCE:?} for {what}");
+        assert!(
+            Instant::now() < deadline,
+            "waited {WAIT_LIMIT:?} for {what}"
+        );
         std::thread::sleep(Duration::from_millis(5));
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{ACKLOG, PATIENCE, Sandbox, entries, has, wait_for};
+use crate::support::{ACKLOG, Sandbox, WAIT_LIMIT, entries, has, wait_for};
 
 /// Records the view's process id, and shows what it left of the terminal's modes.
 const SESSION: &str = r#"mkdir tmp; TMPDIR=$PWD/tmp sh -c 'echo $$ >pid; exec "$ACKLOG" cluster --port 0 $FLAGS'
@@ -49,7 +49,7 @@ impl Terminal {
     /// Waits for a screen that fits. Its words come with single spaces between them.
     #[track_caller]
     fn wait_until(&self, fits: impl Fn(&str) -> bool) -> String {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_LIMIT;
         loop {
             let screen = self.tmux(&["capture-pane", "-p"]);
             let words = screen.split_whitespace().collect::<Vec<_>>().join(" ");

@@ -5,7 +5,7 @@ use std::process::{Child, Command, Output, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub use crate::common::{ACKLOG, PATIENCE, has, wait_for};
+pub use crate::common::{ACKLOG, WAIT_LIMIT, has, wait_for};
 
 /// A folder on a real disk, in which the commands of one test run.
 pub struct Sandbox(TempDir);

@@ -18,10 +18,10 @@ fn open_ended() -> Workload {
     Workload {
         rate: Rate::Fixed(1000),
         warmup: Duration::ZERO,
-        duration: PATIENCE * 5,
+        duration: WAIT_LIMIT * 5,
         record_bytes: 100,
-        request_timeout: PATIENCE,
-        grace: PATIENCE,
+        request_timeout: WAIT_LIMIT,
+        grace: WAIT_LIMIT,
         ..Workload::default()
     }
 }
@@ -46,7 +46,7 @@ fn wait_for_acks(load: &Load, more: u64) {
 }
 
 fn leader(cluster: &Cluster) -> i32 {
-    let topic = connect(cluster).wait_for_topic(TOPIC, PATIENCE, client::Topic::is_healthy);
+    let topic = connect(cluster).wait_for_topic(TOPIC, WAIT_LIMIT, client::Topic::is_healthy);
     topic.unwrap().partitions[0].leader.unwrap()
 }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use acklog_loadgen::cluster::{Cluster, ClusterSpec, Target};
 use serde_json::Value;
 
-use common::{ACKLOG, PATIENCE, wait_for};
+use common::{ACKLOG, WAIT_LIMIT, wait_for};
 
 /// A busy test machine must not get a broker fenced.
 fn cluster(brokers: usize) -> Cluster {

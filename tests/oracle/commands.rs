@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use acklog_loadgen::cluster::{Cluster, ClusterSpec, Target};
 use acklog_protocol::client::{self, Topic};
 
-use crate::common::{ACKLOG, PATIENCE, wait_for};
+use crate::common::{ACKLOG, WAIT_LIMIT, wait_for};
 use crate::single_node;
 
 #[test]
@@ -261,7 +261,7 @@ impl Shell {
     fn wait_for(&self, ready: fn(&Topic) -> bool) {
         client::Cluster::connect(&self.0)
             .unwrap()
-            .wait_for_topic("t", PATIENCE, ready)
+            .wait_for_topic("t", WAIT_LIMIT, ready)
             .unwrap();
     }
 }

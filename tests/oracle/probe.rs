@@ -16,7 +16,7 @@ use crate::render::Renderer;
 use crate::requests::*;
 
 /// Only a failing case waits this long.
-const PATIENCE: Duration = Duration::from_secs(20);
+const WAIT_LIMIT: Duration = Duration::from_secs(20);
 
 pub struct Probe {
     /// Also the name of the case's topic and group.
@@ -138,19 +138,19 @@ impl Probe {
 
     /// A further connection, for a request that will wait.
     pub fn connect(&self) -> Client {
-        self.connect_waiting(PATIENCE)
+        self.connect_waiting(WAIT_LIMIT)
     }
 
     pub fn connect_waiting(&self, timeout: Duration) -> Client {
         let mut options = Options::default();
-        (options.connect_timeout, options.request_timeout) = (PATIENCE, timeout);
+        (options.connect_timeout, options.request_timeout) = (WAIT_LIMIT, timeout);
         Client::connect_with(&self.address, &options).unwrap()
     }
 
     pub fn wait_until(&mut self, what: &str, mut holds: impl FnMut(&mut Self) -> bool) {
         let started = Instant::now();
         while !holds(self) {
-            assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+            assert!(started.elapsed() < WAIT_LIMIT, "gave up waiting for {what}");
             std::thread::sleep(Duration::from_millis(10));
         }
     }

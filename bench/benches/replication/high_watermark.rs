@@ -21,7 +21,7 @@ use criterion::{BenchmarkId, Criterion, Throughput};
 
 const VOTER: VoterId = VoterId(9);
 const BROKERS: [BrokerId; 3] = [BrokerId(0), BrokerId(1), BrokerId(2)];
-const PATIENCE: Duration = Duration::from_secs(60);
+const WAIT_LIMIT: Duration = Duration::from_secs(60);
 
 struct Cluster {
     voter: Voter,
@@ -71,7 +71,7 @@ impl Cluster {
             topics: vec![topic],
             validate_only: false,
         };
-        let deadline = cluster.now.instant + PATIENCE;
+        let deadline = cluster.now.instant + WAIT_LIMIT;
         cluster.nodes[0].membership().forward(request, deadline);
         let settled_at = cluster.now.instant + Duration::from_secs(2);
         while cluster.now.instant < settled_at {
@@ -89,7 +89,7 @@ impl Cluster {
         let batch = batch.finish(Codec::None, None);
         let write = Write {
             acks: Acks::All,
-            deadline: self.now.instant + PATIENCE,
+            deadline: self.now.instant + WAIT_LIMIT,
             ticket: (),
         };
         for _ in 0..writes {
@@ -197,7 +197,7 @@ fn node(id: BrokerId, now: Now) -> ReplicaManager<()> {
         },
         topic_defaults: Default::default(),
         adjust_log: Arc::new(|log: &mut LogConfig| log.segment_bytes = 4 << 20),
-        lag_time_max: PATIENCE,
+        lag_time_max: WAIT_LIMIT,
         redirects_readers: false,
         clamp_min_isr: false,
         internal_topics: Vec::new(),

@@ -21,7 +21,7 @@ use super::handlers::{
     quotas, reassignments, sasl, scram_users, topics,
 };
 use super::security::rights;
-use super::security::rights::verdict::{Amendment, Checked, Rule, anybody};
+use super::security::rights::verdict::{Checked, ReplyPatch, Rule, anybody};
 use super::state::{LoopState, Response, Served};
 
 /// The low ends of the ranges matter. librdkafka switches features off unless a range holds the
@@ -205,9 +205,11 @@ impl Api {
             (_, Handler::InPlace(_)) => unreachable!("it has a right on each topic"),
         };
         match response {
-            Response::Now(frame) => {
-                output.share(Amendment::apply(amendment, &state.cluster(context), frame)?)
-            }
+            Response::Now(frame) => output.share(ReplyPatch::apply(
+                amendment,
+                &state.cluster(context),
+                frame,
+            )?),
             Response::Later => {
                 connection.pending = Some(Pending::Reply {
                     request_bytes,

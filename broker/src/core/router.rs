@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 
-use acklog_replication::membership::Bulletin;
+use acklog_replication::membership::MetadataUpdate;
 use acklog_replication::replica::LoopId;
 use crossbeam::queue::ArrayQueue;
 
@@ -15,7 +15,7 @@ pub(crate) type Call<State> = Box<dyn FnOnce(&mut State) + Send>;
 
 enum Message<State> {
     /// From the control loop. It overtakes calls, since they may depend on it.
-    Metadata(Bulletin),
+    Metadata(MetadataUpdate),
     Call(Call<State>),
 }
 
@@ -26,7 +26,7 @@ pub(crate) struct Router<State> {
     unsent: Vec<Vec<Message<State>>>,
     /// The loops for which `unsent` has something.
     recipients: Vec<LoopId>,
-    metadata: VecDeque<Bulletin>,
+    metadata: VecDeque<MetadataUpdate>,
     remote_calls: VecDeque<Call<State>>,
     local_calls: VecDeque<Call<State>>,
 }
@@ -56,7 +56,7 @@ impl<State> Router<State> {
         }
     }
 
-    pub(crate) fn broadcast_metadata(&mut self, update: &Bulletin) {
+    pub(crate) fn broadcast_metadata(&mut self, update: &MetadataUpdate) {
         for to in (1..self.mailboxes.len() as u16).map(LoopId) {
             self.send(to, Message::Metadata(update.clone()));
         }
@@ -91,7 +91,7 @@ impl<State> Router<State> {
         }
     }
 
-    pub(crate) fn next_metadata(&mut self) -> Option<Bulletin> {
+    pub(crate) fn next_metadata(&mut self) -> Option<MetadataUpdate> {
         self.metadata.pop_front()
     }
 

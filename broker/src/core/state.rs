@@ -25,7 +25,7 @@ use super::produce::append::Appender;
 use super::produce::request::Item;
 use super::purgatory::{Purgatory, Waiter};
 use super::router::Router;
-use super::security::rights::verdict::Amendment;
+use super::security::rights::verdict::ReplyPatch;
 use super::shared::SharedCounters;
 use super::ticket::ReplicaManager;
 use crate::metrics::Meters;
@@ -108,7 +108,7 @@ impl LoopState {
                 };
                 connection.last_active = state.now.instant;
                 let cluster = state.cluster(&connection.context);
-                let frame = frame.and_then(|frame| Amendment::apply(amendment, &cluster, frame));
+                let frame = frame.and_then(|frame| ReplyPatch::apply(amendment, &cluster, frame));
                 match frame {
                     Ok(frame) => connection.socket.buffers().1.share(frame),
                     Err(close) => drop(connection.closing.get_or_insert(close)),

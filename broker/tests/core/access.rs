@@ -1,16 +1,22 @@
 //! ACLs, quotas and the limit of connections for each address, as clients meet them.
 //! `tests/oracle/acls.rs` walks every API with a principal who has only the right to act as a node.
 
-use kafka_protocol::ResponseError::{ClusterAuthorizationFailed, TopicAuthorizationFailed, TransactionalIdAuthorizationFailed};
+use kafka_protocol::ResponseError::{
+    ClusterAuthorizationFailed, TopicAuthorizationFailed, TransactionalIdAuthorizationFailed,
+};
 use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
-use kafka_protocol::messages::offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic};
-use kafka_protocol::messages::write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
+use kafka_protocol::messages::offset_for_leader_epoch_request::{
+    OffsetForLeaderPartition, OffsetForLeaderTopic,
+};
+use kafka_protocol::messages::write_txn_markers_request::{
+    WritableTxnMarker, WritableTxnMarkerTopic,
+};
 use kafka_protocol::messages::{
-OffsetForLeaderEpochRequest, WriteTxnMarkersRequest,    AlterClientQuotasRequest, ApiVersionsRequest, ConsumerGroupHeartbeatRequest, CreateAclsRequest,
+    AlterClientQuotasRequest, ApiVersionsRequest, ConsumerGroupHeartbeatRequest, CreateAclsRequest,
     DeleteAclsRequest, FindCoordinatorRequest, GroupId, InitProducerIdRequest, MetadataRequest,
-    TransactionalId,
+    OffsetForLeaderEpochRequest, TransactionalId, WriteTxnMarkersRequest,
 };
 
 use super::*;

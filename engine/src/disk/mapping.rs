@@ -136,7 +136,7 @@ impl Mapping for OsMapping {
         let length = (range.end - range.start) as usize;
         let at = self.locate(range.start, length);
         self.lent.fetch_max(range.end, Ordering::AcqRel);
-        Bytes::from_owner(Loan {
+        Bytes::from_owner(MappedBytes {
             mapping: self,
             at,
             length,
@@ -207,13 +207,13 @@ impl Drop for OsMapping {
     }
 }
 
-struct Loan {
+struct MappedBytes {
     mapping: Arc<OsMapping>,
     at: usize,
     length: usize,
 }
 
-impl AsRef<[u8]> for Loan {
+impl AsRef<[u8]> for MappedBytes {
     fn as_ref(&self) -> &[u8] {
         // SAFETY: `lend` checked the range and marked it lent, so it is not written again, and the
         // `Arc` keeps it mapped.

@@ -13,7 +13,7 @@ pub struct TopicSetting {
     pub default: &'static str,
     /// What it does. `None` marks a Kafka setting that is stored and shown but has no effect.
     pub doc: Option<&'static str>,
-    pub(super) only: Option<Only>,
+    pub(super) only: Option<DefaultOnly>,
 }
 
 /// The broker-level name of a topic setting.
@@ -27,7 +27,7 @@ pub struct Synonym {
 
 /// Narrows a setting to its default, because Kafka's other values ask for a missing feature.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Only {
+pub(super) struct DefaultOnly {
     pub(super) because: &'static str,
 }
 
@@ -57,7 +57,7 @@ impl TopicSetting {
     }
 
     const fn only_default(mut self, because: &'static str) -> Self {
-        self.only = Some(Only { because });
+        self.only = Some(DefaultOnly { because });
         self
     }
 }

@@ -60,7 +60,7 @@ pub(super) enum Phase {
 
 #[derive(Clone, Copy)]
 pub(super) enum LoopRole {
-    /// With what the latest bulletin said.
+    /// With what the latest update said.
     Primary {
         published: Option<(Revision, bool)>,
     },

@@ -1,7 +1,7 @@
 //! One membership for a broker with several event loops.
 //!
 //! The first loop has the real one. Each other loop has a mirror, which has no link to a voter: it
-//! learns from [`Bulletin`]s, and hands what it wants of the controller over in [`Relay`]s.
+//! learns from [`MetadataUpdate`]s, and hands what it wants of the controller over in [`Relay`]s.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -13,7 +13,7 @@ use crate::metadata::{BrokerEpoch, Changes, Image};
 
 /// What the first loop has learned. Every mirror must get every one, in order.
 #[derive(Clone, Debug)]
-pub struct Bulletin {
+pub struct MetadataUpdate {
     epoch: BrokerEpoch,
     image: Arc<Image>,
     changes: Arc<Changes>,
@@ -39,13 +39,13 @@ impl Membership {
 
     /// News for the mirrors, if there is any. Ask at each `Changed` with its changes, and with
     /// none once all effects have been taken.
-    pub fn bulletin(&mut self, changes: Changes, now: Instant) -> Option<Bulletin> {
+    pub fn next_update(&mut self, changes: Changes, now: Instant) -> Option<MetadataUpdate> {
         let (epoch, has_quorum) = (self.epoch?, self.has_quorum(now));
         let LoopRole::Primary { published } = &mut self.role else {
             return None;
         };
         let news = (self.image.revision(), has_quorum);
-        (published.replace(news) != Some(news) || !changes.is_empty()).then(|| Bulletin {
+        (published.replace(news) != Some(news) || !changes.is_empty()).then(|| MetadataUpdate {
             epoch,
             image: self.image.clone(),
             changes: Arc::new(changes),
@@ -53,15 +53,15 @@ impl Membership {
         })
     }
 
-    /// For a mirror. Take all effects before the next bulletin.
-    pub fn handle_bulletin(&mut self, bulletin: Bulletin) {
-        assert!(self.changes.is_empty(), "the last bulletin was followed");
-        let has_quorum = bulletin.has_quorum;
+    /// For a mirror. Take all effects before the next update.
+    pub fn handle_update(&mut self, update: MetadataUpdate) {
+        assert!(self.changes.is_empty(), "the last update was followed");
+        let has_quorum = update.has_quorum;
         self.role = LoopRole::Mirror { has_quorum };
-        (self.epoch, self.image) = (Some(bulletin.epoch), bulletin.image);
-        self.changes = Arc::unwrap_or_clone(bulletin.changes);
+        (self.epoch, self.image) = (Some(update.epoch), update.image);
+        self.changes = Arc::unwrap_or_clone(update.changes);
         self.outbox.settle(&self.image);
-        // The original may have dropped one over a revision that no bulletin showed.
+        // The original may have dropped one over a revision that no update showed.
         self.outbox.repeat_resignations();
     }
 

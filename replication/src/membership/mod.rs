@@ -16,5 +16,5 @@ pub(crate) use self::checkpoint::Checkpoint;
 pub use self::config::{MembershipConfig, Startup};
 pub use self::effect::{Effect, Fatal, Ticket};
 pub use self::lifecycle::Membership;
-pub use self::mirror::{Bulletin, Relay};
+pub use self::mirror::{MetadataUpdate, Relay};
 pub use crate::controller::wire::{MAX_FRAME_BYTES, WireError};

@@ -32,8 +32,11 @@ pub fn check(world: &World) -> Verdict {
         if state.reassignment.is_some() {
             return Err(format!("{name} is still being moved"));
         }
-        let is_stray =
-            |&host: &_| !state.replicas.contains(&broker_id(host)) && world.has_files(host, id) && !world.history.unregistered.contains(&host);
+        let is_stray = |&host: &_| {
+            !state.replicas.contains(&broker_id(host))
+                && world.has_files(host, id)
+                && !world.history.unregistered.contains(&host)
+        };
         if let Some(host) = world.setup.broker_hosts().find(is_stray) {
             return Err(format!("{name}: broker {host} has kept its files"));
         }

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::violations::Verdict;
-use crate::history::{History, PartitionHistory, Told, Transaction};
+use crate::history::{History, KnownOutcome, PartitionHistory, Transaction};
 use crate::ids::RecordId;
 
 /// The records of each transaction are all visible once, or none is. Its input moves with them.
@@ -32,7 +32,7 @@ pub fn check_atomicity(history: &History) -> Verdict {
 /// No reader gets a record that does not count, and none counts without its producer's commit.
 pub fn check_aborted_reads(history: &History) -> Verdict {
     for (transaction, counts) in visible_counts(history) {
-        if transaction.told == Told::NotCommitted && counts.contains(&1) {
+        if transaction.told == KnownOutcome::NotCommitted && counts.contains(&1) {
             return Err(format!("{transaction:?} is visible"));
         }
     }
@@ -52,7 +52,7 @@ pub fn check_aborted_reads(history: &History) -> Verdict {
 /// An acknowledged commit is visible, and no reader passes over it.
 pub fn check_lost_writes(history: &History) -> Verdict {
     for (transaction, counts) in visible_counts(history) {
-        if transaction.told == Told::Committed && counts.contains(&0) {
+        if transaction.told == KnownOutcome::Committed && counts.contains(&0) {
             return Err(format!("{transaction:?} is not visible: {counts:?}"));
         }
     }

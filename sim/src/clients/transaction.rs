@@ -21,7 +21,7 @@ use kafka_protocol::messages::{
 use super::connection::{status, text, topic_name};
 use super::produce;
 use super::router::{Route, Router};
-use crate::history::{Batch, Told, Transaction};
+use crate::history::{Batch, KnownOutcome, Transaction};
 use crate::ids::Time;
 
 const BACKOFF: Time = 150_000;
@@ -233,8 +233,8 @@ impl Session {
             .with_producer_epoch(self.producer.epoch)
             .with_committed(outcome == Outcome::Commit);
         let before = io.history().transactions[number].told;
-        if (outcome, before) == (Outcome::Commit, Told::NotCommitted) {
-            io.history().transactions[number].told = Told::InDoubt;
+        if (outcome, before) == (Outcome::Commit, KnownOutcome::NotCommitted) {
+            io.history().transactions[number].told = KnownOutcome::InDoubt;
         }
         let reply = router.call(
             self.coordinator(),
@@ -243,7 +243,7 @@ impl Session {
         );
         let reply = reply.await;
         io.history().transactions[number].told = match reply {
-            Ok(_) if outcome == Outcome::Commit => Told::Committed,
+            Ok(_) if outcome == Outcome::Commit => KnownOutcome::Committed,
             Err(error) if outcome == Outcome::Commit && is_retriable(error) => return Err(error),
             // A refusal says nothing of an earlier attempt.
             _ => before,

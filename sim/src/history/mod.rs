@@ -92,12 +92,12 @@ pub struct Transaction {
     pub batches: Vec<Batch>,
     /// The position that it processed. It commits the next one.
     pub input: Option<i64>,
-    pub told: Told,
+    pub told: KnownOutcome,
 }
 
 /// What a producer knows of its transaction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Told {
+pub enum KnownOutcome {
     /// No commit was sent, or the only one was refused for good.
     #[default]
     NotCommitted,

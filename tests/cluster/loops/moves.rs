@@ -33,7 +33,7 @@ fn move_all_to(rig: &Rig, broker: NodeId) {
     });
     let topic = ReassignableTopic::default().with_name(topic_name());
     let request = AlterPartitionReassignmentsRequest::default()
-        .with_timeout_ms(PATIENCE.as_millis() as i32)
+        .with_timeout_ms(WAIT_LIMIT.as_millis() as i32)
         .with_topics(vec![topic.with_partitions(partitions.collect())]);
     let response = rig.connect(1).call(&request).unwrap();
     let outcomes = &response.responses[0].partitions;

@@ -63,7 +63,7 @@ fn requests_that_span_loops_get_the_replies_that_one_loop_gives() {
     });
     let topic = DeleteRecordsTopic::default().with_name(topic_name());
     let request = DeleteRecordsRequest::default()
-        .with_timeout_ms(PATIENCE.as_millis() as i32)
+        .with_timeout_ms(WAIT_LIMIT.as_millis() as i32)
         .with_topics(vec![topic.with_partitions(deletions.collect())]);
     let deleted = agree(&mut clients, &request, 2).topics.remove(0).partitions;
     assert_eq!(
@@ -202,7 +202,7 @@ fn a_request_larger_than_a_connection_may_lend_is_appended_in_order() {
 fn a_parked_fetch_gathers_its_minimum_from_every_loop() {
     let rig = launch(one_broker(4));
     let (mut writer, mut reader) = (rig.connect(1), rig.connect(1));
-    let (patience, written) = (2 * PATIENCE.as_millis() as i32, ["a", "b", "c"]);
+    let (patience, written) = (2 * WAIT_LIMIT.as_millis() as i32, ["a", "b", "c"]);
     let all_bytes = batch("a").len() * written.len() * PARTITIONS.len();
     write_everywhere(&mut writer, written[0], 0);
     let request = (fetch_from(0).with_max_wait_ms(patience)).with_min_bytes(all_bytes as i32);

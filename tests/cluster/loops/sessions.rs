@@ -46,7 +46,7 @@ impl Session {
     /// Sends a request that waits for news, lets `act` make some, and returns the reply.
     fn wait(&mut self, offsets: &[(i32, i64)], act: impl FnOnce()) -> Vec<Named> {
         let request = self.request(offsets).with_min_bytes(1);
-        let request = request.with_max_wait_ms(2 * PATIENCE.as_millis() as i32);
+        let request = request.with_max_wait_ms(2 * WAIT_LIMIT.as_millis() as i32);
         let sent = self.client.send(&request, FETCH_VERSION).unwrap();
         act();
         let response = self

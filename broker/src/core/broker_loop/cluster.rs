@@ -104,7 +104,7 @@ impl BrokerLoop {
     pub(super) fn read_mailbox(&mut self) {
         self.state.router.receive();
         while let Some(update) = self.state.router.next_metadata() {
-            self.state.replicas.membership().handle_bulletin(update);
+            self.state.replicas.membership().handle_update(update);
             self.metadata_updates += 1;
             self.drain_effects();
             self.state.purgatory.disk_progressed();
@@ -292,7 +292,8 @@ impl BrokerLoop {
         let has_other_loops = self.has_other_loops();
         let state = &mut self.state;
         if has_other_loops
-            && let Some(update) = (state.replicas.membership()).bulletin(changes, state.now.instant)
+            && let Some(update) =
+                (state.replicas.membership()).next_update(changes, state.now.instant)
         {
             self.metadata_updates += 1;
             (state.shared.metadata_updates).store(self.metadata_updates, SeqCst);

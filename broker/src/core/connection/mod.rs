@@ -20,7 +20,7 @@ use super::produce::holds::{SequenceHolds, UnresolvedPartition};
 use super::produce::pipeline::Pipeline;
 use super::produce::request::ProduceProgress;
 use super::security::quotas::ClientQuotas;
-use super::security::rights::verdict::Amendment;
+use super::security::rights::verdict::ReplyPatch;
 use affinity::LoopAffinity;
 use socket::Socket;
 
@@ -57,7 +57,7 @@ pub(crate) enum Pending {
     Reply {
         /// Its decoded form keeps about this much alive.
         request_bytes: usize,
-        amendment: Option<Amendment>,
+        amendment: Option<ReplyPatch>,
     },
 }
 

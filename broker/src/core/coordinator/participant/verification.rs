@@ -74,7 +74,7 @@ enum Progress {
 }
 
 /// What the log says of a batch's producer.
-struct Standing {
+struct ProducerInLog {
     leader_epoch: LeaderEpoch,
     log_end: Offset,
     producer: Option<ProducerState>,
@@ -90,12 +90,12 @@ impl Verifications {
         now: Instant,
     ) -> Admission {
         let (key, sent) = ((batch.partition, batch.producer.id), batch.producer);
-        let Some(standing) = standing(batch, replicas) else {
+        let Some(in_log) = in_log(batch, replicas) else {
             // The append says why.
             return Admission::Append;
         };
-        let open = standing.producer.and_then(|known| known.transaction);
-        if standing
+        let open = in_log.producer.and_then(|known| known.transaction);
+        if in_log
             .producer
             .is_some_and(|known| known.epoch > sent.epoch)
         {
@@ -111,16 +111,16 @@ impl Verifications {
         }
         let add = batch.version >= IMPLICIT_ADD_VERSION;
         let fresh = || Verification {
-            epochs: (standing.leader_epoch, sent.epoch),
+            epochs: (in_log.leader_epoch, sent.epoch),
             // Under the newer protocol the transaction's marker has a higher epoch.
-            asked_at: if add { Offset::MAX } else { standing.log_end },
+            asked_at: if add { Offset::MAX } else { in_log.log_end },
             lowest_sequence: sent.base_sequence,
             progress: Progress::Unasked,
             used_at: now,
         };
         let entry = self.entries.entry(key).or_insert_with(fresh);
         if entry.epochs != fresh().epochs
-            || standing.producer.and_then(|it| it.last_marker) >= Some(entry.asked_at)
+            || in_log.producer.and_then(|it| it.last_marker) >= Some(entry.asked_at)
         {
             *entry = fresh();
         }
@@ -207,16 +207,16 @@ impl Verifications {
     }
 }
 
-fn standing(batch: &TransactionalBatch, replicas: &mut ReplicaManager) -> Option<Standing> {
+fn in_log(batch: &TransactionalBatch, replicas: &mut ReplicaManager) -> Option<ProducerInLog> {
     let (leader_epoch, _) = replicas.leadership(batch.partition)?;
-    let standing = replicas.on_leader(batch.partition, None, |leader| {
-        Ok(Standing {
+    let in_log = replicas.on_leader(batch.partition, None, |leader| {
+        Ok(ProducerInLog {
             leader_epoch,
             log_end: leader.end_offset(),
             producer: leader.log().producer(batch.producer.id),
         })
     });
-    standing.ok()
+    in_log.ok()
 }
 
 fn ask(

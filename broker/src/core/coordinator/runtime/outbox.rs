@@ -35,11 +35,11 @@ pub(crate) struct Outbox {
 
 /// One share of a request that concerns several partitions. The last to finish replies.
 pub(crate) struct Part<T> {
-    whole: Arc<Mutex<Whole<T>>>,
+    gathered: Arc<Mutex<PartResults<T>>>,
     place: usize,
 }
 
-struct Whole<T> {
+struct PartResults<T> {
     results: Vec<Option<T>>,
     reply: Reply<T>,
 }
@@ -95,13 +95,13 @@ pub(crate) fn gather<I, T, R: Encodable>(
         out.reply(caller, &respond(Vec::new()));
         return Vec::new();
     }
-    let whole = Arc::new(Mutex::new(Whole {
+    let gathered = Arc::new(Mutex::new(PartResults {
         results: items.iter().map(|_| None).collect(),
         reply: Box::new(move |results, out| out.reply(caller, &respond(results))),
     }));
     let part = |(place, item)| {
-        let whole = whole.clone();
-        (item, Part { whole, place })
+        let gathered = gathered.clone();
+        (item, Part { gathered, place })
     };
     items.into_iter().enumerate().map(part).collect()
 }
@@ -109,9 +109,9 @@ pub(crate) fn gather<I, T, R: Encodable>(
 impl<T> Part<T> {
     pub(crate) fn finish(self, result: T, out: &mut Outbox) {
         const UNPOISONED: &str = "nothing panics under this lock";
-        self.whole.lock().expect(UNPOISONED).results[self.place] = Some(result);
-        if let Some(whole) = Arc::into_inner(self.whole) {
-            let Whole { results, reply } = whole.into_inner().expect(UNPOISONED);
+        self.gathered.lock().expect(UNPOISONED).results[self.place] = Some(result);
+        if let Some(gathered) = Arc::into_inner(self.gathered) {
+            let PartResults { results, reply } = gathered.into_inner().expect(UNPOISONED);
             reply(results.into_iter().flatten().collect(), out);
         }
     }

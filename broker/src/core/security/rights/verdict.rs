@@ -33,11 +33,11 @@ pub(crate) enum Checked {
     /// The whole reply frame.
     Denied(Bytes),
     /// The body for the handler.
-    Granted(Bytes, Option<Amendment>),
+    Granted(Bytes, Option<ReplyPatch>),
 }
 
 /// Turns the handler's reply frame into the client's.
-pub(crate) struct Amendment(Box<AmendFrame>);
+pub(crate) struct ReplyPatch(Box<AmendFrame>);
 
 type AmendFrame = dyn FnOnce(&Authorizer<'_>, ResponseHeader, Bytes) -> Result<Bytes, Close> + Send;
 
@@ -74,7 +74,7 @@ impl Checked {
         };
         let mut body = BytesMut::new();
         (request.encode(&mut body, header.version)).map_err(std::io::Error::other)?;
-        let amendment = Amendment(Box::new(|authorizer, header, frame| {
+        let amendment = ReplyPatch(Box::new(|authorizer, header, frame| {
             let frame = frame.slice(size_of::<i32>()..);
             let (_, mut response) = decode_response::<R>(frame, header.version)?;
             amend(authorizer, &mut response);
@@ -84,7 +84,7 @@ impl Checked {
     }
 }
 
-impl Amendment {
+impl ReplyPatch {
     pub(crate) fn apply(
         amendment: Option<Self>,
         cluster: &ClusterView<'_>,
