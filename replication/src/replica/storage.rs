@@ -308,6 +308,10 @@ fn without_restored(
 }
 
 /// Keeps the order of `items`.
+#[allow(
+    clippy::disallowed_methods,
+    reason = "it runs once, before the loops, on logs that share nothing"
+)]
 fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let run = |share: &[T]| share.iter().map(&work).collect::<Vec<_>>();
     let size = items.len().div_ceil(RECOVERY_THREADS);

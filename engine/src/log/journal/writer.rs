@@ -256,6 +256,10 @@ impl Ring {
     }
 
     /// The oldest file if no log needs it, or else a new one. It is durably there, and not empty.
+    #[allow(
+        clippy::disallowed_methods,
+        reason = "no client may guess a salt, and nothing else depends on it"
+    )]
     fn open_next(&mut self, disk: &dyn Disk) -> io::Result<Active> {
         let free = (self.closed.front()).filter(|&&(_, end)| end <= self.needed_from);
         let free = free.map(|&(number, _)| number);

@@ -1,4 +1,5 @@
 //! The last offset of each key. It holds whole keys, so no two can collide.
+#![allow(clippy::disallowed_types, reason = "the map's order is never used")]
 
 use std::collections::HashMap;
 
@@ -9,7 +10,7 @@ const BYTES_PER_ENTRY: u64 = 112;
 
 #[derive(Debug, Default)]
 pub struct KeyMap {
-    /// Its hasher is seeded, since clients choose the keys. Its order is never used.
+    /// Its hasher is seeded, since clients choose the keys.
     offsets: HashMap<Box<[u8]>, Offset>,
     bytes: u64,
 }
