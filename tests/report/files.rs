@@ -42,7 +42,7 @@ fn the_default_run_is_one_table_of_cost_loss_and_availability() {
     for finding in [
         "acks=all against acks=1: 1.",
         "min ISR 3 against min ISR 1: no clear difference in p99",
-        "Refused with NOT_ENOUGH_REPLICAS",
+        "refused with NOT_ENOUGH_REPLICAS",
         "the cluster's share",
     ] {
         assert!(findings.contains(finding), "{finding} is not in {printed}");

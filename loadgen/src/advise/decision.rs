@@ -40,7 +40,11 @@ impl<'a> Advice<'a> {
     pub fn of(question: &Question, run: &'a Run) -> Self {
         let all = Evidence::of_all(question, run);
         let candidates = &all[..question.candidates().len()];
-        let chosen = cheapest(candidates.iter().filter(|c| c.is_safe() && c.holds_p99));
+        let safe = || candidates.iter().filter(|c| c.is_safe());
+        // One stall of the machine must not rule a setting out.
+        let chosen = cheapest(safe().filter(|c| c.holds_p99))
+            .or_else(|| cheapest(safe().filter(|c| c.may_hold_p99)));
+        let subject = chosen.or(safe().next()).unwrap_or(&all[0]);
         let current = all.iter().find(|c| Some(c.setting) == question.current);
         let setup = &all[0].healthy.setup;
         let description = run.about.targets.get(&setup.target);
@@ -72,7 +76,7 @@ impl<'a> Advice<'a> {
             producer_properties: recommended
                 .map(Setting::producer_properties)
                 .unwrap_or_default(),
-            notes: notes(run, chosen.unwrap_or(&all[0]), chosen.and(p99_limit_us)),
+            notes: notes(run, subject, chosen.and(p99_limit_us)),
             candidates: all,
         }
     }

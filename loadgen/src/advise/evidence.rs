@@ -25,6 +25,8 @@ pub(super) struct Evidence<'a> {
     pub kept_up: bool,
     /// Whether it kept up with the rate, within the p99 if one was given.
     pub holds_p99: bool,
+    /// It kept up, and its p99 is over the limit but has an interval that reaches under it.
+    pub may_hold_p99: bool,
     #[serde(skip)]
     pub healthy: &'a Cell,
 }
@@ -54,6 +56,8 @@ impl<'a> Evidence<'a> {
             // quicker than one which kept up has no queue.
             evidence.kept_up = p99(evidence).is_some_and(|us| us <= slowest);
             evidence.holds_p99 = evidence.kept_up && p99(evidence) <= Some(limit_us);
+            let is_unsettled = |p99: Estimate| p99.low <= limit_us && limit_us < p99.value;
+            evidence.may_hold_p99 = evidence.kept_up && evidence.p99_us.is_some_and(is_unsettled);
         }
         all
     }
@@ -94,6 +98,7 @@ impl<'a> Evidence<'a> {
             },
             kept_up: false,
             holds_p99: false,
+            may_hold_p99: false,
             verdict: summary.verdict,
             verdict_reason: summary.verdict_reason,
             healthy,

@@ -104,6 +104,18 @@ fn the_min_isr_commit_rule_is_advised_where_it_is_clearly_quicker_and_never_for_
 }
 
 #[test]
+fn one_stall_does_not_rule_a_setting_out() {
+    let stall = |cell: &mut Cell| cell.repeats[0].load.ack.record_ns(300_000_000, 1000);
+    assert_says(
+        &advice("power-loss,disk-loss", 20, stall),
+        &[
+            "Recommended: acks=all, min ISR 2, fsync never. Its p99 was over the limit",
+            "A longer --duration settles that",
+        ],
+    );
+}
+
+#[test]
 fn when_nothing_fits_it_says_what_must_give() {
     assert_says(
         &advice("crash,total-power-loss", 5, |_| {}),

@@ -12,12 +12,20 @@ use crate::results::{Estimate, Facet};
 impl fmt::Display for Advice<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.recommended {
+            Some(setting) if self.is_unsettled(setting) => writeln!(
+                f,
+                "Recommended: {setting}. Its p99 was over the limit in this run, but not clearly.\n"
+            )?,
             Some(setting) => writeln!(f, "Recommended: {setting}\n")?,
             None => writeln!(f, "No setting meets all of this.\n")?,
         }
         self.write_conditions(f)?;
         self.write_table(f)?;
-        write_list(f, "What must give, one or the other", &self.must_give)?;
+        let title = match self.must_give.len() {
+            1 => "What must give",
+            _ => "What must give, one or the other",
+        };
+        write_list(f, title, &self.must_give)?;
         if let Some(setting) = self.recommended {
             write_list(f, "Cost", &Vec::from_iter(self.cost(setting)))?;
             write_list(f, "Remaining risk", &self.remaining_risk)?;
@@ -46,6 +54,10 @@ impl Advice<'_> {
         self.candidates[0].healthy.setup.zones > 0
     }
 
+    fn is_unsettled(&self, setting: Setting) -> bool {
+        (self.candidates.iter()).any(|it| it.setting == setting && it.may_hold_p99)
+    }
+
     fn write_conditions(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let setup = &self.candidates[0].healthy.setup;
         let load = [Facet::Rate, Facet::RecordSize, Facet::Partitions].map(|f| f.of(setup));
@@ -54,7 +66,10 @@ impl Advice<'_> {
             let round_trip = round_micros(setup.zone_rtt_us as f64);
             write!(f, ", {} zones {round_trip} apart", setup.zones)?;
         }
-        writeln!(f, ".\n")
+        writeln!(
+            f,
+            ". Losses are those of a lighter load, at most 1,000 records/s.\n"
+        )
     }
 
     fn write_table(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -92,6 +107,7 @@ impl Advice<'_> {
             _ if !candidate.lost_nothing() => "not shown to be safe",
             _ if !candidate.writes_with_one_node_down => "stops with one node down",
             _ if !candidate.kept_up => "did not keep up",
+            _ if candidate.may_hold_p99 => "p99 not settled",
             _ if !candidate.holds_p99 => "over the p99",
             _ => "would also do",
         };

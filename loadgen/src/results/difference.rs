@@ -117,7 +117,7 @@ impl Difference {
     /// `1.31–1.55`, or nothing if the interval is too wide to mean anything.
     pub(crate) fn range(&self) -> Option<String> {
         let end = |value| match value {
-            ..0.1 => ratio(value),
+            ..0.1 => format!("{value:.3}"),
             _ => number(value),
         };
         let is_telling = self.excludes_equality() || self.high < 100.0 * self.low;

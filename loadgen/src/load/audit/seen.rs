@@ -43,6 +43,12 @@ impl SeenSequences {
         }
     }
 
+    /// Whether earlier records of this producer would be passed over.
+    #[inline]
+    pub fn is_ahead(&self, producer: usize, sequence: u64) -> bool {
+        sequence > self.producers[producer].sequences.end()
+    }
+
     /// Notes a record, and says whether this is its first copy.
     #[inline]
     pub fn see(&mut self, producer: usize, sequence: u64) -> bool {

@@ -193,7 +193,13 @@ impl Cursor {
             let is_possible = producer < layout.workload.producers && stamp.sequence < u64::MAX;
             if !is_possible || !payloads.is_intact(stamp, value) {
                 self.seen.corrupt += 1;
-            } else if self.seen.see(producer as usize, stamp.sequence) && is_timed {
+                continue;
+            }
+            // Records that were lost have waited too, perhaps since the last delivery.
+            if self.seen.is_ahead(producer as usize, stamp.sequence) {
+                oldest_due = 0;
+            }
+            if self.seen.see(producer as usize, stamp.sequence) && is_timed {
                 samples.add(stamp.due);
                 oldest_due = oldest_due.min(stamp.due);
             }

@@ -236,6 +236,22 @@ fn lost_acks_double_records_unless_the_producer_is_idempotent_or_does_not_retry(
 }
 
 #[test]
+fn records_that_are_lost_at_acks_0_do_not_hide_the_outage() {
+    let workload = Workload {
+        acks: Acks::Zero,
+        ..steady()
+    };
+    let mut harness = Harness::new(workload, 1);
+    harness.run_until(100);
+    harness.frozen[0] = true;
+    harness.run_until(300);
+    harness.brokers.logs[0].leader = Some(BrokerSlot(1));
+    let result = harness.finish(false);
+    assert!(result.audit.lost > 0, "{:?}", result.audit);
+    assert!(result.outage_ms >= 200.0, "{}", result.outage_ms);
+}
+
+#[test]
 fn a_frozen_leader_is_left_as_soon_as_another_is_named() {
     let mut harness = Harness::new(steady(), 1);
     harness.run_until(100);

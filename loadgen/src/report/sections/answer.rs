@@ -8,7 +8,7 @@ use crate::report::text::{capitalised, join, list};
 use crate::report::view::{
     CellView, FAULT_COLUMN, Group, RunView, SettingRow, differing, facets, group_by,
 };
-use crate::results::{Acks, Facet, Loss, Rate, Verdict};
+use crate::results::{Acks, Facet, Fault, Loss, Rate, Verdict};
 
 /// More columns than this go into a further table, so that each fits a terminal.
 const COLUMNS_PER_TABLE: usize = 8;
@@ -252,6 +252,11 @@ fn notes(run: &RunView, groups: &[Vec<SettingRow>]) -> String {
         "Beside a loss is how long those records took to write.",
     );
     note_if(
+        |cell| cell.summary.loss == Some(Loss::Allowed) && cell.setup().fault == Fault::PowerCutAll,
+        "A power cut takes what the kernel has not written back: in a short run everything, and in a \
+         long one usually the last 30 s or so.",
+    );
+    note_if(
         |cell| cell.summary.loss == Some(Loss::Allowed) && cell.summary.repeats > 1,
         "The count is over all repeats, and the time is for each.",
     );
@@ -269,7 +274,7 @@ fn notes(run: &RunView, groups: &[Vec<SettingRow>]) -> String {
         ))
     };
     for (verdict, lead) in [
-        (Verdict::Refused, "Refused with"),
+        (Verdict::Refused, "No: writes were refused with"),
         (Verdict::Skipped, "Skipped:"),
     ] {
         let reasons = reasons(verdict);
