@@ -18,7 +18,7 @@ from pathlib import Path
 from race_cases import CASES, Case
 from race_clients import Figures, Java, Order, acklog, generator, librdkafka
 
-ROUNDS, WARMUP, SECONDS, JVM_WARMUP = 3, 0.4, 1.5, 50
+ROUNDS, WARMUP, SECONDS, JVM_WARMUP = 3, 0.5, 2, 120
 START_TIMEOUT = 240
 DELETION_TIMEOUT = 10
 KAFKA_SETTINGS = [
