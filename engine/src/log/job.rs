@@ -203,6 +203,7 @@ impl Job {
     }
 
     /// The descriptor to sync, if that is all there is to the job.
+    #[cfg_attr(not(feature = "io-uring"), expect(dead_code))]
     pub(crate) fn lone_sync(&self) -> Option<BorrowedFd<'_>> {
         match &self.work {
             Work::Sync(sync) => sync.lone_descriptor(),
@@ -249,6 +250,7 @@ impl Started {
     }
 
     /// Ends a [`Job::lone_sync`] that the kernel ran.
+    #[cfg_attr(not(feature = "io-uring"), expect(dead_code))]
     pub(crate) fn synced(self, result: io::Result<()>) -> JobDone {
         let Work::Sync(sync) = self.work else {
             unreachable!("only a sync is given to the kernel");

@@ -34,8 +34,10 @@ mod transactions;
 mod truncate;
 
 pub use append::Appended;
+pub(crate) use job::Urgency;
 pub use job::{Job, JobDone};
-pub(crate) use job::{Reap, Started, Urgency};
+#[cfg(feature = "io-uring")]
+pub(crate) use job::{Reap, Started};
 pub use parts::window::{Chunk, TimeMatch};
 pub use recover::Recovery;
 pub use state::Log;
