@@ -36,16 +36,19 @@ fn a_leader_that_stops_names_its_successor_to_waiting_readers_and_to_the_next_wr
     let mut waiting = fetch(0);
     waiting.topics[0].topic_id = created.unwrap().topics[0].topic_id;
     waiting.topics[0].partitions[0].current_leader_epoch = 0;
+    waiting.min_bytes = i32::MAX;
     let sent = reader.send(&waiting, 16).unwrap();
+    // A broker stays only for producers that are at work.
+    let mut write = || writer.call_version(&request(ALL, batch("x")), 12).unwrap();
+    write();
 
     let (read, written) = std::thread::scope(|scope| {
         scope.spawn(|| assert!(rig.cluster.stop(1).unwrap().success()));
-        let read = reader.receive::<FetchRequest>(sent, 16).unwrap();
+        let mut replies = std::iter::repeat_with(write);
+        let refusal = replies.find(|it| it.responses[0].partition_responses[0].error_code != 0);
         (
-            read,
-            writer
-                .call_version(&request(ALL, batch("late")), 12)
-                .unwrap(),
+            reader.receive::<FetchRequest>(sent, 16).unwrap(),
+            refusal.unwrap(),
         )
     });
     let leader = rig.wait_for_isr(&[2, 3]);

@@ -184,16 +184,28 @@ fn one_restored_voter_of_three_rejoins() {
         .with_topic_name(TopicName("__cluster_metadata".into()))
         .with_partitions(vec![PartitionData::default()]);
     let request = DescribeQuorumRequest::default().with_topics(vec![quorum]);
-    wait_for("every voter to acknowledge the topic", || {
-        let reply = rig.admin().call(&request).unwrap();
-        let quorum = &reply.topics[0].partitions[0];
-        (quorum.current_voters.iter()).all(|voter| voter.log_end_offset == quorum.high_watermark)
-    });
+    let wait_until_level = |rig: &Rig| {
+        wait_for("every voter to have all metadata", || {
+            let reply = rig.admin().call(&request).unwrap();
+            let quorum = &reply.topics[0].partitions[0];
+            (quorum.current_voters.iter()).all(|it| it.log_end_offset == quorum.high_watermark)
+        });
+    };
+    wait_until_level(&rig);
     rig.cluster.kill(node).unwrap();
     backup.restore();
     rig.cluster.start(node).unwrap();
-    rig.wait_for_log(node, &format!("voter {node} votes again"));
+    // It copies the metadata anew, unless the leader has sent what it lacks before a heartbeat.
     rig.wait_for_isr(&[1, 2, 3]);
+    wait_until_level(&rig);
+    wait_for("its vote", || {
+        scrape(&rig, node)["acklog_controller_voting"] == 1.0
+    });
+    let other = (1..=3)
+        .find(|&id| id != node && !is_active(&rig, id))
+        .unwrap();
+    rig.cluster.kill(other).unwrap();
+    rig.wait_for_isr(&Vec::from_iter((1..=3).filter(|&id| id != other)));
 }
 
 #[test]
