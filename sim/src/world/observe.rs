@@ -187,9 +187,11 @@ impl World {
         };
         let members = state.isr.iter().chain(&state.elr).copied().map(host_of);
         let is_unverified = |host| state.unverified.contains(&broker_id(host));
+        // After a lossy election, a comparison of logs can bring records back that a member lacks.
+        let was_lossy = !self.history.partitions[&id].lossy_elections.is_empty();
         let verdicts = members.map(|host| match self.log(host, id) {
             // Its log is checked before it is elected.
-            _ if is_unverified(host) && self.machines[host].was_restored => Ok(()),
+            _ if is_unverified(host) && (was_lossy || self.machines[host].was_restored) => Ok(()),
             // The controller cannot know what a process has lost until it has registered.
             Some(log) if self.is_registered(host) => {
                 let known = &self.history.partitions[&id];
