@@ -16,11 +16,10 @@ fn groups_keep_their_offsets_through_a_rolling_upgrade() {
     let dir = unpack("v1", "stopped");
     let mut nodes = Nodes::start(&old, dir.path());
     nodes.wait_until_in_sync();
-    // Whichever node coordinates, the old release gets to read what this one has written.
-    let there_and_back = [(1, new), (2, new), (3, &old), (1, &old), (2, &old)];
-    let steps = there_and_back
-        .into_iter()
-        .chain([1, 2, 3].map(|id| (id, new)));
+    // Restarts move the coordinator, so the old release gets to read what this one has written.
+    let one_upgraded = [(1, new), (2, &*old), (3, &old), (1, new)];
+    let steps =
+        (one_upgraded.into_iter()).chain([(2, new), (3, &old), (1, new), (2, new), (3, new)]);
     let mut last = COMMITS - 1;
     for (id, binary) in steps {
         last += 1;

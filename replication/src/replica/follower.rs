@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
+use acklog_engine::batch::Batch;
 use acklog_engine::{AppendError, LeaderEpoch, Log, Offset, Snapshot};
 use bytes::{Buf, Bytes};
 
@@ -76,6 +77,9 @@ impl Follower {
             _ => return None,
         };
         let truncation = match push {
+            Push::Batches { .. } if let Some(base) = overlap(payload, log) => {
+                LogEdit::Truncate(base)
+            }
             Push::Batches {
                 high_watermark,
                 start,
@@ -273,6 +277,14 @@ impl Stream {
 }
 
 /// The bytes taken, which are fewer than offered while the log waits for space.
+/// Where the leader's next batch begins, if that is inside this log's uncommitted tail. The two then
+/// differ there although their epochs agree, as they can after a flipped bit in an epoch.
+fn overlap(batches: &[u8], log: &Log) -> Option<Offset> {
+    let first = Batch::parse(batches).ok().filter(|it| !it.is_gap())?;
+    let tail = log.high_watermark().max(log.start_offset())..log.end_offset();
+    Some(first.base_offset()).filter(|base| tail.contains(base))
+}
+
 fn append<T>(batches: &[u8], log: &mut Log, context: &Context<T>) -> Result<usize, AppendError> {
     match log.append_replicated(batches, context.now) {
         Err(AppendError::NotReady) => Ok(0),

@@ -115,3 +115,26 @@ fn a_last_leader_with_a_flipped_bit_in_a_leader_epoch_loses_nothing_and_is_repai
     assert_eq!(stage.corrupt_host(id), None);
     stage.finish();
 }
+
+#[test]
+fn a_tail_whose_epoch_has_flipped_to_the_next_leaders_is_cut_where_their_batches_differ() {
+    let mut stage = Stage::new(&[]);
+    stage.isolate(1);
+    stage.write(1, Acks::Leader).unwrap();
+    stage.kill(1);
+    (stage
+        .world
+        .corrupt(1, stage.id, Corruption::LastEpochBit(0)))
+    .unwrap();
+    stage.await_isr(&[2, 3]);
+    stage.mend_network();
+    let (leader, batch) = (
+        stage.await_leader(),
+        stage.world.history.new_batch(stage.id, 3, None),
+    );
+    assert_eq!(stage.state(stage.id).leader_epoch.0, 1);
+    assert_eq!(stage.write_batch(leader, &batch), Ok(Offset(0)));
+    stage.bring_back(1);
+    stage.await_isr(&[1, 2, 3]);
+    stage.finish();
+}
