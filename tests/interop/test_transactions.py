@@ -80,11 +80,11 @@ def test_every_transfer_is_booked_once_while_each_broker_is_killed(client, clust
 
         expected = sorted([*placed, *(-amount for amount in placed)])
         assert ledger.amounts() == expected
-        # These two cannot always carry a transaction over to another broker.
-        restarts = [line for line in teller.lines() if line.startswith("restart")]
         # franz-go gives some requests up when it dials a dead broker, which no reply can prevent.
-    restarts = [line for line in restarts if "unable to dial" not in line]
-    assert client in ("kafkajs", "confluent-kafka") or restarts == []
+        lines = (line for line in teller.lines() if "unable to dial" not in line)
+        restarts = [line for line in lines if line.startswith("restart")]
+        # These two cannot always carry a transaction over to another broker.
+        assert client in ("kafkajs", "confluent-kafka") or restarts == []
     # A reader that comes later is served by other leaders.
     with closing(Ledger(cluster)) as ledger:
         wait_for("the whole ledger", lambda: len(ledger.amounts()) >= len(expected))
