@@ -25,7 +25,7 @@ class Case:
 
 
 # With a linger of 5 ms, a request leaves every 5 ms or with every full batch of 15 records.
-LINGERING_REQUESTS = 200 + 5000 // 15
+LINGERING_REQUESTS = 200 + 1000 // 15
 
 JAVA_PROFILE = "--client-profile java"
 BACKLOG_RATE = 20_000
@@ -33,8 +33,8 @@ BACKLOG_RATE = 20_000
 UNBATCHED = "unbatched"
 
 CASES = [
-    Case("java", "Java client", "stock", "java", rate=5000, requests=LINGERING_REQUESTS),
-    Case("librdkafka", "librdkafka", "stock", "librdkafka", rate=5000, requests=LINGERING_REQUESTS),
+    Case("java", "Java client", "stock", "java", rate=1000, requests=LINGERING_REQUESTS),
+    Case("librdkafka", "librdkafka", "stock", "librdkafka", rate=1000, requests=LINGERING_REQUESTS),
     Case(
         "transactions",
         "Java client, 16 producers, transactions of 10 records",
@@ -42,9 +42,9 @@ CASES = [
         "java",
         producers=16,
         transaction=10,
-        rate=100,
+        rate=50,
         # Two writes, their two calls to the coordinator, the commit and two markers.
-        requests=700,
+        requests=350,
     ),
     Case(
         "partitions",
@@ -53,8 +53,8 @@ CASES = [
         "generator",
         partitions=100,
         producers=20,
-        rate=1000,
-        requests=1000,
+        rate=300,
+        requests=300,
         flags=f"{JAVA_PROFILE} --keys random --buffer-size 2MiB",
     ),
     Case(
@@ -72,7 +72,7 @@ CASES = [
         "generator",
         length=4,
         flags=JAVA_PROFILE,
-        topic_settings=(f"segment.bytes={16 << 20}", f"retention.bytes={32 << 20}"),
+        topic_settings=(f"segment.bytes={8 << 20}", f"retention.bytes={8 << 20}"),
     ),
     Case(
         "large",

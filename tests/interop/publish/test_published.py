@@ -30,8 +30,8 @@ def test_results_are_small_and_of_a_release_build() -> None:
         (50_000, 20_000, [4, 4], "acklog, 2.00x"),
         (50_000, 20_000, [1, 1], "**Kafka**, 2.00x"),
         (50_000, 20_000, [1, 9], "no clear difference"),
-        (9000, 20_000, [4, 4], "not compared: too near a limit"),
-        (50_000, 1000, [4, 4], "not compared: too near a limit"),
+        (1800, 20_000, [4, 4], "not compared: too near a limit"),
+        (50_000, 500, [4, 4], "not compared: too near a limit"),
     ],
 )
 def test_a_latency_is_compared_only_with_room_to_spare(
