@@ -34,7 +34,8 @@ UNBATCHED = "unbatched"
 
 CASES = [
     Case("java", "Java client", "stock", "java", rate=1000, requests=LINGERING_REQUESTS),
-    Case("librdkafka", "librdkafka", "stock", "librdkafka", rate=1000, requests=LINGERING_REQUESTS),
+    # Python learns of an ack only when it polls, so this case has no latency.
+    Case("librdkafka", "librdkafka", "stock", "librdkafka"),
     Case(
         "transactions",
         "Java client, 16 producers, transactions of 10 records",

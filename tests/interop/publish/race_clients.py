@@ -1,4 +1,4 @@
-"""The three clients of the race. Each measures once, and gives `per_second` and percentiles."""
+"""The three clients of the race. Each measures once, and gives `per_second` or more."""
 
 import json
 import os
@@ -6,7 +6,6 @@ import random
 import subprocess
 import time
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -62,34 +61,26 @@ def librdkafka(order: Order) -> Figures:
     producer.flush(COMMAND_TIMEOUT)
     began = time.monotonic()
     opens, closes = began + order.warmup, began + order.warmup + order.seconds
-    # When each record was due, and when librdkafka had its ack, whenever Python came to poll.
-    times: list[tuple[float, float]] = []
+    acks: list[float] = []
 
-    def note(due: float, sent: float, error: KafkaError | None, message: Message) -> None:
+    def note(error: KafkaError | None, _: Message) -> None:
         if error is None:
-            times.append((due, sent + (message.latency() or 0)))
+            acks.append(time.monotonic())
 
     count = 0
-    while (now := time.monotonic()) < closes:
-        due = began + count / order.rate if order.rate else now
-        if due > now:
-            time.sleep(due - now)
-            continue
+    while time.monotonic() < closes:
         try:
-            producer.produce(order.topic, value, on_delivery=partial(note, due, now))
+            producer.produce(order.topic, value, on_delivery=note)
             count += 1
             if count % 100 == 0:
                 producer.poll(0)
         except BufferError:
             producer.poll(0.001)
     producer.flush(COMMAND_TIMEOUT)
-    if len(times) < count:
-        raise RuntimeError(f"librdkafka failed to write {count - len(times)} records")
-    latencies = sorted((acked - due) * 1e3 for due, acked in times if due >= opens) or [0]
+    if len(acks) < count:
+        raise RuntimeError(f"librdkafka failed to write {count - len(acks)} records")
     return {
-        "per_second": sum(opens <= acked < closes for _, acked in times) / order.seconds,
-        "p50_ms": latencies[len(latencies) // 2],
-        "p99_ms": latencies[int(len(latencies) * 0.99)],
+        "per_second": sum(opens <= acked < closes for acked in acks) / order.seconds,
         "version": libversion()[0],
     }
 

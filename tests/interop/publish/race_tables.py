@@ -78,7 +78,8 @@ class RaceResults:
         return (
             f"Three brokers, three partitions, min ISR 2, `acks=all`, no fsync, 1 KiB records. "
             f"The clients are Java {versions.get('java')}, and librdkafka "
-            f"{versions.get('librdkafka')} from Python, which can limit its rate; they only write. "
+            f"{versions.get('librdkafka')} from Python, which can limit its rate and hides its "
+            f"latency; they only write. "
             f"Each figure is the median and range of {len(self.data['compiling_shares'])} "
             f"interleaved rounds of {self.data['seconds']} s, so a rate is a burst into the page "
             f"cache. {provenance(self.data)}"
