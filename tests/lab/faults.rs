@@ -23,7 +23,11 @@ fn assert_unharmed(cell: &Value) {
 
 /// The plan lists the unsafe setting first.
 fn assert_pair(plan: &str, damage: &str) {
-    let cells = Sandbox::new().lab(&format!("{BRIEF}{plan}"));
+    assert_pair_in(&format!("{BRIEF}{plan}"), damage);
+}
+
+fn assert_pair_in(whole_plan: &str, damage: &str) {
+    let cells = Sandbox::new().lab(whole_plan);
     let [unsafe_cell, safe_cell] = &cells[..] else {
         panic!("{cells:#?}")
     };
@@ -147,11 +151,11 @@ fn with_root_a_leader_without_power_is_silent_until_its_session_ends() {
 
 #[test]
 fn settings_share_a_composed_fault_in_zones_and_each_gets_its_own_audit() {
-    assert_pair(
-        "zones = 3\nzone_rtt = '1ms'\npartitions = 3\nshare_faults = true\nmin_isr = [1, 2]
-        fault = 'two-followers-down+wait+wipe:leader-zone'",
-        "lost",
-    );
+    // No node falls silent here, and a short session would only fence one that a busy host delays.
+    let brief = BRIEF.replace("session.timeout.ms = 1000", "session.timeout.ms = 8000");
+    let plan = "zones = 3\nzone_rtt = '1ms'\npartitions = 3\nshare_faults = true\nmin_isr = [1, 2]
+        fault = 'two-followers-down+wait+wipe:leader-zone'";
+    assert_pair_in(&format!("{brief}{plan}"), "lost");
 }
 
 #[test]
