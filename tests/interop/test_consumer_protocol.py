@@ -29,12 +29,13 @@ def settled(
     cluster: Cluster, state: ConsumerGroupState | None = ConsumerGroupState.STABLE, **sizes: int
 ) -> ConsumerGroupDescription:
     """Waits until the group is in that state, if any, and its members own that many partitions."""
-    admin = AdminClient({"bootstrap.servers": cluster.bootstrap})
 
     def probe() -> ConsumerGroupDescription | None:
+        # A client remembers the coordinator that it was told of, even if that has just died.
+        admin = AdminClient({"bootstrap.servers": cluster.bootstrap, "log_level": 0})
         try:
-            group: ConsumerGroupDescription
-            group = admin.describe_consumer_groups(["g"])["g"].result(PATIENCE_SECONDS)
+            answer = admin.describe_consumer_groups(["g"], request_timeout=2)["g"]
+            group: ConsumerGroupDescription = answer.result(PATIENCE_SECONDS)
         except KafkaException:
             return None
         owned = {member: len(share) for member, share in shares(group).items()}
