@@ -62,6 +62,9 @@ def run_kafka_python(action: str, brokers: str, topic: str, options: dict[str, s
     else:
         settings = consumer_settings(options)
         consumer = kafka.KafkaConsumer(topic, bootstrap_servers=brokers, **settings)
+        # Without Kafka's initial rebalance delay, kafka-python 3.0 can join before it knows the
+        # topic, and must then join again. It drops that assignment if a poll times out meanwhile.
+        consumer.partitions_for_topic(topic)
         while not stopping.is_set():
             show(consumer.poll(timeout_ms=100))
         consumer.close()
