@@ -11,9 +11,11 @@ use bytes::{Buf, Bytes};
 use super::config::Windows;
 use super::context::{self, Context, PartitionMetadata};
 use super::effect::Effect;
+use super::last_batch;
 use super::loops::PeerLoop;
 use super::storage::LogEdit;
 use super::wire::{Follow, Position, Push, StreamId, ToLeader};
+use crate::metadata::FeatureLevel;
 use crate::planted::{self, Bug};
 
 /// A leader hears of its election at about the same time as its followers, so ask again soon.
@@ -163,7 +165,15 @@ impl Follower {
         }
     }
 
-    fn ask<T>(&mut self, metadata: &PartitionMetadata, log: &Log, context: &mut Context<T>) {
+    fn ask<T>(&mut self, metadata: &PartitionMetadata, log: &mut Log, context: &mut Context<T>) {
+        let last = match context.membership.image().feature_level() {
+            FeatureLevel::V1 => Ok(None),
+            _ => last_batch::unconfirmed(log),
+        };
+        // It is being read from the disk, or else the log has a fault and loses this role.
+        let Ok(last) = last else {
+            return self.back_off(context.now.instant);
+        };
         let id = context.next_stream_id(metadata.id);
         let follow = Follow {
             leader_epoch: self.epoch,
@@ -172,8 +182,11 @@ impl Follower {
             start: log.start_offset(),
             end: log.end_offset(),
         };
-        let effect = Effect::ToLeader(self.leader, ToLeader::Follow(id, follow));
-        context.effects.push_back(effect);
+        let message = match last {
+            Some(last) => ToLeader::FollowAfter(id, follow, last),
+            None => ToLeader::Follow(id, follow),
+        };
+        (context.effects).push_back(Effect::ToLeader(self.leader, message));
         self.state = State::Following(Stream {
             id,
             leader_marks: None,
@@ -276,7 +289,6 @@ impl Stream {
     }
 }
 
-/// The bytes taken, which are fewer than offered while the log waits for space.
 /// Where the leader's next batch begins, if that is inside this log's uncommitted tail. The two then
 /// differ there although their epochs agree, as they can after a flipped bit in an epoch.
 fn overlap(batches: &[u8], log: &Log) -> Option<Offset> {
@@ -285,6 +297,7 @@ fn overlap(batches: &[u8], log: &Log) -> Option<Offset> {
     Some(first.base_offset()).filter(|base| tail.contains(base))
 }
 
+/// The bytes taken, which are fewer than offered while the log waits for space.
 fn append<T>(batches: &[u8], log: &mut Log, context: &Context<T>) -> Result<usize, AppendError> {
     match log.append_replicated(batches, context.now) {
         Err(AppendError::NotReady) => Ok(0),

@@ -75,12 +75,14 @@ impl FollowerState {
         link: PeerLoop,
         id: StreamId,
         follow: Follow,
-        log: &Log,
+        check_last_batch: impl FnOnce(&mut Log) -> Option<Push>,
+        log: &mut Log,
         context: &mut Context<T>,
     ) {
         self.close(context);
         (self.stored, self.cleaned) = (None, Offset(0));
-        match reconcile(follow, log, context.membership.image().feature_level()) {
+        let by_epoch = reconcile(follow, log, context.membership.image().feature_level());
+        match by_epoch.or_else(|| Some((check_last_batch(log)?, Bytes::new()))) {
             Some((answer, payload)) => send(link, id, answer, payload, context),
             None => {
                 self.stream = Some(Stream {

@@ -11,10 +11,11 @@ use super::effect::Effect;
 use super::error::PartitionError;
 use super::follower_state::{self, FollowerState};
 use super::lag::LagTracker;
+use super::last_batch;
 use super::loops::PeerLoop;
 use super::quorum::{Positions, Quorum};
 use super::waiters::Waiters;
-use super::wire::{Follow, Push, StreamId};
+use super::wire::{Follow, LastBatch, Push, StreamId};
 use crate::metadata::{
     AlterIsr, BrokerId, FeatureLevel, LogTip, PartitionEpoch, Resign, ResignReason,
 };
@@ -83,15 +84,21 @@ impl<T> Leader<T> {
         &mut self,
         follower: PeerLoop,
         id: StreamId,
-        follow: Follow,
-        log: &Log,
+        (follow, last): (Follow, Option<LastBatch>),
+        metadata: &PartitionMetadata,
+        log: &mut Log,
         context: &mut Context<T>,
     ) {
         let registered = context.membership.image().broker(follower.broker);
         let is_current = follow.leader_epoch == self.epoch
             && registered.is_some_and(|broker| broker.epoch == follow.broker_epoch);
         match self.follower(follower.broker) {
-            Some(remote) if is_current => remote.open(follower, id, follow, log, context),
+            Some(remote) if is_current => {
+                let is_eligible = (metadata.state.isr.iter().chain(&metadata.state.elr))
+                    .any(|&broker| broker == follower.broker);
+                let check = |log: &mut Log| last_batch::check(last?, is_eligible, log);
+                remote.open(follower, id, follow, check, log, context);
+            }
             _ => follower_state::send(follower, id, Push::Retry, Bytes::new(), context),
         }
     }

@@ -19,7 +19,7 @@ use super::status::{Health, IsrChanges, ReplicaStatus};
 use super::storage::{PartitionFolder, RecoveredLog, Storage, StorageError};
 use super::task::{Task, TaskDone, TaskKind, TaskOutcome};
 use super::throttle::{SharedQuota, Throttle};
-use super::wire::{Push, ToFollower, ToLeader};
+use super::wire::{Follow, LastBatch, Push, StreamId, ToFollower, ToLeader};
 use super::{follower_state, repair};
 use crate::membership::{self, Membership};
 use crate::metadata::{BrokerEpoch, Image, LogReport, PartitionId};
@@ -265,13 +265,10 @@ impl<T> ReplicaManager<T> {
                 let pong = Effect::ToFollower(follower, ToFollower::Pong, Bytes::new());
                 context.effects.push_back(pong);
             }
-            ToLeader::Follow(id, follow) => match self.replicas.get_mut(&id.partition) {
-                Some(replica) => {
-                    replica.handle_follow(follower, id, follow, context);
-                    mark(&mut self.dirty, replica);
-                }
-                None => follower_state::send(follower, id, Push::Retry, Bytes::new(), context),
-            },
+            ToLeader::Follow(id, follow) => self.handle_follow(follower, id, (follow, None)),
+            ToLeader::FollowAfter(id, follow, last) => {
+                self.handle_follow(follower, id, (follow, Some(last)));
+            }
             ToLeader::FetchRange(id, start, end) => {
                 let log = self.replicas.get_mut(&id.partition).and_then(|replica| {
                     mark(&mut self.dirty, replica);
@@ -298,6 +295,17 @@ impl<T> ReplicaManager<T> {
                     mark(&mut self.dirty, replica);
                 }
             }
+        }
+    }
+
+    fn handle_follow(&mut self, from: PeerLoop, id: StreamId, ask: (Follow, Option<LastBatch>)) {
+        let context = &mut self.context;
+        match self.replicas.get_mut(&id.partition) {
+            Some(replica) => {
+                replica.handle_follow(from, id, ask, context);
+                mark(&mut self.dirty, replica);
+            }
+            None => follower_state::send(from, id, Push::Retry, Bytes::new(), context),
         }
     }
 

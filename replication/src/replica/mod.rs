@@ -15,6 +15,7 @@ mod follower;
 mod follower_reads;
 mod follower_state;
 mod lag;
+mod last_batch;
 mod leader;
 mod loops;
 mod manager;

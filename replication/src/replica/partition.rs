@@ -18,7 +18,7 @@ use super::loops::PeerLoop;
 use super::repair::{self, Repair};
 use super::storage::{self, LogEdit, LogTask, LogTaskDone, PartitionFolder, StorageError, Work};
 use super::waiters::Waiters;
-use super::wire::{Follow, Push, RangeReply, StreamId};
+use super::wire::{Follow, LastBatch, Push, RangeReply, StreamId};
 use crate::metadata::{Resign, ResignReason};
 use crate::planted::{self, Bug};
 
@@ -183,12 +183,12 @@ impl<T> Replica<T> {
         &mut self,
         follower: PeerLoop,
         id: StreamId,
-        follow: Follow,
+        ask: (Follow, Option<LastBatch>),
         context: &mut Context<T>,
     ) {
-        match (&mut self.role, &self.store) {
-            (Role::Leader(leader), LogSlot::Open(log)) => {
-                leader.handle_follow(follower, id, follow, log, context);
+        match (&mut self.role, &mut self.store, &self.metadata) {
+            (Role::Leader(leader), LogSlot::Open(log), Some(metadata)) => {
+                leader.handle_follow(follower, id, ask, metadata, log, context);
             }
             _ => follower_state::send(follower, id, Push::Retry, Bytes::new(), context),
         }

@@ -52,6 +52,17 @@ pub enum ToLeader {
     FetchRange(StreamId, Offset, Offset),
     /// Level 2. The follower has compacted its log this far.
     Cleaned(StreamId, Offset),
+    /// Level 2. `Follow`, from a log whose last batch the leader must compare with its own.
+    FollowAfter(StreamId, Follow, LastBatch),
+}
+
+/// What tells a batch from another with the same offset and leader epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LastBatch {
+    pub(super) base: Offset,
+    pub(super) crc: u32,
+    /// Of the record before it.
+    pub(super) previous_epoch: Option<LeaderEpoch>,
 }
 
 /// Where a follower's log ends, for the leader to compare with its own.

@@ -118,23 +118,23 @@ fn a_last_leader_with_a_flipped_bit_in_a_leader_epoch_loses_nothing_and_is_repai
 
 #[test]
 fn a_tail_whose_epoch_has_flipped_to_the_next_leaders_is_cut_where_their_batches_differ() {
-    let mut stage = Stage::new(&[]);
-    stage.isolate(1);
-    stage.write(1, Acks::Leader).unwrap();
-    stage.kill(1);
-    (stage
-        .world
-        .corrupt(1, stage.id, Corruption::LastEpochBit(0)))
-    .unwrap();
-    stage.await_isr(&[2, 3]);
-    stage.mend_network();
-    let (leader, batch) = (
-        stage.await_leader(),
-        stage.world.history.new_batch(stage.id, 3, None),
-    );
-    assert_eq!(stage.state(stage.id).leader_epoch.0, 1);
-    assert_eq!(stage.write_batch(leader, &batch), Ok(Offset(0)));
-    stage.bring_back(1);
-    stage.await_isr(&[1, 2, 3]);
-    stage.finish();
+    // The next leader's batch ends after the false one, or exactly with it.
+    for records in [3, 1] {
+        let mut stage = Stage::new(&[]);
+        let id = stage.id;
+        stage.isolate(1);
+        stage.write(1, Acks::Leader).unwrap();
+        stage.kill(1);
+        stage.corrupt(1, id, Corruption::LastEpochBit(0)).unwrap();
+        stage.await_isr(&[2, 3]);
+        stage.mend_network();
+        let leader = stage.await_leader();
+        let batch = stage.world.history.new_batch(id, records, None);
+        assert_eq!(stage.state(id).leader_epoch.0, 1);
+        assert_eq!(stage.write_batch(leader, &batch), Ok(Offset(0)));
+        stage.bring_back(1);
+        stage.await_isr(&[1, 2, 3]);
+        assert_eq!(stage.history.tally.get("truncations"), Some(&1));
+        stage.finish();
+    }
 }
