@@ -12,6 +12,7 @@ use crate::ids::{CLIENTS, Host, host_of};
 use crate::random_workload::{add_topic, some_brokers};
 use crate::report::Report;
 use crate::setup::Setup;
+use crate::setup::pick;
 use crate::world::{Corruption, World};
 
 const FAULTS_PER_RUN: std::ops::Range<usize> = 6..20;
@@ -119,7 +120,7 @@ pub fn random_run(seed: u64) -> Report {
     }
     for _ in 0..run.random.usize(FAULTS_PER_RUN) {
         run.wait_for_next_fault();
-        let kind = run.pick(&kinds);
+        let kind = pick(&mut run.random, &kinds);
         run.inject(kind);
     }
     run.wait_for_next_fault();
@@ -155,7 +156,7 @@ impl RandomRun {
     }
 
     fn inject(&mut self, kind: Kind) {
-        let (host, partition) = (self.victim(), self.pick(&self.partitions.clone()));
+        let (host, partition) = (self.victim(), pick(&mut self.random, &self.partitions));
         let hosts = self.world.setup.hosts();
         let other = self.random.usize(CLIENTS..hosts.end);
         let voter = self.random.usize(self.world.setup.voter_hosts());
@@ -200,7 +201,7 @@ impl RandomRun {
                 self.partition(&side);
             }
             Kind::CutOneWay if other != host => {
-                let (from, to) = self.pick(&[(host, other), (other, host)]);
+                let (from, to) = pick(&mut self.random, &[(host, other), (other, host)]);
                 self.toggle(move |world, is_on| world.set_cut(from, to, is_on));
             }
             Kind::CutOneWay => self.toggle(move |world, is_on| {
@@ -301,19 +302,22 @@ impl RandomRun {
         let state = self.world.state(id);
         let replicas = state.replicas.clone();
         if state.replication_factor() > 1 && !self.may_be_alone.contains(&id) {
-            let host = host_of(self.pick(&replicas));
+            let host = host_of(pick(&mut self.random, &replicas));
             if self.random.bool() {
                 self.world.stop(host);
                 let has_stopped = |world: &World| !world.is_running(host);
                 self.world.run_within(Duration::from_secs(1), has_stopped);
             }
             self.take_down(host, World::kill);
-            let bit = self.pick(&[0, 1, 2, 3, 17, 31]);
-            let how = self.pick(&[
-                Corruption::Bit,
-                Corruption::Range,
-                Corruption::LastEpochBit(bit),
-            ]);
+            let bit = pick(&mut self.random, &[0, 1, 2, 3, 17, 31]);
+            let how = pick(
+                &mut self.random,
+                &[
+                    Corruption::Bit,
+                    Corruption::Range,
+                    Corruption::LastEpochBit(bit),
+                ],
+            );
             self.world.corrupt(host, id, how);
         }
     }
@@ -345,8 +349,8 @@ impl RandomRun {
             return;
         }
         if self.random.bool() {
-            let side = self.pick(&["leader", "follower"]);
-            let rate = self.pick(&[None, Some(0), Some(500), Some(5_000)]);
+            let side = pick(&mut self.random, &["leader", "follower"]);
+            let rate = pick(&mut self.random, &[None, Some(0), Some(500), Some(5_000)]);
             self.world.throttle(via, id, side, rate);
         }
         if self.random.u8(..4) == 0 {
@@ -355,7 +359,7 @@ impl RandomRun {
             self.later(move |world| world.start(host));
         }
         let fewest = if self.world.was_corrupted(id) { 2 } else { 1 };
-        let factor = self.pick(&[fewest, 2, 2, 3, 3, 3, 4]);
+        let factor = pick(&mut self.random, &[fewest, 2, 2, 3, 3, 3, 4]);
         self.may_be_alone.extend((factor == 1).then_some(id));
         let target = self.some_brokers(factor);
         self.world.reassign(via, id, Some(&target));
@@ -373,7 +377,7 @@ impl RandomRun {
             .copied()
             .chain(coordinators)
             .collect();
-        let id = self.pick(&ids);
+        let id = pick(&mut self.random, &ids);
         let aimed = match self.random.u8(..8) {
             0..3 => self.world.leader(id),
             3..5 => self
@@ -399,7 +403,7 @@ impl RandomRun {
 
     /// On any scale from a round trip to two sessions.
     fn span(&mut self) -> Duration {
-        let divisor = self.pick(&[1, 2, 4, 16, 100, 2_000]);
+        let divisor = pick(&mut self.random, &[1, 2, 4, 16, 100, 2_000]);
         self.longest() / divisor * self.random.u32(1..=100) / 100
     }
 
@@ -409,9 +413,5 @@ impl RandomRun {
 
     fn some_brokers(&mut self, most: usize) -> Vec<Host> {
         some_brokers(&self.world, &mut self.random, most)
-    }
-
-    fn pick<T: Copy>(&mut self, options: &[T]) -> T {
-        options[self.random.usize(..options.len())]
     }
 }

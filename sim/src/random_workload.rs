@@ -9,6 +9,7 @@ use fastrand::Rng;
 use crate::clients::producer::ProducerPlan;
 use crate::clients::transaction::{Protocol, Session};
 use crate::ids::Host;
+use crate::setup::pick;
 use crate::world::World;
 
 /// Returns the topic's partitions.
@@ -98,8 +99,4 @@ fn add_transactions(world: &mut World, random: &mut Rng, first: PartitionId, nam
         let protocol = pick(random, &[Protocol::Older, Protocol::Newer]);
         world.add_processor(first, Session::new(&id, protocol));
     }
-}
-
-fn pick<T: Copy>(random: &mut Rng, options: &[T]) -> T {
-    options[random.usize(..options.len())]
 }

@@ -82,7 +82,7 @@ impl Default for Setup {
 impl Setup {
     /// Most setups have limits so small that a few kilobytes of traffic reach them.
     pub fn random(random: &mut fastrand::Rng) -> Self {
-        let mut pick = |options: &[u64]| options[random.usize(..options.len())];
+        let mut pick = |options: &[u64]| pick(random, options);
         let setup = Self {
             brokers: pick(&[3, 3, 3, 4, 5]) as usize,
             voters: pick(&[1, 1, 3, 3, 3, 5]) as usize,
@@ -220,4 +220,8 @@ impl Setup {
 
 pub(crate) fn host_at(endpoint: &Endpoint) -> Host {
     usize::from(endpoint.port) % 1_000
+}
+
+pub(crate) fn pick<T: Copy>(random: &mut fastrand::Rng, options: &[T]) -> T {
+    options[random.usize(..options.len())]
 }

@@ -11,8 +11,8 @@ use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::{
-    ConsumerProtocolAssignment, ConsumerProtocolSubscription, FindCoordinatorRequest,
-    HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest,
+    ConsumerProtocolAssignment, ConsumerProtocolSubscription, HeartbeatRequest, JoinGroupRequest,
+    JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest,
 };
 use kafka_protocol::protocol::{Encodable, StrBytes};
 
@@ -20,7 +20,8 @@ use super::connection::{Connection, REQUEST_TIMEOUT, status, text, topic_name};
 use super::io::{Io, Phase};
 use super::membership::Membership;
 use super::metadata::Target;
-use crate::ids::{Host, Time};
+use super::router::{Route, Router};
+use crate::ids::Time;
 use crate::setup::GROUP_SESSION_TIMEOUT;
 
 /// The longest pause between two heartbeats or commits.
@@ -28,9 +29,7 @@ const PAUSE: Time = 800_000;
 const BACKOFF: Time = 200_000;
 
 struct Member {
-    io: Io,
-    random: fastrand::Rng,
-    target: Target,
+    router: Router,
     membership: Membership,
 }
 
@@ -38,9 +37,7 @@ struct Member {
 pub async fn run(io: Io, target: Target, random: fastrand::Rng) {
     let mut member = Member {
         membership: Membership::new(&io, &target.topic, &target.topic),
-        io,
-        random,
-        target,
+        router: Router::new(io, target, random),
     };
     while let Err(error) = member.work_with_a_coordinator().await {
         tracing::debug!(
@@ -48,19 +45,14 @@ pub async fn run(io: Io, target: Target, random: fastrand::Rng) {
             member.membership.id,
             member.membership.group
         );
-        member.io.sleep(BACKOFF).await;
+        member.router.io.sleep(BACKOFF).await;
     }
 }
 
 impl Member {
     async fn work_with_a_coordinator(&mut self) -> Result<(), ResponseError> {
-        let informant = self.random.usize(self.target.brokers.clone());
-        let request = FindCoordinatorRequest::default().with_key(self.membership.group.0.clone());
-        let found = Connection::open(&self.io, informant)
-            .call(&request, 3)
-            .await?;
-        status(found.error_code)?;
-        let mut connection = Connection::open(&self.io, found.node_id.0 as Host);
+        let route = Route::Group(self.router.target.topic.clone());
+        let mut connection = self.router.take(&route).await?;
         connection.timeout = GROUP_SESSION_TIMEOUT + REQUEST_TIMEOUT;
         loop {
             match self.work_for_a_generation(&mut connection).await {
@@ -81,17 +73,22 @@ impl Member {
             .fetch_offsets(connection, &partitions)
             .await?;
         loop {
-            let phase = self.io.phase();
-            let (pause, luck) = (self.random.u64(..PAUSE), self.random.u8(..32));
-            let partition = self.random.choice(&partitions).copied();
+            let phase = self.router.io.phase();
+            let (pause, luck) = (self.router.random.u64(..PAUSE), self.router.random.u8(..32));
+            let partition = self.router.random.choice(&partitions).copied();
             match (phase, luck) {
                 (Phase::Healed, _) => {
                     self.membership.commit(connection, partition).await?;
                     return self.leave(connection).await;
                 }
                 (Phase::Running, 0) => self.leave(connection).await?,
-                (Phase::Running, 1) => self.io.sleep(GROUP_SESSION_TIMEOUT + 2 * pause).await,
-                _ => self.io.idle(pause).await,
+                (Phase::Running, 1) => {
+                    self.router
+                        .io
+                        .sleep(GROUP_SESSION_TIMEOUT + 2 * pause)
+                        .await
+                }
+                _ => self.router.io.idle(pause).await,
             }
             self.membership.commit(connection, partition).await?;
             let heartbeat = HeartbeatRequest::default()
@@ -106,7 +103,7 @@ impl Member {
         &mut self,
         connection: &mut Connection,
     ) -> Result<JoinGroupResponse, ResponseError> {
-        let topics = vec![text(&self.target.topic)];
+        let topics = vec![text(&self.router.target.topic)];
         let protocol = JoinGroupRequestProtocol::default()
             .with_name(text("random"))
             .with_metadata(embed(
@@ -135,14 +132,14 @@ impl Member {
         joined: &JoinGroupResponse,
     ) -> Result<Vec<i32>, ResponseError> {
         let mut shares = vec![Vec::new(); joined.members.len()];
-        for id in &self.target.partitions {
-            if let Some(share) = self.random.choice(&mut shares) {
+        for id in &self.router.target.partitions {
+            if let Some(share) = self.router.random.choice(&mut shares) {
                 share.push(id.index);
             }
         }
         let assignments = joined.members.iter().zip(shares).map(|(member, share)| {
             let share = TopicPartition::default()
-                .with_topic(topic_name(&self.target.topic))
+                .with_topic(topic_name(&self.router.target.topic))
                 .with_partitions(share);
             let share = ConsumerProtocolAssignment::default().with_assigned_partitions(vec![share]);
             SyncGroupRequestAssignment::default()
