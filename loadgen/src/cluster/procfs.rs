@@ -87,32 +87,6 @@ pub(super) fn socket_inodes(pid: u32) -> BTreeSet<u64> {
     inodes
 }
 
-pub(super) struct TcpSocket {
-    pub local_port: u16,
-    pub remote_port: u16,
-    pub inode: u64,
-}
-
-/// Every TCP socket that some process holds. Java dials IPv4 addresses from IPv6 sockets.
-pub(super) fn tcp_sockets() -> Vec<TcpSocket> {
-    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(fs::read_to_string);
-    let lines = tables.iter().flatten().flat_map(|table| table.lines());
-    lines
-        .filter_map(parse_tcp_socket)
-        .filter(|socket| socket.inode != 0)
-        .collect()
-}
-
-fn parse_tcp_socket(line: &str) -> Option<TcpSocket> {
-    let port = |address: &str| u16::from_str_radix(address.split_once(':')?.1, 16).ok();
-    let mut fields = line.split_whitespace().skip(1);
-    Some(TcpSocket {
-        local_port: port(fields.next()?)?,
-        remote_port: port(fields.next()?)?,
-        inode: fields.nth(6)?.parse().ok()?,
-    })
-}
-
 #[cfg(test)]
 mod tests {
     #[test]

@@ -39,7 +39,7 @@ pub(super) enum Dialler {
 pub(super) struct Link {
     pub route: Route,
     pub dialler: Dialler,
-    pub dialler_port: u16,
+    pub dialled_from: SocketAddr,
     /// One end died while cut off, so nothing still in flight may ever arrive.
     pub severed: bool,
     pub front: TcpStream,
@@ -51,11 +51,11 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub fn new(route: Route, dialler_port: u16, front: TcpStream, back: TcpStream) -> Self {
+    pub fn new(route: Route, dialled_from: SocketAddr, front: TcpStream, back: TcpStream) -> Self {
         Self {
             route,
             dialler: Dialler::NotLookedUp,
-            dialler_port,
+            dialled_from,
             severed: false,
             front,
             back,

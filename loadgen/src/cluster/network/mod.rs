@@ -5,6 +5,7 @@
 
 mod link;
 mod proxy;
+mod socket_diag;
 #[cfg(test)]
 mod tests;
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use rustix::process::{Pid, PidfdFlags};
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 
 use super::link::{Dialler, Link, Route, Traffic};
+use super::socket_diag;
 use crate::cluster::procfs;
 use crate::cluster::role::NodeId;
 use crate::results::ZoneTraffic;
@@ -136,6 +138,7 @@ impl Proxy {
         zones: BTreeMap<NodeId, usize>,
         inbox: Receiver<Request>,
     ) -> io::Result<(Self, Waker)> {
+        socket_diag::check()?;
         let poll = Poll::new()?;
         let waker = Waker::new(poll.registry(), Source::Wake.into())?;
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
@@ -252,15 +255,15 @@ impl Proxy {
             && let Ok((front, dialler)) = listener.accept()
         {
             // If the node is not listening yet, the dialler sees its connection close, and retries.
-            if let Ok(link) = self.join(*route, front, dialler.port()) {
+            if let Ok(link) = self.join(*route, front, dialler) {
                 self.links.insert(self.links_made, link);
             }
             self.links_made += 1;
         }
     }
 
-    fn join(&self, route: Route, front: TcpStream, dialler_port: u16) -> io::Result<Link> {
-        let mut link = Link::new(route, dialler_port, front, TcpStream::connect(route.back)?);
+    fn join(&self, route: Route, front: TcpStream, dialled_from: SocketAddr) -> io::Result<Link> {
+        let mut link = Link::new(route, dialled_from, front, TcpStream::connect(route.back)?);
         let sources = [
             Source::Front(self.links_made),
             Source::Back(self.links_made),
@@ -275,7 +278,7 @@ impl Proxy {
         Ok(link)
     }
 
-    /// This takes milliseconds, so it is done only while it matters.
+    /// This reads every descriptor of every node, so it is done only while it matters.
     fn look_up_diallers(&mut self) {
         let pending = |link: &Link| {
             link.route.traffic != Traffic::Client && matches!(link.dialler, Dialler::NotLookedUp)
@@ -283,22 +286,15 @@ impl Proxy {
         if !self.conditions.depend_on_dialler() || !self.links.values().any(pending) {
             return;
         }
-        // A table that changes while it is read can skip a row, and two readings rarely skip the same.
-        let sockets: Vec<_> = (0..2).flat_map(|_| procfs::tcp_sockets()).collect();
         let held: Vec<_> = self
             .running
             .iter()
             .map(|(&id, node)| (id, procfs::socket_inodes(node.pid)))
             .collect();
         for link in self.links.values_mut().filter(|link| pending(link)) {
-            let ports = (link.dialler_port, link.route.front.port());
-            let owner = sockets
-                .iter()
-                .filter(|socket| (socket.local_port, socket.remote_port) == ports)
-                .find_map(|socket| {
-                    held.iter()
-                        .find(|(_, inodes)| inodes.contains(&socket.inode))
-                });
+            // A dialler that has gone is nobody's.
+            let inode = socket_diag::inode(link.dialled_from, link.route.front).ok();
+            let owner = inode.and_then(|inode| held.iter().find(|(_, it)| it.contains(&inode)));
             link.dialler = owner.map_or(Dialler::Outsider, |(node, _)| Dialler::Node(*node));
         }
     }
