@@ -8,26 +8,29 @@ import sys
 import time
 from functools import partial
 from itertools import count
+from threading import Thread
 
 from confluent_kafka import KafkaError, Message, Producer
 
 
-def report(number: int, sent: int, error: KafkaError | None, message: Message) -> None:
-    # librdkafka's own clock leaves out the wait for Python to poll.
-    if error is None and (latency := message.latency()) is not None:
-        print(number, sent, sent + round(latency * 1e9), flush=True)
-    else:
-        print(number, sent, time.monotonic_ns(), *([error] if error else []), flush=True)
+def report(number: int, sent: int, error: KafkaError | None, _: Message) -> None:
+    print(number, sent, time.monotonic_ns(), *([error] if error else []), flush=True)
+
+
+def serve(producer: Producer) -> None:
+    """Python learns of an outcome only in a poll, so one is always waiting."""
+    while True:
+        producer.poll(1)
 
 
 def main() -> None:
     producer = Producer({"bootstrap.servers": sys.argv[1], "log_level": 0})
+    Thread(target=serve, args=[producer], daemon=True).start()
     due = time.monotonic()
     for number in count():
         time.sleep(max(0.0, due - time.monotonic()))
         told = partial(report, number, time.monotonic_ns())
         producer.produce(sys.argv[2], bytes(1024), on_delivery=told)
-        producer.poll(0)
         due += 1 / int(sys.argv[3])
 
 

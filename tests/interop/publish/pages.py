@@ -29,12 +29,17 @@ def starts(path: Path) -> str:
     lines = [[names[it], typical(it, "ready_ms"), typical(it, "resident_mib")] for it in names]
     return (
         f"{table(['One empty node', 'Ready after, ms', 'Resident, MiB'], lines)}\n\n"
-        f"The median of {len(rows) // 2} starts, from exec to the log line that says it serves."
+        f"The median of {len(rows) // 2} starts, from exec to the log line that says it serves. "
+        f"{measured_with(path)}"
     )
 
 
 def verbatim(path: Path) -> str:
-    return path.read_text().strip()
+    return f"{path.read_text().strip()}\n\n{measured_with(path)}"
+
+
+def measured_with(path: Path) -> str:
+    return f"Measured with {path.with_name('build.txt').read_text().strip()}."
 
 
 # For each page and block: its file under results/, and what to make of that.

@@ -26,6 +26,8 @@ class Case:
 
 # With a linger of 5 ms, a request leaves every 5 ms or with every full batch of 15 records.
 LINGERING_REQUESTS = 200 + 1000 // 15
+# librdkafka's leave every 5 ms too, and when it turns to another partition, every 10 ms.
+STICKY_REQUESTS = 200 + 100
 
 JAVA_PROFILE = "--client-profile java"
 BACKLOG_RATE = 20_000
@@ -34,8 +36,7 @@ UNBATCHED = "unbatched"
 
 CASES = [
     Case("java", "Java client", "stock", "java", rate=1000, requests=LINGERING_REQUESTS),
-    # Python learns of an ack only when it polls, so this case has no latency.
-    Case("librdkafka", "librdkafka", "stock", "librdkafka"),
+    Case("librdkafka", "librdkafka", "stock", "librdkafka", rate=1000, requests=STICKY_REQUESTS),
     Case(
         "transactions",
         "Java client, 16 producers, transactions of 10 records",

@@ -6,13 +6,18 @@ import random
 import subprocess
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from statistics import quantiles
+from threading import Thread
 from typing import Any
 
 from confluent_kafka import KafkaError, Message, Producer, libversion
 from race_cases import BACKLOG_RATE, Case
 
 Figures = dict[str, Any]
+# When measuring begins and ends.
+Window = tuple[float, float]
 COMMAND_TIMEOUT = 120
 
 
@@ -59,8 +64,14 @@ def librdkafka(order: Order) -> Figures:
     value = random.Random(1).randbytes(1024)
     producer.produce(order.topic, value)
     producer.flush(COMMAND_TIMEOUT)
-    began = time.monotonic()
-    opens, closes = began + order.warmup, began + order.warmup + order.seconds
+    opens = time.monotonic() + order.warmup
+    write = write_paced if order.rate else write_flat_out
+    figures = write(producer, order, value, (opens, opens + order.seconds))
+    return {**figures, "version": libversion()[0]}
+
+
+def write_flat_out(producer: Producer, order: Order, value: bytes, window: Window) -> Figures:
+    opens, closes = window
     acks: list[float] = []
 
     def note(error: KafkaError | None, _: Message) -> None:
@@ -79,9 +90,36 @@ def librdkafka(order: Order) -> Figures:
     producer.flush(COMMAND_TIMEOUT)
     if len(acks) < count:
         raise RuntimeError(f"librdkafka failed to write {count - len(acks)} records")
+    return {"per_second": sum(opens <= acked < closes for acked in acks) / order.seconds}
+
+
+def write_paced(producer: Producer, order: Order, value: bytes, window: Window) -> Figures:
+    """Python learns of an ack only in a poll, so a second thread always waits in one."""
+    opens, closes = window
+    steps = range(-round(order.warmup * order.rate), round(order.seconds * order.rate))
+    outcomes: list[tuple[float, float, KafkaError | None]] = []
+
+    def note(due: float, error: KafkaError | None, _: Message) -> None:
+        outcomes.append((due, time.monotonic(), error))
+
+    def serve() -> None:
+        while len(outcomes) < len(steps) and time.monotonic() < closes + COMMAND_TIMEOUT:
+            producer.poll(0.1)
+
+    poller = Thread(target=serve)
+    poller.start()
+    for due in (opens + step / order.rate for step in steps):
+        time.sleep(max(0.0, due - time.monotonic()))
+        producer.produce(order.topic, value, on_delivery=partial(note, due))
+    poller.join()
+    acks = [(due, acked) for due, acked, error in outcomes if error is None]
+    if len(acks) < len(steps):
+        raise RuntimeError(f"librdkafka failed to write {len(steps) - len(acks)} records")
+    cuts = quantiles([(acked - due) * 1e3 for due, acked in acks if due >= opens], n=100)
     return {
-        "per_second": sum(opens <= acked < closes for acked in acks) / order.seconds,
-        "version": libversion()[0],
+        "per_second": sum(opens <= acked < closes for _, acked in acks) / order.seconds,
+        "p50_ms": cuts[49],
+        "p99_ms": cuts[98],
     }
 
 

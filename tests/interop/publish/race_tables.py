@@ -57,7 +57,7 @@ class RaceResults:
             return [*texts, "no clear difference"]
         low, high = sorted([median(ours), median(theirs)])
         leader = "acklog" if (median(ours) == high) == (figure == "per_second") else "**Kafka**"
-        return [*texts, f"{leader}, {high / low:.2f}x" if low > 0 else leader]
+        return [*texts, f"{leader}, {float(f'{high / low:.2g}'):g}x" if low > 0 else leader]
 
     def rows(self, case: Case) -> list[list[str]]:
         unit = "commits/s" if case.transaction else "records/s"
@@ -78,8 +78,9 @@ class RaceResults:
         return (
             f"Three brokers, three partitions, min ISR 2, `acks=all`, no fsync, 1 KiB records. "
             f"The clients are Java {versions.get('java')}, and librdkafka "
-            f"{versions.get('librdkafka')} from Python, which can limit its rate and hides its "
-            f"latency; they only write. "
+            f"{versions.get('librdkafka')} from Python, which may cap its rate. They only write. "
+            f"Kafka was tuned and warmed up. One Java producer sends small batches, and a "
+            f"transaction that follows another can meet Kafka's retry backoff; both favour acklog. "
             f"Each figure is the median and range of {len(self.data['compiling_shares'])} "
             f"interleaved rounds of {self.data['seconds']} s, so a rate is a burst into the page "
             f"cache. {provenance(self.data)}"
@@ -92,15 +93,17 @@ class RaceResults:
         shares = ", ".join(f"{share:.0%}" for share in self.data["compiling_shares"])
         settings = ", ".join(f"`{setting}`" for setting in self.data["kafka_settings"])
         lengths = " and ".join(
-            f"{case.name} {self.data['seconds'] * case.length:g} s"
+            f"{self.data['seconds'] * case.length:g} s for {case.name}"
             for case in CASES
             if case.length != 1
         )
         notes = (
-            f"The rounds are longer for {lengths}. "
-            f"Kafka was loaded for {self.data['jvm_warmup']} s first. Round by round, the JIT "
-            f"compilers of each broker then took about {shares} of a core. It had {settings}."
+            f"A round lasts {lengths}. "
+            f"Kafka was loaded for {self.data['jvm_warmup']} s first. In the rounds that "
+            f"followed, each broker's JIT compilers took {shares} of a core. It had {settings}."
         )
         if self.data["failures"]:
             notes += f" These attempts failed: {', '.join(self.data['failures'])}."
-        return "\n\n".join([self.lead(), self.table("harder"), self.table("favourable"), notes])
+        won = [row[0] for case in CASES for row in self.rows(case) if "**Kafka**" in row[-1]]
+        notes += f" Kafka is better in {len(won) or 'none'} of the rows, here and in the README."
+        return "\n\n".join([self.table("harder"), self.table("favourable"), notes])

@@ -27,8 +27,8 @@ def test_results_are_small_and_of_a_release_build() -> None:
 @pytest.mark.parametrize(
     ("flat_out", "requests", "p99s", "verdict"),
     [
-        (50_000, 20_000, [4, 4], "acklog, 2.00x"),
-        (50_000, 20_000, [1, 1], "**Kafka**, 2.00x"),
+        (50_000, 20_000, [4, 4], "acklog, 2x"),
+        (50_000, 20_000, [1, 1], "**Kafka**, 2x"),
         (50_000, 20_000, [1, 9], "no clear difference"),
         (1800, 20_000, [4, 4], "not compared: too near a limit"),
         (50_000, 500, [4, 4], "not compared: too near a limit"),

@@ -4,6 +4,7 @@
 //! ratio. Here each ratio is taken within a round, and the median over the rounds is reported.
 
 use acklog_bench::{Contender, WRITERS, synced, unsynced, waiting_writers};
+use serde_json::{Value, json};
 
 use crate::table::spread;
 
@@ -17,19 +18,21 @@ struct Entry {
     costs: Vec<f64>,
 }
 
-pub fn run(rounds: usize, is_smoke_run: bool) {
+/// Returns each contender's microseconds per append, round by round.
+pub fn run(rounds: usize, is_smoke_run: bool) -> Value {
     let scale = if is_smoke_run { 1 } else { 100 };
     let unsynced = entries(unsynced(), "", 2_000 * scale);
-    race("Unsynced", unsynced.collect(), rounds);
+    let unsynced = race("Unsynced", unsynced.collect(), rounds);
     println!();
     let many = entries(waiting_writers(), ", 64 writers", WRITERS * 10 * scale);
     let synced = entries(synced(), "", 100 * scale).chain(many);
-    race("Synced", synced.collect(), rounds);
+    let synced = race("Synced", synced.collect(), rounds);
     println!(
         "\nEach round runs every contender once on a new log, in shuffled order, and each ratio is \
          taken within a round. `SharedLog` is the library's blocking interface, with a thread for \
          each writer. A loop is one thread whose syncs run elsewhere, as in a broker."
     );
+    json!({ "unsynced": unsynced, "synced": synced })
 }
 
 fn entries(contenders: Vec<Contender>, suffix: &str, count: u64) -> impl Iterator<Item = Entry> {
@@ -41,7 +44,7 @@ fn entries(contenders: Vec<Contender>, suffix: &str, count: u64) -> impl Iterato
     })
 }
 
-fn race(title: &str, mut entries: Vec<Entry>, rounds: usize) {
+fn race(title: &str, mut entries: Vec<Entry>, rounds: usize) -> Value {
     let mut order: Vec<usize> = (0..entries.len()).collect();
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..rounds {
@@ -73,4 +76,5 @@ fn race(title: &str, mut entries: Vec<Entry>, rounds: usize) {
             entry.label
         );
     }
+    Value::from_iter(entries.into_iter().map(|it| (it.label, it.costs)))
 }

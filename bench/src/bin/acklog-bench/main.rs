@@ -25,6 +25,9 @@ enum Command {
     Engine {
         #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
         rounds: u32,
+        /// Also writes each round's figures to this file, as JSON
+        #[arg(long)]
+        raw: Option<PathBuf>,
         /// One short round, to see that it runs
         #[arg(long)]
         smoke: bool,
@@ -42,7 +45,7 @@ struct ClusterArgs {
     #[arg(long, env = "KAFKA_HOME")]
     kafka_home: Option<PathBuf>,
     /// How long Kafka's JVMs are warmed up
-    #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "120s", value_parser = humantime::parse_duration)]
     jvm_warmup: Duration,
     /// The cases to run [default: all]
     #[arg(long, value_delimiter = ',')]
@@ -59,9 +62,12 @@ struct ClusterArgs {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
-        Command::Engine { rounds, smoke } => {
-            engine::run(if smoke { 1 } else { rounds as usize }, smoke);
-            Ok(())
+        Command::Engine { rounds, raw, smoke } => {
+            let figures = engine::run(if smoke { 1 } else { rounds as usize }, smoke);
+            raw.iter().try_for_each(|path| {
+                let written = std::fs::write(path, figures.to_string());
+                written.with_context(|| format!("cannot write {}", path.display()))
+            })
         }
         Command::Cluster(args) => run_cluster(args),
     };

@@ -14,7 +14,7 @@ type Row = (
 );
 
 #[rustfmt::skip]
-const ROWS: [Row; 17] = [
+const ROWS: [Row; 16] = [
     ("fsync, 5,000 records/s, 256 partitions: p50, µs", "partitions", "p50_us", "256 partitions", "1 partition"),
     ("fsync, 5,000 records/s, 1,000 partitions: p50, µs", "partitions", "p50_us", "1,000 partitions", "1 partition"),
     ("512 KiB batches with a reader: MB/s", "bulk", "mb_per_s", "acklog", "floor"),
@@ -31,14 +31,13 @@ const ROWS: [Row; 17] = [
     ("16 partitions, 4 producers, 1 MiB batches: MB/s", "kafka-bulk", "mb_per_s", "acklog", "Kafka"),
     ("12 partitions, 4 producers with Java's settings: MB/s", "kafka-java", "mb_per_s", "acklog", "Kafka"),
     ("12,000 records/s: the brokers' CPU, % of a core", "kafka-cpu", "broker_cpu_percent", "acklog", "Kafka"),
-    ("12,000 records/s: p50, µs", "kafka-cpu", "p50_us", "acklog", "Kafka"),
 ];
 const RETENTION: &str = "retention and a segment";
 
 /// Rows without a measurement are left out.
 pub fn markdown(results: &Results) -> String {
     let mut text = String::from(
-        "| Case | acklog | Beside | Its figure | Ratio | Range |\n|---|--:|---|--:|--:|--:|\n",
+        "| Case | acklog | Compared with | That figure | Ratio | Range |\n|---|--:|---|--:|--:|--:|\n",
     );
     for (label, case, name, ours, theirs) in ROWS {
         let pair = |round| {
@@ -64,9 +63,7 @@ pub fn markdown(results: &Results) -> String {
     let _ = writeln!(
         text,
         "\nThree brokers on one machine, replication factor 3, min ISR 2, acks=all, 1 KiB records. \
-         Each ratio is taken within a round; the table gives the median and the range of {}. \
-         A floor is three threads with blocking sockets and one `pwrite` each, and no protocol, \
-         checksum or reader.",
+         Each ratio is taken within a round; the table gives the median and the range of {}.",
         results.rounds
     );
     if let Some(note) = &results.kafka {
