@@ -23,8 +23,8 @@ const ROWS_MIN: u16 = 16;
 const HEADING_ROWS: u16 = 2;
 /// Each is `key:meaning`.
 const KEYS: [&str; 2] = [
-    "k:kill w:wipe f:freeze i:isolate d:delay r:restart p:power x:drop_ack",
-    "h:heal a:acks e:idempotent m/M:min_ISR u:unclean s:sync ?:help q:quit",
+    "k:kill w:wipe f:freeze i:isolate d:delay r:restart p:power x:drop_ack h:heal",
+    "a:acks e:idempotent m/M:min_ISR u:unclean s:sync c:rule t/T:txn ?:help q:quit",
 ];
 
 pub(super) fn draw(frame: &mut Frame, app: &App) {
