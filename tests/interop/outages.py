@@ -224,8 +224,17 @@ def markdown(outages: Sequence[Outage], version: Mapping[str, str]) -> str:
         for broker, name in zip(BROKERS, ["acklog", "Kafka"], strict=True)
         if (times := [o.exit_ms for o in of(broker, "SIGTERM", "java") if o.exit_ms])
     ]
+    kafka_wins = [
+        f"{client} at {fault}"
+        for fault in FAULTS
+        for client in stock_producers.NAMES
+        if (ours := [o.pause_ms for o in of("acklog", fault, client)])
+        and (theirs := [o.pause_ms for o in of("kafka", fault, client)])
+        and statistics.median(theirs) < 0.9 * statistics.median(ours)
+    ]
     notes = [
         "Each figure is the longest time without an ack: the median of the runs, and their range.",
+        f"Kafka's is shorter by over a tenth for {', '.join(kafka_wins) or 'none'}.",
         f"With no fault it was: {', '.join(healthy)}.",
         *([f"From SIGTERM to the broker's exit: {', '.join(exits)}."] if exits else []),
         f"Three brokers and a controller ran on one machine of {os.cpu_count()} cores, at their",
