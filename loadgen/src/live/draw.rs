@@ -61,7 +61,7 @@ pub(super) fn draw(frame: &mut Frame, app: &App) {
     let line = |keys: &'static str| -> Line {
         let pairs = keys.split(' ').filter_map(|pair| pair.split_once(':'));
         pairs
-            .flat_map(|(key, what)| [key.bold(), format!(" {}  ", what.replace('_', " ")).into()])
+            .flat_map(|(key, what)| [key.bold(), format!(" {} ", what.replace('_', " ")).dim()])
             .collect()
     };
     frame.render_widget(Paragraph::new(KEYS.map(line).to_vec()), keys);
