@@ -26,13 +26,18 @@ fn a_follower_that_restarts_with_a_stale_high_watermark_keeps_its_log() {
 
 /// KIP-279: the leader has never heard of the epoch that a follower's log ends in.
 pub fn change_leaders_twice(stage: &mut Stage) {
+    // A lone batch of an epoch would be compared by its checksum as well.
+    let write_two = |stage: &mut Stage, leader| {
+        stage.write(leader, Acks::Leader).unwrap();
+        stage.write(leader, Acks::Leader).unwrap();
+    };
     stage.commit(1);
     stage.separate(2, [1, 3]);
-    stage.write(1, Acks::Leader).unwrap();
+    write_two(stage, 1);
     stage.run_for(50 * MILLISECOND);
     for (leader, successor) in [(1, 2), (2, 3)] {
         stage.kill_in_turn(&[leader]);
-        stage.write(successor, Acks::Leader).unwrap();
+        write_two(stage, successor);
     }
 }
 
@@ -41,7 +46,7 @@ fn logs_end_identical_after_two_quick_leader_changes() {
     let mut stage = Stage::new(&[]);
     change_leaders_twice(&mut stage);
     let history = stage.finish();
-    assert_eq!(history.lost(Acks::Leader), 1);
+    assert_eq!(history.lost(Acks::Leader), 2);
     assert!(history.tally["truncations"] >= 1);
 }
 
