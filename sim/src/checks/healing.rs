@@ -36,6 +36,8 @@ pub fn check(world: &World) -> Verdict {
             !state.replicas.contains(&broker_id(host))
                 && world.has_files(host, id)
                 && !world.history.unregistered.contains(&host)
+                // Such a log can seem newer than the metadata, and is then kept with a warning.
+                && !world.had_epoch_flipped(host, id)
         };
         if let Some(host) = world.setup.broker_hosts().find(is_stray) {
             return Err(format!("{name}: broker {host} has kept its files"));

@@ -92,6 +92,11 @@ impl World {
         !self.bad_bytes.is_empty()
     }
 
+    pub fn had_epoch_flipped(&self, host: Host, id: PartitionId) -> bool {
+        self.history.partitions[&id].mislabelled.is_some()
+            && self.bad_bytes.get(&id).is_some_and(|bad| bad.host == host)
+    }
+
     pub fn was_corrupted(&self, id: PartitionId) -> bool {
         self.bad_bytes.contains_key(&id)
     }
