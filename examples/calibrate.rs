@@ -11,7 +11,7 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use acklog_loadgen::report;
 use acklog_loadgen::results::{Latencies, Measurement, Run, RunFolder};
@@ -21,9 +21,9 @@ use serde_json::Value;
 const PLAN: &str = r#"
 name = ["a", "b", "c", "d", "e", "f"]
 rate = [5000, "max"]
-repeats = 14
-warmup = "80ms"
-duration = "250ms"
+repeats = 28
+warmup = "40ms"
+duration = "125ms"
 "#;
 const PLANTED_IN: &str = "b";
 const CHANGE: f64 = 0.3;
@@ -44,10 +44,9 @@ fn main() -> anyhow::Result<()> {
             .arg("--overwrite")
             .arg("--out")
             .arg(&out);
-        ensure!(
-            lab.stdout(Stdio::null()).status()?.success(),
-            "the lab failed"
-        );
+        let output = lab.output()?;
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "the lab failed: {complaint}");
         let run = RunFolder::read(&out)?;
 
         let is_found = |change: fn(&mut Measurement), figure: &str, is_higher: bool| {

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::*;
 
-const ROUNDS: usize = 14;
+const ROUNDS: usize = 28;
 
 fn normal(rng: &mut Rng) -> f64 {
     (0..12).map(|_| rng.f64()).sum::<f64>() - 6.0
@@ -30,14 +30,14 @@ fn cell(slowness: impl Iterator<Item = f64>) -> Cell {
     cell
 }
 
-/// Two cells on a machine that drifts by 25% from round to round. Each slice has 7% of noise of
+/// Two cells on a machine that drifts by 25% from round to round. Each slice has 12% of noise of
 /// its own, and one in twenty stalls to a third of the speed.
 fn interleaved(change: f64, rng: &mut Rng) -> [Cell; 2] {
     let drift: Vec<f64> = (0..ROUNDS).map(|_| 0.25 * normal(rng)).collect();
     [1.0, change].map(|own| {
         cell(drift.iter().map(|drift| {
             let stall = if rng.f64() < 0.05 { 3.0 } else { 1.0 };
-            own * stall * (drift + 0.07 * normal(rng)).exp()
+            own * stall * (drift + 0.12 * normal(rng)).exp()
         }))
     })
 }

@@ -32,7 +32,7 @@ pub struct Args {
     /// Go on with the interrupted run in DIR, or in --out
     #[arg(long, value_name = "DIR", num_args = 0..=1, conflicts_with = "overwrite")]
     pub resume: Option<Option<PathBuf>>,
-    /// How often each cell is measured, interleaved [default: 14 slices, or 3 in the matrix; faults once]
+    /// How often each cell is measured, interleaved [default: 28 slices, or 3 in the matrix; faults once]
     #[arg(long, value_name = "N")]
     repeats: Option<u32>,
     /// Of payloads, the order of cells and the timing of faults [default: 1]

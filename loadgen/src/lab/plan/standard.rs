@@ -21,8 +21,9 @@ const FAULTS: [Fault; 3] = [
     Fault::PowerCutAll,
 ];
 const FOLLOWERS_DOWN: [Fault; 2] = [Fault::OneFollowerDown, Fault::TwoFollowersDown];
-/// As many as fit in a minute or so. Each is a pair with every other setting's in its round.
-const SLICES: u32 = 14;
+/// As many as fit in a minute or so. Each is a pair with every other setting's in its round. A
+/// shared machine changes speed every few tenths of a second, so more slices beat longer ones.
+const SLICES: u32 = 28;
 /// Enough for an interval, when the user asks for measurements that are longer than slices.
 const LONG_REPEATS: u32 = 5;
 /// For each setting. All of them together load the cluster about as one does when it is timed.
@@ -45,7 +46,7 @@ impl Plan {
         let mut common = flags.clone();
         let (mut slices, mut faults) = (Matrix::yielding(), Matrix::yielding());
         slices.vary("rate", [DEFAULT_RATE, Rate::Max]);
-        slices.set("warmup", "80ms").set("duration", "250ms");
+        slices.set("warmup", "40ms").set("duration", "125ms");
         for key in ["rate", "warmup", "duration"] {
             if let Some(values) = common.remove(key) {
                 slices.vary(key, values);
