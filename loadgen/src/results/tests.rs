@@ -57,8 +57,9 @@ fn claims(metric: Metric, change: f64, runs: u64) -> usize {
 
 #[test]
 fn at_most_one_run_in_twenty_claims_a_difference_between_identical_settings() {
-    let false_claims = claims(Metric::Throughput, 1.0, 40 * COMPARISONS as u64);
-    assert!(false_claims <= 2, "{false_claims} in 40 runs, seeds from 0");
+    // It takes this many runs to tell the designed one in fifty from one in twenty.
+    let claimed = claims(Metric::Throughput, 1.0, 160 * COMPARISONS as u64);
+    assert!(claimed <= 8, "{claimed} in 160 runs, seeds from 0");
 }
 
 #[test]
