@@ -345,7 +345,12 @@ impl Consensus {
                 ..ConfChange::default()
             };
             let members = self.node.apply_conf_change(&change);
-            self.node.mut_store().members = members.expect("a leader never removes itself");
+            self.node.mut_store().members = members.expect("a change never removes the last voter");
+            // A predecessor can have proposed this voter's removal, going by an id that it no longer
+            // has. Raft leaves such a leader in place, and drops its proposals.
+            if self.node.raft.state == StateRole::Leader && !self.node.raft.promotable() {
+                self.node.raft.become_follower(self.term(), INVALID_ID);
+            }
         } else if !entry.payload.is_empty() {
             let decoded = self.image().feature_level().decode(&entry.payload);
             let (records, _): (Vec<Record>, _) = decoded.map_err(unreadable)?;
