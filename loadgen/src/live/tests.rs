@@ -88,7 +88,7 @@ impl View {
     #[track_caller]
     fn shows(&self, words: &str) {
         let screen = self.screen(80, 24);
-        for expected in [words, &self.0.advice().1, "h heal", "q quit"] {
+        for expected in [words, &self.0.advice().1, "x drop ack", "h heal", "q quit"] {
             assert!(screen.contains(expected), "no {expected:?} in {screen:?}");
         }
     }
