@@ -70,15 +70,6 @@ fn random_faults_break_no_promise() {
     }
 }
 
-/// A controller proposes the removal of a restored voter by a stale id, and that voter leads next.
-#[test]
-fn a_voter_that_commits_its_own_removal_steps_down() {
-    let seed = 58_846;
-    println!("seed {seed}");
-    let violations = random_run(seed).violations;
-    assert!(violations.is_empty(), "{violations}");
-}
-
 #[test]
 fn a_seed_replays_identically() {
     let summary = |seed| {

@@ -5,6 +5,8 @@ mod journal;
 mod messages;
 mod node;
 mod store;
+#[cfg(test)]
+mod tests;
 
 pub use self::error::VoterError;
 pub(crate) use self::messages::{Bootstrap, QuorumId, RaftId, RaftMessage};
