@@ -390,7 +390,7 @@ impl ActiveController {
             }
             Request::UpdateRegistration(update) => draft.update_registration(id, update),
             Request::Admin { id, request } => {
-                let reply = draft.administer(id, request, random);
+                let reply = draft.administer(id, request, &self.recoveries, random);
                 self.replies
                     .push((link, ToBroker::AdminReply { id, reply }));
             }

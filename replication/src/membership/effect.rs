@@ -25,7 +25,7 @@ pub enum Effect {
     },
     /// The image has moved on. The first one names everything in it.
     Changed(Changes),
-    /// The partition has no safe replica. Answer with `report_log`, now or later.
+    /// The partition has no leader. Answer with `report_log`, now or later.
     ReportLog(PartitionId),
     /// The image already shows what the request did.
     Reply(Ticket, AdminReply),

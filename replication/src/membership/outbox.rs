@@ -69,7 +69,7 @@ impl Outbox {
     pub fn ask_for_logs(&mut self, changes: &Changes, image: &Image) {
         for &id in &changes.partitions {
             if let Some(partition) = image.partition(id)
-                && partition.awaits_log_reports()
+                && partition.awaits_log_reports(image.feature_level())
                 && partition.replicas.contains(&self.broker)
                 && !self.logs.items.contains_key(&id)
             {

@@ -3,7 +3,9 @@
 use acklog_engine::{LeaderEpoch, Offset};
 use serde::{Deserialize, Serialize};
 
-use super::{BrokerId, Config, DirectoryEpochs, PartitionEpoch, PartitionId, TopicId, since_v2};
+use super::{
+    BrokerId, Config, DirectoryEpochs, FeatureLevel, PartitionEpoch, PartitionId, TopicId, since_v2,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topic {
@@ -167,8 +169,8 @@ impl Partition {
     }
 
     /// Whether the election needs each running replica to report its log.
-    pub(crate) fn awaits_log_reports(&self) -> bool {
-        let has_doubts = self.max_incomplete > 0 || !self.unverified.is_empty();
-        self.leader.is_none() && (self.has_no_safe_replica() || has_doubts)
+    /// From level 2 on any election may, since an operator can ask for an unclean one.
+    pub(crate) fn awaits_log_reports(&self, level: FeatureLevel) -> bool {
+        self.leader.is_none() && (self.has_no_safe_replica() || level >= FeatureLevel::V2)
     }
 }

@@ -53,6 +53,26 @@ fn an_unclean_election_loses_what_the_stale_replica_lacks() {
     assert_eq!(stage.finish_losing(2).tally["unclean elections"], 1);
 }
 
+#[test]
+fn an_unclean_election_takes_the_best_running_log() {
+    for is_automatic in [false, true] {
+        let mut stage = Stage::new(&[MIN_ISR_1]);
+        for host in [2, 3, 1] {
+            stage.commit(1);
+            stage.stop_cleanly(host);
+        }
+        stage.bring_back(2);
+        stage.bring_back(3);
+        stage.run_for(SECOND);
+        let id = stage.id;
+        match is_automatic {
+            true => stage.configure(2, id, UNCLEAN.0, UNCLEAN.1),
+            false => stage.elect(2, id, acklog_replication::metadata::ElectionType::Unclean),
+        };
+        assert_eq!((stage.await_leader(), stage.end(3)), (3, 2));
+    }
+}
+
 pub fn let_a_lone_leader_be_read_and_die(stage: &mut Stage) {
     shrink_to_the_leader(stage);
     let id = stage.id;

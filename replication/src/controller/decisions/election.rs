@@ -30,7 +30,8 @@ pub(super) enum Intent<'a> {
     /// The leader is to make its ISR complete, so that any member can follow it.
     PrepareHandover,
     ElectPreferred,
-    ElectUnclean,
+    /// With the running replicas whose logs are the best, or none if the logs are not known.
+    ElectUnclean(&'a [BrokerId]),
     /// The winner of a comparison of logs.
     Recover(BrokerId, Election),
     /// The replicas to move to. They have been checked.
@@ -334,6 +335,24 @@ fn hand_to_preferred(partition: &mut Partition, intent: Intent) -> Option<(Broke
     is_due.then_some((first, Election::Preferred))
 }
 
+pub(super) fn can_lead(partition: &Partition, id: BrokerId, image: &Image) -> bool {
+    image.is_active(id) && !partition.faulty.contains(&id)
+}
+
+/// Whether the topic's setting gives up on the replicas that are away.
+pub(super) fn is_unclean_election_due(
+    partition: &Partition,
+    image: &Image,
+    durability: Durability,
+) -> bool {
+    let is_up = |id: &BrokerId| can_lead(partition, *id, image);
+    // With the last leader back, it may well be that nothing is lost.
+    let will_recover = partition.elr.is_empty()
+        && (partition.last_known_leader)
+            .is_some_and(|id| is_up(&id) && !partition.wiped.contains(&id));
+    durability.unclean && !will_recover && !partition.elr.iter().any(is_up)
+}
+
 /// The ISR, then the ELR, then the best surviving log, and only if allowed any replica.
 fn successor(
     partition: &Partition,
@@ -341,9 +360,12 @@ fn successor(
     image: &Image,
     durability: Durability,
 ) -> Option<(BrokerId, Election)> {
-    let can_lead = |id| image.is_active(id) && !partition.faulty.contains(&id);
+    let is_candidate = |id| match intent {
+        Intent::ElectUnclean(best @ [_, ..]) => best.contains(&id),
+        _ => can_lead(partition, id, image),
+    };
     let first = |is_wanted: &dyn Fn(BrokerId) -> bool| {
-        in_order(&partition.replicas, |id| can_lead(id) && is_wanted(id)).next()
+        in_order(&partition.replicas, |id| is_candidate(id) && is_wanted(id)).next()
     };
     if planted::is_on(Bug::ElectAnyReplica) {
         return Some((first(&|_| true)?, Election::Isr));
@@ -363,7 +385,7 @@ fn successor(
     if is_alone && partition.missing.is_empty() {
         return Some((first(&|_| true)?, Election::LastKnown));
     }
-    let is_forced = matches!(intent, Intent::ElectUnclean);
+    let is_forced = matches!(intent, Intent::ElectUnclean(_));
     if let Some(id) = first(&|id| partition.elr.contains(&id)) {
         // Unless an operator insists, its log is checked first.
         let election = match is_complete {
@@ -372,12 +394,12 @@ fn successor(
         };
         return is_forced.then_some((id, election));
     }
-    let has_its_log = |id| !partition.wiped.contains(&id);
-    let last_leader = first(&|id| partition.last_known_leader == Some(id) && has_its_log(id));
-    // With the last leader back, comparing logs takes only a moment and may save records.
-    let will_recover = partition.elr.is_empty() && last_leader.is_some();
-    if is_forced || (durability.unclean && !will_recover) {
-        let best = last_leader
+    // Comparing logs takes only a moment, and may save records.
+    let will_compare = image.feature_level() >= FeatureLevel::V2
+        && in_order(&partition.replicas, is_candidate).count() > 1;
+    if is_forced || (is_unclean_election_due(partition, image, durability) && !will_compare) {
+        let has_its_log = |id| !partition.wiped.contains(&id);
+        let best = first(&|id| partition.last_known_leader == Some(id) && has_its_log(id))
             .or_else(|| first(&|id| partition.crashed.contains(&id)))
             .or_else(|| first(&has_its_log))
             .or_else(|| first(&|_| true));

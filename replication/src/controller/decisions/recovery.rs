@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use acklog_engine::LeaderEpoch;
+use acklog_engine::{LeaderEpoch, Offset};
 
 use super::draft::{Draft, Severity};
-use super::election::{Election, Intent};
+use super::election::{Election, Intent, can_lead, is_unclean_election_due};
 use super::lookup::Ids;
 use crate::metadata::{
     BrokerEpoch, BrokerId, Durability, Image, LogReport, LogState, Partition, PartitionId,
@@ -38,6 +38,8 @@ enum Decision {
     Elect(BrokerId, Election),
     /// Elect once every replica has reported, or after `RECOVERY_WAIT`.
     ElectSoon(BrokerId, Election),
+    /// Elect one of these once every running replica has reported, or after `RECOVERY_WAIT`.
+    ElectUnclean(Vec<BrokerId>),
     /// These eligible replicas may hold committed records that the candidate has lost.
     ElectAfterTimeout(BrokerId, Vec<BrokerId>),
     /// This member of the ELR lacks committed records, or nothing can show any more that it does not.
@@ -74,6 +76,19 @@ impl Recoveries {
         recovery.logs.insert(sender, (broker.epoch, log));
     }
 
+    /// The running replicas whose logs are the best. It is empty until all of them have reported.
+    pub(super) fn best_logs(&self, id: PartitionId, image: &Image) -> Vec<BrokerId> {
+        let (Some(recovery), Some(partition)) = (self.partitions.get(&id), image.partition(id))
+        else {
+            return Vec::new();
+        };
+        let reports = recovery.reports(partition, image);
+        match has_heard_the_running(partition, &reports, image) {
+            true => equal_best(partition, &reports),
+            false => Vec::new(),
+        }
+    }
+
     pub fn elect(&mut self, draft: &mut Draft, now: Instant) {
         self.partitions.retain(|&id, recovery| {
             let partition = draft.image().partition(id);
@@ -89,21 +104,34 @@ impl Recoveries {
 }
 
 impl Recovery {
+    /// Those of this leader epoch, from the processes that are active now.
+    fn reports(&self, partition: &Partition, image: &Image) -> Vec<Candidate<'_>> {
+        let report_of = |&id: &BrokerId| {
+            let (epoch, log) = self.logs.get(&id)?;
+            let is_current =
+                self.leader_epoch == partition.leader_epoch && image.broker(id)?.epoch == *epoch;
+            (is_current && image.is_active(id)).then_some((id, log))
+        };
+        partition.replicas.iter().filter_map(report_of).collect()
+    }
+
     fn advance(&mut self, id: PartitionId, draft: &mut Draft, timeout: Duration, now: Instant) {
         let image = draft.image();
         let (Some(topic), Some(partition)) = (image.topic(id.topic), image.partition(id)) else {
             return;
         };
-        let report_of = |&id: &BrokerId| {
-            let (epoch, log) = self.logs.get(&id)?;
-            (image.is_active(id) && image.broker(id)?.epoch == *epoch).then_some((id, log))
-        };
-        let reports: Vec<Candidate> = partition.replicas.iter().filter_map(report_of).collect();
+        let reports = self.reports(partition, image);
         let is_complete = partition.replicas.iter().all(|id| {
             partition.faulty.contains(id) || reports.iter().any(|(other, _)| other == id)
         });
         let durability = image.durability(topic);
-        let decision = if partition.has_no_safe_replica() {
+        let has_heard_all = has_heard_the_running(partition, &reports, image);
+        let decision = if is_unclean_election_due(partition, image, durability) {
+            match equal_best(partition, &reports) {
+                best if best.is_empty() => Decision::Wait,
+                best => Decision::ElectUnclean(best),
+            }
+        } else if partition.has_no_safe_replica() {
             let winner = choose_survivor(partition, &reports, is_complete);
             winner.map_or(Decision::Wait, |id| {
                 Decision::ElectSoon(id, Election::LastKnown)
@@ -116,6 +144,7 @@ impl Recovery {
             true => timeout.min(RECOVERY_WAIT),
             false => timeout,
         };
+        let compared = reports.len();
         let waited = now - *self.waiting_since.get_or_insert(now);
         let (winner, election) = match decision {
             Decision::Wait => return self.waiting_since = None,
@@ -123,6 +152,11 @@ impl Recovery {
                 let why =
                     format_args!("broker {member} cannot show that it has all that is committed");
                 return draft.change(id, Intent::Disqualify(member), &why);
+            }
+            Decision::ElectUnclean(_) if !has_heard_all && waited < RECOVERY_WAIT => return,
+            Decision::ElectUnclean(best) => {
+                let why = format_args!("broker {} has the best of {compared} logs", Ids(&best));
+                return draft.change(id, Intent::ElectUnclean(&best), &why);
             }
             Decision::ElectSoon(..) if !is_complete && waited < RECOVERY_WAIT => return,
             Decision::Elect(winner, election) | Decision::ElectSoon(winner, election) => {
@@ -146,7 +180,7 @@ impl Recovery {
                 return;
             }
         };
-        let why = format_args!("broker {winner} has the best of {} logs", reports.len());
+        let why = format_args!("broker {winner} has the best of {compared} logs");
         draft.change(id, Intent::Recover(winner, election), &why);
     }
 }
@@ -245,8 +279,23 @@ fn usable<'a>(
     reports.filter(|(id, log)| !partition.faulty.contains(id) && log.state != LogState::Damaged)
 }
 
-/// The latest epoch, then the longest log, then the first in order of preference.
+fn has_heard_the_running(partition: &Partition, reports: &[Candidate], image: &Image) -> bool {
+    let has_reported = |id| reports.iter().any(|&(other, _)| other == id);
+    (partition.replicas.iter()).all(|&id| has_reported(id) || !can_lead(partition, id, image))
+}
+
+/// The latest epoch wins, and then the longest log.
+fn rank(log: &LogReport) -> (Option<LeaderEpoch>, Offset) {
+    (log.last_epoch(), log.end_offset)
+}
+
+/// Of equal logs, the first in order of preference.
 fn best<'a>(candidates: impl DoubleEndedIterator<Item = Candidate<'a>>) -> Option<Candidate<'a>> {
-    let candidates = candidates.rev();
-    candidates.max_by_key(|(_, log)| (log.last_epoch(), log.end_offset))
+    candidates.rev().max_by_key(|(_, log)| rank(log))
+}
+
+fn equal_best(partition: &Partition, reports: &[Candidate]) -> Vec<BrokerId> {
+    let top = best(usable(partition, reports)).map(|(_, log)| rank(log));
+    let equal = usable(partition, reports).filter(|(_, log)| Some(rank(log)) == top);
+    equal.map(|(id, _)| id).collect()
 }

@@ -7,6 +7,7 @@ use super::draft::{Draft, Severity};
 use super::election::Intent;
 use super::lookup::{Ids, bad_replicas, check_replicas, partition_named, registered, topic_named};
 use super::placement::Placer;
+use super::recovery::Recoveries;
 use crate::metadata::RefusalKind::*;
 use crate::metadata::{
     AdminReply, AdminRequest, BrokerId, CommitRule, ConfigChange, ConfigScope, Done, ElectionType,
@@ -28,6 +29,7 @@ impl Draft<'_> {
         &mut self,
         id: u64,
         request: AdminRequest,
+        recoveries: &Recoveries,
         random: &mut fastrand::Rng,
     ) -> AdminReply {
         if let Some(reply) = self.image.answer_to(id) {
@@ -61,7 +63,8 @@ impl Draft<'_> {
                 election,
                 partitions,
             } => {
-                let elect = |(topic, index): &(String, _)| self.elect(election, topic, *index);
+                let elect =
+                    |(topic, index): &(String, _)| self.elect(election, topic, *index, recoveries);
                 partitions.iter().map(elect).collect()
             }
             AdminRequest::Reassign {
@@ -262,8 +265,15 @@ impl Draft<'_> {
         Ok(Done::default())
     }
 
-    fn elect(&mut self, election: ElectionType, name: &str, index: i32) -> Result<Done, Refusal> {
+    fn elect(
+        &mut self,
+        election: ElectionType,
+        name: &str,
+        index: i32,
+        recoveries: &Recoveries,
+    ) -> Result<Done, Refusal> {
         let (id, _, partition) = partition_named(&self.image, name, index)?;
+        let best = recoveries.best_logs(id, &self.image);
         let (before, preferred) = (partition.leader, partition.replicas[0]);
         let (intent, refusal) = match (election, before) {
             (ElectionType::Preferred, _) if before != Some(preferred) => (
@@ -274,7 +284,7 @@ impl Draft<'_> {
                 )),
             ),
             (ElectionType::Unclean, None) => (
-                Intent::ElectUnclean,
+                Intent::ElectUnclean(&best),
                 EligibleLeadersNotAvailable.because(format!(
                     "None of the replicas ({}) is running and undamaged.",
                     Ids(&partition.replicas)

@@ -193,7 +193,12 @@ fn a_repeated_deletion_spares_the_topic_that_took_the_name() {
     let delete = |draft: &mut Draft| {
         let topics = vec![TopicRef::Name("t".into())];
         let request = AdminRequest::DeleteTopics { topics };
-        draft.administer(7, request, &mut fastrand::Rng::with_seed(0))
+        draft.administer(
+            7,
+            request,
+            &Recoveries::new(RECOVERY_TIMEOUT),
+            &mut fastrand::Rng::with_seed(0),
+        )
     };
     let first = fixture.commit(delete);
     fixture.create(new_topic("t", even(1, 1), &[])).unwrap();

@@ -57,8 +57,12 @@ impl Fixture {
     }
 
     fn commit<T>(&mut self, decide: impl FnOnce(&mut Draft) -> T) -> T {
+        self.commit_knowing_logs(|draft, _| decide(draft))
+    }
+
+    fn commit_knowing_logs<T>(&mut self, decide: impl FnOnce(&mut Draft, &Recoveries) -> T) -> T {
         let mut draft = Draft::new(&self.image);
-        let result = decide(&mut draft);
+        let result = decide(&mut draft, &self.recoveries);
         self.recoveries.elect(&mut draft, self.now);
         let (records, outcome) = draft.finish();
         outcome.report(&mut self.counters);
@@ -70,7 +74,7 @@ impl Fixture {
 
     fn administer(&mut self, request: AdminRequest) -> AdminReply {
         let (id, mut random) = (self.random.u64(..), self.random.fork());
-        self.commit(|draft| draft.administer(id, request, &mut random))
+        self.commit_knowing_logs(|draft, logs| draft.administer(id, request, logs, &mut random))
     }
 
     fn ask(&mut self, request: AdminRequest) -> Result<Done, RefusalKind> {
