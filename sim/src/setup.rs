@@ -41,6 +41,8 @@ pub struct Setup {
     /// Each broker has a rack of its own, and consumers read from followers too.
     pub has_racks: bool,
     pub clamp_min_isr: bool,
+    /// Of each new transactional id.
+    pub first_transaction_epoch: i16,
     pub limits: Limits,
     pub windows: Windows,
     /// `connections.max.buffered.bytes`.
@@ -69,6 +71,7 @@ impl Default for Setup {
             large_append_bytes: LogConfig::default().large_append_bytes,
             has_racks: false,
             clamp_min_isr: false,
+            first_transaction_epoch: 0,
             limits: Limits::default(),
             windows: Windows::default(),
             max_buffered_bytes: 64 << 20,
@@ -95,6 +98,7 @@ impl Setup {
             drain_time: Duration::from_millis(pick(&[0, 100, 3_000])),
             large_append_bytes: pick(&[1, 90, 1 << 20, 1 << 20]) as usize,
             has_racks: pick(&[0, 0, 1]) == 1,
+            first_transaction_epoch: pick(&[0, 0, 32_762, 32_765]) as i16,
             ..Self::default()
         };
         match random.u8(..4) {
@@ -199,6 +203,7 @@ impl Setup {
         let settings = Settings::load(None, &pairs).expect("the settings are valid");
         let mut config = BrokerConfig::new(settings);
         config.limits = self.limits;
+        config.set_first_transaction_epoch(self.first_transaction_epoch);
         config.replicas.windows = self.windows;
         let (adjust, setup) = (config.replicas.adjust_log.clone(), self.clone());
         config.replicas.adjust_log = Arc::new(move |log: &mut LogConfig| {

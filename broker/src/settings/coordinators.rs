@@ -29,6 +29,8 @@ pub(crate) struct GroupSettings {
 pub(crate) struct TransactionSettings {
     pub max_timeout: Duration,
     pub id_expiration: Duration,
+    /// Of a new transactional id. It is 0 except in a simulation.
+    pub first_epoch: i16,
     pub topic: InternalTopicSettings,
 }
 
@@ -83,6 +85,7 @@ impl TransactionSettings {
         Self {
             max_timeout: given.millis("transaction.max.timeout.ms"),
             id_expiration: given.millis("transactional.id.expiration.ms"),
+            first_epoch: 0,
             topic: InternalTopicSettings {
                 name: TRANSACTIONS_TOPIC,
                 partitions: given.get("transaction.state.log.num.partitions"),

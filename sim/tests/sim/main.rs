@@ -12,6 +12,7 @@ mod elections;
 mod failover;
 mod groups;
 mod handover;
+mod last_epoch;
 mod loops;
 mod min_isr;
 mod planted;

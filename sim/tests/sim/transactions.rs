@@ -17,13 +17,16 @@ pub struct Cast {
     pub coordinator: Host,
 }
 
-pub fn stage() -> Stage {
-    let setup = Setup {
+pub fn setup() -> Setup {
+    Setup {
         lag_time_max: 500 * MILLISECOND,
         segment_bytes: 512,
         ..Setup::default()
-    };
-    Stage::on(setup, &[])
+    }
+}
+
+pub fn stage() -> Stage {
+    Stage::on(setup(), &[])
 }
 
 impl Stage {
@@ -101,7 +104,7 @@ impl Stage {
     }
 }
 
-fn is_open(world: &World, id: PartitionId) -> bool {
+pub fn is_open(world: &World, id: PartitionId) -> bool {
     let log = world.leader(id).and_then(|host| world.log(host, id));
     log.is_none_or(|log| log.open_transactions().next().is_some())
 }

@@ -22,6 +22,11 @@ use crate::core::ticket::ReplicaManager;
 use crate::settings::Settings;
 
 impl BrokerConfig {
+    /// A simulation starts transactional ids near their last epoch, so that they reach it.
+    pub fn set_first_transaction_epoch(&mut self, epoch: i16) {
+        self.settings.transactions.first_epoch = epoch;
+    }
+
     /// The listeners must have been bound, if any asks for a free port.
     pub fn new(settings: Settings) -> Self {
         let producer_expiry = settings.producer_id_expiration;

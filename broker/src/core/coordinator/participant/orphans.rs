@@ -19,7 +19,7 @@ use crate::core::internal_topics::TRANSACTIONS_TOPIC;
 use crate::core::ticket::{ReplicaManager, Ticket};
 
 /// Sweeps that pass before the leader asks again about a transaction that is in progress.
-const SWEEPS_WHILE_IN_PROGRESS: u32 = 6;
+const SWEEPS_WHILE_IN_PROGRESS: u32 = 2;
 /// Each one costs every coordinator a write.
 const MAX_INQUIRIES_PER_SWEEP: usize = 256;
 

@@ -11,6 +11,7 @@ use crate::core::coordinator::runtime::{
 
 const KEY_VERSION: i16 = 0;
 const VALUE_VERSION: i16 = 1;
+const PREVIOUS_ID_TAG: u32 = 0;
 const NEXT_ID_TAG: u32 = 1;
 const PROTOCOL_TAG: u32 = 2;
 /// acklog's own. Kafka's readers skip a tag that they do not know.
@@ -54,12 +55,16 @@ fn encode_value(value: &Transaction) -> Vec<u8> {
         writer.i64(value.updated_at.0);
         writer.i64(value.started_at.0);
         let tags = [
+            value.previous_id.is_some(),
             value.next_id.is_some(),
             value.has_new_epoch,
             value.previous.is_some(),
             !value.committed.is_empty(),
         ];
         writer.tag_count(tags.into_iter().map(u32::from).sum());
+        if let Some(id) = value.previous_id {
+            writer.tag(PREVIOUS_ID_TAG, |writer| writer.i64(id.0));
+        }
         if let Some(id) = value.next_id {
             writer.tag(NEXT_ID_TAG, |writer| writer.i64(id.0));
         }
@@ -87,8 +92,11 @@ fn encode_value(value: &Transaction) -> Vec<u8> {
 fn decode_value(bytes: &[u8]) -> Result<Transaction, UnreadableRecord> {
     let mut reader = Reader::versioned(bytes, VALUE_VERSION, true)?;
     let (id, epoch) = (ProducerId(reader.i64()?), reader.i16()?);
-    let mut value = Transaction::new(id, reader.i32()?.cast_unsigned(), Timestamp::NONE);
-    value.producer.epoch = epoch;
+    let mut value = Transaction::new(
+        ProducerIdAndEpoch { id, epoch },
+        reader.i32()?.cast_unsigned(),
+        Timestamp::NONE,
+    );
     value.state = *(State::ALL.get(reader.i8()? as usize)).ok_or(UnreadableRecord::Malformed)?;
     let topics: Vec<Vec<_>> = reader.array(|reader| {
         let topic = reader.string()?;
@@ -99,6 +107,7 @@ fn decode_value(bytes: &[u8]) -> Result<Transaction, UnreadableRecord> {
     (value.updated_at, value.started_at) = (Timestamp(reader.i64()?), Timestamp(reader.i64()?));
     reader.tags(|tag, mut field| {
         match tag {
+            PREVIOUS_ID_TAG => value.previous_id = Some(ProducerId(field.i64()?)),
             NEXT_ID_TAG => value.next_id = Some(ProducerId(field.i64()?)),
             PROTOCOL_TAG => value.has_new_epoch = field.i16()? >= NEW_EPOCH_PROTOCOL,
             PREVIOUS_TAG => {

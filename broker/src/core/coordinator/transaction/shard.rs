@@ -50,6 +50,8 @@ pub(crate) struct TransactionShard {
 
 struct Entry {
     transaction: Transaction,
+    /// Its keys in `by_producer`.
+    producer_ids: [Option<ProducerId>; 2],
     bytes: usize,
     last_write: WriteId,
     markers: Markers,
@@ -112,7 +114,7 @@ impl StateMachine for TransactionShard {
             prepared.for_each(|state| *state = State::Prepare(Outcome::Abort));
         }
         for id in Vec::from_iter(self.entries.keys().cloned()) {
-            self.note_change(&id, None, context);
+            self.note_change(&id, context);
         }
         Ok(())
     }
@@ -193,13 +195,9 @@ impl TransactionShard {
         unused_id: Option<ProducerId>,
         context: &mut Context<'_>,
     ) {
-        let old_id = self
-            .entries
-            .get(id)
-            .map(|entry| entry.transaction.producer.id);
         let step = self.apply(id, &command, unused_id, context);
         if let Ok(Step::Changed | Step::Fenced) = step {
-            self.save(id, old_id, context);
+            self.save(id, context);
         }
         match (step, self.entries.get_mut(id)) {
             (Ok(Step::NeedsProducerId), _) => {
@@ -264,7 +262,8 @@ impl TransactionShard {
             }
             (Some(entry), ..) => entry.transaction.apply(command, unused_id, now),
             (None, Command::Init { .. }, None) => Ok(Step::NeedsProducerId),
-            (None, &Command::Init { timeout_ms, .. }, Some(producer)) => {
+            (None, &Command::Init { timeout_ms, .. }, Some(unused)) => {
+                let producer = ProducerIdAndEpoch { id: unused, epoch: self.settings.first_epoch };
                 (self.entries).insert(id.to_owned(), Entry::new(Transaction::new(producer, timeout_ms, now)));
                 Ok(Step::Changed)
             }
@@ -272,7 +271,7 @@ impl TransactionShard {
         }
     }
 
-    fn save(&mut self, id: &str, old_id: Option<ProducerId>, context: &mut Context<'_>) {
+    fn save(&mut self, id: &str, context: &mut Context<'_>) {
         let entry = self.entries.get_mut(id).expect("it has just changed");
         let records = vec![record::encode(id, Some(&entry.transaction))];
         let topics = self.topics.refresh(context.image, context.image_version);
@@ -286,19 +285,23 @@ impl TransactionShard {
             transaction: None,
         });
         entry.last_write = written.expect("its partitions were limited to fit");
-        self.note_change(id, old_id, context);
+        self.note_change(id, context);
     }
 
     /// Brings the indexes up to date, and has the markers of a Prepare state sent.
-    fn note_change(&mut self, id: &str, old_id: Option<ProducerId>, context: &mut Context<'_>) {
+    fn note_change(&mut self, id: &str, context: &mut Context<'_>) {
         let entry = self.entries.get_mut(id).expect("it has just changed");
         let transaction = &entry.transaction;
-        if old_id != Some(transaction.producer.id) {
-            old_id.and_then(|old| self.by_producer.remove(&old));
-            self.by_producer
-                .insert(transaction.producer.id, id.to_owned());
+        let producer_ids = [Some(transaction.producer.id), transaction.previous_id];
+        let indexed = std::mem::replace(&mut entry.producer_ids, producer_ids);
+        if indexed != producer_ids {
+            for old in indexed.iter().flatten() {
+                self.by_producer.remove(old);
+            }
+            let keys = producer_ids.into_iter().flatten();
+            (self.by_producer).extend(keys.map(|key| (key, id.to_owned())));
         }
-        let bytes = 4 * id.len() + transaction.size();
+        let bytes = 5 * id.len() + transaction.size();
         self.bytes = self.bytes + bytes - std::mem::replace(&mut entry.bytes, bytes);
         if let State::Prepare(_) = transaction.state {
             entry.markers = Markers {
@@ -420,15 +423,12 @@ impl TransactionShard {
         else {
             return;
         };
-        let (old_id, parked) = (
-            entry.transaction.producer.id,
-            std::mem::take(&mut entry.parked),
-        );
+        let parked = std::mem::take(&mut entry.parked);
         let closed = std::mem::take(&mut entry.markers).closed;
         entry
             .transaction
             .complete(outcome, closed, context.now.wall);
-        self.save(id, Some(old_id), context);
+        self.save(id, context);
         for (_, command, reply) in parked {
             self.execute(id, command, reply, None, context);
         }
@@ -449,7 +449,9 @@ impl TransactionShard {
 
     fn expire(&mut self, id: &str, context: &mut Context<'_>) {
         if let Some(entry) = self.entries.remove(id) {
-            self.by_producer.remove(&entry.transaction.producer.id);
+            for producer in entry.producer_ids.iter().flatten() {
+                self.by_producer.remove(producer);
+            }
             self.bytes -= entry.bytes;
             write_tombstone(id, context);
         }
@@ -460,6 +462,7 @@ impl Entry {
     fn new(transaction: Transaction) -> Self {
         Self {
             transaction,
+            producer_ids: [None; 2],
             bytes: 0,
             last_write: WriteId::default(),
             markers: Markers::default(),

@@ -26,6 +26,8 @@ pub(super) struct Transaction {
     pub(super) previous: Option<ProducerIdAndEpoch>,
     /// The id that follows this transaction, whose markers take the last epoch.
     pub(super) next_id: Option<ProducerId>,
+    /// The id whose epochs ran out last. A partition that loses one of its markers asks by it.
+    pub(super) previous_id: Option<ProducerId>,
     pub(super) timeout_ms: u32,
     pub(super) state: State,
     pub(super) partitions: BTreeSet<TopicPartition>,
@@ -101,11 +103,12 @@ impl State {
 }
 
 impl Transaction {
-    pub(super) fn new(id: ProducerId, timeout_ms: u32, now: Timestamp) -> Self {
+    pub(super) fn new(producer: ProducerIdAndEpoch, timeout_ms: u32, now: Timestamp) -> Self {
         Self {
-            producer: ProducerIdAndEpoch { id, epoch: 0 },
+            producer,
             previous: None,
             next_id: None,
+            previous_id: None,
             timeout_ms,
             state: State::Empty,
             partitions: BTreeSet::new(),
@@ -174,7 +177,9 @@ impl Transaction {
         closed: Vec<(TopicPartition, Offset)>,
         now: Timestamp,
     ) {
-        (self.producer, self.next_id) = (self.next_producer(), None);
+        if let Some(id) = self.next_id.take() {
+            self.change_id(id);
+        }
         (self.state, self.updated_at) = (State::Complete(outcome), now);
         self.partitions.clear();
         self.committed = if outcome == Outcome::Commit {
@@ -229,7 +234,7 @@ impl Transaction {
             _ if is_retry => {}
             _ if self.producer.epoch < MAX_CLIENT_EPOCH => self.producer.epoch += 1,
             _ => match unused_id {
-                Some(id) => self.producer = ProducerIdAndEpoch { id, epoch: 0 },
+                Some(id) => self.change_id(id),
                 None => return Ok(Step::NeedsProducerId),
             },
         }
@@ -330,6 +335,11 @@ impl Transaction {
         self.producer.epoch = self.producer.epoch.saturating_add(1);
         (self.state, self.previous, self.has_new_epoch) = (State::Prepare(outcome), previous, true);
         Step::Changed
+    }
+
+    fn change_id(&mut self, id: ProducerId) {
+        self.previous_id = Some(self.producer.id);
+        self.producer = ProducerIdAndEpoch { id, epoch: 0 };
     }
 
     fn check(&self, producer: ProducerIdAndEpoch) -> Result<(), ResponseError> {

@@ -349,8 +349,7 @@ fn the_last_epoch_leads_to_a_new_producer_id_however_it_ends() {
         (true, &commit, &commit),
         (true, &Command::TimeOut, &recover),
     ] {
-        let mut transaction = Transaction::new(ID, 1, now);
-        transaction.producer = last;
+        let mut transaction = Transaction::new(last, 1, now);
         if is_open {
             let add = Command::Add(last, vec![TopicPartition::new("t", 0)]);
             transaction.apply(&add, None, Timestamp(0)).unwrap();
@@ -368,5 +367,6 @@ fn the_last_epoch_leads_to_a_new_producer_id_however_it_ends() {
         }
         transaction.apply(retry, None, now).unwrap();
         assert_eq!(transaction.next_producer(), next);
+        assert_eq!(transaction.previous_id, Some(ID));
     }
 }

@@ -1,0 +1,99 @@
+//! A transactional id whose epochs run out gets a new producer id, however the last one ends.
+
+use acklog_engine::batch::Outcome::Commit;
+use acklog_sim::Protocol::{self, Newer, Older};
+use acklog_sim::Session;
+use acklog_sim::Step::*;
+
+use crate::stage::*;
+use crate::transactions::{self, Cast, is_open};
+
+const LAST_EPOCH: i16 = 32_766;
+
+fn at_the_last_epoch(protocol: Protocol, settings: &[Setting]) -> (Stage, Cast) {
+    let setup = Setup {
+        first_transaction_epoch: LAST_EPOCH - 1,
+        ..transactions::setup()
+    };
+    let mut stage = Stage::on(setup, &[]);
+    let mut cast = stage.cast(protocol, settings);
+    stage.steps(&mut cast.session, &[Init]);
+    assert_eq!(cast.session.producer.epoch, LAST_EPOCH);
+    (stage, cast)
+}
+
+/// The new id works, and the old one is refused.
+fn finish(mut stage: Stage, mut old: Session, mut new: Session) {
+    assert_ne!(new.producer.id, old.producer.id);
+    assert!((0..3).contains(&new.producer.epoch), "{:?}", new.producer);
+    stage.transact(&mut new, Commit);
+    stage.steps(&mut old, &[Prepare(0)]);
+    let error = stage.step(&mut old, Send).unwrap_err();
+    assert!(!error.is_retriable(), "{error:?}");
+    stage.read_from_every_offset();
+    stage.finish();
+}
+
+#[test]
+fn by_an_init_whose_reply_is_lost() {
+    for (protocol, has_written) in [(Older, false), (Older, true), (Newer, false), (Newer, true)] {
+        let (mut stage, mut cast) = at_the_last_epoch(protocol, &[]);
+        if has_written {
+            stage.write_to_both(&mut cast.session);
+        }
+        let mut next = cast.session.clone();
+        stage.steps(&mut next.clone(), &[Init]);
+        stage.kill(cast.coordinator);
+        stage.steps(&mut next, &[Init]);
+        finish(stage, cast.session, next);
+    }
+}
+
+#[test]
+fn by_a_commit_whose_reply_is_lost() {
+    let (mut stage, mut cast) = at_the_last_epoch(Newer, &[]);
+    stage.write_to_both(&mut cast.session);
+    let (mut first, mut retry) = (cast.session.clone(), cast.session.clone());
+    stage.steps(&mut first, &[End(Commit)]);
+    stage.kill(cast.coordinator);
+    stage.steps(&mut retry, &[End(Commit)]);
+    assert_eq!(retry.producer, first.producer);
+    first.producer = cast.session.producer;
+    finish(stage, first, retry);
+}
+
+#[test]
+fn by_a_timeout() {
+    for protocol in [Older, Newer] {
+        let (mut stage, mut cast) = at_the_last_epoch(protocol, &[]);
+        stage.write_to_both(&mut cast.session);
+        stage.run_for(Duration::from_micros(cast.session.timeout) + SECOND);
+        assert!(!cast.partitions.iter().any(|&id| is_open(&stage, id)));
+        stage.kill(cast.coordinator);
+        let mut next = cast.session.clone();
+        stage.steps(&mut next, &[Init]);
+        finish(stage, cast.session, next);
+    }
+}
+
+#[test]
+fn a_lost_marker_of_the_old_id_is_written_again_as_a_commit() {
+    for protocol in [Older, Newer] {
+        let (mut stage, mut cast) = at_the_last_epoch(protocol, &[MIN_ISR_1, UNCLEAN]);
+        let (id, [leader, behind]) = (stage.id, cast.leaders);
+        stage.steps(&mut cast.session, &[Add(0), Prepare(0), Send]);
+        stage.stop_cleanly(behind);
+        stage.steps(&mut cast.session, &[End(Commit), Init]);
+        stage.stop_cleanly(cast.coordinator);
+        stage.stop_cleanly(leader);
+        stage.bring_back(behind);
+        assert_eq!(stage.await_leader(), behind);
+        assert!(is_open(&stage, id));
+        stage.bring_back(leader);
+        stage.bring_back(cast.coordinator);
+        stage.run_until(|world| !is_open(world, id));
+        let log = stage.log(behind, id).unwrap();
+        assert_eq!(log.aborted_in(Offset(0)..log.end_offset()).count(), 0);
+        stage.finish();
+    }
+}
