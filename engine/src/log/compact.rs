@@ -11,6 +11,13 @@ impl Log {
         self.segments.compaction.cleaned.max(self.segments.start)
     }
 
+    /// Whether records may have been removed on account of later ones, here or on the replica that
+    /// this log was copied from. A prefix of such a log is not what the log once was.
+    pub fn is_compacted(&self) -> bool {
+        let mut segments = self.segments.list.iter();
+        self.cleaned_offset() > self.segments.start || segments.any(|it| it.summary.has_gaps)
+    }
+
     /// See [`set_cleaned_by_all`](Self::set_cleaned_by_all).
     pub fn cleaned_by_all(&self) -> Offset {
         self.segments.compaction.cleaned_by_all

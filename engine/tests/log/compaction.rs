@@ -263,6 +263,20 @@ fn keys_beyond_the_memory_take_more_rounds_and_small_segments_are_merged() {
 }
 
 #[test]
+fn the_small_segments_that_one_long_round_leaves_are_merged_without_another_write() {
+    let mut fixture = Fixture::new(compacted(|it| it.min_lag = HOUR));
+    // Two of these do not fit in a segment.
+    let record = format!("a={}", "v".repeat(500));
+    (0..12).for_each(|_| fixture.put(&record));
+    assert_eq!(fixture.log.segment_count(), 12);
+    fixture.pass(HOUR);
+    fixture.settle();
+    assert!(fixture.log.segment_count() <= 3);
+    (0..4).for_each(|_| fixture.pass(HOUR));
+    assert_eq!(fixture.log.next_deadline(), None);
+}
+
+#[test]
 fn the_logs_of_a_data_directory_take_turns_and_keep_to_one_rate() {
     let (disk, began) = (Arc::new(MemDisk::new()), origin());
     let dir = DataDir::open(disk, Path::new("/data"), 1).unwrap();

@@ -424,7 +424,14 @@ impl<T> Replica<T> {
                      They are cut from this replica, and kept in files named *.committed.aside",
                     committed - 1
                 );
-                LogEdit::TruncateCommitted(to)
+                // Compaction may have removed earlier records in favour of the ones that are lost.
+                // But a replica that may still be elected must not be left empty.
+                let (state, me) = (&metadata.state, &context.me);
+                let is_eligible = state.isr.contains(me) || state.elr.contains(me);
+                match log.is_compacted() && !is_eligible {
+                    true => LogEdit::TruncateCommitted(log.start_offset()),
+                    false => LogEdit::TruncateCommitted(to),
+                }
             }
             Some(edit) => edit,
             None if log.failure().is_some() => return None,

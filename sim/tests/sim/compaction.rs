@@ -2,7 +2,7 @@
 
 use acklog_engine::batch::Outcome::{Abort, Commit};
 use acklog_sim::Protocol::Newer;
-use acklog_sim::Step::End;
+use acklog_sim::Step::{End, Prepare, Send};
 use acklog_sim::{is_tombstone, key_of};
 
 use crate::stage::*;
@@ -90,6 +90,58 @@ fn a_replica_that_was_away_learns_how_a_transaction_ended() {
         stage.read_from_every_offset();
         stage.finish();
     }
+}
+
+#[test]
+fn a_key_keeps_its_value_on_every_replica_when_an_unclean_election_loses_a_later_one() {
+    let mut stage = Stage::new(&[&COMPACTED[..], &[UNCLEAN]].concat());
+    put(&mut stage, 2, false);
+    stage.stop_cleanly(3);
+    put(&mut stage, 2, false);
+    compact(&mut stage);
+    [2, 1].into_iter().for_each(|host| stage.stop_cleanly(host));
+    stage.bring_back(3);
+    assert_eq!(stage.await_leader(), 3);
+    let id = stage.id;
+    let history = stage.finish_losing(121);
+    for log in &history.partitions[&id].final_logs {
+        assert_eq!(log.records[0].offset, Offset(0), "broker {}", log.host);
+    }
+}
+
+#[test]
+fn a_transaction_ends_everywhere_when_a_partial_copy_of_a_compacted_log_is_elected() {
+    let mut setup = transactions::setup();
+    (setup.windows.push_bytes, setup.windows.stream_bytes) = (1, 1);
+    let mut stage = Stage::on(setup, &[]);
+    let settings = [&COMPACTED[..], &[MIN_ISR_1, UNCLEAN]].concat();
+    let mut cast = stage.cast(Newer, &settings);
+    let (id, [leader, away], copy) = (stage.id, cast.leaders, cast.coordinator);
+    stage.steps(&mut cast.session, &[Prepare(0), Send]);
+    (0..12).for_each(|_| put(&mut stage, 0, false));
+    stage.stop_cleanly(away);
+    (0..60).for_each(|key| put(&mut stage, key % 5, false));
+    let marker = stage.end(leader);
+    stage.steps(&mut cast.session, &[End(Abort)]);
+    // The headers of a producer's last five batches are kept anyway.
+    (0..5).for_each(|_| stage.transact(&mut cast.session, Commit));
+    compact(&mut stage);
+
+    // The copy gets as far as the gap where the aborted batch was, and not as far as its marker.
+    stage.wipe(copy);
+    stage.set_network_lag(copy, 50 * MILLISECOND);
+    stage.bring_back(copy);
+    stage.run_until(|world| {
+        world
+            .log(copy, id)
+            .is_some_and(|log| log.end_offset().0 > 0)
+    });
+    stage.kill(leader);
+    stage.run_until(|world| world.leader(id) == Some(copy));
+    assert!(stage.end(copy) <= marker);
+    stage.bring_back(away);
+    let violations = stage.world.finish().violations;
+    assert!(violations.is_empty(), "{violations}");
 }
 
 #[test]

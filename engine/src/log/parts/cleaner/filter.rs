@@ -16,6 +16,8 @@ pub struct Filter {
     tombstones_below: Offset,
     /// Likewise for the markers of transactions that have no batch left.
     markers_below: Offset,
+    /// Every replica has the markers of the transactions that begin below this.
+    ended_below: Offset,
     pub seen: Seen,
     scratch: Vec<u8>,
     rebuilt: Vec<u8>,
@@ -39,12 +41,18 @@ pub enum Verdict<'a> {
 }
 
 impl Filter {
-    pub fn new(producers: Producers, tombstones_below: Offset, markers_below: Offset) -> Self {
+    pub fn new(
+        producers: Producers,
+        tombstones_below: Offset,
+        markers_below: Offset,
+        ended_below: Offset,
+    ) -> Self {
         Self {
             keys: KeyMap::default(),
             producers,
             tombstones_below,
             markers_below,
+            ended_below,
             seen: Seen::default(),
             scratch: Vec::new(),
             rebuilt: Vec::new(),
@@ -84,9 +92,11 @@ impl Filter {
                 Verdict::Remove
             });
         }
-        self.seen
-            .in_transaction
-            .extend(id.filter(|_| batch.is_transactional()));
+        let begins =
+            id.is_some_and(|id| batch.is_transactional() && self.seen.in_transaction.insert(id));
+        // An unclean election can lose the marker. The new leader must then see the transaction as
+        // open, or it would never end on a replica that has all its batches.
+        let keeps_header = is_remembered || (begins && base >= self.ended_below);
 
         let is_aborted = self.is_aborted(batch);
         let keeps = |record: &Record<'_>| match record.key {
@@ -103,7 +113,7 @@ impl Filter {
         };
         Ok(
             match batch.retain(keeps, &mut self.scratch, &mut self.rebuilt)? {
-                0 if !is_remembered && !batch.is_gap() => Verdict::Remove,
+                0 if !keeps_header && !batch.is_gap() => Verdict::Remove,
                 kept if kept == batch.record_count() => Verdict::Keep,
                 _ => Verdict::Replace(&self.rebuilt),
             },

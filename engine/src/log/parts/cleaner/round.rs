@@ -183,22 +183,15 @@ impl Round {
         Ok(None)
     }
 
-    /// Takes as many neighbours as fit one segment.
     fn begin_group(&mut self, first: usize, folder: &Folder) -> Result<(), Fault> {
-        let (rest, config, mut size) = (&self.segments[first..], &self.config, 0);
-        let fits = |segment: &&Summary| {
-            size += segment.size;
-            // A segment expires with its newest record, which must not hold much older ones back.
-            let is_near = config.retention_age.is_none()
-                || segment.written <= rest[0].created + config.segment_age;
-            segment.base < self.dirty.end && size <= config.segment_limit() && is_near
-        };
-        let count = rest.iter().take_while(fits).count();
+        let rest = &self.segments[first..];
+        let in_range = rest.partition_point(|segment| segment.base < self.dirty.end);
+        let count = group_size(&rest[..in_range], &self.config);
         self.phase = match count {
-            0 | 1 => Phase::Probing(self.filter.seen.clone()),
+            1 => Phase::Probing(self.filter.seen.clone()),
             _ => Phase::Writing(Output::create(folder, rest[0], rest[count - 1])?.into()),
         };
-        self.group = first..first + count.max(1);
+        self.group = first..first + count;
         self.go_to(first);
         Ok(())
     }
@@ -209,4 +202,17 @@ impl Round {
             self.at = Mark::first(segment.base);
         }
     }
+}
+
+/// How many of these, from the first on, a round merges into one segment. It is at least 1.
+pub fn group_size(segments: &[Summary], config: &LogConfig) -> usize {
+    let mut size = 0;
+    let fits = |segment: &&Summary| {
+        size += segment.size;
+        // A segment expires with its newest record, which must not hold much older ones back.
+        let is_near = config.retention_age.is_none()
+            || segment.written <= segments[0].created + config.segment_age;
+        size <= config.segment_limit() && is_near
+    };
+    segments.iter().take_while(fits).count().max(1)
 }

@@ -4,19 +4,21 @@ use std::time::{Duration, Instant};
 
 use super::filter::Filter;
 use super::output::Replacement;
-use super::round::{Round, Step};
+use super::round::{Round, Step, group_size};
 use crate::config::Compaction;
 use crate::limits::LimitShare;
 use crate::log::parts::context::{Context, Task};
 use crate::log::parts::segments::Segments;
 use crate::segment::{Folder, Name, Summary};
-use crate::{Fault, Now, Offset};
+use crate::{Fault, LogConfig, Now, Offset};
 
 /// Looking for work walks the segments, so a busy log does it only this often. It is also how long
 /// a log waits when another has the permit.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// A round that ran out of space would only do so again, and take it from the appends meanwhile.
 const FAILURE_BACKOFF: Duration = Duration::from_secs(15);
+/// A round begins for the sake of merging once it would leave less than one segment in this many.
+const MAX_SEGMENTS_PER_GROUP: usize = 3;
 
 #[derive(Debug, Default)]
 pub struct Cleaner {
@@ -185,7 +187,8 @@ impl Cleaner {
     }
 }
 
-/// `None` unless the log is dirty enough, or has tombstones to drop, and no other has a round.
+/// `None` unless the log is dirty enough, has tombstones to drop or is fragmented, and no other has
+/// a round.
 fn begin_round(
     segments: &Segments,
     compaction: Compaction,
@@ -231,7 +234,8 @@ fn begin_round(
     let tombstone = progress.first_tombstone.filter(|&first| first < everywhere);
     let has_expired =
         tombstone.is_some_and(|first| timer.has_come(progress.cleaned_at(first) + retention, now));
-    if !is_dirty && !has_expired {
+    let clean = &cleanable[..cleanable.len() - dirty.len()];
+    if !is_dirty && !has_expired && !is_fragmented(clean, &context.config) {
         return None;
     }
 
@@ -244,7 +248,12 @@ fn begin_round(
         true => tombstones_below,
         false => Offset(0),
     };
-    let filter = Filter::new(segments.producers.clone(), tombstones_below, markers_below);
+    let filter = Filter::new(
+        segments.producers.clone(),
+        tombstones_below,
+        markers_below,
+        everywhere,
+    );
     let (config, epochs) = (context.config.clone(), segments.epochs.clone());
     Some(Round::new(
         permit,
@@ -254,6 +263,16 @@ fn begin_round(
         from..end,
         filter,
     ))
+}
+
+/// A round groups segments by their old sizes, so one that catches up leaves many small ones.
+fn is_fragmented(clean: &[Summary], config: &LogConfig) -> bool {
+    let (mut place, mut groups) = (0, 0);
+    while place < clean.len() {
+        place += group_size(&clean[place..], config);
+        groups += 1;
+    }
+    clean.len() > groups * MAX_SEGMENTS_PER_GROUP
 }
 
 fn remove_leftovers(folder: &Folder) -> Result<Step, Fault> {
