@@ -312,6 +312,9 @@ impl Changes {
             Record::SetFeatureLevel(_) => {
                 self.brokers.extend(after.brokers.keys());
                 self.configs.extend(after.topics.keys());
+                // The level decides whether their replicas report their logs.
+                let offline = after.partitions().filter(|(_, it)| it.leader.is_none());
+                self.partitions.extend(offline.map(|(id, _)| id));
             }
             Record::GrantProducerIds(_)
             | Record::Answer { .. }

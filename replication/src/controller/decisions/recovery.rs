@@ -83,7 +83,7 @@ impl Recoveries {
             return Vec::new();
         };
         let reports = recovery.reports(partition, image);
-        match has_heard_the_running(partition, &reports, image) {
+        match unreported(partition, &reports, image).count() == 0 {
             true => equal_best(partition, &reports),
             false => Vec::new(),
         }
@@ -125,12 +125,9 @@ impl Recovery {
             partition.faulty.contains(id) || reports.iter().any(|(other, _)| other == id)
         });
         let durability = image.durability(topic);
-        let has_heard_all = has_heard_the_running(partition, &reports, image);
+        let has_heard_all = unreported(partition, &reports, image).count() == 0;
         let decision = if is_unclean_election_due(partition, image, durability) {
-            match equal_best(partition, &reports) {
-                best if best.is_empty() => Decision::Wait,
-                best => Decision::ElectUnclean(best),
-            }
+            choose_unclean(partition, &reports, image)
         } else if partition.has_no_safe_replica() {
             let winner = choose_survivor(partition, &reports, is_complete);
             winner.map_or(Decision::Wait, |id| {
@@ -271,6 +268,18 @@ fn choose_survivor(
     Some(best(fuller).map_or(anchor_id, |(id, _)| id))
 }
 
+/// A wiped replica does not win by answering sooner than one that has its log.
+fn choose_unclean(partition: &Partition, reports: &[Candidate], image: &Image) -> Decision {
+    let has_its_log = |id: &BrokerId| !partition.wiped.contains(id);
+    let best = equal_best(partition, reports);
+    let is_premature = !best.iter().any(has_its_log)
+        && unreported(partition, reports, image).any(|id| has_its_log(&id));
+    match best.is_empty() || is_premature {
+        true => Decision::Wait,
+        false => Decision::ElectUnclean(best),
+    }
+}
+
 fn usable<'a>(
     partition: &Partition,
     reports: &[Candidate<'a>],
@@ -279,9 +288,16 @@ fn usable<'a>(
     reports.filter(|(id, log)| !partition.faulty.contains(id) && log.state != LogState::Damaged)
 }
 
-fn has_heard_the_running(partition: &Partition, reports: &[Candidate], image: &Image) -> bool {
-    let has_reported = |id| reports.iter().any(|&(other, _)| other == id);
-    (partition.replicas.iter()).all(|&id| has_reported(id) || !can_lead(partition, id, image))
+/// The replicas that could lead, and have yet to show their logs.
+fn unreported(
+    partition: &Partition,
+    reports: &[Candidate],
+    image: &Image,
+) -> impl Iterator<Item = BrokerId> {
+    let replicas = partition.replicas.iter().copied();
+    replicas.filter(move |&id| {
+        can_lead(partition, id, image) && reports.iter().all(|&(other, _)| other != id)
+    })
 }
 
 /// The latest epoch wins, and then the longest log.

@@ -305,6 +305,24 @@ fn an_unclean_election_waits_only_briefly_for_a_running_replica_to_show_its_log(
 }
 
 #[test]
+fn a_wiped_replica_does_not_win_an_unclean_election_by_reporting_first() {
+    let mut fixture = Fixture::with_topic(3, &[("min.insync.replicas", "1")]);
+    fixture.run(&[
+        (Fence(&[2, 3]), "1 | 1 | - | -"),
+        (Fence(&[1]), "- | - | 1 | 1"),
+        (Wipe(2), "- | - | 1 | 1"),
+        (Unfence(3), "- | - | 1 | 1"),
+        (
+            Set("unclean.leader.election.enable", "true"),
+            "- | - | 1 | 1",
+        ),
+        (Report(2, &[]), "- | - | 1 | 1"),
+        (Wait, "- | - | 1 | 1"),
+        (Report(3, &[(0, 9)]), "3 | 3 | - | -"),
+    ]);
+}
+
+#[test]
 fn leadership_returns_to_the_preferred_replica_once_it_is_in_sync() {
     let preferred = ElectionType::Preferred;
     let not_yet = Err(RefusalKind::PreferredLeaderNotAvailable);
