@@ -11,11 +11,16 @@ impl Log {
         self.segments.compaction.cleaned.max(self.segments.start)
     }
 
-    /// Whether records may have been removed on account of later ones, here or on the replica that
-    /// this log was copied from. A prefix of such a log is not what the log once was.
-    pub fn is_compacted(&self) -> bool {
-        let mut segments = self.segments.list.iter();
-        self.cleaned_offset() > self.segments.start || segments.any(|it| it.summary.has_gaps)
+    /// Whether records from `offset` on may have superseded earlier ones, here or on the replica that
+    /// this log was copied from. The log would then lack those if it were cut there.
+    pub fn may_be_compacted_past(&self, offset: Offset) -> bool {
+        let mut summaries = self.segments.list.iter().rev().map(|it| it.summary);
+        let Some(active) = summaries.next() else {
+            return false;
+        };
+        // A round that was cut short can have used any segment that has rolled.
+        let has_rolled = offset < active.base && summaries.any(|it| it.has_gaps);
+        offset < self.segments.compaction.cleaned || has_rolled || active.has_gaps
     }
 
     /// See [`set_cleaned_by_all`](Self::set_cleaned_by_all).

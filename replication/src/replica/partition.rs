@@ -428,9 +428,14 @@ impl<T> Replica<T> {
                 // But a replica that may still be elected must not be left empty.
                 let (state, me) = (&metadata.state, &context.me);
                 let is_eligible = state.isr.contains(me) || state.elr.contains(me);
-                match log.is_compacted() && !is_eligible {
-                    true => LogEdit::TruncateCommitted(log.start_offset()),
-                    false => LogEdit::TruncateCommitted(to),
+                if log.may_be_compacted_past(to) && !is_eligible {
+                    tracing::warn!(
+                        "{metadata}: compaction relied on those records, so the whole log is kept \
+                         aside and copied again"
+                    );
+                    LogEdit::TruncateCommitted(log.start_offset())
+                } else {
+                    LogEdit::TruncateCommitted(to)
                 }
             }
             Some(edit) => edit,

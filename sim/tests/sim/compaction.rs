@@ -110,6 +110,22 @@ fn a_key_keeps_its_value_on_every_replica_when_an_unclean_election_loses_a_later
 }
 
 #[test]
+fn a_compacted_replica_keeps_its_log_when_an_election_loses_only_the_active_segments_tail() {
+    let mut stage = Stage::new(&[&COMPACTED[..], &[UNCLEAN]].concat());
+    compact(&mut stage);
+    stage.stop_cleanly(3);
+    put(&mut stage, 2, false);
+    [2, 1].into_iter().for_each(|host| stage.stop_cleanly(host));
+    stage.bring_back(3);
+    stage.bring_back(1);
+    stage.await_isr(&[1, 3]);
+    let mut aside = stage.files(1, stage.id);
+    aside.retain(|name| name.ends_with(".committed.aside"));
+    assert_eq!(aside.len(), 1, "{aside:?}");
+    stage.finish_losing(1);
+}
+
+#[test]
 fn a_transaction_ends_everywhere_when_a_partial_copy_of_a_compacted_log_is_elected() {
     let mut setup = transactions::setup();
     (setup.windows.push_bytes, setup.windows.stream_bytes) = (1, 1);
@@ -175,7 +191,7 @@ fn a_rebuilt_replica_knows_a_producer_whose_records_are_all_gone() {
 }
 
 #[test]
-fn power_cuts_and_truncations_during_rounds_change_no_value() {
+fn power_cuts_during_rounds_change_no_value() {
     let mut stage = Stage::new(&[&COMPACTED[..], &[SYNC]].concat());
     stage.add_load(Acks::All, true);
     let id = stage.id;
