@@ -53,6 +53,7 @@ impl From<ProducersV1> for Producers {
             overflowed: old.overflowed,
             heard: old.heard,
             last_marker: None,
+            last_commit: None,
         };
         let known = old.known.into_iter().map(|(id, old)| (id, history(old)));
         Self {

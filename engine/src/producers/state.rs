@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::map::ProducerMap;
 use super::transactions::{AbortedTransaction, OpenTransaction, Transactions};
-use crate::batch::{Batch, Producer, sequence_after};
+use crate::batch::{Batch, Outcome, Producer, sequence_after};
 use crate::{LeaderEpoch, Offset, ProducerId, SequenceError, Timestamp};
 
 /// A client keeps at most this many batches unanswered, so no older one is ever retried.
@@ -42,6 +42,8 @@ pub(super) struct History {
     pub(super) heard: Timestamp,
     /// Its offset and coordinator epoch.
     pub(super) last_marker: Option<(Offset, LeaderEpoch)>,
+    /// The first offset and the marker of its latest committed transaction.
+    pub(super) last_commit: Option<(Offset, Offset)>,
 }
 
 /// What a log knows of one producer.
@@ -57,6 +59,8 @@ pub struct ProducerState {
     /// Of its last marker.
     pub coordinator_epoch: Option<LeaderEpoch>,
     pub transaction: Option<OpenTransaction>,
+    /// Where its latest committed transaction began.
+    pub last_commit: Option<Offset>,
 }
 
 /// A clone is cheap, since every roll and every checkpoint takes one.
@@ -94,6 +98,7 @@ impl Producers {
             last_marker: history.last_marker.map(|(offset, _)| offset),
             coordinator_epoch: history.last_marker.map(|(_, epoch)| epoch),
             transaction: self.transactions.open(id),
+            last_commit: history.last_commit.map(|(first, _)| first),
         })
     }
 
@@ -214,11 +219,14 @@ impl Producers {
                 .transactions
                 .note_batch(OpenTransaction { producer, first });
         }
-        let marker = batch.marker();
+        let (marker, open) = (batch.marker(), self.transactions.open(producer.id));
         (self.transactions).note_marker(producer.id, marker.map(|it| it.outcome), first);
         if let Some(marker) = marker {
-            self.known.get_or_default(producer.id).last_marker =
-                Some((first, marker.coordinator_epoch));
+            let history = self.known.get_or_default(producer.id);
+            history.last_marker = Some((first, marker.coordinator_epoch));
+            if let (Some(open), Outcome::Commit) = (open, marker.outcome) {
+                history.last_commit = Some((open.first, first));
+            }
         }
     }
 
@@ -270,7 +278,9 @@ impl Producers {
                 && let Some((offset, epoch)) = history.last_marker
                 && offset >= end
             {
-                earlier.known.get_or_default(id).last_marker = Some((end - 1, epoch));
+                let history = earlier.known.get_or_default(id);
+                history.last_marker = Some((end - 1, epoch));
+                history.last_commit.take_if(|(_, marker)| *marker >= end);
             }
         }
         earlier.transactions = self.transactions.before(end);

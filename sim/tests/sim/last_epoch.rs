@@ -80,20 +80,10 @@ fn by_a_timeout() {
 fn a_lost_marker_of_the_old_id_is_written_again_as_a_commit() {
     for protocol in [Older, Newer] {
         let (mut stage, mut cast) = at_the_last_epoch(protocol, &[MIN_ISR_1, UNCLEAN]);
-        let (id, [leader, behind]) = (stage.id, cast.leaders);
         stage.steps(&mut cast.session, &[Add(0), Prepare(0), Send]);
-        stage.stop_cleanly(behind);
+        stage.stop_cleanly(cast.leaders[1]);
         stage.steps(&mut cast.session, &[End(Commit), Init]);
-        stage.stop_cleanly(cast.coordinator);
-        stage.stop_cleanly(leader);
-        stage.bring_back(behind);
-        assert_eq!(stage.await_leader(), behind);
-        assert!(is_open(&stage, id));
-        stage.bring_back(leader);
-        stage.bring_back(cast.coordinator);
-        stage.run_until(|world| !is_open(world, id));
-        let log = stage.log(behind, id).unwrap();
-        assert_eq!(log.aborted_in(Offset(0)..log.end_offset()).count(), 0);
+        stage.lose_the_marker(&cast);
         stage.finish();
     }
 }

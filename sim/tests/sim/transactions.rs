@@ -88,6 +88,22 @@ impl Stage {
         self.steps(session, &[End(outcome)]);
     }
 
+    /// Elects the second leader, which stopped before the first partition got its commit marker.
+    /// Demands that the marker is written again.
+    pub fn lose_the_marker(&mut self, cast: &Cast) {
+        let (id, [leader, behind]) = (self.id, cast.leaders);
+        self.stop_cleanly(cast.coordinator);
+        self.stop_cleanly(leader);
+        self.bring_back(behind);
+        assert_eq!(self.await_leader(), behind);
+        assert!(self.is_open(id));
+        self.bring_back(leader);
+        self.bring_back(cast.coordinator);
+        self.run_until(|world| !is_open(world, id));
+        let log = self.log(behind, id).unwrap();
+        assert_eq!(log.aborted_in(Offset(0)..log.end_offset()).count(), 0);
+    }
+
     /// Whether the partition's leader has an open transaction.
     fn is_open(&self, id: PartitionId) -> bool {
         is_open(self, id)
@@ -283,6 +299,26 @@ fn a_marker_that_dies_with_its_leader_shows_nothing_and_is_sent_again() {
         stage.run_until(|world| world.leader(id) != Some(leader) && !is_open(world, id));
         stage.read_from_every_offset();
     });
+}
+
+#[test]
+fn a_commit_marker_that_was_sent_twice_and_then_lost_is_written_again_as_a_commit() {
+    for protocol in PROTOCOLS {
+        let mut stage = stage();
+        let mut cast = stage.cast(protocol, &[MIN_ISR_1, UNCLEAN]);
+        let (id, leader) = (stage.id, cast.leaders[0]);
+        stage.steps(&mut cast.session, &[Add(0), Prepare(0), Send]);
+        stage.stop_cleanly(cast.leaders[1]);
+        let end = stage.end(leader);
+        stage.begin_step(id, cast.session.clone(), End(Commit));
+        stage.run_until(|world| !is_open(world, id));
+        stage.kill(cast.coordinator);
+        stage.bring_back(cast.coordinator);
+        stage.steps(&mut cast.session, &[Init]);
+        assert_eq!(stage.end(leader), end + 2);
+        stage.lose_the_marker(&cast);
+        stage.finish();
+    }
 }
 
 pub fn interleave_and_read(stage: &mut Stage, mut cast: Cast) {

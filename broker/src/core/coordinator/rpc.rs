@@ -61,7 +61,7 @@ pub(crate) enum Answer {
     InProgress,
     /// The transaction is over, so its marker was lost.
     Ended(Outcome),
-    /// With the first offset of the transaction that the marker closed, if one was open.
+    /// With the first offset of the transaction that the marker closed, or that it commits again.
     MarkerWritten(Option<Offset>),
     ProducerId(ProducerId),
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use acklog_engine::batch::{self, Marker};
+use acklog_engine::batch::{self, Marker, Outcome};
 use acklog_engine::{Now, Offset, ProducerState};
 use acklog_replication::metadata::PartitionId;
 use acklog_replication::replica::{Acks, PartitionError, Write};
@@ -71,7 +71,8 @@ impl MarkerWrites {
     }
 }
 
-/// Returns the first offset of the transaction that the marker closes.
+/// Returns the first offset of the transaction that the marker closes. A commit that is sent again
+/// closes nothing, and gets the same answer: the coordinator may have missed the first.
 pub(super) fn append(
     write: MarkerWrite,
     ticket: Ticket,
@@ -95,9 +96,10 @@ pub(super) fn append(
                 ticket,
             },
         )?;
-        Ok(Ok(known
-            .and_then(|known| known.transaction)
-            .map(|open| open.first)))
+        let open = known.and_then(|known| known.transaction);
+        let repeated = known.filter(|_| write.marker.outcome == Outcome::Commit);
+        let repeated = repeated.and_then(|known| known.last_commit);
+        Ok(Ok(open.map(|open| open.first).or(repeated)))
     });
     appended.map_err(error_of)?
 }

@@ -18,8 +18,8 @@ use crate::core::coordinator::runtime::Outbox;
 use crate::core::internal_topics::TRANSACTIONS_TOPIC;
 use crate::core::ticket::{ReplicaManager, Ticket};
 
-/// Sweeps that pass before the leader asks again about a transaction that is in progress.
-const SWEEPS_WHILE_IN_PROGRESS: u32 = 2;
+/// Sweeps until the leader asks again about a transaction that is in progress.
+const SWEEPS_WHILE_IN_PROGRESS: u64 = 3;
 /// Each one costs every coordinator a write.
 const MAX_INQUIRIES_PER_SWEEP: usize = 256;
 
@@ -27,6 +27,7 @@ const MAX_INQUIRIES_PER_SWEEP: usize = 256;
 pub(crate) struct Orphans {
     suspects: BTreeMap<Key, Suspect>,
     calls: BTreeMap<CallId, Key>,
+    sweeps: u64,
 }
 
 /// With the transaction's first offset.
@@ -34,7 +35,8 @@ type Key = (PartitionId, Offset);
 
 struct Suspect {
     transaction: OpenTransaction,
-    sweeps_to_skip: u32,
+    /// The number of the sweep that is to ask about it.
+    due: u64,
     unanswered: usize,
     /// What the answers so far add up to. `None` leaves the transaction open.
     verdict: Option<Outcome>,
@@ -51,7 +53,8 @@ impl Orphans {
         let image = replicas.image();
         let coordinators =
             (image.topic_named(TRANSACTIONS_TOPIC)).map_or(0, |topic| topic.partitions.len());
-        let (mut earlier, mut inquiries) = (std::mem::take(&mut self.suspects), 0);
+        self.sweeps += 1;
+        let (mut earlier, mut due) = (std::mem::take(&mut self.suspects), Vec::new());
         for (partition, log) in replicas.logs() {
             for transaction in log
                 .open_transactions()
@@ -60,40 +63,40 @@ impl Orphans {
                 let key = (partition, transaction.first);
                 let fresh = Suspect {
                     transaction,
-                    sweeps_to_skip: 1,
+                    due: self.sweeps + 1,
                     unanswered: 0,
                     verdict: None,
                     last_sequence: None,
                 };
-                let mut suspect = earlier
+                let suspect = earlier
                     .remove(&key)
                     .filter(|it| it.transaction == transaction)
                     .unwrap_or(fresh);
-                if suspect.sweeps_to_skip > 0 {
-                    suspect.sweeps_to_skip -= 1;
-                } else if suspect.unanswered == 0
-                    && inquiries < MAX_INQUIRIES_PER_SWEEP
-                    && let Some(topic) = image.topic(partition.topic)
-                {
-                    inquiries += 1;
-                    (suspect.unanswered, suspect.verdict) = (coordinators, Some(Outcome::Abort));
-                    suspect.last_sequence = log
-                        .producer(transaction.producer.id)
-                        .and_then(|it| it.last_sequence);
-                    for index in 0..coordinators as i32 {
-                        let partition = TopicPartition::new(&topic.name, partition.index);
-                        let call = Call::Resolve {
-                            producer: transaction.producer,
-                            partition,
-                            first: transaction.first,
-                        };
-                        self.calls.insert(
-                            out.call(TopicPartition::new(TRANSACTIONS_TOPIC, index), call),
-                            key,
-                        );
-                    }
+                if suspect.due <= self.sweeps && suspect.unanswered == 0 {
+                    due.push((suspect.due, key, log));
                 }
                 self.suspects.insert(key, suspect);
+            }
+        }
+        // The longest overdue go first, so that many long transactions cannot hide an orphan.
+        due.sort_unstable_by_key(|&(due, key, _)| (due, key));
+        for (_, key @ (id, first), log) in due.into_iter().take(MAX_INQUIRIES_PER_SWEEP) {
+            let (Some(topic), Some(suspect)) = (image.topic(id.topic), self.suspects.get_mut(&key))
+            else {
+                continue;
+            };
+            let producer = suspect.transaction.producer;
+            (suspect.unanswered, suspect.verdict) = (coordinators, Some(Outcome::Abort));
+            suspect.last_sequence = log.producer(producer.id).and_then(|it| it.last_sequence);
+            suspect.due = self.sweeps + 1;
+            for index in 0..coordinators as i32 {
+                let call = Call::Resolve {
+                    producer,
+                    partition: TopicPartition::new(&topic.name, id.index),
+                    first,
+                };
+                let coordinator = TopicPartition::new(TRANSACTIONS_TOPIC, index);
+                self.calls.insert(out.call(coordinator, call), key);
             }
         }
         // Late answers must not count for a later inquiry.
@@ -117,7 +120,9 @@ impl Orphans {
         match result {
             Ok(Answer::UnknownProducer) => {}
             Ok(Answer::Ended(outcome)) => suspect.verdict = suspect.verdict.and(Some(outcome)),
-            Ok(_) => (suspect.verdict, suspect.sweeps_to_skip) = (None, SWEEPS_WHILE_IN_PROGRESS),
+            Ok(_) => {
+                (suspect.verdict, suspect.due) = (None, self.sweeps + SWEEPS_WHILE_IN_PROGRESS)
+            }
             Err(_) => suspect.verdict = None,
         }
         if let (0, Some(outcome)) = (suspect.unanswered, suspect.verdict) {
