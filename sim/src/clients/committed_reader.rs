@@ -1,5 +1,5 @@
 //! A `read_committed` consumer. It drops aborted records as the Java client does, reads in small
-//! pieces, and now and then seeks to any earlier offset.
+//! pieces, and now and then seeks to any earlier offset or asks a follower.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,7 @@ use super::consumer::log_start;
 use super::io::Phase;
 use super::router::{Route, Router};
 use crate::history::CommittedRead;
-use crate::ids::Time;
+use crate::ids::{Host, Time};
 use crate::records;
 
 /// The longest pause between two fetches.
@@ -39,7 +39,9 @@ pub async fn run(mut router: Router) {
         if phase == Phase::Running && router.random.u8(..8) == 0 {
             positions[index] = Offset(router.random.i64(0..=positions[index].0));
         }
-        let next = read(&mut router, index, positions[index]).await;
+        let asks_anyone = phase == Phase::Running && router.random.u8(..4) == 0;
+        let host = asks_anyone.then(|| router.random.usize(router.target.brokers.clone()));
+        let next = read(&mut router, host, index, positions[index]).await;
         if phase == Phase::Running || !next.is_ok_and(|next| next > positions[index]) {
             let pause = router.random.u64(..PAUSE);
             router.io.idle(pause).await;
@@ -48,9 +50,10 @@ pub async fn run(mut router: Router) {
     }
 }
 
-/// One fetch. Returns the position after it.
+/// One fetch, from `host` or else the leader. Returns the position after it.
 pub async fn read(
     router: &mut Router,
+    host: Option<Host>,
     index: usize,
     from: Offset,
 ) -> Result<Offset, ResponseError> {
@@ -64,7 +67,8 @@ pub async fn read(
     let request = FetchRequest::default()
         .with_isolation_level(READ_COMMITTED)
         .with_topics(vec![topic]);
-    let mut connection = router.take(&Route::Leader(index)).await?;
+    let route = host.map_or(Route::Leader(index), Route::Broker);
+    let mut connection = router.take(&route).await?;
     let response = connection.call(&request, 12).await?;
     status(response.error_code)?;
     let data = &response.responses[0].partitions[0];
@@ -72,7 +76,7 @@ pub async fn read(
         return log_start(&mut connection, &router.target.topic, index).await;
     }
     status(data.error_code)?;
-    router.keep(Route::Leader(index), connection);
+    router.keep(route, connection);
     let read = committed_records(data, from);
     let (next, id) = (read.offsets.end, router.target.partitions[index]);
     let mut history = router.io.history();

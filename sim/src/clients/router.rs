@@ -15,6 +15,7 @@ use crate::ids::Host;
 pub enum Route {
     /// By partition index.
     Leader(usize),
+    Broker(Host),
     Group(String),
     Transaction(String),
 }
@@ -65,6 +66,7 @@ impl Router {
         let informant = self.random.usize(self.target.brokers.clone());
         let mut connection = Connection::open(&self.io, informant);
         let (key, key_type) = match route {
+            Route::Broker(host) => return Ok(*host),
             Route::Group(id) => (id, 0),
             Route::Transaction(id) => (id, 1),
             Route::Leader(index) => {

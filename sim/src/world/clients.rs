@@ -73,13 +73,15 @@ impl World {
     /// Waits for one fetch at `read_committed`. Returns the position after it.
     pub fn read_committed(
         &mut self,
+        host: Host,
         id: PartitionId,
         from: Offset,
     ) -> Result<Offset, ResponseError> {
         let done = Rc::new(OnceCell::new());
         let outcome = done.clone();
         self.spawn_routed("read", id, async move |mut router| {
-            let next = committed_reader::read(&mut router, id.index as usize, from).await;
+            let next =
+                committed_reader::read(&mut router, Some(host), id.index as usize, from).await;
             outcome.get_or_init(|| next);
         });
         self.run_until(|_| done.get().is_some());

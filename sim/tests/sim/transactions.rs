@@ -112,10 +112,11 @@ impl Stage {
     pub fn read_from_every_offset(&mut self) {
         let leader = self.await_leader();
         self.run_for(100 * MILLISECOND);
-        for from in (0..self.high_watermark(leader)).map(Offset) {
-            // A reader may ask a dead broker for the leader.
-            let next = (0..20).find_map(|_| self.world.read_committed(self.id, from).ok());
-            assert!(next > Some(from));
+        for host in self.isr() {
+            for from in (0..self.high_watermark(leader)).map(Offset) {
+                let next = self.world.read_committed(host, self.id, from);
+                assert!(next.unwrap() > from);
+            }
         }
     }
 }
@@ -419,5 +420,24 @@ fn a_batch_that_is_sent_again_to_the_next_leader_is_stored_once() {
         stage.kill(cast.leaders[0]);
         stage.steps(&mut cast.session, &[Send, Prepare(0), Send, End(Commit)]);
         assert_eq!(stage.history.tally["deduplicated retries"], 1);
+    });
+}
+
+#[test]
+fn a_second_batch_does_not_overtake_a_first_that_could_not_be_verified() {
+    for_both_protocols(|stage, mut cast| {
+        stage.steps(&mut cast.session, &[Add(0), Prepare(0)]);
+        let mut first = cast.session.clone();
+        stage.steps(&mut cast.session, &[Prepare(0)]);
+        first.patience = 0;
+        stage.separate(cast.coordinator, [cast.leaders[0]]);
+        assert!(stage.step(&mut first, Send).unwrap_err().is_retriable());
+        stage.mend_network();
+        assert_eq!(
+            stage.step(&mut cast.session, Send),
+            Err(OutOfOrderSequenceNumber)
+        );
+        stage.steps(&mut first, &[Send]);
+        stage.steps(&mut cast.session, &[Send, End(Commit)]);
     });
 }
