@@ -35,7 +35,9 @@ requests! {
     OffsetCommitRequest OffsetFetchRequest OffsetDeleteRequest ConsumerGroupHeartbeatRequest
     DescribeAclsRequest CreateAclsRequest DeleteAclsRequest DescribeClientQuotasRequest
     AlterClientQuotasRequest DescribeUserScramCredentialsRequest AlterUserScramCredentialsRequest
-    DescribeQuorumRequest
+    DescribeQuorumRequest ConsumerGroupDescribeRequest AddPartitionsToTxnRequest
+    AddOffsetsToTxnRequest EndTxnRequest TxnOffsetCommitRequest WriteTxnMarkersRequest
+    DescribeTransactionsRequest ListTransactionsRequest
 }
 
 pub fn check(frame: &[u8]) -> bool {
