@@ -9,7 +9,8 @@ use super::document::{Document, unknown_key};
 use super::part::Part;
 use crate::load::{ClientSettings, Workload};
 
-/// `reset` is from Confluent's and Redpanda's forks, and the keys for transactions from DataStax's.
+/// `reset` is from Confluent's and Redpanda's forks, `requestsPerTransaction` from Redpanda's, and the
+/// other keys for transactions from DataStax's.
 pub(super) const KEYS: &[&str] = &[
     "name",
     "driverClass",
@@ -19,6 +20,7 @@ pub(super) const KEYS: &[&str] = &[
     "producerConfig",
     "consumerConfig",
     "reset",
+    "requestsPerTransaction",
     "useTransactions",
     "batchSize",
     "maxConcurrentTransactions",
@@ -78,9 +80,13 @@ pub(super) fn read(file: &Document) -> Result<(Part, u16), String> {
             .iter()
             .any(|name| class.to_lowercase().contains(name))
     };
-    let transaction = match file.switch("useTransactions")? {
-        Some(true) => Some(file.whole("batchSize")?.unwrap_or(1)),
-        _ => None,
+    let requests = file.whole("requestsPerTransaction")?;
+    let transaction = match (file.switch("useTransactions")?, requests) {
+        (Some(_), Some(_)) => {
+            return Err("`requestsPerTransaction` and `useTransactions` belong to different drivers: keep one".into());
+        }
+        (Some(true), None) => Some(file.whole("batchSize")?.unwrap_or(1)),
+        (_, requests) => requests,
     };
     match file.text("driverClass")? {
         Some(class) if !speaks_kafka(&class) => {
@@ -101,7 +107,7 @@ pub(super) fn read(file: &Document) -> Result<(Part, u16), String> {
     topic(Config::read(file, "topicConfig")?, &mut part)?;
 
     clients(file, transaction, &mut part)?;
-    if transaction.is_none() && file.has("batchSize") {
+    if (transaction.is_none() || requests.is_some()) && file.has("batchSize") {
         part.notes
             .push("`batchSize` has no effect without `useTransactions`.".into());
     }

@@ -290,4 +290,6 @@ fn the_exactly_once_driver_is_idempotent_and_a_transaction_driver_commits() {
     let keys = "useTransactions: true\nbatchSize: 10\nmaxConcurrentTransactions: 100\n";
     let setup = cell(WORKLOAD, &format!("{DRIVER}{keys}"));
     assert_eq!(setup.extra["transaction"], "10records");
+    let setup = cell(WORKLOAD, &format!("{DRIVER}requestsPerTransaction: 2\n"));
+    assert_eq!(setup.extra["transaction"], "2records");
 }
