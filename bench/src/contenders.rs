@@ -3,13 +3,13 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::Barrier;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use acklog_engine::batch::{BatchBuilder, Codec};
 use acklog_engine::{FlushPolicy, LogConfig, Now, SharedLog, SyncBackend};
 use rustix::fs::FallocateFlags;
 
+use crate::timing::{on_threads, timed};
 use crate::{Driver, batch, open, payload, scratch};
 
 /// How many writers wait at once in [`waiting_writers`].
@@ -132,43 +132,6 @@ pub fn waiting_writers() -> Vec<Contender> {
             crate::peers::raft_engine(dir, bytes, count, WRITERS)
         }),
     ]
-}
-
-/// Shares `count` among threads. `write` gets a writer's number and its share.
-pub(crate) fn on_threads(writers: u64, count: u64, write: impl Fn(u64, u64) + Sync) -> Duration {
-    let start = Barrier::new(writers as usize);
-    let spans: Vec<_> = std::thread::scope(|scope| {
-        let spawn = |writer| {
-            let (start, write) = (&start, &write);
-            scope.spawn(move || {
-                start.wait();
-                let began = Instant::now();
-                write(writer, (count + writer) / writers);
-                (began, Instant::now())
-            })
-        };
-        let threads: Vec<_> = (0..writers).map(spawn).collect();
-        threads
-            .into_iter()
-            .map(|thread| thread.join().expect("no writer fails"))
-            .collect()
-    });
-    let began = spans
-        .iter()
-        .map(|span| span.0)
-        .min()
-        .expect("there is a writer");
-    spans
-        .iter()
-        .map(|span| span.1 - began)
-        .max()
-        .unwrap_or_default()
-}
-
-pub(crate) fn timed(work: impl FnOnce()) -> Duration {
-    let began = Instant::now();
-    work();
-    began.elapsed()
 }
 
 fn create(dir: &Path) -> File {

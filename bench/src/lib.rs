@@ -9,6 +9,7 @@ pub mod floor;
 #[cfg(feature = "peers")]
 mod peers;
 mod serial;
+mod timing;
 
 pub use contenders::{Contender, WRITERS, synced, unsynced, waiting_writers};
 pub use data::{batch, payload, scratch};

@@ -8,8 +8,8 @@ use commitlog::{CommitLog, LogOptions};
 use okaywal::{LogVoid, WriteAheadLog};
 use raft_engine::{Config, Engine, LogBatch};
 
-use crate::contenders::{on_threads, timed};
 use crate::payload;
+use crate::timing::{on_threads, timed};
 
 pub(crate) fn commitlog(dir: &Path, bytes: usize, count: u64) -> Duration {
     let mut log = CommitLog::new(LogOptions::new(dir)).expect("the log opens");

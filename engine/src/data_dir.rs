@@ -1,4 +1,5 @@
 //! A node's data directory: its lock, its identity and its partition folders.
+#![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 
 use std::any::Any;
 use std::io;

@@ -1,4 +1,5 @@
 //! Which leader epoch wrote which offsets.
+#![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 
 use serde::{Deserialize, Serialize};
 

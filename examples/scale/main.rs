@@ -20,13 +20,13 @@ use acklog_loadgen::cluster::{Cluster, ClusterSpec, Controllers, Target};
 use acklog_protocol::client::{self, Client, NewTopic, Topic};
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use operations::FACTOR;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use support::{WAIT_LIMIT, active_controller, conclude, mebibytes, metric, write};
 
 const TOPIC: &str = "scale";
 const MAX_DESCRIPTORS: u64 = 20_000;
 const MAX_FAILOVER: Duration = Duration::from_secs(3);
-const FACTOR: u32 = 10;
 /// Linux counts a process's time in steps of this size, so the smaller figure may be this much low.
 const CPU_TICK: Duration = Duration::from_millis(10);
 

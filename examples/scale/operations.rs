@@ -20,9 +20,10 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::*;
 
-use crate::FACTOR;
 use crate::support::wait_for;
 
+/// Between the two sizes.
+pub const FACTOR: u32 = 10;
 /// An operation whose job has not grown may cost this many times more, for caches and trees.
 const MAX_GROWTH: f64 = 2.5;
 const REPEATS: usize = 1_000;

@@ -2,6 +2,7 @@
 //!
 //! Only [`transport`] opens sockets, reads the clock or keeps threads. Everything else takes the
 //! time and messages as arguments and returns effects, so the simulator runs the production code.
+//! The one exception is a broker's start, which recovers its logs on several threads.
 
 pub mod config;
 pub mod controller;

@@ -1,19 +1,14 @@
-//! Makes record batches, sound and broken, and describes those that come back.
+//! Makes record batches, sound and broken.
 
 use acklog_protocol::Timestamp;
-use acklog_protocol::batch::{
-    self, Batch, BatchBuilder, BatchError, Batches, Codec, HEADER_BYTES, Producer,
-};
-use bytes::Bytes;
+use acklog_protocol::batch::{self, BatchBuilder, Codec, HEADER_BYTES, Producer};
 
+pub use crate::fetched::{ATTRIBUTES, MAGIC};
 use crate::probe::Probe;
-use crate::render::Renderer;
 
 pub const BASE_OFFSET: usize = 0;
 pub const LENGTH: usize = 8;
 pub const LEADER_EPOCH: usize = 12;
-pub const MAGIC: usize = 16;
-pub const ATTRIBUTES: usize = 21;
 pub const LAST_OFFSET_DELTA: usize = 23;
 pub const MAX_TIMESTAMP: usize = 35;
 pub const RECORD_COUNT: usize = 57;
@@ -69,48 +64,4 @@ pub fn around(probe: &Probe, count: i64, codec: Codec, body: &[u8]) -> Vec<u8> {
     let batch = [header, body].concat();
     let length = batch.len() as i32 - 12;
     patched(batch, LENGTH, &length.to_be_bytes())
-}
-
-/// Each whole batch's offset and epoch, and either which sent batch it equals or all that it holds.
-///
-/// Kafka may end a reply with part of a batch, which clients ignore and so does this.
-pub fn describe(bytes: &[u8], sent: &[Bytes], renderer: &Renderer) -> String {
-    let whole = Batches::new(bytes).filter(|batch| !matches!(batch, Err(BatchError::Incomplete)));
-    let described = whole.map(|batch| {
-        let batch = batch.unwrap();
-        let is_same =
-            |sent: &Bytes| sent.get(MAGIC..batch.size()) == Some(&batch.as_bytes()[MAGIC..]);
-        let content = match sent.iter().position(is_same) {
-            Some(index) => format!("as sent #{}", index + 1),
-            None => describe_rewritten(batch, renderer),
-        };
-        format!(
-            "offset {} epoch {} {content}",
-            batch.base_offset(),
-            batch.leader_epoch()
-        )
-    });
-    described.collect::<Vec<_>>().join("; ")
-}
-
-fn describe_rewritten(batch: Batch<'_>, renderer: &Renderer) -> String {
-    batch.verify_crc().unwrap();
-    let mut scratch = Vec::new();
-    let records = batch.records(&mut scratch).unwrap().map(|record| {
-        let record = record.unwrap();
-        let value = match batch.is_control() {
-            true => format!("{:?}{:?}", record.key.unwrap(), record.value.unwrap()),
-            false => String::from_utf8_lossy(record.value.unwrap_or_default()).into(),
-        };
-        format!(
-            "{}@{}:{value}",
-            record.offset,
-            renderer.time(record.timestamp.0)
-        )
-    });
-    let records = records.collect::<Vec<_>>().join(" ");
-    let attributes = batch.as_bytes()[ATTRIBUTES + 1];
-    let [base, max] =
-        [batch.base_timestamp(), batch.max_timestamp()].map(|time| renderer.time(time.0));
-    format!("rewritten, attributes {attributes:#x}, times {base} to {max}, records {records}")
 }

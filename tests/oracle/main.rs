@@ -13,6 +13,7 @@ mod cases;
 mod commands;
 #[path = "../common/mod.rs"]
 mod common;
+mod fetched;
 mod manual;
 mod probe;
 mod render;

@@ -8,12 +8,11 @@ use std::time::{Duration, Instant};
 use acklog_protocol::client::{Client, Error, Options};
 use acklog_protocol::guard::Api;
 use bytes::Bytes;
-use kafka_protocol::messages::{ApiVersionsRequest, DeleteTopicsRequest, GroupId, TopicName};
+use kafka_protocol::messages::{ApiVersionsRequest, GroupId, TopicName};
 use uuid::Uuid;
 
-use crate::batches;
+use crate::fetched;
 use crate::render::Renderer;
-use crate::requests::*;
 
 /// Only a failing case waits this long.
 const WAIT_LIMIT: Duration = Duration::from_secs(20);
@@ -28,7 +27,7 @@ pub struct Probe {
     address: String,
     client: Option<Client>,
     renderer: Renderer,
-    topics: Vec<TopicName>,
+    pub topics: Vec<TopicName>,
     batches: Vec<Bytes>,
 }
 
@@ -155,26 +154,6 @@ impl Probe {
         }
     }
 
-    /// Makes the case's topic, and waits until it takes writes.
-    pub fn create(&mut self, partitions: i32, settings: &[(&str, &str)]) {
-        let request = create_topics([new_topic(self.topic(), partitions, 1, settings)]);
-        let created = self.prepare(&request, 7).topics.remove(0);
-        assert_eq!(created.error_code, 0, "{:?}", created.error_message);
-        self.topic_id = created.topic_id;
-        self.wait_for_partitions(partitions);
-    }
-
-    pub fn wait_for_partitions(&mut self, count: i32) {
-        let wanted: Vec<_> = (0..count).map(|partition| (partition, LATEST)).collect();
-        let request = list_offsets(self, &wanted);
-        self.wait_until("the partitions' leader", |probe| {
-            probe.prepare(&request, 7).topics[0]
-                .partitions
-                .iter()
-                .all(|p| p.error_code == 0)
-        });
-    }
-
     /// Keeps a batch that is about to be sent, to recognise it in a Fetch reply.
     pub fn remember(&mut self, batch: Vec<u8>) -> Bytes {
         self.batches.push(batch.into());
@@ -182,31 +161,7 @@ impl Probe {
     }
 
     pub fn describe_batches(&self, bytes: &[u8]) -> String {
-        batches::describe(bytes, &self.batches, &self.renderer)
-    }
-
-    pub fn clean_up(&mut self) {
-        let names = std::mem::take(&mut self.topics);
-        if names.is_empty() {
-            return;
-        }
-        self.prepare(
-            &DeleteTopicsRequest::default()
-                .with_topic_names(names.clone())
-                .with_timeout_ms(TIMEOUT_MS),
-            5,
-        );
-        self.wait_until_gone(&names);
-    }
-
-    pub fn wait_until_gone(&mut self, names: &[TopicName]) {
-        self.wait_until("the topics to go", |probe| {
-            probe
-                .prepare(&metadata(names, false), 9)
-                .topics
-                .iter()
-                .all(|topic| topic.error_code != 0)
-        });
+        fetched::describe(bytes, &self.batches, &self.renderer)
     }
 
     fn lose_connection(&mut self, error: &Error) -> String {

@@ -119,6 +119,50 @@ pub fn delete_records(probe: &mut Probe, index: i32, offset: i64) -> DeleteRecor
 
 /// Steps that many cases take.
 impl Probe {
+    /// Makes the case's topic, and waits until it takes writes.
+    pub fn create(&mut self, partitions: i32, settings: &[(&str, &str)]) {
+        let request = create_topics([new_topic(self.topic(), partitions, 1, settings)]);
+        let created = self.prepare(&request, 7).topics.remove(0);
+        assert_eq!(created.error_code, 0, "{:?}", created.error_message);
+        self.topic_id = created.topic_id;
+        self.wait_for_partitions(partitions);
+    }
+
+    pub fn wait_for_partitions(&mut self, count: i32) {
+        let wanted: Vec<_> = (0..count).map(|partition| (partition, LATEST)).collect();
+        let request = list_offsets(self, &wanted);
+        self.wait_until("the partitions' leader", |probe| {
+            probe.prepare(&request, 7).topics[0]
+                .partitions
+                .iter()
+                .all(|p| p.error_code == 0)
+        });
+    }
+
+    pub fn clean_up(&mut self) {
+        let names = std::mem::take(&mut self.topics);
+        if names.is_empty() {
+            return;
+        }
+        self.prepare(
+            &DeleteTopicsRequest::default()
+                .with_topic_names(names.clone())
+                .with_timeout_ms(TIMEOUT_MS),
+            5,
+        );
+        self.wait_until_gone(&names);
+    }
+
+    pub fn wait_until_gone(&mut self, names: &[TopicName]) {
+        self.wait_until("the topics to go", |probe| {
+            probe
+                .prepare(&metadata(names, false), 9)
+                .topics
+                .iter()
+                .all(|topic| topic.error_code != 0)
+        });
+    }
+
     /// Produces to partition 0, and notes the reply.
     pub fn produce(&mut self, batch: Vec<u8>) {
         let request = produce(self, [(0, batch)]);

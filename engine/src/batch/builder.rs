@@ -1,6 +1,9 @@
 //! Writing batches.
 
-use super::{Codec, HEADER_BYTES, Header, MAGIC, PREFIX_BYTES, Producer, at, put, varint};
+use super::codec::Codec;
+use super::header::{HEADER_BYTES, MAGIC, PREFIX_BYTES, Producer, at, put};
+use super::record::Header;
+use super::varint;
 use crate::{LeaderEpoch, Offset, Timestamp};
 
 /// Builds one batch after another in the same buffer.

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::{Batch, HEADER_BYTES, MAGIC, PREFIX_BYTES, at, put, set_producer, stamp};
+use super::header::{Batch, HEADER_BYTES, MAGIC, PREFIX_BYTES, at, put, set_producer, stamp};
 use crate::{LeaderEpoch, Offset, Timestamp};
 
 /// The most offsets that one batch can span.

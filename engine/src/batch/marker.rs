@@ -2,10 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Batch, BatchBuilder, CONTROL, Codec, Producer, SYNC_REQUESTED, TRANSACTIONAL, at, put,
-    update_crc,
-};
+use super::builder::BatchBuilder;
+use super::codec::Codec;
+use super::header::{Batch, CONTROL, Producer, SYNC_REQUESTED, TRANSACTIONAL, at, put, update_crc};
 use crate::{LeaderEpoch, ProducerIdAndEpoch, Timestamp};
 
 /// How a transaction ends. The numbers are those in a marker's key.

@@ -1,9 +1,11 @@
 //! The records inside a batch, and removing some of them.
 
-use super::{
-    Batch, BatchError, CODEC_MASK, HEADER_BYTES, PREFIX_BYTES, TimestampType, at, put, update_crc,
-    varint,
+use super::compression::MAX_INFLATED_BYTES;
+use super::error::BatchError;
+use super::header::{
+    Batch, CODEC_MASK, HEADER_BYTES, PREFIX_BYTES, TimestampType, at, put, update_crc,
 };
+use super::varint;
 use crate::{Offset, Timestamp};
 
 /// One record, borrowed from its batch.
@@ -51,7 +53,7 @@ pub struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    pub(super) fn new(batch: &Batch<'_>, plain: &'a [u8]) -> Self {
+    fn new(batch: &Batch<'_>, plain: &'a [u8]) -> Self {
         let stamped = batch.timestamp_type() == TimestampType::LogAppendTime;
         Self {
             rest: plain,
@@ -113,7 +115,18 @@ impl<'a> Iterator for Records<'a> {
     }
 }
 
-impl Batch<'_> {
+impl<'a> Batch<'a> {
+    /// The records. Compressed ones are inflated into `scratch`, up to [`MAX_INFLATED_BYTES`];
+    /// plain ones are read in place.
+    pub fn records<'s>(&self, scratch: &'s mut Vec<u8>) -> Result<Records<'s>, BatchError>
+    where
+        'a: 's,
+    {
+        let stored = &self.bytes[HEADER_BYTES..];
+        let plain = self.codec()?.inflate(stored, scratch, MAX_INFLATED_BYTES)?;
+        Ok(Records::new(self, plain))
+    }
+
     /// Returns how many records `keeps` accepts. Unless that is all of them, `out` gets a batch of
     /// just those, byte for byte, with the same offsets, producer, epoch and codec.
     pub(crate) fn retain(

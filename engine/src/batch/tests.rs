@@ -1,6 +1,8 @@
 use proptest::prelude::*;
 
+use super::header::{at, put, update_crc};
 use super::*;
+use crate::{LeaderEpoch, Offset, ProducerId, Timestamp};
 
 const NOW: Timestamp = Timestamp(1_700_000_000_000);
 

@@ -1,21 +1,16 @@
 //! What a leader demands of a client's batch, in the order that Kafka checks it.
 
-use super::{
-    Batch, BatchError, CODEC_MASK, Codec, HEADER_BYTES, LOG_APPEND_TIME, MAX_INFLATED_BYTES,
-    PREFIX_BYTES, SYNC_REQUESTED, at, put, update_crc,
+use super::codec::Codec;
+use super::compression::MAX_INFLATED_BYTES;
+use super::error::BatchError;
+use super::header::{
+    Batch, CODEC_MASK, HEADER_BYTES, LOG_APPEND_TIME, PREFIX_BYTES, SYNC_REQUESTED, TimestampType,
+    at, put, update_crc,
 };
 use crate::{Offset, Timestamp};
 
 /// One large batch should not leave its inflation buffer behind for good.
 const KEPT_SCRATCH_BYTES: usize = 4 << 20;
-
-/// Whose clock a topic's timestamps come from: `message.timestamp.type`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum TimestampType {
-    #[default]
-    CreateTime,
-    LogAppendTime,
-}
 
 /// The topic settings that bear on a batch. The defaults are Kafka's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

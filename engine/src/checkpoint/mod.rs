@@ -1,4 +1,5 @@
 //! What the disk says about a log besides its batches.
+#![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 
 mod compaction;
 mod file;

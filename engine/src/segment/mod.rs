@@ -1,4 +1,5 @@
 //! A segment's files: their names, the index, the scan that checks batches, and patching.
+#![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 
 mod companions;
 mod folder;

@@ -4,6 +4,10 @@
 //! batch a new offset. And a record's value may hold whatever looks like the next batch. So in a
 //! reused file only the writes that the table lists count. One sync covers both, and sealing cuts
 //! the table off together with the last old bytes.
+#![allow(
+    clippy::disallowed_types,
+    reason = "the key must be unguessable, and decides nothing"
+)]
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};

@@ -18,7 +18,7 @@ use bytes::{Buf, Bytes, TryGetError};
 use kafka_protocol::protocol::Decodable;
 use kafka_protocol::protocol::buf::{ByteBuf, NotEnoughBytesError};
 
-use super::DecodeError;
+use super::decode_error::DecodeError;
 
 const VARINT_BYTES_MAX: u32 = 5;
 /// A varint's first two bytes pass unchecked. They can claim no more than 16,383 elements.

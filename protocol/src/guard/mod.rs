@@ -7,11 +7,13 @@
 //! Bytes after the end of a message are ignored, as Kafka ignores them: some clients send a few.
 
 mod bounded;
+mod decode_error;
 
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::{ApiKey, ConsumerProtocolAssignment, ConsumerProtocolSubscription};
 use kafka_protocol::protocol::{Decodable, Encodable, Message, Request};
 
+pub use self::decode_error::DecodeError;
 use crate::wire::{self, Reader, RequestHeader, ResponseHeader};
 
 /// The most topics and partitions in a request that is parsed in place.
@@ -32,27 +34,6 @@ pub trait Api: Request {
 }
 
 impl<R: Request> Api for R {}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum DecodeError {
-    #[error("version {0} of this message is not supported")]
-    Version(i16),
-    #[error("at byte {position}: {reason}")]
-    Malformed { position: usize, reason: String },
-    #[error("the message has more than {0} fields")]
-    TooManyFields(usize),
-}
-
-impl From<wire::WireError> for DecodeError {
-    fn from(cause: wire::WireError) -> Self {
-        let reason = cause.to_string();
-        Self::Malformed {
-            position: 0,
-            reason,
-        }
-    }
-}
 
 /// Most often, a field is set that the chosen version does not have.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

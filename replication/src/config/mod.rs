@@ -3,6 +3,7 @@
 //! A topic's own override wins over a cluster-wide default, which wins over the broker's file.
 //! Brokers check values with [`TopicSetting::check`] before they forward a change; the controller
 //! stores the strings that it is given.
+#![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 
 mod replica_list;
 mod setting;

@@ -103,11 +103,6 @@ impl BrokerLoop {
         &self.state.replicas
     }
 
-    pub fn replicas_mut(&mut self) -> &mut ReplicaManager {
-        self.note_input();
-        &mut self.state.replicas
-    }
-
     pub fn stats(&self) -> LoopStats {
         let state = &self.state;
         LoopStats {

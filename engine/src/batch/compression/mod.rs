@@ -2,45 +2,15 @@
 
 mod library;
 
-use std::fmt;
-use std::str::FromStr;
-
-use super::BatchError;
+use super::codec::Codec;
+use super::error::BatchError;
 use library::Implementation;
 
 /// The most that one batch's records may inflate to. A kilobyte of zstd can claim gigabytes; this
 /// is 64 times Kafka's default limit on a batch as sent.
 pub const MAX_INFLATED_BYTES: usize = 64 << 20;
 
-/// How a batch's records are compressed.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum Codec {
-    #[default]
-    None = 0,
-    Gzip = 1,
-    Snappy = 2,
-    Lz4 = 3,
-    Zstd = 4,
-}
-
 impl Codec {
-    /// Every codec, in the order of their ids.
-    pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
-
-    /// The name in Kafka's `compression.type`.
-    pub fn name(self) -> &'static str {
-        ["none", "gzip", "snappy", "lz4", "zstd"][self as usize]
-    }
-
-    #[inline]
-    pub(super) fn from_id(id: u8) -> Result<Self, BatchError> {
-        let known = Self::ALL.get(usize::from(id));
-        known.copied().ok_or(BatchError::UnknownCodec(id))
-    }
-
     /// Appends the compressed form of `plain` to `out`.
     pub(super) fn compress(self, plain: &[u8], out: &mut Vec<u8>) -> Result<(), BatchError> {
         if self == Self::None {
@@ -83,22 +53,5 @@ impl Codec {
             Self::Zstd => Ok(library::ZSTD),
             _ => Err(BatchError::CodecNotBuilt(self)),
         }
-    }
-}
-
-impl fmt::Display for Codec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-impl FromStr for Codec {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        let named = |codec: &Self| codec.name().eq_ignore_ascii_case(name);
-        Self::ALL.into_iter().find(named).ok_or_else(|| {
-            format!("{name:?} is no compression codec; use none, gzip, snappy, lz4 or zstd")
-        })
     }
 }
