@@ -90,6 +90,8 @@ pub struct EventLoop {
     pub links: BTreeMap<Peer, Socket>,
     /// Each log's high watermark, as the checkers last saw it.
     pub high_watermarks: BTreeMap<PartitionId, Offset>,
+    /// The most that all loops have had since its last turn. One that has closed can have left it work.
+    pub peak_connections: usize,
 }
 
 pub struct AcceptedConnection {

@@ -46,11 +46,10 @@ pub fn check_memory(loops: &[LoopStats], own: usize, setup: &Setup) -> Verdict {
 
 /// Each request reads the clock, so the time slices bound the requests that a turn starts. Work
 /// that other loops hand over is bounded by what their connections may have in progress.
-pub fn check_work(loops: &[LoopStats], own: usize, setup: &Setup) -> Verdict {
+pub fn check_work(loops: &[LoopStats], own: usize, connections: usize, setup: &Setup) -> Verdict {
     let limits = &setup.limits;
     let slices = limits.turn_time_slice + limits.connection_time_slice;
     let started = slices.div_duration_f64(setup.clock_tick) as usize + 2;
-    let connections: usize = loops.iter().map(|stats| stats.connections).sum();
     let in_progress = (connections + 1) * (limits.max_pipelined_requests + 1);
     let (steps, limit) = (
         loops[own].steps,

@@ -62,6 +62,7 @@ impl World {
             core,
             links: BTreeMap::new(),
             high_watermarks: BTreeMap::new(),
+            peak_connections: 0,
         });
         let machine = &mut self.machines[host];
         machine.broker = Some(Box::new(BrokerProcess {

@@ -47,7 +47,16 @@ impl World {
         if let Err(detail) = resources::check_memory(&stats, index, &self.setup) {
             self.blame(Checker::Memory, format!("broker {host}: {detail}"));
         }
-        if let Err(detail) = resources::check_work(&stats, index, &self.setup) {
+        let connections: usize = stats.iter().map(|stats| stats.connections).sum();
+        let broker = self.machines[host]
+            .broker
+            .as_mut()
+            .expect("it was put back");
+        for each in &mut broker.loops {
+            each.peak_connections = each.peak_connections.max(connections);
+        }
+        let peak = std::mem::replace(&mut broker.loops[index].peak_connections, connections);
+        if let Err(detail) = resources::check_work(&stats, index, peak, &self.setup) {
             self.blame(Checker::BoundedWork, format!("broker {host}: {detail}"));
         }
     }
