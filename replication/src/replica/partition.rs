@@ -127,7 +127,13 @@ impl<T> Replica<T> {
             LogSlot::WithTask(finished) => finished.push(done),
             LogSlot::Absent { .. } | LogSlot::Failed { .. } => {}
         }
-        if let Role::Leader(_) = self.role {
+        // A fetch may be waiting for this job's read.
+        let has_readers = match &self.role {
+            Role::Leader(_) => true,
+            Role::Follower(follower) => follower.has_readers,
+            Role::None => false,
+        };
+        if has_readers {
             context.effects.push_back(Effect::Readable(self.folder.id));
         }
     }

@@ -10,7 +10,7 @@ use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 
-use super::connection::{status, topic_name};
+use super::connection::{status, text, topic_name};
 use super::consumer::log_start;
 use super::io::Phase;
 use super::router::{Route, Router};
@@ -64,7 +64,9 @@ pub async fn read(
     let topic = FetchTopic::default()
         .with_topic(topic_name(&router.target.topic))
         .with_partitions(vec![partition]);
+    // A follower serves only a reader with a rack. No broker is in this one.
     let request = FetchRequest::default()
+        .with_rack_id(text(host.map_or("", |_| "elsewhere")))
         .with_isolation_level(READ_COMMITTED)
         .with_topics(vec![topic]);
     let route = host.map_or(Route::Leader(index), Route::Broker);

@@ -115,7 +115,10 @@ impl Stage {
         for host in self.isr() {
             for from in (0..self.high_watermark(leader)).map(Offset) {
                 let next = self.world.read_committed(host, self.id, from);
-                assert!(next.unwrap() > from);
+                assert!(
+                    next.is_ok_and(|next| next > from),
+                    "{next:?} from {from} on {host}"
+                );
             }
         }
     }
@@ -424,20 +427,23 @@ fn a_batch_that_is_sent_again_to_the_next_leader_is_stored_once() {
 }
 
 #[test]
-fn a_second_batch_does_not_overtake_a_first_that_could_not_be_verified() {
-    for_both_protocols(|stage, mut cast| {
+fn a_second_batch_does_not_overtake_a_first_that_was_refused() {
+    for protocol in PROTOCOLS {
+        let mut stage = stage();
+        let mut cast = stage.cast(protocol, &[("min.insync.replicas", "3")]);
         stage.steps(&mut cast.session, &[Add(0), Prepare(0)]);
         let mut first = cast.session.clone();
-        stage.steps(&mut cast.session, &[Prepare(0)]);
         first.patience = 0;
-        stage.separate(cast.coordinator, [cast.leaders[0]]);
-        assert!(stage.step(&mut first, Send).unwrap_err().is_retriable());
-        stage.mend_network();
-        assert_eq!(
-            stage.step(&mut cast.session, Send),
-            Err(OutOfOrderSequenceNumber)
-        );
+        stage.steps(&mut cast.session, &[Prepare(0)]);
+        stage.stop_cleanly(cast.leaders[1]);
+        // It may ask the stopped broker for the leader.
+        assert!((0..20).any(|_| stage.step(&mut first, Send) == Err(NotEnoughReplicas)));
+        stage.bring_back(cast.leaders[1]);
+        stage.await_isr(&[1, 2, 3]);
+        let overtaking = stage.step(&mut cast.session, Send);
+        assert_eq!(overtaking, Err(OutOfOrderSequenceNumber));
         stage.steps(&mut first, &[Send]);
         stage.steps(&mut cast.session, &[Send, End(Commit)]);
-    });
+        stage.finish();
+    }
 }
