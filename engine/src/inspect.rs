@@ -10,7 +10,8 @@ use crate::disk::{Disk, DiskFile, parent};
 use crate::epochs::check_order;
 use crate::log::journal::Contents;
 use crate::segment::{
-    Folder, ListedWrites, Mark, Name, ProducerFile, Scanner, end_of_appends, index, read_producers,
+    Folder, IndexEntry, ListedWrites, Name, ProducerFile, Scanner, end_of_appends, index,
+    read_producers,
 };
 use crate::small_file::SmallFileError;
 use crate::{
@@ -281,12 +282,12 @@ impl<'a> Walker<'a> {
         path: &Path,
         file: &dyn DiskFile,
         base: Offset,
-    ) -> Flow<Option<Mark>> {
+    ) -> Flow<Option<IndexEntry>> {
         self.show(Seen::Segment(path))?;
         let size = attempt(file.size(), path)?;
         let listed = attempt(ListedWrites::read(disk, parent(path), file), path)?;
         let limit = listed.as_ref().map_or(size, ListedWrites::end);
-        let mut scanner = Scanner::new(file, Mark::first(base), limit);
+        let mut scanner = Scanner::new(file, IndexEntry::first(base), limit);
         let mut unconfirmed = listed.as_ref();
         loop {
             let at = scanner.mark();

@@ -37,7 +37,7 @@ impl Report {
         let compacted = logs().filter(|log| log.is_compacted);
         let removed = (compacted.filter_map(|log| log.final_logs.first()))
             .map(|log| (log.offsets.end - log.offsets.start) as usize - log.records.len());
-        let tenures = history.groups.values().map(|group| group.tenures.len());
+        let ownerships = history.groups.values().map(|group| group.ownerships.len());
         let counts = [
             (
                 "transactions committed",
@@ -56,7 +56,7 @@ impl Report {
             ("records compacted away", removed.sum()),
             (
                 "partitions taken under the consumer protocol",
-                tenures.sum(),
+                ownerships.sum(),
             ),
             ("simulated seconds", self.elapsed.as_secs() as usize),
             ("records acknowledged at acks=all", acknowledged().count()),

@@ -23,13 +23,13 @@ const MEMORY_CAP: (Resource, u64) = (Resource::Data, 512_000_000);
 const OVER_BUDGET: &str = "connections.max.buffered.bytes";
 
 /// One broker with the default limits, and a good client of it.
-struct Siege {
+struct LimitsFixture {
     rig: Rig,
     good: Client,
     written: i64,
 }
 
-impl Siege {
+impl LimitsFixture {
     fn new(topic_settings: &[(&str, &str)]) -> Self {
         let maximum = getrlimit(Resource::Nofile).maximum;
         let current = maximum;
@@ -37,13 +37,13 @@ impl Siege {
         // Each loop has threads of its own, whose stacks count against the cap.
         let spec = spec().brokers(1).set("num.network.threads", 2);
         let rig = Rig::new(spec, topic_settings);
-        let siege = Self {
+        let fixture = Self {
             good: rig.connect(1),
             rig,
             written: 0,
         };
-        siege.cap(MEMORY_CAP);
-        siege
+        fixture.cap(MEMORY_CAP);
+        fixture
     }
 
     /// Only the soft limit is set, so that it can be raised again.
@@ -78,43 +78,43 @@ fn fetch_everything() -> Bytes {
 
 #[test]
 fn clients_that_never_read_cannot_exhaust_memory() {
-    let mut siege = Siege::new(&[]);
-    (0..10).for_each(|_| siege.carry_on(1_000_000));
+    let mut fixture = LimitsFixture::new(&[]);
+    (0..10).for_each(|_| fixture.carry_on(1_000_000));
     let (requests, mut deaf) = (fetch_everything().repeat(20), Vec::new());
     for _ in 0..300 {
-        deaf.push(siege.send(&requests));
-        siege.carry_on(8);
+        deaf.push(fixture.send(&requests));
+        fixture.carry_on(8);
     }
-    siege.rig.wait_for_log(1, OVER_BUDGET);
-    assert!(siege.good.fetch(0).unwrap().1.len() > 1_000_000);
+    fixture.rig.wait_for_log(1, OVER_BUDGET);
+    assert!(fixture.good.fetch(0).unwrap().1.len() > 1_000_000);
 }
 
 #[test]
 fn clients_that_never_finish_a_request_cannot_exhaust_memory() {
-    let mut siege = Siege::new(&[]);
+    let mut fixture = LimitsFixture::new(&[]);
     let frame = encode_request(&request(1, batch(&value(0, 250_000))), 9, 1, "").unwrap();
     let mut tricklers = Vec::new();
     for _ in 0..220 {
-        tricklers.extend((0..10).map(|_| siege.send(&frame[..frame.len() - 1])));
-        siege.carry_on(1_000);
+        tricklers.extend((0..10).map(|_| fixture.send(&frame[..frame.len() - 1])));
+        fixture.carry_on(1_000);
     }
-    siege.rig.wait_for_log(1, OVER_BUDGET);
-    siege.carry_on(1_000_000);
+    fixture.rig.wait_for_log(1, OVER_BUDGET);
+    fixture.carry_on(1_000_000);
 }
 
 #[test]
 fn huge_requests_and_a_compression_bomb_are_refused_within_the_memory_cap() {
-    let mut siege = Siege::new(&[]);
+    let mut fixture = LimitsFixture::new(&[]);
     // A Metadata request of 96 MiB.
     let mut huge = vec![0; 4 + (96 << 20)];
     huge[..8].copy_from_slice(&[6, 0, 0, 0, 0, 3, 0, 1]);
     let mut builder = BatchBuilder::new();
     builder.push(Now::read().wall, None, Some(&vec![0; 65 << 20]));
     let bomb = builder.finish(Codec::Zstd, None).to_vec();
-    let mut bomber = siege.rig.connect(1);
+    let mut bomber = fixture.rig.connect(1);
     thread::scope(|scope| {
         for _ in 0..6 {
-            let (mut stream, huge) = (siege.send(&[]), &huge);
+            let (mut stream, huge) = (fixture.send(&[]), &huge);
             scope.spawn(move || {
                 let _ = stream.write_all(huge);
                 assert_eq!(stream.read(&mut [0]).unwrap_or(0), 0);
@@ -122,18 +122,18 @@ fn huge_requests_and_a_compression_bomb_are_refused_within_the_memory_cap() {
         }
         for _ in 0..6 {
             assert_eq!(bomber.write_batch(1, bomb.clone()), Err(MessageTooLarge));
-            siege.carry_on(1_000);
+            fixture.carry_on(1_000);
         }
     });
-    siege.rig.wait_for_log(1, "only Produce may be so large");
-    siege.carry_on(1_000_000);
+    fixture.rig.wait_for_log(1, "only Produce may be so large");
+    fixture.carry_on(1_000_000);
 }
 
 #[test]
 fn damaged_produce_and_fetch_requests_harm_nobody_else() {
     let seed = 3;
     println!("seed {seed}");
-    let (mut random, mut siege) = (fastrand::Rng::with_seed(seed), Siege::new(&[]));
+    let (mut random, mut fixture) = (fastrand::Rng::with_seed(seed), LimitsFixture::new(&[]));
     let produce = |version| encode_request(&request(1, batch("v")), version, 1, "").unwrap();
     let frames = [produce(3), produce(9), fetch_everything()];
     for _ in 0..1_000 {
@@ -144,38 +144,38 @@ fn damaged_produce_and_fetch_requests_harm_nobody_else() {
             frame[at] = random.choice([0, 0x7f, 0xff, any]).unwrap();
         }
         // Damage may leave a request sound, or make it wait.
-        let stream = siege.send(&frame);
-        siege.good.write(ALL, "good").unwrap();
+        let stream = fixture.send(&frame);
+        fixture.good.write(ALL, "good").unwrap();
         drop(stream);
     }
-    let values = siege.good.read_all().unwrap();
+    let values = fixture.good.read_all().unwrap();
     assert_eq!(values.iter().filter(|v| *v == "good").count(), 1_000);
     assert!(values.iter().all(|value| value == "good" || value == "v"));
-    wait_for_metric(&siege.rig, 1, "acklog_connections", 1);
+    wait_for_metric(&fixture.rig, 1, "acklog_connections", 1);
 }
 
 #[test]
 fn a_crowd_leaves_the_logs_some_descriptors_and_having_none_is_survived() {
-    let mut siege = Siege::new(&[SMALL_SEGMENTS]);
-    siege.cap((Resource::Nofile, 256));
-    let crowd: Vec<_> = (0..400).map(|_| siege.send(&[])).collect();
-    siege.rig.wait_for_log(1, "limit on open files");
+    let mut fixture = LimitsFixture::new(&[SMALL_SEGMENTS]);
+    fixture.cap((Resource::Nofile, 256));
+    let crowd: Vec<_> = (0..400).map(|_| fixture.send(&[])).collect();
+    fixture.rig.wait_for_log(1, "limit on open files");
     // Each record needs a segment of its own.
-    (0..5).for_each(|_| siege.carry_on(600_000));
+    (0..5).for_each(|_| fixture.carry_on(600_000));
     drop(crowd);
-    wait_for_metric(&siege.rig, 1, "acklog_connections", 1);
+    wait_for_metric(&fixture.rig, 1, "acklog_connections", 1);
 
-    siege.cap((Resource::Nofile, 3));
-    let waiting = siege.send(&[]);
-    siege.rig.wait_for_log(1, "cannot accept");
+    fixture.cap((Resource::Nofile, 3));
+    let waiting = fixture.send(&[]);
+    fixture.rig.wait_for_log(1, "cannot accept");
     let large = value(0, 600_000);
-    let sent = [(); 2].map(|()| siege.good.start_write(ALL, &large));
-    siege.cap((Resource::Nofile, 256));
+    let sent = [(); 2].map(|()| fixture.good.start_write(ALL, &large));
+    fixture.cap((Resource::Nofile, 256));
     drop(waiting);
     for (offset, id) in (5..).zip(sent) {
-        assert_eq!(siege.good.finish_write(id), Ok(offset));
+        assert_eq!(fixture.good.finish_write(id), Ok(offset));
     }
-    assert_eq!(siege.rig.connect(1).read_all().unwrap().len(), 7);
+    assert_eq!(fixture.rig.connect(1).read_all().unwrap().len(), 7);
 }
 
 #[test]

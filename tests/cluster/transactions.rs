@@ -21,7 +21,7 @@ use crate::support::*;
 const NAME: &str = "teller";
 
 /// A producer on the newer protocol.
-struct Teller {
+struct TransferClient {
     id: i64,
     epoch: i16,
 }
@@ -45,7 +45,7 @@ fn ask<R: Api>(
     answer.unwrap()
 }
 
-impl Teller {
+impl TransferClient {
     fn start(rig: &Rig) -> Self {
         let find = FindCoordinatorRequest::default()
             .with_key(NAME.into())
@@ -153,7 +153,7 @@ fn over_a_topic_that_syncs_a_transaction_survives_a_cut_of_all_nodes_at_any_step
         rig.cluster.power_cut(&[1, 2, 3]).unwrap();
         rig.cluster.heal().unwrap();
     };
-    let mut teller = Teller::start(&rig);
+    let mut teller = TransferClient::start(&rig);
     // The offsets come first, when the transaction has no topic that syncs yet.
     teller.commit_offset(&rig, 1);
     cut(&mut rig);
@@ -174,7 +174,7 @@ fn over_a_topic_that_syncs_a_transaction_survives_a_cut_of_all_nodes_at_any_step
 #[test]
 fn a_marker_that_a_partition_has_lost_is_written_again() {
     let mut rig = Rig::new(spec().brokers(1), &[]);
-    let mut teller = Teller::start(&rig);
+    let mut teller = TransferClient::start(&rig);
     teller.write(&rig);
     let (folder, copy) = (
         rig.folder(1),
@@ -217,8 +217,8 @@ fn consume_at_read_committed_prints_no_aborted_or_open_transaction() {
         Vec::from_iter(records.map(Result::unwrap).map(offset))
     };
     // One producer id aborts, commits, and leaves a transaction open. Each marker takes an offset.
-    Teller::start(&rig).write(&rig);
-    let mut teller = Teller::start(&rig);
+    TransferClient::start(&rig).write(&rig);
+    let mut teller = TransferClient::start(&rig);
     teller.write(&rig);
     teller.commit(&rig);
     teller.write(&rig);

@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 
 use super::gather::Responder;
 use super::ids::ConnectionId;
-use super::produce::pipeline::Place;
+use super::produce::pipeline::ErrorCodePosition;
 
 pub(crate) type ReplicaManager = acklog_replication::replica::ReplicaManager<Ticket>;
 
@@ -29,7 +29,7 @@ pub struct MarkerId(pub(crate) u64);
 pub struct ProduceTicket {
     pub(crate) connection: ConnectionId,
     /// Of its error code in the connection's replies.
-    pub(crate) place: Place,
+    pub(crate) place: ErrorCodePosition,
     pub(crate) partition: PartitionId,
     pub(crate) producer: Option<Producer>,
 }

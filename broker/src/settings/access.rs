@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use acklog_protocol::security::Peers;
 
 use super::error::SettingsError;
-use super::given::Given;
+use super::given::ExplicitSettings;
 use super::network::invalid;
 
 const AUTHORIZER: &str = "authorizer.class.name";
@@ -28,7 +28,7 @@ pub(crate) struct AddressLimits {
 
 impl AuthorizerSettings {
     /// `None` if no ACLs are checked.
-    pub(super) fn read(given: &Given) -> Result<Option<Self>, SettingsError> {
+    pub(super) fn read(given: &ExplicitSettings) -> Result<Option<Self>, SettingsError> {
         let settings = has_authorizer(given).then(|| {
             if given.text(AUTHORIZER) != Some(STANDARD_AUTHORIZER) {
                 return Err(SettingsError::Unsafe {
@@ -47,7 +47,7 @@ impl AuthorizerSettings {
 }
 
 impl AddressLimits {
-    pub(super) fn read(given: &Given) -> Result<Self, SettingsError> {
+    pub(super) fn read(given: &ExplicitSettings) -> Result<Self, SettingsError> {
         let overrides = given.list(OVERRIDES).map(|entry| {
             let pair = entry.rsplit_once(':').and_then(|(address, count)| {
                 let address: IpAddr = address.trim().trim_matches(['[', ']']).parse().ok()?;
@@ -69,11 +69,11 @@ impl AddressLimits {
     }
 }
 
-pub(super) fn has_authorizer(given: &Given) -> bool {
+pub(super) fn has_authorizer(given: &ExplicitSettings) -> bool {
     given.text(AUTHORIZER).is_some_and(|name| !name.is_empty())
 }
 
-pub(super) fn super_users(given: &Given) -> Result<Peers, SettingsError> {
+pub(super) fn super_users(given: &ExplicitSettings) -> Result<Peers, SettingsError> {
     let text = given.text("super.users").unwrap_or_default();
     Peers::parse(text).ok_or_else(|| invalid("super.users", text, "User:NAME;User:NAME"))
 }

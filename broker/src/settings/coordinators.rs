@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::error::SettingsError;
-use super::given::Given;
+use super::given::ExplicitSettings;
 
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub(crate) const TRANSACTIONS_TOPIC: &str = "__transaction_state";
@@ -45,7 +45,7 @@ pub(crate) struct InternalTopicSettings {
 }
 
 impl GroupSettings {
-    pub(super) fn read(given: &Given) -> Result<Self, SettingsError> {
+    pub(super) fn read(given: &ExplicitSettings) -> Result<Self, SettingsError> {
         let settings = Self {
             initial_rebalance_delay: given.millis("group.initial.rebalance.delay.ms"),
             min_session_timeout: given.millis("group.min.session.timeout.ms"),
@@ -81,7 +81,7 @@ impl GroupSettings {
 }
 
 impl TransactionSettings {
-    pub(super) fn read(given: &Given) -> Self {
+    pub(super) fn read(given: &ExplicitSettings) -> Self {
         Self {
             max_timeout: given.millis("transaction.max.timeout.ms"),
             id_expiration: given.millis("transactional.id.expiration.ms"),

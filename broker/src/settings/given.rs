@@ -25,7 +25,7 @@ pub(super) struct Sources<'a> {
 
 /// The settings that the user gave, checked and in their stored spelling.
 #[derive(Debug, Default)]
-pub(super) struct Given {
+pub(super) struct ExplicitSettings {
     pub(super) node: ConfigMap,
     pub(super) cluster_id: Option<ClusterId>,
     pub(super) topic_defaults: ConfigMap,
@@ -36,7 +36,7 @@ pub(super) struct Given {
     pub(super) other_dirs: Vec<PathBuf>,
 }
 
-impl Given {
+impl ExplicitSettings {
     pub(super) fn sort(sources: Sources<'_>) -> Result<Self, SettingsError> {
         let typed_now: BTreeSet<String> = sources.command_line.keys().cloned().collect();
         let mut pairs = with_node_id(sources.file)?;

@@ -32,7 +32,7 @@ pub(crate) use coordinators::{
 };
 pub use environment::Environment;
 pub use error::SettingsError;
-use given::{Given, Sources};
+use given::{ExplicitSettings, Sources};
 pub(crate) use network::{Listener, Network};
 pub(crate) use table::NodeSetting;
 
@@ -114,7 +114,7 @@ impl Settings {
                 None => Err(SettingsError::NotAPair(given::leading_name(pair))),
             }
         });
-        Self::read(Given::sort(Sources {
+        Self::read(ExplicitSettings::sort(Sources {
             file: in_file.collect(),
             environment,
             command_line: on_command_line.collect::<Result<_, _>>()?,
@@ -172,7 +172,7 @@ impl Settings {
         self.data_dir.join("controller")
     }
 
-    fn read(mut given: Given) -> Result<Self, SettingsError> {
+    fn read(mut given: ExplicitSettings) -> Result<Self, SettingsError> {
         let node_id = BrokerId(given.get("node.id"));
         let mut network = Network::read(&given, VoterId(node_id.0))?;
         given.warnings.append(&mut network.warnings);
@@ -239,7 +239,7 @@ fn cores() -> u16 {
     cores.min(table::MAX_LOOPS.into()) as u16
 }
 
-fn data_dir(given: &Given) -> Result<PathBuf, SettingsError> {
+fn data_dir(given: &ExplicitSettings) -> Result<PathBuf, SettingsError> {
     let dirs: String = given.get("log.dirs");
     if dirs.contains(',') {
         let expected = "one directory; to use several disks, run a broker on each";
@@ -263,7 +263,7 @@ fn data_dir(given: &Given) -> Result<PathBuf, SettingsError> {
 }
 
 /// Kafka's files set 2 s, which suits its 9 s session but would get a broker fenced under ours.
-fn heartbeat_interval(given: &mut Given) -> Duration {
+fn heartbeat_interval(given: &mut ExplicitSettings) -> Duration {
     const NAME: &str = "broker.heartbeat.interval.ms";
     let asked = given.millis(NAME);
     let longest = given.millis("broker.session.timeout.ms") / 3;
@@ -277,7 +277,7 @@ fn heartbeat_interval(given: &mut Given) -> Duration {
 }
 
 /// Kafka takes a floating-point number here, and spells no limit as the greatest one.
-fn rate(given: &Given, name: &'static str) -> Result<u64, SettingsError> {
+fn rate(given: &ExplicitSettings, name: &'static str) -> Result<u64, SettingsError> {
     let value = given.text(name).unwrap_or_default();
     match value.parse::<f64>() {
         Ok(rate @ 1.0..) => Ok(rate as u64),

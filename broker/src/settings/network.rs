@@ -8,7 +8,7 @@ use acklog_replication::metadata::VoterId;
 
 use super::address::Address;
 use super::error::SettingsError;
-use super::given::Given;
+use super::given::ExplicitSettings;
 
 const DEFAULT_LISTENER: &str = "PLAINTEXT";
 const DEFAULT_PORT: u16 = 9092;
@@ -68,7 +68,7 @@ impl Network {
     }
 
     /// Everything is plain text until `security::secure` has been over it.
-    pub(super) fn read(given: &Given, node: VoterId) -> Result<Self, SettingsError> {
+    pub(super) fn read(given: &ExplicitSettings, node: VoterId) -> Result<Self, SettingsError> {
         let has_role = |role| given.list("process.roles").any(|r| r == role);
         let controller_names: Vec<String> = (given.list("controller.listener.names"))
             .map(str::to_ascii_uppercase)
@@ -188,7 +188,10 @@ impl Network {
     }
 }
 
-fn listeners(given: &Given, controller_names: &[String]) -> Result<Vec<Listener>, SettingsError> {
+fn listeners(
+    given: &ExplicitSettings,
+    controller_names: &[String],
+) -> Result<Vec<Listener>, SettingsError> {
     let mut bound = named_addresses(given, "listeners")?;
     if bound.is_empty() {
         bound.push((DEFAULT_LISTENER.to_owned(), Address::loopback(DEFAULT_PORT)));
@@ -224,7 +227,7 @@ fn listeners(given: &Given, controller_names: &[String]) -> Result<Vec<Listener>
 }
 
 fn named_addresses(
-    given: &Given,
+    given: &ExplicitSettings,
     setting: &'static str,
 ) -> Result<Vec<(String, Address)>, SettingsError> {
     let mut found: Vec<(String, Address)> = Vec::new();
@@ -243,7 +246,10 @@ fn named_addresses(
     Ok(found)
 }
 
-fn inter_broker_name(given: &Given, listeners: &[Listener]) -> Result<String, SettingsError> {
+fn inter_broker_name(
+    given: &ExplicitSettings,
+    listeners: &[Listener],
+) -> Result<String, SettingsError> {
     let named = |name: &str| listeners.iter().find(|l| l.name.eq_ignore_ascii_case(name));
     let mut settings = [
         "inter.broker.listener.name",
@@ -260,7 +266,7 @@ fn inter_broker_name(given: &Given, listeners: &[Listener]) -> Result<String, Se
     Ok(listener.map_or(DEFAULT_LISTENER, |l| &l.name).to_owned())
 }
 
-fn voters(given: &Given) -> Result<BTreeMap<VoterId, Address>, SettingsError> {
+fn voters(given: &ExplicitSettings) -> Result<BTreeMap<VoterId, Address>, SettingsError> {
     const VOTERS: &str = "controller.quorum.voters";
     const BOOTSTRAP: &str = "controller.quorum.bootstrap.servers";
     let dialable = |text| Address::parse(text).filter(|a| !a.host.is_empty() && a.port != 0);

@@ -3,7 +3,7 @@
 use acklog_protocol::security::{Acceptor, Connector, ListenerConfig, Peers, Protocol};
 
 use super::access::{has_authorizer, super_users};
-use super::given::Given;
+use super::given::ExplicitSettings;
 use super::network::{conflict, invalid};
 use super::{Listener, Network, SettingsError};
 
@@ -13,7 +13,10 @@ const MAP: &str = "listener.security.protocol.map";
 ///
 /// Once any listener is secured or ACLs are checked, replication and controller traffic must be
 /// authenticated too: otherwise a client could get round its own listener by posing as a node.
-pub(super) fn secure(network: &mut Network, given: &Given) -> Result<Vec<String>, SettingsError> {
+pub(super) fn secure(
+    network: &mut Network,
+    given: &ExplicitSettings,
+) -> Result<Vec<String>, SettingsError> {
     let own = network.controller_listener.as_ref().map(|it| &it.name);
     let first = given.list("controller.listener.names").next();
     let controller_name = own.map_or(first.unwrap_or_default(), String::as_str);
@@ -43,7 +46,7 @@ pub(super) fn secure(network: &mut Network, given: &Given) -> Result<Vec<String>
 }
 
 struct Plan<'a> {
-    given: &'a Given,
+    given: &'a ExplicitSettings,
     peers: Peers,
     warnings: &'a mut Vec<String>,
 }
@@ -138,7 +141,7 @@ impl Plan<'_> {
 }
 
 /// `None` if nothing says, and the name does not suggest security either.
-fn protocol(given: &Given, listener: &str) -> Result<Option<Protocol>, SettingsError> {
+fn protocol(given: &ExplicitSettings, listener: &str) -> Result<Option<Protocol>, SettingsError> {
     let mut found = Protocol::named(listener);
     for entry in given.list(MAP) {
         let pair = entry.split_once(':');

@@ -14,8 +14,8 @@ use crate::checkpoint::{Checkpoint, Snapshot};
 use crate::disk::DiskFile;
 use crate::producers::Producers;
 use crate::segment::{
-    BadSectors, Folder, Keep, Mark, Name, Scanner, Summary, end_of_appends, index, read_producers,
-    write_companions,
+    BadSectors, Folder, IndexEntry, Keep, Name, Scanner, Summary, end_of_appends, index,
+    read_producers, write_companions,
 };
 use crate::{Fault, Flaw, Now, Offset};
 
@@ -26,7 +26,7 @@ const ZERO_MARGIN_BYTES: u64 = 4096;
 struct TruncatedSegment {
     place: usize,
     summary: Summary,
-    marks: Vec<Mark>,
+    marks: Vec<IndexEntry>,
     file: Arc<dyn DiskFile>,
 }
 
@@ -106,7 +106,7 @@ impl Log {
         let segment = &self.segments.list[place];
         let (file, mut marks) = self.open_for_cut(segment)?;
         let from = index::floor(&marks, |mark| mark.offset <= offset);
-        let from = from.unwrap_or(Mark::first(segment.summary.base));
+        let from = from.unwrap_or(IndexEntry::first(segment.summary.base));
         let mut scanner = Scanner::new(&*file, from, segment.summary.size);
         let mut cut = from;
         while cut.offset < offset {
@@ -139,7 +139,10 @@ impl Log {
         }))
     }
 
-    fn open_for_cut(&self, segment: &Segment) -> Result<(Arc<dyn DiskFile>, Vec<Mark>), Fault> {
+    fn open_for_cut(
+        &self,
+        segment: &Segment,
+    ) -> Result<(Arc<dyn DiskFile>, Vec<IndexEntry>), Fault> {
         if let Some(open) = &segment.open {
             return Ok((open.file.file.clone(), open.file.index.marks().to_vec()));
         }
@@ -270,7 +273,7 @@ impl Log {
 
         for Segment { summary, name, .. } in self.segments.list.range(first..=last.place) {
             let file = self.context.folder.open_segment(summary.base)?;
-            let mut scanner = Scanner::new(&*file, Mark::first(summary.base), summary.size);
+            let mut scanner = Scanner::new(&*file, IndexEntry::first(summary.base), summary.size);
             while scanner.mark().offset < end.min(summary.end) {
                 let at = scanner.mark();
                 let next = scanner

@@ -2,14 +2,14 @@
 
 use super::folder::{Folder, Name};
 use super::index;
-use super::summary::{Mark, ProducerFile, Summary};
+use super::summary::{IndexEntry, ProducerFile, Summary};
 use crate::producers::Producers;
 use crate::{Fault, small_file};
 
 pub(crate) fn write_companions(
     folder: &Folder,
     summary: &Summary,
-    marks: &[Mark],
+    marks: &[IndexEntry],
     producers_at_base: Option<&Producers>,
 ) -> Result<(), Fault> {
     index::write(folder, summary, marks)?;

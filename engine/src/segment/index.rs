@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::folder::{Folder, Name};
 use super::scan::Scanner;
-use super::summary::{Mark, Summary};
+use super::summary::{IndexEntry, Summary};
 use crate::batch::crc32c;
 use crate::disk::DiskFile;
 use crate::epochs::Epochs;
@@ -28,20 +28,20 @@ const ENTRY_BYTES: usize = 24;
 /// An index in memory. A segment's first batch needs no mark.
 #[derive(Debug, Default)]
 pub(crate) struct Index {
-    marks: Vec<Mark>,
+    marks: Vec<IndexEntry>,
     recent: [(Offset, u64); RECENT_BATCHES],
     added: usize,
 }
 
 impl Index {
-    pub(crate) fn with_marks(marks: Vec<Mark>) -> Self {
+    pub(crate) fn with_marks(marks: Vec<IndexEntry>) -> Self {
         Self {
             marks,
             ..Self::default()
         }
     }
 
-    pub(crate) fn marks(&self) -> &[Mark] {
+    pub(crate) fn marks(&self) -> &[IndexEntry] {
         &self.marks
     }
 
@@ -53,7 +53,7 @@ impl Index {
 
     /// Notes the start of the next batch.
     #[inline]
-    pub(crate) fn add(&mut self, mark: Mark) {
+    pub(crate) fn add(&mut self, mark: IndexEntry) {
         self.recent[self.added % RECENT_BATCHES] = (mark.offset, mark.position);
         self.added += 1;
         if mark.position >= self.marks.last().map_or(0, |last| last.position) + INTERVAL_BYTES {
@@ -77,7 +77,10 @@ impl Index {
 }
 
 /// The last mark that passes `is_early`.
-pub(crate) fn floor(marks: &[Mark], is_early: impl Fn(&Mark) -> bool) -> Option<Mark> {
+pub(crate) fn floor(
+    marks: &[IndexEntry],
+    is_early: impl Fn(&IndexEntry) -> bool,
+) -> Option<IndexEntry> {
     marks[..marks.partition_point(is_early)].last().copied()
 }
 
@@ -85,8 +88,8 @@ pub(crate) fn floor(marks: &[Mark], is_early: impl Fn(&Mark) -> bool) -> Option<
 pub(crate) fn floor_on_disk(
     folder: &Folder,
     summary: &Summary,
-    is_early: impl Fn(&Mark) -> bool,
-) -> Option<Option<Mark>> {
+    is_early: impl Fn(&IndexEntry) -> bool,
+) -> Option<Option<IndexEntry>> {
     IndexFile::open(folder, summary)?.floor(&is_early)
 }
 
@@ -95,7 +98,7 @@ pub(crate) fn load(
     folder: &Folder,
     summary: &Summary,
     segment: &dyn DiskFile,
-) -> (Vec<Mark>, Option<Damage>) {
+) -> (Vec<IndexEntry>, Option<Damage>) {
     match read(folder, summary) {
         Some(marks) => (marks, None),
         None => rebuild(folder, summary, segment),
@@ -103,7 +106,7 @@ pub(crate) fn load(
 }
 
 /// `None` unless the file is intact and was made for this summary.
-pub(crate) fn read(folder: &Folder, summary: &Summary) -> Option<Vec<Mark>> {
+pub(crate) fn read(folder: &Folder, summary: &Summary) -> Option<Vec<IndexEntry>> {
     let index = IndexFile::open(folder, summary)?;
     let mut bytes = vec![0; index.count * ENTRY_BYTES];
     index.file.read_at(HEADER_BYTES as u64, &mut bytes).ok()?;
@@ -119,11 +122,11 @@ pub(crate) fn vouched_end(folder: &Folder, base: Offset) -> Option<Offset> {
     Some(Offset(i64::from_be_bytes(*header[14..].first_chunk()?)))
 }
 
-pub(crate) fn write(folder: &Folder, summary: &Summary, marks: &[Mark]) -> Result<(), Fault> {
+pub(crate) fn write(folder: &Folder, summary: &Summary, marks: &[IndexEntry]) -> Result<(), Fault> {
     folder.write_rebuildable(Name::Index(summary.base), &encode(summary, marks))
 }
 
-fn encode(summary: &Summary, marks: &[Mark]) -> Vec<u8> {
+fn encode(summary: &Summary, marks: &[IndexEntry]) -> Vec<u8> {
     let (mut bytes, seed) = encode_header(summary, marks.len());
     for (number, mark) in marks.iter().enumerate() {
         let start = bytes.len();
@@ -140,7 +143,7 @@ pub(crate) fn rebuild(
     folder: &Folder,
     summary: &Summary,
     segment: &dyn DiskFile,
-) -> (Vec<Mark>, Option<Damage>) {
+) -> (Vec<IndexEntry>, Option<Damage>) {
     let (marks, damage) = scan(folder, summary, segment, &Epochs::default());
     if damage.is_none() {
         let path = folder.path(Name::Index(summary.base));
@@ -170,9 +173,9 @@ fn scan(
     summary: &Summary,
     segment: &dyn DiskFile,
     epochs: &Epochs,
-) -> (Vec<Mark>, Option<Damage>) {
+) -> (Vec<IndexEntry>, Option<Damage>) {
     let mut index = Index::default();
-    let mut scanner = Scanner::new(segment, Mark::first(summary.base), summary.size);
+    let mut scanner = Scanner::new(segment, IndexEntry::first(summary.base), summary.size);
     loop {
         match scanner.next(|batch| epochs.confirm(batch.leader_epoch(), batch.base_offset())) {
             Ok(Some((mark, _))) => index.add(mark),
@@ -201,7 +204,7 @@ impl IndexFile {
     }
 
     /// The outer `None` is a damaged entry.
-    fn floor(&self, is_early: impl Fn(&Mark) -> bool) -> Option<Option<Mark>> {
+    fn floor(&self, is_early: impl Fn(&IndexEntry) -> bool) -> Option<Option<IndexEntry>> {
         let (mut low, mut high, mut found) = (0, self.count, None);
         while low < high {
             let (middle, mut entry) = (low.midpoint(high), [0; ENTRY_BYTES]);
@@ -243,11 +246,11 @@ fn encode_header(summary: &Summary, count: usize) -> (Vec<u8>, u32) {
     (bytes, crc)
 }
 
-fn decode_entry(entry: &[u8; ENTRY_BYTES], seed: u32, number: usize) -> Option<Mark> {
+fn decode_entry(entry: &[u8; ENTRY_BYTES], seed: u32, number: usize) -> Option<IndexEntry> {
     let (fields, checksum) = entry.split_last_chunk()?;
     let (offset, rest) = fields.split_first_chunk()?;
     let (timestamp, position) = rest.split_first_chunk()?;
-    let mark = Mark {
+    let mark = IndexEntry {
         offset: Offset(i64::from_be_bytes(*offset)),
         position: u32::from_be_bytes(*position.first_chunk()?).into(),
         max_timestamp_before: Timestamp(i64::from_be_bytes(*timestamp)),

@@ -15,5 +15,5 @@ pub(crate) use index::Index;
 pub(crate) use patch::{Patch, PatchTarget};
 pub use scan::MAX_BATCH_BYTES;
 pub(crate) use scan::{Scanner, check_batch};
-pub(crate) use summary::{Mark, ProducerFile, Summary};
+pub(crate) use summary::{IndexEntry, ProducerFile, Summary};
 pub(crate) use write_table::{EntrySlot, ListedWrites, WriteTable, end_of_appends};

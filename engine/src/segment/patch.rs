@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::folder::{BadSectors, Folder, Keep, Name, copy_bytes, read_around_bad_sectors};
 use super::index;
 use super::scan::{MAX_BATCH_BYTES, Scanner, check_batch, end_of_data};
-use super::summary::{Mark, Summary};
+use super::summary::{IndexEntry, Summary};
 use super::write_table::ListedWrites;
 use crate::batch::{self, Batch, EXTENT_BYTES};
 use crate::disk::DiskFile;
@@ -39,7 +39,7 @@ pub(crate) struct Patch {
     bad: Range<u64>,
     copy: Option<Arc<dyn DiskFile>>,
     /// Where the next batch goes in the copy.
-    next: Mark,
+    next: IndexEntry,
     has_gaps: bool,
 }
 
@@ -66,7 +66,7 @@ impl Patch {
         };
         let file_size = (listed.as_ref()).map_or(file_size, |it| it.end().min(file_size));
         let size = summary.map_or(file_size, |summary| summary.size);
-        let (mut first, mut after) = (Mark::first(offsets.start), (offsets.end, size));
+        let (mut first, mut after) = (IndexEntry::first(offsets.start), (offsets.end, size));
         if let Some(file) = &source {
             let search = Search {
                 file: &**file,
@@ -225,13 +225,13 @@ struct Search<'a> {
     size: u64,
     end: Offset,
     /// From the index, if that is intact.
-    marks: Vec<Mark>,
+    marks: Vec<IndexEntry>,
     epochs: &'a Epochs,
 }
 
 impl Search<'_> {
     /// Where the sound batches from `from` on end, or first reach a mark that `stops`.
-    fn scan(&self, from: Mark, stops: impl Fn(Mark) -> bool) -> Mark {
+    fn scan(&self, from: IndexEntry, stops: impl Fn(IndexEntry) -> bool) -> IndexEntry {
         let mut scanner = Scanner::new(self.file, from, self.size);
         let confirm = |batch: &Batch<'_>| {
             self.epochs
@@ -245,7 +245,7 @@ impl Search<'_> {
     }
 
     /// The offset and position of the first sound batch after the flaw.
-    fn next_sound_batch(&self, flaw: Mark) -> Option<(Offset, u64)> {
+    fn next_sound_batch(&self, flaw: IndexEntry) -> Option<(Offset, u64)> {
         let is_later = |offset| flaw.offset < offset && offset < self.end;
         // Most damage leaves the length of its batch alone.
         if let Some(size) = declared_size(self.file, flaw.position)
@@ -265,9 +265,9 @@ impl Search<'_> {
                     continue;
                 };
                 let reached = self.scan(
-                    Mark {
+                    IndexEntry {
                         position,
-                        ..Mark::first(offset)
+                        ..IndexEntry::first(offset)
                     },
                     |at| self.is_indexed(at),
                 );
@@ -287,14 +287,14 @@ impl Search<'_> {
 
     /// Whether the sound batch at `position` is the very next after the flawed one. A length that
     /// is itself damaged might lead to a later one, or into a record's value.
-    fn is_boundary(&self, flaw: Mark, position: u64, offset: Offset) -> bool {
+    fn is_boundary(&self, flaw: IndexEntry, position: u64, offset: Offset) -> bool {
         let mut front = [0; EXTENT_BYTES];
         read_around_bad_sectors(self.file, flaw.position, &mut front);
         let span = batch::extent(&front).map(|(base, end, _)| end.0.wrapping_sub(base.0));
         position <= self.size && span == Some(offset - flaw.offset)
     }
 
-    fn is_indexed(&self, at: Mark) -> bool {
+    fn is_indexed(&self, at: IndexEntry) -> bool {
         let found = self
             .marks
             .binary_search_by_key(&at.position, |mark| mark.position);

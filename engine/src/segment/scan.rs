@@ -4,7 +4,7 @@
 use std::io::ErrorKind;
 use std::ops::Range;
 
-use super::summary::Mark;
+use super::summary::IndexEntry;
 use crate::batch::{self, Batch, BatchError, HEADER_BYTES, PREFIX_BYTES};
 use crate::disk::DiskFile;
 use crate::{Flaw, Offset};
@@ -41,7 +41,7 @@ pub(crate) struct Scanner<'a> {
     file: &'a dyn DiskFile,
     limit: u64,
     /// Where the next batch starts.
-    mark: Mark,
+    mark: IndexEntry,
     buffer: Vec<u8>,
     /// The part of the file that `buffer` holds.
     buffered: Range<u64>,
@@ -49,7 +49,7 @@ pub(crate) struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     /// Scans from `from` to the position `limit`.
-    pub(crate) fn new(file: &'a dyn DiskFile, from: Mark, limit: u64) -> Self {
+    pub(crate) fn new(file: &'a dyn DiskFile, from: IndexEntry, limit: u64) -> Self {
         Self {
             file,
             limit,
@@ -70,9 +70,9 @@ impl<'a> Scanner<'a> {
 
     /// The offsets of the intact batch at `position`, whatever they are.
     pub(crate) fn batch_at(file: &dyn DiskFile, position: u64) -> Result<Range<Offset>, Flaw> {
-        let at = Mark {
+        let at = IndexEntry {
             position,
-            ..Mark::first(Offset(0))
+            ..IndexEntry::first(Offset(0))
         };
         let mut scanner = Scanner::new(file, at, u64::MAX);
         let bytes = scanner.load_batch()?;
@@ -81,7 +81,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Where the next batch starts; after an error, where the flaw is.
-    pub(crate) fn mark(&self) -> Mark {
+    pub(crate) fn mark(&self) -> IndexEntry {
         self.mark
     }
 
@@ -89,7 +89,7 @@ impl<'a> Scanner<'a> {
     pub(crate) fn next(
         &mut self,
         check: impl FnOnce(&Batch<'_>) -> Result<(), Flaw>,
-    ) -> Result<Option<(Mark, Batch<'_>)>, Flaw> {
+    ) -> Result<Option<(IndexEntry, Batch<'_>)>, Flaw> {
         if self.mark.position >= self.limit {
             return Ok(None);
         }

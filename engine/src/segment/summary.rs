@@ -10,14 +10,14 @@ use crate::{Offset, Timestamp};
 
 /// The start of a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Mark {
+pub(crate) struct IndexEntry {
     pub(crate) offset: Offset,
     pub(crate) position: u64,
     /// Over the segment's earlier batches, so it never falls along a segment.
     pub(crate) max_timestamp_before: Timestamp,
 }
 
-impl Mark {
+impl IndexEntry {
     pub(crate) fn first(base: Offset) -> Self {
         Self {
             offset: base,
@@ -95,7 +95,7 @@ impl Summary {
     }
 
     /// The summary of the batches before `mark`.
-    pub(crate) fn up_to(&self, mark: Mark) -> Self {
+    pub(crate) fn up_to(&self, mark: IndexEntry) -> Self {
         Self {
             end: mark.offset,
             size: mark.position,
@@ -106,8 +106,8 @@ impl Summary {
 
     /// Where the next batch goes.
     #[inline]
-    pub(crate) fn end_mark(&self) -> Mark {
-        Mark {
+    pub(crate) fn end_mark(&self) -> IndexEntry {
+        IndexEntry {
             offset: self.end,
             position: self.size,
             max_timestamp_before: self.max_timestamp,

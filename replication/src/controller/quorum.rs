@@ -8,9 +8,9 @@ use super::{Link, Voter, VoterError};
 use crate::metadata::{ClusterId, FeatureLevel, Image, NodeProgress, QuorumStatus, VoterId};
 
 impl Voter {
-    /// Joins the cluster that another voter has, or founds one if all are present and blank.
+    /// Joins the cluster that another voter has, or founds one if all are present and unformatted.
     pub(super) fn form(&mut self, now: Instant) -> Result<(), VoterError> {
-        if self.blank.is_none() {
+        if self.unformatted.is_none() {
             return Ok(());
         }
         if self.offered.is_none()
@@ -31,11 +31,11 @@ impl Voter {
             );
         }
         if let Some(bootstrap) = self.offered.take()
-            && let Some(blank) = self.blank.take()
+            && let Some(unformatted) = self.unformatted.take()
         {
             bootstrap.cluster_id.check(self.config.cluster_id)?;
             tracing::info!("this voter has joined cluster {}", bootstrap.cluster_id);
-            let store = blank.form(bootstrap)?;
+            let store = unformatted.form(bootstrap)?;
             self.consensus = Some(Consensus::new(store, self.random.u64(..)));
             self.send_hello_to_all();
             self.start_early_election(now);
@@ -143,8 +143,8 @@ impl Voter {
             false => "this voter's disk has gone back in time",
         };
         tracing::warn!("{why}, so it sets its log aside and copies the metadata anew");
-        let blank = consensus.discard()?;
-        (self.raft_id, self.blank) = (blank.raft_id, Some(blank));
+        let unformatted = consensus.discard()?;
+        (self.raft_id, self.unformatted) = (unformatted.raft_id, Some(unformatted));
         self.follow_role(now);
         self.send_hello_to_all();
         Ok(())

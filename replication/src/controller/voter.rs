@@ -9,7 +9,7 @@ use acklog_engine::Disk;
 
 use super::active::ActiveController;
 use super::consensus::{
-    self, Blank, Bootstrap, Consensus, Opened, Progress, QuorumId, RaftId, TICK,
+    self, Bootstrap, Consensus, Opened, Progress, QuorumId, RaftId, TICK, UnformattedStore,
 };
 use super::peers::Peers;
 use super::sessions::{PeerRole, Sessions};
@@ -29,7 +29,7 @@ pub struct Voter {
     pub(super) config: VoterConfig,
     pub(super) raft_id: RaftId,
     /// Becomes `consensus` when the voter meets its cluster.
-    pub(super) blank: Option<Blank>,
+    pub(super) unformatted: Option<UnformattedStore>,
     pub(super) consensus: Option<Consensus>,
     pub(super) active: Option<ActiveController>,
     /// Heard from another voter, and not yet on disk.
@@ -63,18 +63,19 @@ impl Voter {
             return Err(VoterError::NotAVoter(config.id));
         }
         let mut random = fastrand::Rng::with_seed(seed);
-        let (raft_id, blank, consensus) = match consensus::open(disk, dir, &config, &mut random)? {
-            Opened::Blank(blank) => (blank.raft_id, Some(blank), None),
-            Opened::Formed(store) => {
-                let consensus = Consensus::new(*store, random.u64(..));
-                consensus.bootstrap().cluster_id.check(config.cluster_id)?;
-                (consensus.raft_id(), None, Some(consensus))
-            }
-        };
+        let (raft_id, unformatted, consensus) =
+            match consensus::open(disk, dir, &config, &mut random)? {
+                Opened::Unformatted(unformatted) => (unformatted.raft_id, Some(unformatted), None),
+                Opened::Formed(store) => {
+                    let consensus = Consensus::new(*store, random.u64(..));
+                    consensus.bootstrap().cluster_id.check(config.cluster_id)?;
+                    (consensus.raft_id(), None, Some(consensus))
+                }
+            };
         let others = config.voters.iter().copied().filter(|&id| id != config.id);
         let mut voter = Self {
             raft_id,
-            blank,
+            unformatted,
             consensus,
             active: None,
             offered: None,

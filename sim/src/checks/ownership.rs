@@ -7,13 +7,13 @@ use crate::history::History;
 
 pub fn check(history: &History) -> Verdict {
     for (name, group) in history.durable_groups() {
-        for (place, tenure) in group.tenures.iter().enumerate() {
-            let rival = group.tenures[..place].iter().find(|other| {
-                other.partition == tenure.partition
-                    && tenure.time.start < tenure.time.end.min(other.time.end)
+        for (place, ownership) in group.ownerships.iter().enumerate() {
+            let rival = group.ownerships[..place].iter().find(|other| {
+                other.partition == ownership.partition
+                    && ownership.time.start < ownership.time.end.min(other.time.end)
             });
             if let Some(rival) = rival {
-                return Err(format!("group {name}: {tenure:?} overlaps {rival:?}"));
+                return Err(format!("group {name}: {ownership:?} overlaps {rival:?}"));
             }
         }
         let mut owners = BTreeMap::new();

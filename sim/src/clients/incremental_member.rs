@@ -13,7 +13,7 @@ use super::connection::{status, text, topic_name};
 use super::io::Phase;
 use super::membership::Membership;
 use super::router::{Route, Router};
-use crate::history::Tenure;
+use crate::history::Ownership;
 use crate::ids::Time;
 use crate::setup::GROUP_SESSION_TIMEOUT;
 
@@ -25,7 +25,7 @@ struct Member {
     router: Router,
     membership: Membership,
     assigned: Vec<TopicPartitions>,
-    /// Each partition that it reads, with the place of its tenure in the history.
+    /// Each partition that it reads, with the place of its ownership in the history.
     owned: BTreeMap<i32, usize>,
 }
 
@@ -140,14 +140,14 @@ impl Member {
         let (member, owned) = (self.membership.id.to_string(), &mut self.owned);
         self.membership.record(|group| {
             for &partition in &gained {
-                owned.insert(partition, group.tenures.len());
-                group.tenures.push(Tenure {
+                owned.insert(partition, group.ownerships.len());
+                group.ownerships.push(Ownership {
                     member: member.clone(),
                     partition,
                     time: now..until,
                 });
             }
-            (owned.values()).for_each(|&place| group.tenures[place].time.end = until);
+            (owned.values()).for_each(|&place| group.ownerships[place].time.end = until);
         });
         if !gained.is_empty() {
             self.membership.note_assignment(gained.clone());
@@ -159,7 +159,7 @@ impl Member {
         let now = self.router.io.now();
         for (_, place) in self.owned.extract_if(.., |&index, _| is_revoked(index)) {
             self.membership.record(|group| {
-                let end = &mut group.tenures[place].time.end;
+                let end = &mut group.ownerships[place].time.end;
                 *end = now.min(*end);
             });
         }

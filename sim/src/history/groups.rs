@@ -8,7 +8,7 @@ use crate::ids::Time;
 pub struct GroupHistory {
     /// It uses the consumer protocol, where a generation is one member's epoch.
     pub is_incremental: bool,
-    pub tenures: Vec<Tenure>,
+    pub ownerships: Vec<Ownership>,
     pub assignments: Vec<Assignment>,
     /// A commit's offset is its place in this list.
     pub commits: Vec<Commit>,
@@ -43,7 +43,7 @@ pub struct OffsetFetch {
 
 /// A time in which a member read a partition, and knew that its session had not ended.
 #[derive(Debug)]
-pub struct Tenure {
+pub struct Ownership {
     pub member: String,
     pub partition: i32,
     pub time: Range<Time>,

@@ -11,7 +11,7 @@ use acklog_replication::metadata::PartitionId;
 use acklog_replication::replica::Acks;
 use kafka_protocol::ResponseError;
 
-pub use self::groups::{Assignment, Commit, GroupHistory, OffsetFetch, Tenure};
+pub use self::groups::{Assignment, Commit, GroupHistory, OffsetFetch, Ownership};
 use crate::ids::{Host, RecordId};
 use crate::records::{self, Stored};
 

@@ -81,12 +81,12 @@ fn a_replica_that_was_away_does_not_bring_a_deleted_key_back() {
 fn a_replica_that_was_away_learns_how_a_transaction_ended() {
     for outcome in [Abort, Commit] {
         let mut stage = transactions::stage();
-        let mut cast = stage.cast(Newer, &COMPACTED);
-        (0..4).for_each(|_| stage.write_to_both(&mut cast.session));
-        stage.stop_cleanly(cast.leaders[1]);
-        stage.steps(&mut cast.session, &[End(outcome)]);
+        let mut fixture = stage.fixture(Newer, &COMPACTED);
+        (0..4).for_each(|_| stage.write_to_both(&mut fixture.session));
+        stage.stop_cleanly(fixture.leaders[1]);
+        stage.steps(&mut fixture.session, &[End(outcome)]);
         compact(&mut stage);
-        let_lead(&mut stage, cast.leaders[1]);
+        let_lead(&mut stage, fixture.leaders[1]);
         stage.read_from_every_offset();
         stage.finish();
     }
@@ -131,16 +131,16 @@ fn a_transaction_ends_everywhere_when_a_partial_copy_of_a_compacted_log_is_elect
     (setup.windows.push_bytes, setup.windows.stream_bytes) = (1, 1);
     let mut stage = Stage::on(setup, &[]);
     let settings = [&COMPACTED[..], &[MIN_ISR_1, UNCLEAN]].concat();
-    let mut cast = stage.cast(Newer, &settings);
-    let (id, [leader, away], copy) = (stage.id, cast.leaders, cast.coordinator);
-    stage.steps(&mut cast.session, &[Prepare(0), Send]);
+    let mut fixture = stage.fixture(Newer, &settings);
+    let (id, [leader, away], copy) = (stage.id, fixture.leaders, fixture.coordinator);
+    stage.steps(&mut fixture.session, &[Prepare(0), Send]);
     (0..12).for_each(|_| put(&mut stage, 0, false));
     stage.stop_cleanly(away);
     (0..60).for_each(|key| put(&mut stage, key % 5, false));
     let marker = stage.end(leader);
-    stage.steps(&mut cast.session, &[End(Abort)]);
+    stage.steps(&mut fixture.session, &[End(Abort)]);
     // The headers of a producer's last five batches are kept anyway.
-    (0..5).for_each(|_| stage.transact(&mut cast.session, Commit));
+    (0..5).for_each(|_| stage.transact(&mut fixture.session, Commit));
     compact(&mut stage);
 
     // The copy gets as far as the gap where the aborted batch was, and not as far as its marker.
@@ -163,7 +163,7 @@ fn a_transaction_ends_everywhere_when_a_partial_copy_of_a_compacted_log_is_elect
 #[test]
 fn an_aborted_or_open_write_supersedes_no_committed_value() {
     let mut stage = transactions::stage();
-    let mut session = stage.cast(Newer, &COMPACTED).session;
+    let mut session = stage.fixture(Newer, &COMPACTED).session;
     (1..5).for_each(|key| put(&mut stage, key, false));
     (0..6).for_each(|_| stage.transact(&mut session, Abort));
     (0..6).for_each(|_| stage.write_to_both(&mut session));

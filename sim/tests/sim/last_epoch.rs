@@ -6,20 +6,20 @@ use acklog_sim::Session;
 use acklog_sim::Step::*;
 
 use crate::stage::*;
-use crate::transactions::{self, Cast, is_open};
+use crate::transactions::{self, TransactionFixture, is_open};
 
 const LAST_EPOCH: i16 = 32_766;
 
-fn at_the_last_epoch(protocol: Protocol, settings: &[Setting]) -> (Stage, Cast) {
+fn at_the_last_epoch(protocol: Protocol, settings: &[Setting]) -> (Stage, TransactionFixture) {
     let setup = Setup {
         first_transaction_epoch: LAST_EPOCH - 1,
         ..transactions::setup()
     };
     let mut stage = Stage::on(setup, &[]);
-    let mut cast = stage.cast(protocol, settings);
-    stage.steps(&mut cast.session, &[Init]);
-    assert_eq!(cast.session.producer.epoch, LAST_EPOCH);
-    (stage, cast)
+    let mut fixture = stage.fixture(protocol, settings);
+    stage.steps(&mut fixture.session, &[Init]);
+    assert_eq!(fixture.session.producer.epoch, LAST_EPOCH);
+    (stage, fixture)
 }
 
 /// The new id works, and the old one is refused.
@@ -37,53 +37,53 @@ fn finish(mut stage: Stage, mut old: Session, mut new: Session) {
 #[test]
 fn by_an_init_whose_reply_is_lost() {
     for (protocol, has_written) in [(Older, false), (Older, true), (Newer, false), (Newer, true)] {
-        let (mut stage, mut cast) = at_the_last_epoch(protocol, &[]);
+        let (mut stage, mut fixture) = at_the_last_epoch(protocol, &[]);
         if has_written {
-            stage.write_to_both(&mut cast.session);
+            stage.write_to_both(&mut fixture.session);
         }
-        let mut next = cast.session.clone();
+        let mut next = fixture.session.clone();
         stage.steps(&mut next.clone(), &[Init]);
-        stage.kill(cast.coordinator);
+        stage.kill(fixture.coordinator);
         stage.steps(&mut next, &[Init]);
-        finish(stage, cast.session, next);
+        finish(stage, fixture.session, next);
     }
 }
 
 #[test]
 fn by_a_commit_whose_reply_is_lost() {
-    let (mut stage, mut cast) = at_the_last_epoch(Newer, &[]);
-    stage.write_to_both(&mut cast.session);
-    let (mut first, mut retry) = (cast.session.clone(), cast.session.clone());
+    let (mut stage, mut fixture) = at_the_last_epoch(Newer, &[]);
+    stage.write_to_both(&mut fixture.session);
+    let (mut first, mut retry) = (fixture.session.clone(), fixture.session.clone());
     stage.steps(&mut first, &[End(Commit)]);
-    stage.kill(cast.coordinator);
+    stage.kill(fixture.coordinator);
     stage.steps(&mut retry, &[End(Commit)]);
     assert_eq!(retry.producer, first.producer);
-    first.producer = cast.session.producer;
+    first.producer = fixture.session.producer;
     finish(stage, first, retry);
 }
 
 #[test]
 fn by_a_timeout() {
     for protocol in [Older, Newer] {
-        let (mut stage, mut cast) = at_the_last_epoch(protocol, &[]);
-        stage.write_to_both(&mut cast.session);
-        stage.run_for(Duration::from_micros(cast.session.timeout) + SECOND);
-        assert!(!cast.partitions.iter().any(|&id| is_open(&stage, id)));
-        stage.kill(cast.coordinator);
-        let mut next = cast.session.clone();
+        let (mut stage, mut fixture) = at_the_last_epoch(protocol, &[]);
+        stage.write_to_both(&mut fixture.session);
+        stage.run_for(Duration::from_micros(fixture.session.timeout) + SECOND);
+        assert!(!fixture.partitions.iter().any(|&id| is_open(&stage, id)));
+        stage.kill(fixture.coordinator);
+        let mut next = fixture.session.clone();
         stage.steps(&mut next, &[Init]);
-        finish(stage, cast.session, next);
+        finish(stage, fixture.session, next);
     }
 }
 
 #[test]
 fn a_lost_marker_of_the_old_id_is_written_again_as_a_commit() {
     for protocol in [Older, Newer] {
-        let (mut stage, mut cast) = at_the_last_epoch(protocol, &[MIN_ISR_1, UNCLEAN]);
-        stage.steps(&mut cast.session, &[Add(0), Prepare(0), Send]);
-        stage.stop_cleanly(cast.leaders[1]);
-        stage.steps(&mut cast.session, &[End(Commit), Init]);
-        stage.lose_the_marker(&cast);
+        let (mut stage, mut fixture) = at_the_last_epoch(protocol, &[MIN_ISR_1, UNCLEAN]);
+        stage.steps(&mut fixture.session, &[Add(0), Prepare(0), Send]);
+        stage.stop_cleanly(fixture.leaders[1]);
+        stage.steps(&mut fixture.session, &[End(Commit), Init]);
+        stage.lose_the_marker(&fixture);
         stage.finish();
     }
 }

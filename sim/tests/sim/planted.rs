@@ -216,10 +216,12 @@ fn committing_alone_at_a_minimum_of_one_is_caught() {
     assert_eq!(history.lost(Acks::All), 1);
 }
 
-fn with_cast<R>(scenario: fn(&mut Stage, transactions::Cast) -> R) -> impl FnOnce(&mut Stage) -> R {
+fn with_cast<R>(
+    scenario: fn(&mut Stage, transactions::TransactionFixture) -> R,
+) -> impl FnOnce(&mut Stage) -> R {
     move |stage| {
-        let cast = stage.cast(Protocol::Older, &[]);
-        scenario(stage, cast)
+        let fixture = stage.fixture(Protocol::Older, &[]);
+        scenario(stage, fixture)
     }
 }
 

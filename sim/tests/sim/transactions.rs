@@ -10,7 +10,7 @@ use crate::stage::*;
 const PROTOCOLS: [Protocol; 2] = [Older, Newer];
 
 /// A producer, and a topic of two partitions. Their leaders and its coordinator are three brokers.
-pub struct Cast {
+pub struct TransactionFixture {
     pub session: Session,
     pub partitions: [PartitionId; 2],
     pub leaders: [Host; 2],
@@ -31,7 +31,7 @@ pub fn stage() -> Stage {
 
 impl Stage {
     /// Afterwards the stage's partition is the first of the two.
-    pub fn cast(&mut self, protocol: Protocol, settings: &[Setting]) -> Cast {
+    pub fn fixture(&mut self, protocol: Protocol, settings: &[Setting]) -> TransactionFixture {
         let mut session = Session::new("p", protocol);
         (session.timeout, session.patience) = (20_000_000, 10_000_000);
         self.step(&mut session, Init).unwrap();
@@ -42,7 +42,7 @@ impl Stage {
         self.run_for(100 * MILLISECOND);
         let partitions = [0, 1].map(|index| self.partition_named("x", index).unwrap());
         self.id = partitions[0];
-        Cast {
+        TransactionFixture {
             session,
             partitions,
             leaders: [a, b],
@@ -90,15 +90,15 @@ impl Stage {
 
     /// Elects the second leader, which stopped before the first partition got its commit marker.
     /// Demands that the marker is written again.
-    pub fn lose_the_marker(&mut self, cast: &Cast) {
-        let (id, [leader, behind]) = (self.id, cast.leaders);
-        self.stop_cleanly(cast.coordinator);
+    pub fn lose_the_marker(&mut self, fixture: &TransactionFixture) {
+        let (id, [leader, behind]) = (self.id, fixture.leaders);
+        self.stop_cleanly(fixture.coordinator);
         self.stop_cleanly(leader);
         self.bring_back(behind);
         assert_eq!(self.await_leader(), behind);
         assert!(self.is_open(id));
         self.bring_back(leader);
-        self.bring_back(cast.coordinator);
+        self.bring_back(fixture.coordinator);
         self.run_until(|world| !is_open(world, id));
         let log = self.log(behind, id).unwrap();
         assert_eq!(log.aborted_in(Offset(0)..log.end_offset()).count(), 0);
@@ -129,43 +129,46 @@ pub fn is_open(world: &World, id: PartitionId) -> bool {
     log.is_none_or(|log| log.open_transactions().next().is_some())
 }
 
-fn for_both_protocols(scenario: impl Fn(&mut Stage, Cast)) {
+fn for_both_protocols(scenario: impl Fn(&mut Stage, TransactionFixture)) {
     for protocol in PROTOCOLS {
         let mut stage = stage();
-        let cast = stage.cast(protocol, &[]);
-        scenario(&mut stage, cast);
+        let fixture = stage.fixture(protocol, &[]);
+        scenario(&mut stage, fixture);
         stage.finish();
     }
 }
 
-pub fn write_after_the_abort(stage: &mut Stage, mut cast: Cast) -> Result<(), ResponseError> {
-    stage.steps(&mut cast.session, &[Add(0), Prepare(0)]);
-    let mut late = cast.session.clone();
-    stage.steps(&mut cast.session, &[End(Abort)]);
+pub fn write_after_the_abort(
+    stage: &mut Stage,
+    mut fixture: TransactionFixture,
+) -> Result<(), ResponseError> {
+    stage.steps(&mut fixture.session, &[Add(0), Prepare(0)]);
+    let mut late = fixture.session.clone();
+    stage.steps(&mut fixture.session, &[End(Abort)]);
     stage.run_for(100 * MILLISECOND);
     stage.step(&mut late, Send)
 }
 
 #[test]
 fn a_write_that_arrives_after_its_abort_is_refused() {
-    for_both_protocols(|stage, cast| {
-        let refusal = match cast.session.protocol {
+    for_both_protocols(|stage, fixture| {
+        let refusal = match fixture.session.protocol {
             Older => TransactionAbortable,
             Newer => InvalidProducerEpoch,
         };
-        assert_eq!(write_after_the_abort(stage, cast), Err(refusal));
+        assert_eq!(write_after_the_abort(stage, fixture), Err(refusal));
     });
 }
 
 #[test]
 fn a_marker_that_races_a_verification_leaves_nothing_open() {
-    for_both_protocols(|stage, mut cast| {
+    for_both_protocols(|stage, mut fixture| {
         let mut outcomes = Vec::new();
         for lead in (0..40).map(|step| Duration::from_micros(150 * step)) {
-            stage.steps(&mut cast.session, &[Init, Add(0), Prepare(0)]);
-            let abort = (stage.world).begin_step(stage.id, cast.session.clone(), End(Abort));
+            stage.steps(&mut fixture.session, &[Init, Add(0), Prepare(0)]);
+            let abort = (stage.world).begin_step(stage.id, fixture.session.clone(), End(Abort));
             stage.run_for(lead / 4);
-            outcomes.push(stage.step(&mut cast.session, Send).is_ok());
+            outcomes.push(stage.step(&mut fixture.session, Send).is_ok());
             stage.run_until(|_| abort.get().is_some());
             stage.run_for(100 * MILLISECOND);
             assert!(!stage.is_open(stage.id), "{lead:?}");
@@ -177,7 +180,7 @@ fn a_marker_that_races_a_verification_leaves_nothing_open() {
 #[test]
 fn the_newer_protocol_keeps_a_late_write_and_a_late_end_out_of_the_next_transaction() {
     let mut stage = stage();
-    let mut session = stage.cast(Newer, &[]).session;
+    let mut session = stage.fixture(Newer, &[]).session;
     stage.steps(&mut session, &[Prepare(0), Send, Prepare(0)]);
     let mut late = session.clone();
     stage.steps(&mut session, &[End(Abort), Prepare(0), Send]);
@@ -190,30 +193,30 @@ fn the_newer_protocol_keeps_a_late_write_and_a_late_end_out_of_the_next_transact
 
 #[test]
 fn a_commit_whose_reply_was_lost_succeeds_again_at_the_next_coordinator() {
-    for_both_protocols(|stage, mut cast| {
-        stage.write_to_both(&mut cast.session);
-        let mut retry = cast.session.clone();
-        stage.steps(&mut cast.session, &[End(Commit)]);
-        stage.kill(cast.coordinator);
+    for_both_protocols(|stage, mut fixture| {
+        stage.write_to_both(&mut fixture.session);
+        let mut retry = fixture.session.clone();
+        stage.steps(&mut fixture.session, &[End(Commit)]);
+        stage.kill(fixture.coordinator);
         stage.steps(&mut retry, &[End(Commit)]);
-        assert_eq!(retry.producer, cast.session.producer);
+        assert_eq!(retry.producer, fixture.session.producer);
     });
 }
 
 /// Afterwards the first partition has its marker, and the second has not.
-fn commit_in_part(stage: &mut Stage, cast: &mut Cast) {
-    stage.write_to_both(&mut cast.session);
-    stage.separate(cast.coordinator, [cast.leaders[1]]);
-    stage.steps(&mut cast.session, &[End(Commit)]);
-    stage.run_until(|world| !is_open(world, cast.partitions[0]));
-    assert!(stage.is_open(cast.partitions[1]));
+fn commit_in_part(stage: &mut Stage, fixture: &mut TransactionFixture) {
+    stage.write_to_both(&mut fixture.session);
+    stage.separate(fixture.coordinator, [fixture.leaders[1]]);
+    stage.steps(&mut fixture.session, &[End(Commit)]);
+    stage.run_until(|world| !is_open(world, fixture.partitions[0]));
+    assert!(stage.is_open(fixture.partitions[1]));
 }
 
-pub fn kill_the_coordinator_between_markers(stage: &mut Stage, mut cast: Cast) {
-    commit_in_part(stage, &mut cast);
-    stage.kill(cast.coordinator);
+pub fn kill_the_coordinator_between_markers(stage: &mut Stage, mut fixture: TransactionFixture) {
+    commit_in_part(stage, &mut fixture);
+    stage.kill(fixture.coordinator);
     stage.mend_network();
-    stage.run_until(|world| !is_open(world, cast.partitions[1]));
+    stage.run_until(|world| !is_open(world, fixture.partitions[1]));
 }
 
 #[test]
@@ -223,31 +226,31 @@ fn the_next_coordinator_writes_the_markers_that_are_missing() {
 
 #[test]
 fn the_marker_of_a_paused_coordinator_leaves_the_next_transaction_open() {
-    for_both_protocols(|stage, mut cast| {
-        commit_in_part(stage, &mut cast);
-        stage.set_paused(cast.coordinator, true);
-        stage.run_until(|world| !is_open(world, cast.partitions[1]));
-        stage.write_to_both(&mut cast.session);
+    for_both_protocols(|stage, mut fixture| {
+        commit_in_part(stage, &mut fixture);
+        stage.set_paused(fixture.coordinator, true);
+        stage.run_until(|world| !is_open(world, fixture.partitions[1]));
+        stage.write_to_both(&mut fixture.session);
         stage.mend_network();
-        stage.set_paused(cast.coordinator, false);
+        stage.set_paused(fixture.coordinator, false);
         stage.run_for(3 * SECOND);
-        assert!(cast.partitions.iter().all(|&id| stage.is_open(id)));
-        stage.steps(&mut cast.session, &[End(Abort)]);
+        assert!(fixture.partitions.iter().all(|&id| stage.is_open(id)));
+        stage.steps(&mut fixture.session, &[End(Abort)]);
     });
 }
 
 #[test]
 fn a_commit_that_timed_out_has_one_result_although_its_producer_then_aborts() {
-    for_both_protocols(|stage, mut cast| {
-        stage.write_to_both(&mut cast.session);
-        stage.separate(cast.coordinator, cast.leaders);
-        let mut impatient = cast.session.clone();
+    for_both_protocols(|stage, mut fixture| {
+        stage.write_to_both(&mut fixture.session);
+        stage.separate(fixture.coordinator, fixture.leaders);
+        let mut impatient = fixture.session.clone();
         impatient.patience = 0;
         let error = stage.step(&mut impatient, End(Commit)).unwrap_err();
         assert!(error.is_retriable(), "{error:?}");
         stage.mend_network();
         assert_eq!(
-            stage.step(&mut cast.session, End(Abort)),
+            stage.step(&mut fixture.session, End(Abort)),
             Err(InvalidTxnState)
         );
     });
@@ -255,12 +258,12 @@ fn a_commit_that_timed_out_has_one_result_although_its_producer_then_aborts() {
 
 #[test]
 fn a_second_instance_aborts_the_first_ones_transaction_and_fences_it() {
-    for_both_protocols(|stage, mut cast| {
-        stage.write_to_both(&mut cast.session);
-        stage.steps(&mut cast.session.clone(), &[Init]);
-        stage.steps(&mut cast.session, &[Prepare(0)]);
+    for_both_protocols(|stage, mut fixture| {
+        stage.write_to_both(&mut fixture.session);
+        stage.steps(&mut fixture.session.clone(), &[Init]);
+        stage.steps(&mut fixture.session, &[Prepare(0)]);
         for step in [Send, Advance, End(Commit)] {
-            let error = stage.step(&mut cast.session, step).unwrap_err();
+            let error = stage.step(&mut fixture.session, step).unwrap_err();
             assert!(!error.is_retriable(), "{step:?}: {error:?}");
         }
         stage.read_from_every_offset();
@@ -269,19 +272,19 @@ fn a_second_instance_aborts_the_first_ones_transaction_and_fences_it() {
 
 #[test]
 fn activity_does_not_extend_a_timeout_and_a_commit_may_race_it() {
-    for_both_protocols(|stage, mut cast| {
-        cast.session.timeout = 1_000_000;
+    for_both_protocols(|stage, mut fixture| {
+        fixture.session.timeout = 1_000_000;
         let mut outcomes = Vec::new();
         for commit_after in (990..1_010).map(Duration::from_millis) {
-            stage.steps(&mut cast.session, &[Init]);
+            stage.steps(&mut fixture.session, &[Init]);
             let began = stage.elapsed();
             for _ in 0..3 {
-                stage.write_to_both(&mut cast.session);
+                stage.write_to_both(&mut fixture.session);
                 stage.run_for(200 * MILLISECOND);
             }
             let rest = (began + commit_after).saturating_sub(stage.elapsed());
             stage.run_for(rest);
-            outcomes.push(stage.step(&mut cast.session, End(Commit)).is_ok());
+            outcomes.push(stage.step(&mut fixture.session, End(Commit)).is_ok());
         }
         assert_eq!((outcomes[0], outcomes[19]), (true, false));
     });
@@ -289,11 +292,11 @@ fn activity_does_not_extend_a_timeout_and_a_commit_may_race_it() {
 
 #[test]
 fn a_marker_that_dies_with_its_leader_shows_nothing_and_is_sent_again() {
-    for_both_protocols(|stage, mut cast| {
-        stage.write_to_both(&mut cast.session);
-        let (leader, id) = (cast.leaders[0], stage.id);
+    for_both_protocols(|stage, mut fixture| {
+        stage.write_to_both(&mut fixture.session);
+        let (leader, id) = (fixture.leaders[0], stage.id);
         stage.set_network_lag(leader, 100 * MILLISECOND);
-        stage.begin_step(id, cast.session, End(Commit));
+        stage.begin_step(id, fixture.session, End(Commit));
         let end = stage.end(leader);
         stage.run_until(|world| world.log(leader, id).unwrap().end_offset().0 > end);
         stage.isolate(leader);
@@ -309,41 +312,41 @@ fn a_marker_that_dies_with_its_leader_shows_nothing_and_is_sent_again() {
 fn a_commit_marker_that_was_sent_twice_and_then_lost_is_written_again_as_a_commit() {
     for protocol in PROTOCOLS {
         let mut stage = stage();
-        let mut cast = stage.cast(protocol, &[MIN_ISR_1, UNCLEAN]);
-        let (id, leader) = (stage.id, cast.leaders[0]);
-        stage.steps(&mut cast.session, &[Add(0), Prepare(0), Send]);
-        stage.stop_cleanly(cast.leaders[1]);
+        let mut fixture = stage.fixture(protocol, &[MIN_ISR_1, UNCLEAN]);
+        let (id, leader) = (stage.id, fixture.leaders[0]);
+        stage.steps(&mut fixture.session, &[Add(0), Prepare(0), Send]);
+        stage.stop_cleanly(fixture.leaders[1]);
         let end = stage.end(leader);
-        stage.begin_step(id, cast.session.clone(), End(Commit));
+        stage.begin_step(id, fixture.session.clone(), End(Commit));
         stage.run_until(|world| !is_open(world, id));
-        stage.kill(cast.coordinator);
-        stage.bring_back(cast.coordinator);
-        stage.steps(&mut cast.session, &[Init]);
+        stage.kill(fixture.coordinator);
+        stage.bring_back(fixture.coordinator);
+        stage.steps(&mut fixture.session, &[Init]);
         assert_eq!(stage.end(leader), end + 2);
-        stage.lose_the_marker(&cast);
+        stage.lose_the_marker(&fixture);
         stage.finish();
     }
 }
 
-pub fn interleave_and_read(stage: &mut Stage, mut cast: Cast) {
+pub fn interleave_and_read(stage: &mut Stage, mut fixture: TransactionFixture) {
     let mut other = Session::new("q", Newer);
     stage.steps(&mut other, &[Init]);
     for outcome in [Abort, Commit, Abort, Abort, Commit] {
         stage.write_to_both(&mut other);
-        stage.transact(&mut cast.session, outcome);
+        stage.transact(&mut fixture.session, outcome);
         stage.commit(1);
-        stage.write_to_both(&mut cast.session);
+        stage.write_to_both(&mut fixture.session);
         stage.transact(&mut other, [Commit, Abort][outcome as usize]);
     }
-    stage.steps(&mut cast.session, &[End(Commit)]);
+    stage.steps(&mut fixture.session, &[End(Commit)]);
     stage.read_from_every_offset();
 }
 
 #[test]
 fn every_offset_gives_just_the_committed_records_on_every_replica() {
-    for_both_protocols(|stage, cast| {
-        let mut hosts = [cast.leaders[0], cast.leaders[1], cast.coordinator];
-        interleave_and_read(stage, cast);
+    for_both_protocols(|stage, fixture| {
+        let mut hosts = [fixture.leaders[0], fixture.leaders[1], fixture.coordinator];
+        interleave_and_read(stage, fixture);
         hosts.sort_unstable();
         for _ in hosts {
             let leader = stage.await_leader();
@@ -357,10 +360,10 @@ fn every_offset_gives_just_the_committed_records_on_every_replica() {
 }
 
 /// Processes three inputs, and aborts once in between. Returns the position after each.
-pub fn process_across_coordinators(stage: &mut Stage, mut cast: Cast) -> Vec<i64> {
+pub fn process_across_coordinators(stage: &mut Stage, mut fixture: TransactionFixture) -> Vec<i64> {
     let process = |outcome| {
-        stage.steps(&mut cast.session, &[ReadPosition, Advance]);
-        stage.write_to_both(&mut cast.session);
+        stage.steps(&mut fixture.session, &[ReadPosition, Advance]);
+        stage.write_to_both(&mut fixture.session);
         let coordinator = stage.coordinator(OFFSETS_TOPIC);
         stage.kill(coordinator);
         stage.run_for(SECOND);
@@ -370,23 +373,23 @@ pub fn process_across_coordinators(stage: &mut Stage, mut cast: Cast) -> Vec<i64
             stage.step(&mut rival, ReadPosition),
             Err(UnstableOffsetCommit)
         );
-        stage.steps(&mut cast.session, &[End(outcome), ReadPosition]);
-        cast.session.position
+        stage.steps(&mut fixture.session, &[End(outcome), ReadPosition]);
+        fixture.session.position
     };
     [Commit, Abort, Commit].map(process).to_vec()
 }
 
 #[test]
 fn offsets_wait_for_their_transaction_under_any_coordinator() {
-    for_both_protocols(|stage, cast| {
-        assert_eq!(process_across_coordinators(stage, cast), [1, 1, 2]);
+    for_both_protocols(|stage, fixture| {
+        assert_eq!(process_across_coordinators(stage, fixture), [1, 1, 2]);
     });
 }
 
 #[test]
 fn a_transaction_ends_without_a_topic_that_was_deleted() {
     let mut stage = stage();
-    let mut session = stage.cast(Older, &[]).session;
+    let mut session = stage.fixture(Older, &[]).session;
     stage.steps(&mut session, &[Add(0), Add(1)]);
     stage.delete_topic(1, "x");
     stage.run_until(|world| world.partition_named("x", 0).is_none());
@@ -402,14 +405,14 @@ fn a_transaction_ends_without_a_topic_that_was_deleted() {
 fn a_marker_waits_for_the_minimum_isr_and_outlives_its_transactions_first_records() {
     for protocol in PROTOCOLS {
         let mut stage = stage();
-        let mut cast = stage.cast(protocol, &[("min.insync.replicas", "3")]);
-        (0..3).for_each(|_| stage.write_to_both(&mut cast.session));
-        let (id, leader) = (stage.id, cast.leaders[0]);
+        let mut fixture = stage.fixture(protocol, &[("min.insync.replicas", "3")]);
+        (0..3).for_each(|_| stage.write_to_both(&mut fixture.session));
+        let (id, leader) = (stage.id, fixture.leaders[0]);
         let start = stage.delete_records(id, 1).unwrap();
         stage.run_for(SECOND);
         assert_eq!(stage.log(leader, id).unwrap().last_stable_offset(), start);
-        stage.kill_in_turn(&[cast.leaders[1]]);
-        stage.steps(&mut cast.session, &[End(Commit)]);
+        stage.kill_in_turn(&[fixture.leaders[1]]);
+        stage.steps(&mut fixture.session, &[End(Commit)]);
         stage.run_for(3 * SECOND);
         assert!(stage.is_open(id));
         stage.finish();
@@ -418,10 +421,10 @@ fn a_marker_waits_for_the_minimum_isr_and_outlives_its_transactions_first_record
 
 #[test]
 fn a_batch_that_is_sent_again_to_the_next_leader_is_stored_once() {
-    for_both_protocols(|stage, mut cast| {
-        stage.steps(&mut cast.session, &[Add(0), Prepare(0), Send]);
-        stage.kill(cast.leaders[0]);
-        stage.steps(&mut cast.session, &[Send, Prepare(0), Send, End(Commit)]);
+    for_both_protocols(|stage, mut fixture| {
+        stage.steps(&mut fixture.session, &[Add(0), Prepare(0), Send]);
+        stage.kill(fixture.leaders[0]);
+        stage.steps(&mut fixture.session, &[Send, Prepare(0), Send, End(Commit)]);
         assert_eq!(stage.history.tally["deduplicated retries"], 1);
     });
 }
@@ -430,20 +433,20 @@ fn a_batch_that_is_sent_again_to_the_next_leader_is_stored_once() {
 fn a_second_batch_does_not_overtake_a_first_that_was_refused() {
     for protocol in PROTOCOLS {
         let mut stage = stage();
-        let mut cast = stage.cast(protocol, &[("min.insync.replicas", "3")]);
-        stage.steps(&mut cast.session, &[Add(0), Prepare(0)]);
-        let mut first = cast.session.clone();
+        let mut fixture = stage.fixture(protocol, &[("min.insync.replicas", "3")]);
+        stage.steps(&mut fixture.session, &[Add(0), Prepare(0)]);
+        let mut first = fixture.session.clone();
         first.patience = 0;
-        stage.steps(&mut cast.session, &[Prepare(0)]);
-        stage.stop_cleanly(cast.leaders[1]);
+        stage.steps(&mut fixture.session, &[Prepare(0)]);
+        stage.stop_cleanly(fixture.leaders[1]);
         // It may ask the stopped broker for the leader.
         assert!((0..20).any(|_| stage.step(&mut first, Send) == Err(NotEnoughReplicas)));
-        stage.bring_back(cast.leaders[1]);
+        stage.bring_back(fixture.leaders[1]);
         stage.await_isr(&[1, 2, 3]);
-        let overtaking = stage.step(&mut cast.session, Send);
+        let overtaking = stage.step(&mut fixture.session, Send);
         assert_eq!(overtaking, Err(OutOfOrderSequenceNumber));
         stage.steps(&mut first, &[Send]);
-        stage.steps(&mut cast.session, &[Send, End(Commit)]);
+        stage.steps(&mut fixture.session, &[Send, End(Commit)]);
         stage.finish();
     }
 }

@@ -17,11 +17,11 @@ use crate::core::reply::encode;
 use crate::core::state::{LoopState, Response};
 
 /// The places of a topic in the response, and of a partition in that.
-type Place = (usize, usize);
+type ReplyIndex = (usize, usize);
 type EpochEnd = Result<Option<(LeaderEpoch, Offset)>, Code>;
 
 struct Lookup {
-    place: Place,
+    place: ReplyIndex,
     partition: PartitionId,
     current_epoch: Option<LeaderEpoch>,
     epoch: LeaderEpoch,
@@ -66,7 +66,11 @@ pub(crate) fn offset_for_leader_epoch(
     Ok(Response::Later)
 }
 
-fn look_up(state: &mut LoopState, lookups: Vec<Lookup>, to: Responder<Vec<(Place, EpochEnd)>>) {
+fn look_up(
+    state: &mut LoopState,
+    lookups: Vec<Lookup>,
+    to: Responder<Vec<(ReplyIndex, EpochEnd)>>,
+) {
     let found = lookups.into_iter().map(|lookup| {
         let found = (state.replicas).on_leader(lookup.partition, lookup.current_epoch, |leader| {
             Ok(leader.end_of_epoch(lookup.epoch))

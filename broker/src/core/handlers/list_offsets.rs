@@ -31,11 +31,11 @@ const MAX_TIMESTAMP: i64 = -3;
 const DISK_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The places of a topic in the response, and of a partition in that.
-type Place = (usize, usize);
+type ReplyIndex = (usize, usize);
 type Found = Result<Option<(Offset, LeaderEpoch, Timestamp)>, PartitionError>;
 
 struct Lookup {
-    place: Place,
+    place: ReplyIndex,
     partition: PartitionId,
     leader_epoch: Option<LeaderEpoch>,
     time: i64,
@@ -44,9 +44,9 @@ struct Lookup {
 
 struct DelayedLookups {
     open: Vec<Lookup>,
-    found: Vec<(Place, Found)>,
+    found: Vec<(ReplyIndex, Found)>,
     deadline: Instant,
-    responder: Responder<Vec<(Place, Found)>>,
+    responder: Responder<Vec<(ReplyIndex, Found)>>,
 }
 
 pub(crate) fn list_offsets(
@@ -105,7 +105,7 @@ pub(crate) fn list_offsets(
 fn start(
     state: &mut LoopState,
     (connection, open): (ConnectionId, Vec<Lookup>),
-    responder: Responder<Vec<(Place, Found)>>,
+    responder: Responder<Vec<(ReplyIndex, Found)>>,
 ) {
     let lookups = DelayedLookups {
         open,

@@ -21,7 +21,7 @@ use crate::metrics::{Meters, Stage};
 
 /// Where one partition's error code is.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Place {
+pub(crate) struct ErrorCodePosition {
     request: u64,
     byte: u64,
 }
@@ -29,7 +29,7 @@ pub(crate) struct Place {
 /// The part of a reply that waits for another loop's response.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Placeholder {
-    place: Place,
+    place: ErrorCodePosition,
     length: usize,
     forwarded_bytes: usize,
 }
@@ -51,7 +51,7 @@ pub(crate) struct Pipeline {
 
 #[derive(Debug)]
 struct Reply {
-    /// Counted like `Place::byte`.
+    /// Counted like `ErrorCodePosition::byte`.
     start: u64,
     /// `None` while it is still being written.
     length: Option<usize>,
@@ -121,8 +121,8 @@ impl Pipeline {
 
     /// Where the error code of the next partition will be, after its index.
     #[inline]
-    pub(crate) fn next_place(&self) -> Place {
-        Place {
+    pub(crate) fn next_place(&self) -> ErrorCodePosition {
+        ErrorCodePosition {
             request: self.first + self.replies.len() as u64 - 1,
             byte: self.position() + size_of::<i32>() as u64,
         }
@@ -216,7 +216,7 @@ impl Pipeline {
     #[inline]
     pub(crate) fn complete(
         &mut self,
-        place: Place,
+        place: ErrorCodePosition,
         error: Option<Code>,
         stored_at: Instant,
         now: Instant,

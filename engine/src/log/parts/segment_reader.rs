@@ -8,7 +8,9 @@ use super::window::{TimeMatch, Window};
 use crate::batch::{self, Batch, BatchError};
 use crate::disk::{DiskFile, Mapping, is_shortage};
 use crate::epochs::Epochs;
-use crate::segment::{Folder, MAX_BATCH_BYTES, Mark, Name, Scanner, Summary, check_batch, index};
+use crate::segment::{
+    Folder, IndexEntry, MAX_BATCH_BYTES, Name, Scanner, Summary, check_batch, index,
+};
 use crate::{Damage, Fault, Flaw, Offset, Timestamp};
 
 /// What one scrub job reads.
@@ -43,7 +45,7 @@ pub enum Seek {
 
 impl Seek {
     /// Whether nothing that is sought lies before the mark.
-    pub fn is_early(self, mark: &Mark) -> bool {
+    pub fn is_early(self, mark: &IndexEntry) -> bool {
         match self {
             Self::Offset(offset) => mark.offset <= offset,
             Self::Time(query) => {
@@ -60,7 +62,7 @@ pub struct SegmentReader {
     presence: Weak<()>,
     epochs: Epochs,
     /// For an open segment, its file and where to begin.
-    open: Option<(Arc<dyn DiskFile>, Mark)>,
+    open: Option<(Arc<dyn DiskFile>, IndexEntry)>,
     seek: Seek,
     /// The owner reads from here on without a job, so these pages must stay in the cache.
     hot_from: u64,
@@ -75,7 +77,7 @@ impl SegmentReader {
             Some(mark) if mark.offset < segment.summary.end => segment.summary.up_to(mark),
             _ => segment.summary,
         };
-        let is_early = |mark: &Mark| mark.position < summary.size && seek.is_early(mark);
+        let is_early = |mark: &IndexEntry| mark.position < summary.size && seek.is_early(mark);
         let open = segment.open.as_deref();
         Some(Self {
             folder: context.folder.clone(),
@@ -86,7 +88,7 @@ impl SegmentReader {
                 let mark = index::floor(open.file.index.marks(), is_early);
                 (
                     open.file.file.clone(),
-                    mark.unwrap_or(Mark::first(summary.base)),
+                    mark.unwrap_or(IndexEntry::first(summary.base)),
                 )
             }),
             hot_from: open.map_or(u64::MAX, |open| open.hot_from),
@@ -94,13 +96,13 @@ impl SegmentReader {
         })
     }
 
-    fn open(&self) -> Result<(Arc<dyn DiskFile>, Mark), Fault> {
+    fn open(&self) -> Result<(Arc<dyn DiskFile>, IndexEntry), Fault> {
         if let Some(open) = &self.open {
             return Ok(open.clone());
         }
         let file = self.folder.open_segment(self.summary.base)?;
-        let is_early = |mark: &Mark| self.seek.is_early(mark);
-        let first = Mark::first(self.summary.base);
+        let is_early = |mark: &IndexEntry| self.seek.is_early(mark);
+        let first = IndexEntry::first(self.summary.base);
         let mark = match index::floor_on_disk(&self.folder, &self.summary, is_early) {
             Some(found) => found,
             // Retention took the index while this job waited. The log ignores damage in a
@@ -122,7 +124,7 @@ impl SegmentReader {
             .confirm(batch.leader_epoch(), batch.base_offset())
     }
 
-    fn damage(&self, at: Mark, flaw: Flaw) -> Damage {
+    fn damage(&self, at: IndexEntry, flaw: Flaw) -> Damage {
         self.folder
             .damage(Name::Log(self.summary.base), at.position, at.offset, flaw)
     }
@@ -147,7 +149,7 @@ impl SegmentReader {
             window.map.check().map_err(io)?;
             let Some((at, flaw)) = stop else {
                 let short = end == present && present < self.summary.size;
-                let at = Mark {
+                let at = IndexEntry {
                     offset: window.offsets().end,
                     position: end,
                     ..start
@@ -176,9 +178,9 @@ impl SegmentReader {
     fn verify_window(
         &self,
         map: Arc<dyn Mapping>,
-        start: Mark,
+        start: IndexEntry,
         end: u64,
-    ) -> (Window, Option<(Mark, Flaw)>) {
+    ) -> (Window, Option<(IndexEntry, Flaw)>) {
         let bytes = map.clone().lend(start.position..end);
         let (mut mark, mut at, mut stop) = (start, 0, None);
         let mut bounds = vec![(start.offset, 0)];
@@ -248,7 +250,7 @@ impl SegmentReader {
     }
 
     /// Checks the batches that start between `start` and the position `end`.
-    fn verify(&self, file: &dyn DiskFile, start: Mark, end: u64) -> Result<Offset, Fault> {
+    fn verify(&self, file: &dyn DiskFile, start: IndexEntry, end: u64) -> Result<Offset, Fault> {
         let mut scanner = Scanner::new(file, start, self.summary.size);
         while scanner.mark().position < end {
             let at = scanner.mark();

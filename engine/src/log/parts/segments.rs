@@ -9,7 +9,7 @@ use crate::batch::Batch;
 use crate::checkpoint::{Checkpoint, CompactionProgress, Snapshot};
 use crate::epochs::Epochs;
 use crate::producers::Producers;
-use crate::segment::{Mark, Name, ProducerFile, Summary};
+use crate::segment::{IndexEntry, Name, ProducerFile, Summary};
 use crate::{Offset, Timestamp};
 
 /// Each costs a descriptor and a mapping.
@@ -31,7 +31,7 @@ pub struct Segments {
     pub start: Offset,
     pub end: Offset,
     /// The first batch that is not in the page cache yet. Nor are any after it.
-    pub unwritten: Option<Mark>,
+    pub unwritten: Option<IndexEntry>,
     pub high_watermark: Offset,
     pub size: u64,
     pub epochs: Epochs,

@@ -13,7 +13,7 @@ use super::segments::Segments;
 use super::window::Chunk;
 use crate::batch::Batches;
 use crate::disk::DiskFile;
-use crate::segment::{EntrySlot, Mark};
+use crate::segment::{EntrySlot, IndexEntry};
 use crate::{Fault, Offset};
 
 /// With this much waiting, appends are refused until the job is back.
@@ -29,7 +29,7 @@ pub struct WriteQueue {
 #[derive(Clone, Debug)]
 struct Write {
     file: Arc<dyn DiskFile>,
-    start: Mark,
+    start: IndexEntry,
     bytes: Bytes,
     /// In a reused file.
     slot: Option<EntrySlot>,

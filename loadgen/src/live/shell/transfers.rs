@@ -42,7 +42,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
-struct Teller {
+struct TransferClient {
     id: i64,
     epoch: i16,
     has_debited: bool,
@@ -54,12 +54,12 @@ pub(super) fn run(
     steps: &Receiver<TransferStep>,
     inputs: &Sender<Input>,
 ) -> Result<(), SendError<Input>> {
-    let (mut teller, mut is_used) = (None, false);
+    let (mut client, mut is_used) = (None, false);
     loop {
         match steps.recv_timeout(READ_INTERVAL) {
             Ok(step) => {
                 is_used = true;
-                let done = take(step, &mut teller, brokers);
+                let done = take(step, &mut client, brokers);
                 let note = done.map_or_else(|error| format!("transfer: {error}"), String::from);
                 inputs.send(Input::Note(note))?;
             }
@@ -75,29 +75,29 @@ pub(super) fn run(
 /// After an error there is no producer, so the next step starts one, and that aborts what is open.
 fn take(
     step: TransferStep,
-    state: &mut Option<Teller>,
+    state: &mut Option<TransferClient>,
     brokers: &Brokers,
 ) -> Result<&'static str, Error> {
-    let mut teller = match state.take().filter(|_| step == TransferStep::Next) {
-        Some(teller) => teller,
-        None => retry(brokers, Teller::start)?,
+    let mut client = match state.take().filter(|_| step == TransferStep::Next) {
+        Some(client) => client,
+        None => retry(brokers, TransferClient::start)?,
     };
     let done = if step == TransferStep::RestartProducer {
         "the transfers' producer crashed, and a new one took its id"
-    } else if !teller.has_debited {
-        retry(brokers, |cluster| teller.write(cluster, DEBITS))?;
-        teller.has_debited = true;
+    } else if !client.has_debited {
+        retry(brokers, |cluster| client.write(cluster, DEBITS))?;
+        client.has_debited = true;
         "began a transaction, and wrote a debit"
     } else {
-        retry(brokers, |cluster| teller.write(cluster, CREDITS))?;
-        teller = retry(brokers, |cluster| teller.commit(cluster))?;
+        retry(brokers, |cluster| client.write(cluster, CREDITS))?;
+        client = retry(brokers, |cluster| client.commit(cluster))?;
         "wrote the credit, and committed the transaction"
     };
-    *state = Some(teller);
+    *state = Some(client);
     Ok(done)
 }
 
-impl Teller {
+impl TransferClient {
     fn start(cluster: &mut Cluster) -> Result<Self, Error> {
         match cluster.create_topic(&NewTopic::new(NAME).partitions(2)) {
             Err(error) if error.kind() == Some(TopicAlreadyExists) => {}

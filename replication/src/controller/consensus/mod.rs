@@ -12,4 +12,4 @@ pub use self::error::VoterError;
 pub(crate) use self::messages::{Bootstrap, QuorumId, RaftId, RaftMessage};
 pub(super) use self::node::{Consensus, Progress, TICK};
 pub use self::store::install_recovered;
-pub(super) use self::store::{Blank, Opened, open};
+pub(super) use self::store::{Opened, UnformattedStore, open};

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::error::VoterError;
 use super::journal::WriteError;
 use super::messages::{Bootstrap, Entry, RaftId, RaftMessage, Snapshot};
-use super::store::{Blank, Store, Update};
+use super::store::{Store, UnformattedStore, Update};
 use crate::metadata::{Changes, ControllerTerm, FeatureLevel, Image, Record, Revision, VoterId};
 
 pub(crate) const TICK: Duration = Duration::from_millis(100);
@@ -149,7 +149,7 @@ impl Consensus {
     }
 
     /// Sets the log aside, and draws a new Raft id.
-    pub fn discard(mut self) -> Result<Blank, VoterError> {
+    pub fn discard(mut self) -> Result<UnformattedStore, VoterError> {
         self.node.raft.r.raft_log.store.discard(&mut self.random)
     }
 

@@ -18,7 +18,7 @@ use crate::metadata::{FeatureLevel, Image};
 #[derive(Serialize, Deserialize)]
 enum Frame {
     /// The base frame of a voter that has not met its cluster.
-    Blank(RaftId),
+    Unformatted(RaftId),
     Base {
         raft_id: RaftId,
         bootstrap: Bootstrap,
@@ -38,12 +38,12 @@ pub(super) struct Update {
 }
 
 pub(crate) enum Opened {
-    Blank(Blank),
+    Unformatted(UnformattedStore),
     Formed(Box<Store>),
 }
 
 /// A directory that has an identity and no cluster.
-pub(crate) struct Blank {
+pub(crate) struct UnformattedStore {
     pub raft_id: RaftId,
     journal: Journal,
 }
@@ -77,10 +77,13 @@ pub(crate) fn open(
     let mut frames = (frames.iter()).map(|frame| decode(frame).map_err(|_| unreadable()));
     let (raft_id, opened) = match frames.next().transpose()? {
         None => {
-            let blank = Blank::create(journal, RaftId::draw(config.id, random))?;
-            (blank.raft_id, Opened::Blank(blank))
+            let unformatted = UnformattedStore::create(journal, RaftId::draw(config.id, random))?;
+            (unformatted.raft_id, Opened::Unformatted(unformatted))
         }
-        Some(Frame::Blank(raft_id)) => (raft_id, Opened::Blank(Blank { raft_id, journal })),
+        Some(Frame::Unformatted(raft_id)) => (
+            raft_id,
+            Opened::Unformatted(UnformattedStore { raft_id, journal }),
+        ),
         Some(Frame::Base {
             raft_id,
             bootstrap,
@@ -156,10 +159,10 @@ pub fn install_recovered(
         .map(drop)
 }
 
-impl Blank {
+impl UnformattedStore {
     fn create(mut journal: Journal, raft_id: RaftId) -> Result<Self, VoterError> {
         let level = FeatureLevel::V1;
-        let outcome = journal.replace(&Frame::Blank(raft_id).encode(level), level);
+        let outcome = journal.replace(&Frame::Unformatted(raft_id).encode(level), level);
         outcome.map_err(|error| fatal(error, &journal))?;
         Ok(Self { raft_id, journal })
     }
@@ -206,12 +209,15 @@ impl Store {
     }
 
     /// Gives up the log and the Raft id, as if the disk had been lost.
-    pub(super) fn discard(self, random: &mut fastrand::Rng) -> Result<Blank, VoterError> {
+    pub(super) fn discard(
+        self,
+        random: &mut fastrand::Rng,
+    ) -> Result<UnformattedStore, VoterError> {
         let mut journal = self.journal;
         journal
             .set_aside()
             .map_err(|error| fatal(error, &journal))?;
-        Blank::create(journal, RaftId::draw(self.raft_id.voter(), random))
+        UnformattedStore::create(journal, RaftId::draw(self.raft_id.voter(), random))
     }
 
     pub(super) fn append(&mut self, update: Update) -> Result<(), WriteError> {

@@ -13,20 +13,25 @@ use crate::metadata::{ClusterId, FeatureLevel, VoterId};
 
 fn form(ids: [VoterId; 3]) -> [Consensus; 3] {
     let mut random = fastrand::Rng::with_seed(1);
-    let blanks = ids.map(|id| {
+    let stores = ids.map(|id| {
         let (disk, config) = (Arc::new(MemDisk::new()), VoterConfig::new(id, ids.into()));
         match open(disk, Path::new("/voter"), &config, &mut random).unwrap() {
-            Opened::Blank(blank) => blank,
+            Opened::Unformatted(unformatted) => unformatted,
             Opened::Formed(_) => unreachable!("the disk is empty"),
         }
     });
     let bootstrap = Bootstrap {
         cluster_id: ClusterId::default(),
-        initial_voters: blanks.iter().map(|blank| blank.raft_id).collect(),
+        initial_voters: stores
+            .iter()
+            .map(|unformatted| unformatted.raft_id)
+            .collect(),
         level: FeatureLevel::LATEST,
         recoveries: 0,
     };
-    blanks.map(|blank| Consensus::new(blank.form(bootstrap.clone()).unwrap(), random.u64(..)))
+    stores.map(|unformatted| {
+        Consensus::new(unformatted.form(bootstrap.clone()).unwrap(), random.u64(..))
+    })
 }
 
 /// Returns the place of the active controller, after several election timeouts.

@@ -25,7 +25,7 @@ const MAX_INQUIRIES_PER_SWEEP: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct Orphans {
-    suspects: BTreeMap<Key, Suspect>,
+    watched: BTreeMap<Key, WatchedTransaction>,
     calls: BTreeMap<CallId, Key>,
     sweeps: u64,
 }
@@ -33,7 +33,7 @@ pub(crate) struct Orphans {
 /// With the transaction's first offset.
 type Key = (PartitionId, Offset);
 
-struct Suspect {
+struct WatchedTransaction {
     transaction: OpenTransaction,
     /// The number of the sweep that is to ask about it.
     due: u64,
@@ -54,41 +54,41 @@ impl Orphans {
         let coordinators =
             (image.topic_named(TRANSACTIONS_TOPIC)).map_or(0, |topic| topic.partitions.len());
         self.sweeps += 1;
-        let (mut earlier, mut due) = (std::mem::take(&mut self.suspects), Vec::new());
+        let (mut earlier, mut due) = (std::mem::take(&mut self.watched), Vec::new());
         for (partition, log) in replicas.logs() {
             for transaction in log
                 .open_transactions()
                 .filter(|_| replicas.leadership(partition).is_some())
             {
                 let key = (partition, transaction.first);
-                let fresh = Suspect {
+                let fresh = WatchedTransaction {
                     transaction,
                     due: self.sweeps + 1,
                     unanswered: 0,
                     verdict: None,
                     last_sequence: None,
                 };
-                let suspect = earlier
+                let entry = earlier
                     .remove(&key)
                     .filter(|it| it.transaction == transaction)
                     .unwrap_or(fresh);
-                if suspect.due <= self.sweeps && suspect.unanswered == 0 {
-                    due.push((suspect.due, key, log));
+                if entry.due <= self.sweeps && entry.unanswered == 0 {
+                    due.push((entry.due, key, log));
                 }
-                self.suspects.insert(key, suspect);
+                self.watched.insert(key, entry);
             }
         }
         // The longest overdue go first, so that many long transactions cannot hide an orphan.
         due.sort_unstable_by_key(|&(due, key, _)| (due, key));
         for (_, key @ (id, first), log) in due.into_iter().take(MAX_INQUIRIES_PER_SWEEP) {
-            let (Some(topic), Some(suspect)) = (image.topic(id.topic), self.suspects.get_mut(&key))
+            let (Some(topic), Some(entry)) = (image.topic(id.topic), self.watched.get_mut(&key))
             else {
                 continue;
             };
-            let producer = suspect.transaction.producer;
-            (suspect.unanswered, suspect.verdict) = (coordinators, Some(Outcome::Abort));
-            suspect.last_sequence = log.producer(producer.id).and_then(|it| it.last_sequence);
-            suspect.due = self.sweeps + 1;
+            let producer = entry.transaction.producer;
+            (entry.unanswered, entry.verdict) = (coordinators, Some(Outcome::Abort));
+            entry.last_sequence = log.producer(producer.id).and_then(|it| it.last_sequence);
+            entry.due = self.sweeps + 1;
             for index in 0..coordinators as i32 {
                 let call = Call::Resolve {
                     producer,
@@ -101,7 +101,7 @@ impl Orphans {
         }
         // Late answers must not count for a later inquiry.
         self.calls
-            .retain(|_, key| self.suspects.get(key).is_some_and(|it| it.unanswered > 0));
+            .retain(|_, key| self.watched.get(key).is_some_and(|it| it.unanswered > 0));
     }
 
     pub(crate) fn answer(
@@ -111,27 +111,25 @@ impl Orphans {
         replicas: &mut ReplicaManager,
         now: Now,
     ) {
-        let Some((key, suspect)) =
-            (self.calls.remove(&call)).and_then(|key| Some((key, self.suspects.get_mut(&key)?)))
+        let Some((key, entry)) =
+            (self.calls.remove(&call)).and_then(|key| Some((key, self.watched.get_mut(&key)?)))
         else {
             return;
         };
-        suspect.unanswered -= 1;
+        entry.unanswered -= 1;
         match result {
             Ok(Answer::UnknownProducer) => {}
-            Ok(Answer::Ended(outcome)) => suspect.verdict = suspect.verdict.and(Some(outcome)),
-            Ok(_) => {
-                (suspect.verdict, suspect.due) = (None, self.sweeps + SWEEPS_WHILE_IN_PROGRESS)
-            }
-            Err(_) => suspect.verdict = None,
+            Ok(Answer::Ended(outcome)) => entry.verdict = entry.verdict.and(Some(outcome)),
+            Ok(_) => (entry.verdict, entry.due) = (None, self.sweeps + SWEEPS_WHILE_IN_PROGRESS),
+            Err(_) => entry.verdict = None,
         }
-        if let (0, Some(outcome)) = (suspect.unanswered, suspect.verdict) {
-            suspect.end(key.0, outcome, replicas, now);
+        if let (0, Some(outcome)) = (entry.unanswered, entry.verdict) {
+            entry.end(key.0, outcome, replicas, now);
         }
     }
 }
 
-impl Suspect {
+impl WatchedTransaction {
     /// If the append fails, the next sweep asks again.
     fn end(
         &self,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::batch::{self, Batch};
 use crate::checkpoint::Checkpoint;
 use crate::disk::DiskFile;
-use crate::segment::{Folder, Index, Mark, Name, Summary, index};
+use crate::segment::{Folder, Index, IndexEntry, Name, Summary, index};
 use crate::{Fault, LeaderEpoch, Offset, Timestamp};
 
 #[derive(Debug)]
@@ -24,7 +24,7 @@ pub struct Output {
 #[derive(Debug)]
 pub struct Replacement {
     summary: Summary,
-    marks: Vec<Mark>,
+    marks: Vec<IndexEntry>,
 }
 
 impl Output {

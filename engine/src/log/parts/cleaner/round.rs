@@ -7,7 +7,7 @@ use super::output::{Output, Replacement};
 use crate::batch::{Batch, BatchError};
 use crate::epochs::Epochs;
 use crate::limits::CleaningPermit;
-use crate::segment::{Folder, Mark, Name, Scanner, Summary};
+use crate::segment::{Folder, IndexEntry, Name, Scanner, Summary};
 use crate::{Fault, LogConfig, Offset};
 
 /// What a step reads. A truncation waits for the step that is running.
@@ -28,7 +28,7 @@ pub struct Round {
     group: Range<usize>,
     /// The segment that is being read, and where.
     place: usize,
-    at: Mark,
+    at: IndexEntry,
 }
 
 #[derive(Debug)]
@@ -74,7 +74,7 @@ impl Round {
             phase: Phase::Mapping,
             group: 0..0,
             place,
-            at: Mark::first(Offset(0)),
+            at: IndexEntry::first(Offset(0)),
         });
         round.go_to(place);
         round
@@ -103,7 +103,7 @@ impl Round {
         let mut scanner = Scanner::new(&*file, self.at, segment.size);
         let (from, mut flow) = (self.at.position, ControlFlow::Continue(()));
         while flow.is_continue() && self.at.position < segment.size.min(from + STEP_BYTES) {
-            let Mark {
+            let IndexEntry {
                 position, offset, ..
             } = self.at;
             let next = scanner.next(|batch| self.epochs.confirm(batch.leader_epoch(), offset));
@@ -199,7 +199,7 @@ impl Round {
     fn go_to(&mut self, place: usize) {
         self.place = place;
         if let Some(segment) = self.segments.get(place) {
-            self.at = Mark::first(segment.base);
+            self.at = IndexEntry::first(segment.base);
         }
     }
 }

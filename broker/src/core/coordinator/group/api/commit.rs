@@ -59,7 +59,7 @@ struct Offsets {
 }
 
 /// What both requests say of a partition: its index, offset, leader epoch and metadata.
-type Asked = (i32, i64, i32, Option<StrBytes>);
+type RequestedCommit = (i32, i64, i32, Option<StrBytes>);
 
 pub(super) fn commit(
     caller: Caller,
@@ -134,12 +134,12 @@ impl Offsets {
     fn add(
         &mut self,
         topic: TopicName,
-        asked: impl Iterator<Item = Asked>,
+        asked: impl Iterator<Item = RequestedCommit>,
         image: &Image,
         settings: &GroupSettings,
         (now, retention): (Timestamp, Option<Duration>),
     ) {
-        let mut accept = |(index, offset, leader_epoch, metadata): Asked| {
+        let mut accept = |(index, offset, leader_epoch, metadata): RequestedCommit| {
             let id =
                 partition_id(image, &topic, index).ok_or(ResponseError::UnknownTopicOrPartition)?;
             let metadata = metadata.as_deref().unwrap_or_default();
