@@ -41,7 +41,7 @@ pub enum Peer {
     Follower(PeerLoop),
     /// We dialled it, to send markers and to ask about transactions.
     Callee(PeerLoop),
-    /// It dialled us for that.
+    /// It dialled us, to send markers and to ask about transactions.
     Caller(PeerLoop),
 }
 

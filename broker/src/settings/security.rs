@@ -62,7 +62,7 @@ impl Plan<'_> {
             Some(listener) if is_whole_cluster && !self.can_tell_nodes(&for_quorum)? => {
                 (listener.security, network.to_voters) = Acceptor::private();
                 is_alone = true;
-                // With a port of its own choosing, nobody could have meant to join.
+                // No other node can be configured with an ephemeral port.
                 if listener.bind.port != 0 {
                     self.warnings.push(format!(
                         "no other node can join: security is on but {controller_name} does not \

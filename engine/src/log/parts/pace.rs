@@ -23,7 +23,7 @@ pub const IDLE_LEAD_BYTES: u64 = MIN_STEP_BYTES * STEPS_ALLOCATED;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fill {
     Nothing,
-    /// Its page faults are taken ahead.
+    /// Its pages are faulted in before an append needs them.
     Pages,
     /// It is written once, so that a sync has only data to write.
     Zeros,

@@ -27,7 +27,7 @@ use crate::settings::TransactionSettings;
 
 /// From here on InitProducerId knows PRODUCER_FENCED.
 const INIT_FENCED_VERSION: i16 = 4;
-/// The same for the other three.
+/// From here on AddPartitionsToTxn, AddOffsetsToTxn and EndTxn know it.
 const FENCED_VERSION: i16 = 2;
 /// From here on EndTxn belongs to the newer protocol.
 const NEW_EPOCH_VERSION: i16 = 5;
