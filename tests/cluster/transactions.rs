@@ -18,7 +18,7 @@ use kafka_protocol::messages::*;
 use crate::support::*;
 
 /// Its transactional id, and also its group.
-const NAME: &str = "teller";
+const NAME: &str = "transfers";
 
 /// A producer on the newer protocol.
 struct TransferClient {
@@ -153,19 +153,19 @@ fn over_a_topic_that_syncs_a_transaction_survives_a_cut_of_all_nodes_at_any_step
         rig.cluster.power_cut(&[1, 2, 3]).unwrap();
         rig.cluster.heal().unwrap();
     };
-    let mut teller = TransferClient::start(&rig);
+    let mut client = TransferClient::start(&rig);
     // The offsets come first, when the transaction has no topic that syncs yet.
-    teller.commit_offset(&rig, 1);
+    client.commit_offset(&rig, 1);
     cut(&mut rig);
-    teller.write(&rig);
+    client.write(&rig);
     cut(&mut rig);
-    teller.commit(&rig);
+    client.commit(&rig);
     expect_committed(&rig, 2);
     assert_eq!(stable_offset(&rig), 1);
 
-    teller.commit_offset(&rig, 2);
-    teller.write(&rig);
-    teller.commit(&rig);
+    client.commit_offset(&rig, 2);
+    client.write(&rig);
+    client.commit(&rig);
     cut(&mut rig);
     expect_committed(&rig, 4);
     assert_eq!(stable_offset(&rig), 2);
@@ -174,8 +174,8 @@ fn over_a_topic_that_syncs_a_transaction_survives_a_cut_of_all_nodes_at_any_step
 #[test]
 fn a_marker_that_a_partition_has_lost_is_written_again() {
     let mut rig = Rig::new(spec().brokers(1), &[]);
-    let mut teller = TransferClient::start(&rig);
-    teller.write(&rig);
+    let mut client = TransferClient::start(&rig);
+    client.write(&rig);
     let (folder, copy) = (
         rig.folder(1),
         rig.cluster.node(1).log_file().with_extension("copy"),
@@ -190,10 +190,10 @@ fn a_marker_that_a_partition_has_lost_is_written_again() {
             .success()
     );
     rig.cluster.start(1).unwrap();
-    teller.commit(&rig);
+    client.commit(&rig);
     expect_committed(&rig, 2);
     // The coordinator has completed the transaction by the time it answers this.
-    teller.commit_offset(&rig, 1);
+    client.commit_offset(&rig, 1);
 
     rig.cluster.stop(1).unwrap();
     fs::remove_dir_all(&folder).unwrap();
@@ -218,10 +218,10 @@ fn consume_at_read_committed_prints_no_aborted_or_open_transaction() {
     };
     // One producer id aborts, commits, and leaves a transaction open. Each marker takes an offset.
     TransferClient::start(&rig).write(&rig);
-    let mut teller = TransferClient::start(&rig);
-    teller.write(&rig);
-    teller.commit(&rig);
-    teller.write(&rig);
+    let mut client = TransferClient::start(&rig);
+    client.write(&rig);
+    client.commit(&rig);
+    client.write(&rig);
 
     assert_eq!(offsets(&[]), [0, 2, 4]);
     assert_eq!(offsets(&["--isolation-level", "read_committed"]), [2]);
