@@ -77,6 +77,11 @@ impl<State> Router<State> {
         !self.recipients.is_empty()
     }
 
+    /// Whether that loop has yet to make room in its mailbox.
+    pub(crate) fn is_full(&self, to: LoopId) -> bool {
+        self.mailboxes[usize::from(to.0)].is_full()
+    }
+
     /// Takes in what has arrived so far. Whatever comes meanwhile brings a wake-up of its own.
     #[inline]
     pub(crate) fn receive(&mut self) {

@@ -1,9 +1,11 @@
 //! Everything that one event loop owns, and the calls through which handlers reach other loops.
 
 use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use acklog_engine::Now;
+use acklog_replication::metadata::PartitionId;
 use acklog_replication::replica::LoopId;
 use bytes::Bytes;
 
@@ -55,6 +57,9 @@ pub(crate) struct LoopState {
     pub(crate) appender: Appender,
     pub(crate) produce_items: Vec<Item>,
     pub(crate) fetch_scratch: FetchScratch,
+    /// For the sessions of loops whose mailboxes are full. A loop that hangs would otherwise be left
+    /// a message for every commit.
+    pub(crate) held_session_changes: BTreeMap<LoopId, BTreeSet<(ConnectionId, PartitionId)>>,
     pub(crate) meters: Meters,
     /// The requests, calls and partitions that this turn has worked on.
     pub(crate) steps: usize,

@@ -164,10 +164,10 @@ fn a_write_that_arrives_after_its_abort_is_refused() {
 fn a_marker_that_races_a_verification_leaves_nothing_open() {
     for_both_protocols(|stage, mut fixture| {
         let mut outcomes = Vec::new();
-        for lead in (0..40).map(|step| Duration::from_micros(150 * step)) {
+        for lead in (0..40).map(|step| Duration::from_micros(step * step)) {
             stage.steps(&mut fixture.session, &[Init, Add(0), Prepare(0)]);
             let abort = (stage.world).begin_step(stage.id, fixture.session.clone(), End(Abort));
-            stage.run_for(lead / 4);
+            stage.run_for(lead);
             outcomes.push(stage.step(&mut fixture.session, Send).is_ok());
             stage.run_until(|_| abort.get().is_some());
             stage.run_for(100 * MILLISECOND);

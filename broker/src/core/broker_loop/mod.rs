@@ -294,7 +294,10 @@ impl BrokerLoop {
             true => state.purgatory.next_deadline(),
             false => None,
         };
-        let must_retry = self.sees_stall || self.sees_hung_disk || state.router.has_unsent();
+        let must_retry = self.sees_stall
+            || self.sees_hung_disk
+            || state.router.has_unsent()
+            || !state.held_session_changes.is_empty();
         let deadlines = [
             for_clients,
             self.serves_clients().then_some(self.next_sweep),

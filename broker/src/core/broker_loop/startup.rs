@@ -103,6 +103,7 @@ impl BrokerLoop {
                 appender: Appender::new(),
                 produce_items: Vec::new(),
                 fetch_scratch: Default::default(),
+                held_session_changes: Default::default(),
                 meters: Default::default(),
                 steps: 0,
                 drain: None,

@@ -147,13 +147,21 @@ pub(crate) fn cancel(state: &mut LoopState, connection: &mut Connection) {
 
 /// Tells the sessions, on whichever loop, which of their partitions here have changed.
 pub(crate) fn notify_sessions(state: &mut LoopState) {
-    if state.purgatory.session_changes().is_empty() {
+    if state.purgatory.session_changes().is_empty() && state.held_session_changes.is_empty() {
         return;
     }
     let mut changes = mem::take(state.purgatory.session_changes());
     let own = state.id;
     let remote = changes.extract_if(.., |(id, _)| id.event_loop != own);
     for (to, changes) in group_by_loop(remote.map(|change| (change.0.event_loop, change))) {
+        match state.router.is_full(to) {
+            true => (state.held_session_changes.entry(to).or_default()).extend(changes),
+            false => state.submit(to, move |state| apply_session_changes(state, &changes)),
+        }
+    }
+    let has_room = |&to: &LoopId, _: &mut _| !state.router.is_full(to);
+    for (to, held) in Vec::from_iter(state.held_session_changes.extract_if(.., has_room)) {
+        let changes = Vec::from_iter(held);
         state.submit(to, move |state| apply_session_changes(state, &changes));
     }
     apply_session_changes(state, &changes);
