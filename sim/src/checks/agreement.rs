@@ -6,7 +6,7 @@ use super::violations::Verdict;
 use crate::history::{History, LeaderTerm, PartitionHistory};
 use crate::ids::Host;
 use crate::records::Stored;
-use acklog_replication::metadata::{Image, Partition};
+use acklog_replication::metadata::Image;
 
 /// An epoch has one leader, whose log only grows. So no epoch gives an offset two values.
 pub fn check_leader(term: &LeaderTerm, epoch: LeaderEpoch, host: Host, end: Offset) -> Verdict {
@@ -20,16 +20,16 @@ pub fn check_leader(term: &LeaderTerm, epoch: LeaderEpoch, host: Host, end: Offs
     ))
 }
 
-/// What a replica's high watermark has passed since `from` is what its leader has.
+/// What a replica's high watermark has passed since `from` is what the leader of `epoch` has.
 pub fn check_replica(
     known: &PartitionHistory,
-    state: &Partition,
+    epoch: LeaderEpoch,
     host: Host,
     log: &Log,
     from: Offset,
 ) -> Verdict {
-    // A leader's last turn may both commit and learn of a successor that has not begun yet.
-    let begun = known.terms.range(..=state.leader_epoch).next_back();
+    // The leader of that epoch may not have begun yet.
+    let begun = known.terms.range(..=epoch).next_back();
     for offset in (from.max(log.start_offset()).0..log.high_watermark().0).map(Offset) {
         let leaders = known
             .entry(begun.map(|(&epoch, _)| epoch), offset)

@@ -23,7 +23,7 @@ impl World {
             .expect("it has had a turn");
         let mut committed = Vec::new();
         for (id, epoch, event) in broker.leader_events.try_iter() {
-            committed.extend(matches!(event, Observed::Committed(_)).then_some(id));
+            committed.extend(matches!(event, Observed::Committed(_)).then_some((id, epoch)));
             self.observe_leader(host, id, epoch, event);
         }
         let own = &mut broker.loops[index];
@@ -33,16 +33,21 @@ impl World {
             let mark = log.high_watermark();
             // What a log comes back with was committed in an epoch that is not known here.
             let before = own.high_watermarks.insert(id, mark).unwrap_or(mark);
+            // A leader's last turn may both commit and learn of its successor.
+            let led = committed.iter().rfind(|&&(other, _)| other == id);
             if mark > before
                 && let Some(state) = replicas.image().partition(id)
                 && let Some(known) = self.history.partitions.get(&id)
-                && let Err(detail) = agreement::check_replica(known, state, host, log, before)
+                && let epoch = led.map_or(state.leader_epoch, |&(_, epoch)| epoch)
+                && let Err(detail) = agreement::check_replica(known, epoch, host, log, before)
             {
                 self.blame(Checker::Agreement, detail);
             }
         }
         self.machines[host].broker = Some(broker);
-        committed.into_iter().for_each(|id| self.check_eligible(id));
+        committed
+            .into_iter()
+            .for_each(|(id, _)| self.check_eligible(id));
         let stats: Vec<_> = self.loops(host).map(|core| core.stats()).collect();
         if let Err(detail) = resources::check_memory(&stats, index, &self.setup) {
             self.blame(Checker::Memory, format!("broker {host}: {detail}"));
