@@ -25,6 +25,14 @@ impl Log {
         self.segments.producers.open_transactions()
     }
 
+    /// Forgets the open transactions that have no record left. A follower must: its leader may have
+    /// been copied from after those records, and would then never end them.
+    #[inline]
+    pub fn forget_deleted_transactions(&mut self) {
+        let start = self.segments.start;
+        self.segments.producers.forget_transactions_before(start);
+    }
+
     pub fn producer(&self, id: ProducerId) -> Option<ProducerState> {
         self.segments.producers.state(id)
     }

@@ -133,6 +133,16 @@ impl Producers {
         self.transactions.forget_aborted_before(start);
     }
 
+    #[inline]
+    pub(crate) fn forget_transactions_before(&mut self, start: Offset) {
+        // The history lacks batches without a sequence, so nothing is known of such a producer's last.
+        let is_deleted = |last: &Stored| last.base_sequence >= 0 && last.end() <= start;
+        self.transactions.forget_open(start, |id| {
+            let last = self.known.get(id).and_then(|it| it.batches.last());
+            last.is_some_and(is_deleted)
+        });
+    }
+
     /// For the copy that is stored with each segment. The checkpoint alone lists aborted transactions.
     pub(crate) fn without_aborted(&self) -> Self {
         let mut copy = self.clone();

@@ -113,6 +113,17 @@ impl Transactions {
         }
     }
 
+    /// Drops the open transactions that begin before `start`, if `is_deleted` says so.
+    #[inline]
+    pub(super) fn forget_open(&mut self, start: Offset, is_deleted: impl Fn(ProducerId) -> bool) {
+        if self.open_firsts.first().is_some_and(|&first| first < start) {
+            let deleted = (self.open).extract_if(.., |&id, it| it.first < start && is_deleted(id));
+            for (_, transaction) in deleted {
+                self.open_firsts.remove(&transaction.first);
+            }
+        }
+    }
+
     pub(super) fn forget_aborted_before(&mut self, start: Offset) {
         if let count @ 1.. = self.aborted.partition_point(|it| it.marker < start) {
             self.aborted = Arc::new(self.aborted[count..].to_vec());

@@ -273,6 +273,7 @@ impl Stream {
         if start.min(high_watermark) > log.start_offset() {
             log.advance_start(start.min(high_watermark));
         }
+        log.forget_deleted_transactions();
         let position = Position {
             start: log.saved_start_offset(),
             stored: metadata.stored(log),

@@ -450,3 +450,31 @@ fn a_second_batch_does_not_overtake_a_first_that_was_refused() {
         stage.finish();
     }
 }
+
+#[test]
+fn a_follower_forgets_a_deleted_transaction_that_its_new_leader_never_saw() {
+    let mut setup = setup();
+    (setup.windows.push_bytes, setup.windows.stream_bytes) = (1, 1);
+    let mut stage = Stage::on(setup, &[]);
+    let mut fixture = stage.fixture(Newer, &[MIN_ISR_1, UNCLEAN]);
+    let (id, [leader, away], copy) = (stage.id, fixture.leaders, fixture.coordinator);
+    stage.steps(&mut fixture.session, &[Prepare(0), Send]);
+    stage.commit(8);
+    stage.stop_cleanly(away);
+    stage.steps(&mut fixture.session, &[End(Commit), Init]);
+    let start = stage.delete_records(id, 4).unwrap();
+    stage.run_for(SECOND);
+    stage.wipe(copy);
+    stage.set_network_lag(copy, 50 * MILLISECOND);
+    stage.bring_back(copy);
+    stage.run_until(|world| {
+        world
+            .log(copy, id)
+            .is_some_and(|log| log.end_offset() >= start)
+    });
+    stage.kill(leader);
+    stage.run_until(|world| world.leader(id) == Some(copy));
+    stage.bring_back(away);
+    let violations = stage.world.finish().violations;
+    assert!(violations.is_empty(), "{violations}");
+}
