@@ -499,6 +499,13 @@ impl<T> Replica<T> {
         if !self.owes_report || matches!(self.store, LogSlot::WithTask(_)) {
             return;
         }
+        // It may be elected for what it reports, which must then be as safe as what it acknowledges.
+        if let (Some(log), Some(metadata)) = (self.log(), &self.metadata)
+            && metadata.stored(log) < log.end_offset()
+            && !self.is_faulty()
+        {
+            return;
+        }
         self.owes_report = false;
         let report = storage::report(self.folder.id, self.log(), self.is_faulty());
         context.membership.report_log(report);

@@ -120,3 +120,24 @@ fn a_restored_voter_rejoins_as_a_wiped_one_does() {
     stage.start(host);
     stage.finish();
 }
+
+#[test]
+fn a_restored_replica_does_not_lead_with_records_that_it_has_copied_and_not_synced() {
+    let mut stage = Stage::new(&[SYNC, ("min.insync.replicas", "3")]);
+    stage.commit(1);
+    stage.back_up(3);
+    stage.commit(2);
+    stage.stop_cleanly(2);
+    stage.run_for(SECOND);
+    stage.kill_in_turn(&[3, 1]);
+    stage.restore(3);
+    stage.bring_back(2);
+    stage.set_disk_lag(3, 100 * MILLISECOND);
+    stage.start(3);
+    let id = stage.id;
+    stage.run_until(|world| world.log(3, id).is_some_and(|log| log.end_offset().0 == 3));
+    stage.kill(2);
+    stage.run_until(|world| world.leader(id) == Some(3));
+    assert_eq!(stage.log(3, id).unwrap().synced_offset(), Offset(3));
+    stage.finish();
+}
