@@ -387,6 +387,26 @@ fn offsets_wait_for_their_transaction_under_any_coordinator() {
 }
 
 #[test]
+fn a_deposed_coordinator_gives_no_stale_position() {
+    let mut stage = stage();
+    let mut session = stage.fixture(Newer, &[]).session;
+    stage.steps(
+        &mut session,
+        &[ReadPosition, Advance, End(Commit), ReadPosition],
+    );
+    let deposed = stage.coordinator(OFFSETS_TOPIC);
+    stage.separate(deposed, (1..=CONTROLLER).filter(|&host| host != deposed));
+    stage.run_until(|world| !world.is_active(deposed));
+    session.patience = 60_000_000;
+    stage.steps(&mut session, &[Advance, End(Commit)]);
+    // Each asks any broker for the coordinator.
+    for _ in 0..12 {
+        stage.steps(&mut session, &[ReadPosition]);
+        assert_eq!(session.position, 2);
+    }
+}
+
+#[test]
 fn a_transaction_ends_without_a_topic_that_was_deleted() {
     let mut stage = stage();
     let mut session = stage.fixture(Older, &[]).session;

@@ -15,10 +15,14 @@ use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
 use crate::core::close::Close;
 use crate::core::coordinator::group::live::Group;
-use crate::core::coordinator::group::shard::GroupShard;
+use crate::core::coordinator::group::records::Key;
+use crate::core::coordinator::group::shard::{Context, GroupShard};
 use crate::core::coordinator::group::store::StoredGroup;
 use crate::core::coordinator::rpc::TopicPartition;
-use crate::core::coordinator::runtime::{Caller, Router, error_code, gather, query};
+use crate::core::coordinator::runtime::{
+    Caller, Operation, Outbox, Record, Router, Write, error_code, gather, query,
+};
+use crate::core::internal_topics::TRANSACTIONS_TOPIC;
 use crate::core::reply::{distinct, limit_partitions, text};
 
 /// Before this, the reply has errors only for partitions.
@@ -81,9 +85,54 @@ pub(super) fn fetch(
                 .with_group_id(asked.group_id)
                 .with_topics(topics)
         });
-        router.by_key(&id, read);
+        match require_stable {
+            true => router.by_key(&id, AfterCommit(read)),
+            false => router.by_key(&id, read),
+        }
     }
     Ok(())
+}
+
+/// Runs a read once a write has committed, which only the true coordinator achieves. One that was
+/// deposed would give old offsets, and a transactional reader would process its input twice.
+struct AfterCommit<O>(O);
+
+impl<O: Operation<GroupShard> + 'static> Operation<GroupShard> for AfterCommit<O> {
+    fn run(self: Box<Self>, shard: &mut GroupShard, context: &mut Context<'_>) {
+        let (read, writable) = (Box::new(self.0), context.check_writable());
+        // A cluster without transactions goes on reading offsets while it cannot write any.
+        let has_transactions = context.image.topic_named(TRANSACTIONS_TOPIC).is_some();
+        if !context.has_keyed_records() || (writable.is_err() && !has_transactions) {
+            return read.run(shard, context);
+        }
+        // No topic has the empty name.
+        let key = Key::Offset {
+            topic: "",
+            index: 0,
+        };
+        let records = vec![Record {
+            key: Some(key.encode("")),
+            value: None,
+        }];
+        let written = writable.map(|()| {
+            let write = context.write(Write {
+                records,
+                ..Write::default()
+            });
+            write.expect("the key is shorter than the smallest segment")
+        });
+        match written {
+            Ok(write) => context.await_commit(write, |shard, outcome, context| match outcome {
+                Ok(()) => read.run(shard, context),
+                Err(error) => read.refuse(error, context.out),
+            }),
+            Err(error) => read.refuse(error, context.out),
+        }
+    }
+
+    fn refuse(self: Box<Self>, error: ResponseError, out: &mut Outbox) {
+        Box::new(self.0).refuse(error, out);
+    }
 }
 
 /// A member on the newer protocol says who it is. Tools do not.
