@@ -25,6 +25,8 @@ pub(super) struct FollowerState {
     pub follower: BrokerId,
     /// Unknown until the follower has reconciled its log in this leader epoch.
     pub stored: Option<Offset>,
+    /// What it has reported as stored, if that did not count for want of a sync.
+    unsynced: Option<Offset>,
     pub start: Offset,
     /// How far it has compacted its log, as of its last stream.
     pub cleaned: Offset,
@@ -52,6 +54,7 @@ impl FollowerState {
         Self {
             follower,
             stored: None,
+            unsynced: None,
             start: Offset(0),
             cleaned: Offset(0),
             lag: LagTracker::default(),
@@ -80,7 +83,7 @@ impl FollowerState {
         context: &mut Context<T>,
     ) {
         self.close(context);
-        (self.stored, self.cleaned) = (None, Offset(0));
+        (self.stored, self.unsynced, self.cleaned) = (None, None, Offset(0));
         let by_epoch = reconcile(follow, log, context.membership.image().feature_level());
         match by_epoch.or_else(|| Some((check_last_batch(log)?, Bytes::new()))) {
             Some((answer, payload)) => send(link, id, answer, payload, context),
@@ -130,7 +133,13 @@ impl FollowerState {
             position.stored
         };
         self.stored = Some(stored.min(stream.next));
+        self.unsynced = (position.stored > stored).then(|| position.stored.min(stream.next));
         self.start = position.start;
+    }
+
+    /// For a topic that no longer syncs. A follower that heard of that first will not report again.
+    pub fn count_unsynced(&mut self) {
+        self.stored = self.unsynced.take().or(self.stored);
     }
 
     pub fn handle_cleaned(&mut self, id: StreamId, cleaned: Offset) {

@@ -130,6 +130,9 @@ impl<T> Leader<T> {
             .take_if(|proposal| proposal.based_on != metadata.state.partition_epoch);
         self.own_lag.track(Some(stored), end, now);
         for remote in &mut self.followers {
+            if !metadata.topic.all_sync {
+                remote.count_unsynced();
+            }
             remote.lag.track(remote.stored, end, now);
         }
         if let Some(reached) = self.committed(metadata, stored, context)

@@ -250,3 +250,19 @@ fn a_follower_whose_disk_hangs_does_not_pass_deleted_records_off_as_synced() {
     assert_eq!(stage.isr(), [1, 2]);
     stage.finish();
 }
+
+#[test]
+fn a_write_commits_when_its_leader_is_the_last_to_hear_that_the_topic_no_longer_syncs() {
+    let mut stage = Stage::new(&[SYNC]);
+    let id = stage.id;
+    stage.separate(1, [CONTROLLER]);
+    stage.configure(2, id, SYNC.0, "1000");
+    stage.run_for(100 * MILLISECOND);
+    stage.send(1, Acks::Leader);
+    stage.run_for(100 * MILLISECOND);
+    assert_eq!(stage.high_watermark(1), 0);
+    stage.mend_network();
+    stage.run_for(2 * SECOND);
+    assert_eq!((stage.high_watermark(1), stage.isr()), (1, vec![1, 2, 3]));
+    stage.finish();
+}
