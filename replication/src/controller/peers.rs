@@ -18,6 +18,11 @@ struct Peer {
     link: RedialTimer,
     /// The latest answer on the present link, so never that of an earlier process.
     hello: Option<VoterHello>,
+    /// On the present link. Each hello gets one answer, in order.
+    hellos_sent: u64,
+    hellos_answered: u64,
+    /// The hellos on that link that were sent before this voter last became the active controller.
+    hellos_before_term: u64,
     is_dead: bool,
     /// It outlasts the link, to show how far an absent voter had come.
     last_report: Option<Report>,
@@ -35,6 +40,9 @@ impl Peers {
         let peer = || Peer {
             link: RedialTimer::new(now),
             hello: None,
+            hellos_sent: 0,
+            hellos_answered: 0,
+            hellos_before_term: 0,
             is_dead: false,
             last_report: None,
         };
@@ -61,6 +69,11 @@ impl Peers {
     pub fn connected(&mut self, id: VoterId, now: Instant) {
         if let Some(peer) = self.0.get_mut(&id) {
             peer.link.connected(now);
+            (
+                peer.hellos_sent,
+                peer.hellos_answered,
+                peer.hellos_before_term,
+            ) = (0, 0, 0);
             peer.is_dead = false;
         }
     }
@@ -81,10 +94,23 @@ impl Peers {
         }
     }
 
+    pub fn asked(&mut self, id: VoterId) {
+        if let Some(peer) = self.0.get_mut(&id) {
+            peer.hellos_sent += 1;
+        }
+    }
+
+    pub fn begin_term(&mut self) {
+        for peer in self.0.values_mut() {
+            peer.hellos_before_term = peer.hellos_sent;
+        }
+    }
+
     /// Returns whether the voter is new, or has another identity than in its last hello.
     pub fn answered(&mut self, id: VoterId, hello: VoterHello, now: Instant) -> bool {
         self.0.get_mut(&id).is_some_and(|peer| {
             peer.link.heard(now);
+            peer.hellos_answered += 1;
             let identity = |hello: &VoterHello| (hello.raft_id, hello.quorum());
             let after = identity(&hello);
             peer.hello.replace(hello).as_ref().map(identity) != Some(after)
@@ -152,6 +178,14 @@ impl Peers {
         self.0.iter().filter_map(member).collect()
     }
 
+    /// Those that have answered a hello of this term. An earlier answer can show an id that a
+    /// predecessor has replaced since, and acting on it would remove a sound voter.
+    pub fn confirmed_members_of(&self, quorum: QuorumId) -> BTreeMap<VoterId, RaftId> {
+        let mut members = self.members_of(quorum);
+        members.retain(|id, _| self.0[id].hellos_answered > self.0[id].hellos_before_term);
+        members
+    }
+
     pub fn handle_timeout(&mut self, now: Instant, effects: &mut VecDeque<Effect>) {
         for (&id, peer) in &mut self.0 {
             match peer.link.poll(now, MAX_SILENCE) {
@@ -168,5 +202,41 @@ impl Peers {
     pub fn next_dial(&self) -> Option<Instant> {
         let peers = self.0.values();
         peers.filter_map(|peer| peer.link.next_dial()).min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::controller::consensus::Bootstrap;
+
+    #[test]
+    fn an_id_counts_only_from_the_answer_to_a_hello_of_this_term() {
+        let (voter, now) = (VoterId(2), Instant::now());
+        let bootstrap = Bootstrap {
+            cluster_id: Default::default(),
+            initial_voters: Vec::new(),
+            level: FeatureLevel::LATEST,
+            recoveries: 0,
+        };
+        let hello = |id| VoterHello {
+            raft_id: RaftId(id),
+            voters: Vec::new(),
+            bootstrap: Some(bootstrap.clone()),
+            position: Default::default(),
+            supports: FeatureLevel::LATEST,
+        };
+        let mut peers = Peers::new([voter].into_iter(), now);
+        peers.connected(voter, now);
+        (0..2).for_each(|_| peers.asked(voter));
+        peers.answered(voter, hello(7), now);
+        peers.begin_term();
+        peers.asked(voter);
+        for id in [7, 8] {
+            assert!(peers.confirmed_members_of(bootstrap.quorum()).is_empty());
+            peers.answered(voter, hello(id), now);
+        }
+        let confirmed = peers.confirmed_members_of(bootstrap.quorum());
+        assert_eq!(confirmed, BTreeMap::from([(voter, RaftId(8))]));
     }
 }

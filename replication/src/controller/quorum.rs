@@ -210,6 +210,9 @@ impl Voter {
             position: self.image().map(Image::position).unwrap_or_default(),
             supports: FeatureLevel::LATEST,
         });
+        if let Link::Dialled(voter) = link {
+            self.peers.asked(voter);
+        }
         self.send(link, &hello);
     }
 

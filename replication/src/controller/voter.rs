@@ -311,6 +311,10 @@ impl Voter {
         let start =
             |(term, image)| ActiveController::new(term, &self.config, image, &self.sessions, now);
         self.active = term.zip(self.image()).map(start);
+        if self.active.is_some() {
+            self.peers.begin_term();
+            self.send_hello_to_all();
+        }
         let brokers = self.sessions.brokers();
         let brokers: Vec<_> = brokers.map(|(link, beat)| (link, *beat)).collect();
         for (link, heartbeat) in brokers {
@@ -329,7 +333,9 @@ impl Voter {
             return false;
         }
         active.finish_round(level, &mut self.counters, &mut self.effects);
-        let present = self.peers.members_of(consensus.bootstrap().quorum());
+        let present = self
+            .peers
+            .confirmed_members_of(consensus.bootstrap().quorum());
         if consensus.replace_wiped_voters(&present) {
             return true;
         }

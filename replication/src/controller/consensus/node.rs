@@ -346,8 +346,8 @@ impl Consensus {
             };
             let members = self.node.apply_conf_change(&change);
             self.node.mut_store().members = members.expect("a change never removes the last voter");
-            // A predecessor can have proposed this voter's removal, going by an id that it no longer
-            // has. Raft leaves such a leader in place, and drops its proposals.
+            // A predecessor of the first release can have proposed this voter's removal, going by an
+            // id that it no longer has. Raft leaves such a leader in place, and drops its proposals.
             if self.node.raft.state == StateRole::Leader && !self.node.raft.promotable() {
                 self.node.raft.become_follower(self.term(), INVALID_ID);
             }
