@@ -27,14 +27,20 @@ fn flip(path: &Path, position: usize, mask: u8) {
     );
 }
 
+/// A killed broker may not have renamed its last segment yet.
+fn segments(folder: &Path) -> Vec<PathBuf> {
+    [files(folder, "log"), files(folder, "next")].concat()
+}
+
 /// The file with the log's last batch, and where that starts.
 fn last_batch(folder: &Path) -> (PathBuf, usize) {
-    let path = files(folder, "log").pop().unwrap();
-    let bytes = fs::read(&path).unwrap();
-    let batches = Batches::new(&bytes).map_while(Result::ok);
-    let mut sizes: Vec<_> = batches.map(|batch| batch.size()).collect();
-    sizes.pop().unwrap();
-    (path, sizes.iter().sum())
+    let found = segments(folder).into_iter().rev().find_map(|path| {
+        let bytes = fs::read(&path).unwrap();
+        let batches = Batches::new(&bytes).map_while(Result::ok);
+        let mut sizes: Vec<_> = batches.map(|batch| batch.size()).collect();
+        sizes.pop().map(|_| (path, sizes.iter().sum()))
+    });
+    found.expect("the log has a batch")
 }
 
 fn flip_a_bit(path: &Path) {
@@ -57,8 +63,7 @@ fn dump(flag: &str, folder: &Path) -> bool {
 
 /// The place of a record's value in the folder's files.
 fn find(folder: &Path, value: &str) -> (PathBuf, u64) {
-    let mut candidates = [files(folder, "log"), files(folder, "next")].concat();
-    let found = candidates.drain(..).find_map(|path| {
+    let found = segments(folder).into_iter().find_map(|path| {
         let bytes = fs::read(&path).ok()?;
         let position = (bytes.windows(value.len())).position(|w| w == value.as_bytes())?;
         Some((path, position as u64))
