@@ -9,22 +9,27 @@ use acklog_engine::{ProducerId, ProducerIdAndEpoch};
 use acklog_replication::replica::Acks;
 use kafka_protocol::ResponseError::{self, ConcurrentTransactions, NetworkException};
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
+use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
 use kafka_protocol::messages::{
     AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, EndTxnRequest, GroupId,
-    InitProducerIdRequest, OffsetFetchRequest, TransactionalId, TxnOffsetCommitRequest,
+    InitProducerIdRequest, JoinGroupRequest, OffsetFetchRequest, SyncGroupRequest, TransactionalId,
+    TxnOffsetCommitRequest,
 };
+use kafka_protocol::protocol::StrBytes;
 
 use super::connection::{status, text, topic_name};
 use super::produce;
 use super::router::{Route, Router};
 use crate::history::{Batch, KnownOutcome, Transaction};
 use crate::ids::Time;
+use crate::setup::GROUP_SESSION_TIMEOUT;
 
 const BACKOFF: Time = 150_000;
+const REBALANCE_TIMEOUT_MS: i32 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
@@ -43,6 +48,8 @@ pub enum Step {
     Prepare(usize),
     /// Sends the batch that was prepared last.
     Send,
+    /// Becomes the group's only member. No earlier one joins again, so the rebalance removes it.
+    Join,
     /// Asks the group how far the input has been processed.
     ReadPosition,
     /// Adds the position after that to the transaction.
@@ -62,6 +69,8 @@ pub struct Session {
     pub position: i64,
     /// Since the last init, a request has gone without an answer, and may yet arrive.
     pub has_stray_request: bool,
+    /// Its member id and generation, once it has joined.
+    member: (StrBytes, i32),
     sequences: BTreeMap<usize, i32>,
     batch: Option<Batch>,
     /// The open one's place in the history.
@@ -81,6 +90,7 @@ impl Session {
             },
             position: 0,
             has_stray_request: false,
+            member: (StrBytes::default(), -1),
             sequences: BTreeMap::new(),
             batch: None,
             transaction: None,
@@ -95,6 +105,7 @@ impl Session {
                 Step::Add(index) => self.add(index, router).await,
                 Step::Prepare(index) => return self.prepare(index, router),
                 Step::Send => self.send(router).await,
+                Step::Join => self.join(router).await,
                 Step::ReadPosition => self.read_position(router).await,
                 Step::Advance => self.advance(router).await,
                 Step::End(outcome) => self.end(outcome, router).await,
@@ -176,6 +187,28 @@ impl Session {
         Ok(())
     }
 
+    async fn join(&mut self, router: &mut Router) -> Result<(), ResponseError> {
+        let (route, group) = (Route::Group(self.id.clone()), GroupId(text(&self.id)));
+        let request = JoinGroupRequest::default()
+            .with_group_id(group.clone())
+            .with_session_timeout_ms((GROUP_SESSION_TIMEOUT / 1_000) as i32)
+            .with_rebalance_timeout_ms(REBALANCE_TIMEOUT_MS)
+            .with_protocol_type(text("processor"))
+            .with_protocols(vec![
+                JoinGroupRequestProtocol::default().with_name(text("all")),
+            ]);
+        // Up to this version a new member needs no second request to learn its id.
+        let reply = router.call(route.clone(), (&request, 3), |reply| {
+            status(reply.error_code).map(|()| (reply.member_id, reply.generation_id))
+        });
+        self.member = reply.await?;
+        let request = SyncGroupRequest::default()
+            .with_group_id(group)
+            .with_member_id(self.member.0.clone())
+            .with_generation_id(self.member.1);
+        (router.call(route, (&request, 3), |it| status(it.error_code))).await
+    }
+
     async fn read_position(&mut self, router: &mut Router) -> Result<(), ResponseError> {
         let topic = OffsetFetchRequestTopic::default()
             .with_name(topic_name(&router.target.topic))
@@ -215,6 +248,8 @@ impl Session {
         let request = TxnOffsetCommitRequest::default()
             .with_transactional_id(self.transactional_id())
             .with_group_id(group)
+            .with_member_id(self.member.0.clone())
+            .with_generation_id(self.member.1)
             .with_producer_id(self.producer.id.0.into())
             .with_producer_epoch(self.producer.epoch)
             .with_topics(vec![topic]);

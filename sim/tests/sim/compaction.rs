@@ -190,6 +190,26 @@ fn a_rebuilt_replica_knows_a_producer_whose_records_are_all_gone() {
     stage.finish();
 }
 
+/// The active segment is never compacted, so the log's tail is at least a marker.
+#[test]
+fn a_rebuilt_log_that_ends_in_a_gap_and_a_marker_serves_readers_and_its_producer() {
+    transactions::for_both_protocols_with(&COMPACTED, |stage, mut fixture| {
+        let (id, rebuilt) = (stage.id, fixture.coordinator);
+        put(stage, 2, false);
+        let mut abort_and_compact_all = |stage: &mut Stage| {
+            stage.transact(&mut fixture.session, Abort);
+            stage.run_for(2 * SECOND);
+            let log = stage.log(fixture.leaders[0], id).unwrap();
+            log.cleaned_offset().0 + 1 == log.end_offset().0
+        };
+        assert!((0..60).any(|round| abort_and_compact_all(stage) && round > 5));
+        stage.wipe(rebuilt);
+        let_lead(stage, rebuilt);
+        stage.read_from_every_offset();
+        stage.transact(&mut fixture.session, Commit);
+    });
+}
+
 #[test]
 fn power_cuts_during_rounds_change_no_value() {
     let mut stage = Stage::new(&[&COMPACTED[..], &[SYNC]].concat());

@@ -21,4 +21,5 @@ mod reassignment;
 mod restores;
 mod seeds;
 mod stage;
+mod transactional_offsets;
 mod transactions;

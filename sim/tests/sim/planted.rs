@@ -7,7 +7,7 @@ use acklog_sim::Protocol;
 use crate::stage::*;
 use crate::{
     commit_rule, compaction, disks, divergence, elections, failover, groups, loops, producers,
-    reassignment, restores, transactions,
+    reassignment, restores, transactional_offsets, transactions,
 };
 
 #[track_caller]
@@ -234,7 +234,7 @@ fn aborting_a_commit_that_was_decided_is_caught() {
 
 #[test]
 fn committing_the_offsets_of_an_aborted_transaction_is_caught() {
-    let script = with_cast(transactions::process_across_coordinators);
+    let script = with_cast(transactional_offsets::process_across_coordinators);
     let (bug, stage) = (Bug::CommitAbortedOffsets, transactions::stage());
     assert_caught(bug, stage, script, &[Atomicity]);
 }

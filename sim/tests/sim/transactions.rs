@@ -3,7 +3,7 @@
 use acklog_engine::batch::Outcome::{self, Abort, Commit};
 use acklog_sim::Protocol::{self, Newer, Older};
 use acklog_sim::Step::{self, *};
-use acklog_sim::{OFFSETS_TOPIC, Session, TRANSACTIONS_TOPIC};
+use acklog_sim::{Session, TRANSACTIONS_TOPIC};
 
 use crate::stage::*;
 
@@ -51,7 +51,7 @@ impl Stage {
     }
 
     /// The leader of the one partition of an internal topic that has records.
-    fn coordinator(&self, topic: &str) -> Host {
+    pub fn coordinator(&self, topic: &str) -> Host {
         let ids = (0..2).filter_map(|index| self.partition_named(topic, index));
         let mut led = ids.filter_map(|id| Some((self.world.leader(id)?, id)));
         let is_used = |&(host, id): &_| self.log(host, id).unwrap().end_offset().0 > 0;
@@ -129,10 +129,17 @@ pub fn is_open(world: &World, id: PartitionId) -> bool {
     log.is_none_or(|log| log.open_transactions().next().is_some())
 }
 
-fn for_both_protocols(scenario: impl Fn(&mut Stage, TransactionFixture)) {
+pub fn for_both_protocols(scenario: impl Fn(&mut Stage, TransactionFixture)) {
+    for_both_protocols_with(&[], scenario);
+}
+
+pub fn for_both_protocols_with(
+    settings: &[Setting],
+    scenario: impl Fn(&mut Stage, TransactionFixture),
+) {
     for protocol in PROTOCOLS {
         let mut stage = stage();
-        let fixture = stage.fixture(protocol, &[]);
+        let fixture = stage.fixture(protocol, settings);
         scenario(&mut stage, fixture);
         stage.finish();
     }
@@ -357,53 +364,6 @@ fn every_offset_gives_just_the_committed_records_on_every_replica() {
             stage.await_isr(&hosts);
         }
     });
-}
-
-/// Processes three inputs, and aborts once in between. Returns the position after each.
-pub fn process_across_coordinators(stage: &mut Stage, mut fixture: TransactionFixture) -> Vec<i64> {
-    let process = |outcome| {
-        stage.steps(&mut fixture.session, &[ReadPosition, Advance]);
-        stage.write_to_both(&mut fixture.session);
-        let coordinator = stage.coordinator(OFFSETS_TOPIC);
-        stage.kill(coordinator);
-        stage.run_for(SECOND);
-        stage.bring_back(coordinator);
-        let mut rival = Session::new("p", Newer);
-        assert_eq!(
-            stage.step(&mut rival, ReadPosition),
-            Err(UnstableOffsetCommit)
-        );
-        stage.steps(&mut fixture.session, &[End(outcome), ReadPosition]);
-        fixture.session.position
-    };
-    [Commit, Abort, Commit].map(process).to_vec()
-}
-
-#[test]
-fn offsets_wait_for_their_transaction_under_any_coordinator() {
-    for_both_protocols(|stage, fixture| {
-        assert_eq!(process_across_coordinators(stage, fixture), [1, 1, 2]);
-    });
-}
-
-#[test]
-fn a_deposed_coordinator_gives_no_stale_position() {
-    let mut stage = stage();
-    let mut session = stage.fixture(Newer, &[]).session;
-    stage.steps(
-        &mut session,
-        &[ReadPosition, Advance, End(Commit), ReadPosition],
-    );
-    let deposed = stage.coordinator(OFFSETS_TOPIC);
-    stage.separate(deposed, (1..=CONTROLLER).filter(|&host| host != deposed));
-    stage.run_until(|world| !world.is_active(deposed));
-    session.patience = 60_000_000;
-    stage.steps(&mut session, &[Advance, End(Commit)]);
-    // Each asks any broker for the coordinator.
-    for _ in 0..12 {
-        stage.steps(&mut session, &[ReadPosition]);
-        assert_eq!(session.position, 2);
-    }
 }
 
 #[test]
