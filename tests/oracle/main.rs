@@ -102,6 +102,7 @@ fn the_recorded_answers_are_those_of_a_real_kafka() {
             "transaction.abort.timed.out.transaction.cleanup.interval.ms",
             100,
         )
+        .set("log.cleaner.backoff.ms", 100)
         .set("log.cleaner.dedupe.buffer.size", 2 << 20)
         .env("_JAVA_OPTIONS", "-Xms384m -Xmx384m -XX:TieredStopAtLevel=1");
     let cluster = Cluster::launch(spec).unwrap();

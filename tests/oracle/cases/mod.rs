@@ -4,6 +4,7 @@ mod access;
 mod batch;
 mod cluster;
 mod committed;
+mod compaction;
 mod configs;
 mod consumer_groups;
 mod fetch;
@@ -42,6 +43,7 @@ pub fn all() -> Vec<Case> {
         idempotence::add,
         fetch::add,
         offsets::add,
+        compaction::add,
         topics::add,
         configs::add,
         reassignment::add,

@@ -79,7 +79,9 @@ impl ProduceError {
     /// The place in its batch of the first record at fault, where Kafka names one.
     fn record(&self) -> Option<i32> {
         match self {
-            &Self::Batch(BatchError::TimestampOutOfRange { index, .. }) => Some(index),
+            &Self::Batch(
+                BatchError::TimestampOutOfRange { index, .. } | BatchError::MissingKey { index },
+            ) => Some(index),
             Self::Batch(BatchError::ClientLogAppendTime) => Some(0),
             _ => None,
         }

@@ -9,7 +9,7 @@ use crate::probe::Probe;
 use crate::requests::*;
 
 pub(super) fn add(cases: &mut Cases) {
-    cases.add_versions("txn-produce", ApiKey::Produce, 9..=12, |probe, version| {
+    cases.add_versions("txn-produce", ApiKey::Produce, 3..=13, |probe, version| {
         let producer = Producer::start(probe);
         let (add, first) = (producer.add(probe, &[0]), producer.produce(probe, 0));
         probe.ask(&first, version);
