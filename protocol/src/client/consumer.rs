@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use acklog_engine::batch::{BatchError, Batches, Record};
-use acklog_engine::{LeaderEpoch, Offset};
+use acklog_engine::{LeaderEpoch, Offset, ProducerId};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use super::cluster::{Backoff, partition_subject, topic_subject};
 use super::error::{check, only};
-use super::isolation::AbortedBatches;
+use super::isolation::AbortFilter;
 use super::{Cluster, Error, Position, topic_name};
 
 /// From version 13, requests name topics by id.
@@ -325,7 +325,10 @@ impl Consumer {
         check(&subject, data.error_code, None)?;
 
         let records = data.records.as_deref().unwrap_or_default();
-        let mut aborted = AbortedBatches::new(data);
+        let aborted = data.aborted_transactions.iter().flatten();
+        let mut filter = AbortFilter::new(
+            aborted.map(|it| (ProducerId(it.producer_id.0), Offset(it.first_offset))),
+        );
         for batch in
             Batches::new(records).take_while(|batch| !matches!(batch, Err(BatchError::Incomplete)))
         {
@@ -337,7 +340,7 @@ impl Consumer {
             let batch = batch
                 .and_then(|batch| batch.verify_crc().map(|()| batch))
                 .map_err(corrupt)?;
-            if !aborted.advance(&batch) && !batch.is_control() {
+            if !filter.drops(&batch) && !batch.is_control() {
                 for record in batch.records(&mut self.scratch).map_err(corrupt)? {
                     let record = record.map_err(corrupt)?;
                     if (cursor.next..cursor.stop).contains(&record.offset) {

@@ -1,12 +1,10 @@
 //! Which records of transactions a reader gets.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 use std::str::FromStr;
 
-use acklog_engine::batch::Batch;
+use acklog_engine::batch::{Batch, Outcome};
 use acklog_engine::{Offset, ProducerId};
-use kafka_protocol::messages::fetch_response::PartitionData;
 
 /// Kafka's `isolation.level`. The numbers are the protocol's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,35 +30,35 @@ impl FromStr for IsolationLevel {
 
 /// Picks the aborted batches out of one partition's reply to a fetch. A broker sends those too, and
 /// at `read_committed` adds where each such transaction begins.
-pub(super) struct AbortedBatches {
-    /// The earliest is last.
-    ahead: Vec<(Offset, ProducerId)>,
-    begun: BTreeSet<ProducerId>,
+#[derive(Debug)]
+pub struct AbortFilter {
+    /// Aborted transactions that have yet to begin, with their first offsets, the next one last.
+    ahead: Vec<(ProducerId, Offset)>,
+    /// Producers whose present transaction is aborted.
+    aborting: Vec<ProducerId>,
 }
 
-impl AbortedBatches {
-    pub(super) fn new(data: &PartitionData) -> Self {
-        let listed = data.aborted_transactions.iter().flatten();
-        let starts = listed.map(|it| (Offset(it.first_offset), ProducerId(it.producer_id.0)));
-        let mut ahead = Vec::from_iter(starts);
-        ahead.sort_by_key(|&(first, _)| Reverse(first));
-        Self {
-            ahead,
-            begun: BTreeSet::new(),
-        }
+impl AbortFilter {
+    pub fn new(aborted: impl Iterator<Item = (ProducerId, Offset)>) -> Self {
+        let mut ahead = Vec::from_iter(aborted);
+        ahead.sort_unstable_by_key(|&(_, first)| Reverse(first));
+        let aborting = Vec::new();
+        Self { ahead, aborting }
     }
 
-    /// Whether this batch holds aborted records. It must be given every batch, in order.
-    pub(super) fn advance(&mut self, batch: &Batch<'_>) -> bool {
-        while let Some((_, id)) = self.ahead.pop_if(|(first, _)| *first < batch.end_offset()) {
-            self.begun.insert(id);
+    /// Takes every batch in order, and says whether an application would not get it.
+    #[inline]
+    pub fn drops(&mut self, batch: &Batch<'_>) -> bool {
+        while let Some((producer, _)) = self.ahead.pop_if(|(_, first)| *first < batch.end_offset())
+        {
+            self.aborting.push(producer);
         }
-        let Some(producer) = batch.producer().filter(|_| batch.is_transactional()) else {
+        if self.aborting.is_empty() || !batch.is_transactional() {
             return false;
-        };
-        if batch.is_control() {
-            self.begun.remove(&producer.id);
         }
-        self.begun.contains(&producer.id)
+        if let Some(marker) = batch.marker().filter(|it| it.outcome == Outcome::Abort) {
+            self.aborting.retain(|&id| id != marker.producer.id);
+        }
+        (batch.producer()).is_some_and(|producer| self.aborting.contains(&producer.id))
     }
 }

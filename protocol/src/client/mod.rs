@@ -28,7 +28,7 @@ pub use consumer::{Consumer, Event, Start};
 pub use error::{Error, ErrorCode};
 pub use group::GroupMember;
 pub use group_admin::{Group, GroupOffsets, Member};
-pub use isolation::IsolationLevel;
+pub use isolation::{AbortFilter, IsolationLevel};
 pub use metadata::{Broker, Metadata, Partition, Topic};
 pub use producer::{Acks, Producer, Tally};
 

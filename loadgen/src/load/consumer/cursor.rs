@@ -2,8 +2,8 @@
 
 use acklog_protocol::Offset;
 use acklog_protocol::batch::{Batch, Batches};
+use acklog_protocol::client::AbortFilter;
 
-use super::aborted::AbortFilter;
 use crate::load::actor::{BrokerSlot, Context};
 use crate::load::audit::SeenSequences;
 use crate::load::meter::Samples;

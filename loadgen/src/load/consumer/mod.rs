@@ -5,7 +5,6 @@
 //! of range, and the log still starts at or below that place, only if nothing waits there to be
 //! committed.
 
-mod aborted;
 mod cursor;
 
 use acklog_protocol::Offset;
