@@ -66,15 +66,14 @@ impl World {
         for &(position, bit) in &flips {
             disk.flip_bit(&path, position as u64, bit).ok()?;
         }
-        // A repair goes from the front, so the last batch stays bad for longest.
+        // Any of them may stay bad for longest: a repair goes from the front, and a cut from the end.
         let last = (index..batches.len()).rfind(|&at| start_of(at) <= flips[flips.len() - 1].0)?;
-        let position = start_of(last);
-        let bytes = disk.read(&path).ok()?[position..start_of(last + 1)].to_vec();
+        let bytes = disk.read(&path).ok()?;
+        let as_left = |at| (start_of(at), bytes[start_of(at)..start_of(at + 1)].to_vec());
         let bad = BadBytes {
             host,
             path,
-            position,
-            bytes,
+            batches: (index..=last).map(as_left).collect(),
         };
         self.bad_bytes.insert(id, bad);
         self.charge(host, Impairment::Corruption, Some(id));
@@ -105,6 +104,8 @@ impl World {
     pub fn corrupt_host(&self, id: PartitionId) -> Option<Host> {
         let bad = self.bad_bytes.get(&id)?;
         let bytes = self.machines[bad.host].disk.read(&bad.path).ok()?;
-        (bytes.get(bad.position..)?.starts_with(&bad.bytes)).then_some(bad.host)
+        let remains =
+            |(at, batch): &(usize, Vec<u8>)| bytes.get(*at..at + batch.len()) == Some(batch);
+        bad.batches.iter().any(remains).then_some(bad.host)
     }
 }

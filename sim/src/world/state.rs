@@ -40,12 +40,12 @@ pub struct World {
     _trace: Option<tracing::subscriber::DefaultGuard>,
 }
 
-/// A corrupted batch, as it was left in its file.
+/// The corrupted batches of one file.
 pub(super) struct BadBytes {
     pub host: Host,
     pub path: PathBuf,
-    pub position: usize,
-    pub bytes: Vec<u8>,
+    /// Where each begins, and its bytes as they were left.
+    pub batches: Vec<(usize, Vec<u8>)>,
 }
 
 impl World {
