@@ -54,6 +54,8 @@ struct Entry {
     producer_ids: [Option<ProducerId>; 2],
     bytes: usize,
     last_write: WriteId,
+    /// Its timeout came at the last epoch, and has asked for the next producer id.
+    timeout_awaits_id: bool,
     markers: Markers,
     /// Commands that wait for the markers, each with when it gives up.
     parked: VecDeque<(Instant, Command, Reply)>,
@@ -200,24 +202,7 @@ impl TransactionShard {
             self.save(id, context);
         }
         match (step, self.entries.get_mut(id)) {
-            (Ok(Step::NeedsProducerId), _) => {
-                let (id, anywhere) = (id.to_owned(), TopicPartition::new(TRANSACTIONS_TOPIC, 0));
-                context.call(
-                    anywhere,
-                    Call::NextProducerId,
-                    move |shard, answer, context| match answer {
-                        Ok(Answer::ProducerId(unused)) => {
-                            shard.execute(&id, command, reply, Some(unused), context)
-                        }
-                        _ => reply(
-                            Err(answer
-                                .err()
-                                .unwrap_or(ResponseError::CoordinatorNotAvailable)),
-                            context.out,
-                        ),
-                    },
-                );
-            }
+            (Ok(Step::NeedsProducerId), _) => self.ask_for_producer_id(id, command, reply, context),
             (Ok(Step::Fenced | Step::AwaitsMarkers), Some(entry)) => {
                 (entry.parked).push_back((context.now.instant + MAX_MARKER_WAIT, command, reply));
                 self.arm(id, context);
@@ -236,6 +221,42 @@ impl TransactionShard {
                 context.out,
             ),
         }
+    }
+
+    fn ask_for_producer_id(
+        &mut self,
+        id: &str,
+        command: Command,
+        reply: Reply,
+        context: &mut Context<'_>,
+    ) {
+        let is_timeout = matches!(command, Command::TimeOut);
+        if let Some(entry) = self.entries.get_mut(id).filter(|_| is_timeout) {
+            entry.timeout_awaits_id = true;
+        }
+        let (id, anywhere) = (id.to_owned(), TopicPartition::new(TRANSACTIONS_TOPIC, 0));
+        context.call(
+            anywhere,
+            Call::NextProducerId,
+            move |shard, answer, context| {
+                if let Some(entry) = shard.entries.get_mut(&id).filter(|_| is_timeout) {
+                    entry.timeout_awaits_id = false;
+                    // Otherwise `arm` has set the deadline for the state that has come since.
+                    if entry.transaction.state == State::Ongoing {
+                        shard
+                            .deadlines
+                            .set(&id, Some(context.now.instant + MAX_RETRY));
+                    }
+                }
+                match answer {
+                    Ok(Answer::ProducerId(unused)) => {
+                        shard.execute(&id, command, reply, Some(unused), context)
+                    }
+                    Ok(_) => reply(Err(ResponseError::CoordinatorNotAvailable), context.out),
+                    Err(error) => reply(Err(error), context.out),
+                }
+            },
+        );
     }
 
     fn apply(
@@ -324,6 +345,7 @@ impl TransactionShard {
             transaction,
             markers,
             parked,
+            timeout_awaits_id,
             ..
         }) = self.entries.get(id)
         else {
@@ -335,6 +357,7 @@ impl TransactionShard {
             Some(context.now.instant + left.max(Duration::from_millis(1)))
         };
         let (deadline, expiry) = match transaction.state {
+            State::Ongoing if *timeout_awaits_id => (None, None),
             State::Ongoing => (after(transaction.started_at, transaction.timeout()), None),
             State::Prepare(_) => (
                 markers
@@ -465,6 +488,7 @@ impl Entry {
             producer_ids: [None; 2],
             bytes: 0,
             last_write: WriteId::default(),
+            timeout_awaits_id: false,
             markers: Markers::default(),
             parked: VecDeque::new(),
         }

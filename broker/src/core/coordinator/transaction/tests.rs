@@ -56,16 +56,21 @@ fn end(epoch: i16, commits: bool) -> EndTxnRequest {
 impl Rig {
     /// The id `x` is at epoch 0, and has both partitions of `t` in its transaction.
     fn ongoing() -> Self {
+        Self::ongoing_at(0)
+    }
+
+    fn ongoing_at(epoch: i16) -> Self {
         let mut cluster = Fixture::new(&[]);
         cluster.create("t", 2);
-        let settings = cluster.settings.transactions.clone();
+        let mut settings = cluster.settings.transactions.clone();
+        settings.first_epoch = epoch;
         let mut rig = Self::start(cluster, settings, |request, settings, _, router| {
             route(request, settings, router)
         });
         let sent = rig.send(&init(), 4);
         rig.answer(Ok(Answer::ProducerId(ID)));
-        assert_eq!(rig.reply(&sent).unwrap().producer_epoch, 0);
-        assert_eq!(rig.add(&add(0, "t", &[0, 1])), 0);
+        assert_eq!(rig.reply(&sent).unwrap().producer_epoch, epoch);
+        assert_eq!(rig.add(&add(epoch, "t", &[0, 1])), 0);
         rig
     }
 
@@ -369,4 +374,19 @@ fn the_last_epoch_leads_to_a_new_producer_id_however_it_ends() {
         assert_eq!(transaction.next_producer(), next);
         assert_eq!(transaction.previous_id, Some(ID));
     }
+}
+
+#[test]
+fn a_timeout_at_the_last_epoch_asks_for_one_producer_id_at_a_time() {
+    let mut rig = Rig::ongoing_at(i16::MAX - 1);
+    rig.wait(TIMEOUT);
+    (0..10).for_each(|_| rig.wait(Duration::from_secs(1)));
+    assert_eq!(rig.calls.len(), 1);
+
+    rig.answer(Err(ResponseError::CoordinatorLoadInProgress));
+    rig.wait(Duration::from_millis(10));
+    assert!(rig.calls.is_empty());
+    rig.wait(Duration::from_secs(1));
+    rig.answer(Ok(Answer::ProducerId(ProducerId(10))));
+    assert_eq!(rig.write_markers(), markers(i16::MAX, 0, Outcome::Abort));
 }
