@@ -58,6 +58,9 @@ pub struct Partition {
     /// While this is set, the leader brings `max_incomplete` to zero and keeps it there.
     #[serde(with = "since_v2")]
     pub handover: Option<Handover>,
+    /// Began with the latest election that may have lost committed records.
+    #[serde(with = "since_v2")]
+    pub lossy_epoch: Option<LeaderEpoch>,
 }
 
 /// The topic setting `commit.rule`.
@@ -145,6 +148,7 @@ impl Partition {
             commit_rule: CommitRule::Isr,
             max_incomplete: 0,
             handover: None,
+            lossy_epoch: None,
         }
     }
 

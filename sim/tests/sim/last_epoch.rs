@@ -1,9 +1,10 @@
 //! A transactional id whose epochs run out gets a new producer id, however the last one ends.
+//! So does one whose latest epochs a power cut may have taken.
 
-use acklog_engine::batch::Outcome::Commit;
+use acklog_engine::batch::Outcome::{Abort, Commit};
 use acklog_sim::Protocol::{self, Newer, Older};
-use acklog_sim::Session;
 use acklog_sim::Step::*;
+use acklog_sim::{Session, TRANSACTIONS_TOPIC};
 
 use crate::stage::*;
 use crate::transactions::{self, TransactionFixture, is_open};
@@ -86,4 +87,43 @@ fn a_lost_marker_of_the_old_id_is_written_again_as_a_commit() {
         stage.lose_the_marker(&fixture);
         stage.finish();
     }
+}
+
+/// Takes all that the brokers have not synced.
+fn cut_all_power(stage: &mut Stage) {
+    (1..=3).for_each(|host| stage.drop_unsynced(host));
+    (1..=3).for_each(|host| stage.bring_back(host));
+    stage.await_isr(&[1, 2, 3]);
+}
+
+#[test]
+fn an_epoch_whose_record_a_power_cut_took_is_not_given_out_again() {
+    for (protocol, step) in [(Older, Init), (Newer, Init), (Newer, End(Abort))] {
+        let mut stage = transactions::stage();
+        let mut first = stage.fixture(protocol, &[SYNC]).session;
+        stage.transact(&mut first, Commit);
+        stage.steps(&mut first, &[step]);
+        cut_all_power(&mut stage);
+        let mut second = first.clone();
+        stage.steps(&mut second, &[Init]);
+        assert_ne!(second.producer, first.producer, "{protocol:?} {step:?}");
+        stage.transact(&mut second, Commit);
+        stage.finish();
+    }
+}
+
+#[test]
+fn a_producer_whose_successor_was_forgotten_does_not_reach_its_epoch_under_a_later_coordinator() {
+    let mut stage = transactions::stage();
+    let mut first = stage.fixture(Newer, &[SYNC]).session;
+    stage.transact(&mut first, Commit);
+    let mut second = first.clone();
+    stage.steps(&mut second, &[Init]);
+    cut_all_power(&mut stage);
+    stage.write_to_both(&mut first);
+    let coordinator = stage.coordinator(TRANSACTIONS_TOPIC);
+    stage.stop_cleanly(coordinator);
+    stage.steps(&mut first, &[End(Commit)]);
+    assert_ne!(first.producer, second.producer);
+    stage.finish();
 }

@@ -87,6 +87,13 @@ impl Draft<'_> {
         {
             after.leader_epoch.0 += 1;
         }
+        let is_lossy = matches!(
+            election,
+            Some(Election::Unverified | Election::LastKnown | Election::Unclean)
+        );
+        if is_lossy && image.feature_level() >= FeatureLevel::V2 {
+            after.lossy_epoch = Some(after.leader_epoch);
+        }
         if after == *before && !matches!(intent, Intent::SetIsr(_) | Intent::RefuseIsr) {
             return;
         }
@@ -112,10 +119,8 @@ impl Draft<'_> {
             ),
         };
         *counter += 1;
-        let is_alarming = matches!(
-            election,
-            Some(Election::Unverified | Election::LastKnown | Election::Unclean)
-        ) || matches!(intent, Intent::Disqualify(_))
+        let is_alarming = is_lossy
+            || matches!(intent, Intent::Disqualify(_))
             || after.faulty.len() > before.faulty.len();
         let severity = match is_alarming {
             true => Severity::Warning,

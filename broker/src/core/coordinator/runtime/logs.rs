@@ -11,6 +11,8 @@ use crate::core::ticket::{ReplicaManager, Ticket};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LogStatus {
     pub(crate) epoch: LeaderEpoch,
+    /// The log may lack committed records of the epochs before this one.
+    pub(crate) lossy_epoch: Option<LeaderEpoch>,
     pub(crate) start: Offset,
     pub(crate) end: Offset,
     pub(crate) has_min_isr: bool,
@@ -56,10 +58,12 @@ impl Logs for ReplicaManager {
         let (epoch, start) = self.leadership(id)?;
         let partition = self.image().partition(id)?;
         let has_full_isr = partition.isr.len() == partition.replicas.len();
+        let lossy_epoch = partition.lossy_epoch;
         let status = self.on_leader(id, Some(epoch), |leader| {
             let (end, has_min_isr) = (leader.end_offset(), leader.admit(Acks::All).is_ok());
             Ok(LogStatus {
                 epoch,
+                lossy_epoch,
                 start,
                 end,
                 has_min_isr,

@@ -264,6 +264,7 @@ impl Logs for FakeLog {
     fn status(&mut self, _: PartitionId) -> Option<LogStatus> {
         self.is_leader.then(|| LogStatus {
             epoch: self.epoch,
+            lossy_epoch: None,
             start: self.start,
             end: self.end(),
             has_min_isr: self.has_min_isr,

@@ -79,6 +79,11 @@ impl<S> Context<'_, S> {
         self.log.epoch
     }
 
+    /// Whether an election may have lost committed records that followed one of this epoch.
+    pub(crate) fn may_have_lost_since(&self, epoch: LeaderEpoch) -> bool {
+        self.log.lossy_epoch.is_some_and(|lossy| epoch < lossy)
+    }
+
     pub(crate) fn max_batch_bytes(&self) -> usize {
         self.log.max_batch_bytes
     }

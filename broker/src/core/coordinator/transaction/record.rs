@@ -17,6 +17,7 @@ const PROTOCOL_TAG: u32 = 2;
 /// acklog's own. Kafka's readers skip a tag that they do not know.
 const PREVIOUS_TAG: u32 = 10_000;
 const COMMITTED_TAG: u32 = 10_001;
+const LOST_EPOCHS_TAG: u32 = 10_002;
 const NEW_EPOCH_PROTOCOL: i16 = 2;
 
 /// `None` deletes the id.
@@ -60,6 +61,7 @@ fn encode_value(value: &Transaction) -> Vec<u8> {
             value.has_new_epoch,
             value.previous.is_some(),
             !value.committed.is_empty(),
+            value.may_have_lost_epochs,
         ];
         writer.tag_count(tags.into_iter().map(u32::from).sum());
         if let Some(id) = value.previous_id {
@@ -85,6 +87,9 @@ fn encode_value(value: &Transaction) -> Vec<u8> {
                     writer.i64(first.0);
                 });
             });
+        }
+        if value.may_have_lost_epochs {
+            writer.tag(LOST_EPOCHS_TAG, |_| {});
         }
     })
 }
@@ -124,6 +129,7 @@ fn decode_value(bytes: &[u8]) -> Result<Transaction, UnreadableRecord> {
                     ))
                 })?;
             }
+            LOST_EPOCHS_TAG => value.may_have_lost_epochs = true,
             _ => {}
         }
         Ok::<_, WireError>(())

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use acklog_engine::batch::{Batch, Marker, Outcome};
-use acklog_engine::{Offset, ProducerId, ProducerIdAndEpoch};
+use acklog_engine::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch};
 use acklog_replication::metadata::Image;
 use acklog_replication::planted::{self, Bug};
 use kafka_protocol::ResponseError;
@@ -53,6 +53,8 @@ struct Entry {
     /// Its keys in `by_producer`.
     producer_ids: [Option<ProducerId>; 2],
     bytes: usize,
+    /// Of the record that it was loaded from, or began with.
+    leader_epoch: LeaderEpoch,
     last_write: WriteId,
     /// Its timeout came at the last epoch, and has asked for the next producer id.
     timeout_awaits_id: bool,
@@ -99,8 +101,9 @@ impl StateMachine for TransactionShard {
             let stored = stored?;
             let (id, transaction) = record::decode(stored.key.unwrap_or_default(), stored.value)?;
             self.entries.remove(id);
-            self.entries
-                .extend(transaction.map(|it| (id.to_owned(), Entry::new(it))));
+            self.entries.extend(
+                transaction.map(|it| (id.to_owned(), Entry::new(it, batch.leader_epoch()))),
+            );
         }
         Ok(())
     }
@@ -114,6 +117,10 @@ impl StateMachine for TransactionShard {
                 .map(|it| &mut it.transaction.state);
             let prepared = states.filter(|state| matches!(state, State::Prepare(_)));
             prepared.for_each(|state| *state = State::Prepare(Outcome::Abort));
+        }
+        for entry in self.entries.values_mut() {
+            entry.transaction.may_have_lost_epochs |=
+                context.may_have_lost_since(entry.leader_epoch);
         }
         for id in Vec::from_iter(self.entries.keys().cloned()) {
             self.note_change(&id, context);
@@ -285,7 +292,8 @@ impl TransactionShard {
             (None, Command::Init { .. }, None) => Ok(Step::NeedsProducerId),
             (None, &Command::Init { timeout_ms, .. }, Some(unused)) => {
                 let producer = ProducerIdAndEpoch { id: unused, epoch: self.settings.first_epoch };
-                (self.entries).insert(id.to_owned(), Entry::new(Transaction::new(producer, timeout_ms, now)));
+                let transaction = Transaction::new(producer, timeout_ms, now);
+                (self.entries).insert(id.to_owned(), Entry::new(transaction, context.coordinator_epoch()));
                 Ok(Step::Changed)
             }
             (None, ..) => Err(ResponseError::InvalidProducerIdMapping),
@@ -482,9 +490,10 @@ impl TransactionShard {
 }
 
 impl Entry {
-    fn new(transaction: Transaction) -> Self {
+    fn new(transaction: Transaction, leader_epoch: LeaderEpoch) -> Self {
         Self {
             transaction,
+            leader_epoch,
             producer_ids: [None; 2],
             bytes: 0,
             last_write: WriteId::default(),

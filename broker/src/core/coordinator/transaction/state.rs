@@ -28,6 +28,9 @@ pub(super) struct Transaction {
     pub(super) next_id: Option<ProducerId>,
     /// The id whose epochs ran out last. A partition that loses one of its markers asks by it.
     pub(super) previous_id: Option<ProducerId>,
+    /// Its later records may have been lost, so a producer may already hold any later epoch.
+    /// Two with one epoch would end each other's transactions, so these count as used up.
+    pub(super) may_have_lost_epochs: bool,
     pub(super) timeout_ms: u32,
     pub(super) state: State,
     pub(super) partitions: BTreeSet<TopicPartition>,
@@ -109,6 +112,7 @@ impl Transaction {
             previous: None,
             next_id: None,
             previous_id: None,
+            may_have_lost_epochs: false,
             timeout_ms,
             state: State::Empty,
             partitions: BTreeSet::new(),
@@ -232,9 +236,12 @@ impl Transaction {
                 );
             }
             _ if is_retry => {}
-            _ if self.producer.epoch < MAX_CLIENT_EPOCH => self.producer.epoch += 1,
+            _ if self.has_unused_epoch() => self.producer.epoch += 1,
             _ => match unused_id {
-                Some(id) => self.change_id(id),
+                Some(id) => {
+                    self.change_id(id);
+                    self.may_have_lost_epochs = false;
+                }
                 None => return Ok(Step::NeedsProducerId),
             },
         }
@@ -326,15 +333,19 @@ impl Transaction {
         previous: Option<ProducerIdAndEpoch>,
         unused_id: Option<ProducerId>,
     ) -> Step {
-        if self.producer.epoch >= MAX_CLIENT_EPOCH {
+        if !self.has_unused_epoch() {
             let Some(id) = unused_id else {
                 return Step::NeedsProducerId;
             };
-            self.next_id = Some(id);
+            (self.next_id, self.may_have_lost_epochs) = (Some(id), false);
         }
         self.producer.epoch = self.producer.epoch.saturating_add(1);
         (self.state, self.previous, self.has_new_epoch) = (State::Prepare(outcome), previous, true);
         Step::Changed
+    }
+
+    fn has_unused_epoch(&self) -> bool {
+        self.producer.epoch < MAX_CLIENT_EPOCH && !self.may_have_lost_epochs
     }
 
     fn change_id(&mut self, id: ProducerId) {
