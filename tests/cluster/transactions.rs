@@ -103,7 +103,8 @@ impl TransferClient {
             .with_producer_id(self.id.into())
             .with_producer_epoch(self.epoch)
             .with_committed(true);
-        self.epoch = ask(rig, &request, 5, |reply| reply.error_code).producer_epoch;
+        let reply = ask(rig, &request, 5, |reply| reply.error_code);
+        (self.id, self.epoch) = (reply.producer_id.0, reply.producer_epoch);
     }
 }
 

@@ -22,6 +22,7 @@ MEGABYTE = 1 << 20
 PARTITIONS = 3
 ORDERS_IN_A_ROUND = 100
 CONSOLE_CONSUMER = "org.apache.kafka.tools.consumer.ConsoleConsumer"
+TRANSACTIONS_TOOL = "org.apache.kafka.tools.TransactionsCommand"
 
 
 def transfer(client: str, cluster: Cluster) -> list[str]:
@@ -91,6 +92,35 @@ def test_every_transfer_is_booked_once_while_each_broker_is_killed(client, clust
         assert ledger.amounts() == expected
 
 
+@pytest.mark.parametrize("client", ["java", "franz-go"])
+def test_a_producer_takes_a_new_id_from_a_commit_after_a_crash(client, launch, tmp_path):
+    """The controller cannot tell that the only replica of the transaction log lost nothing."""
+    cluster = launch(brokers=1)
+    for topic in ("orders", "ledger"):
+        cluster.create_topic(topic, f"--partitions={PARTITIONS}")
+    with (
+        Process(transfer(client, cluster), tmp_path / "transfer") as teller,
+        closing(Ledger(cluster)) as ledger,
+    ):
+
+        def book(amount: int) -> set[str]:
+            """Returns the producer ids that the coordinators know afterwards."""
+            cluster.acklog("produce", "--topic", "orders", stdin=f"{amount}\n")
+            wait_for("the booking", lambda: len(ledger.amounts()) >= 2 * amount)
+            tool = java(TRANSACTIONS_TOOL, "--bootstrap-server", cluster.bootstrap, "list")
+            return {line.split()[2] for line in run(tool).splitlines() if line.startswith("teller")}
+
+        before = book(1)
+        cluster.kill(1)
+        cluster.start(1)
+        cluster.wait_in_sync()
+        after = book(2)
+        assert before != after == book(3)
+        assert ledger.amounts() == [-3, -2, -1, 1, 2, 3]
+        lines = (line for line in teller.lines() if "unable to dial" not in line)
+        assert [line for line in lines if line.startswith("restart")] == []
+
+
 def test_kafkas_tools_show_an_open_transaction_and_abort_it(launch):
     cluster = launch(brokers=1)
     cluster.create_topic("ledger", f"--partitions={PARTITIONS}")
@@ -102,8 +132,7 @@ def test_kafkas_tools_show_an_open_transaction_and_abort_it(launch):
     cluster.acklog("produce", "--topic", "ledger", "--partition", "0", stdin="2\n")
 
     def tool(*words: str) -> str:
-        main = "org.apache.kafka.tools.TransactionsCommand"
-        return run(java(main, "--bootstrap-server", cluster.bootstrap, *words))
+        return run(java(TRANSACTIONS_TOOL, "--bootstrap-server", cluster.bootstrap, *words))
 
     assert "Ongoing" in tool("list")
     assert "ledger-0" in tool("describe", "--transactional-id", "teller")
