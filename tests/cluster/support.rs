@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use acklog_loadgen::cluster::{Cluster, ClusterSpec, NodeId, Target, loop_disks_available};
 use acklog_protocol::Now;
@@ -34,7 +35,11 @@ pub fn spec() -> ClusterSpec {
 }
 
 pub fn has_loop_disks() -> bool {
+    let xfs = Command::new("mkfs.xfs").arg("-V").output();
     has(loop_disks_available())
+        && has(xfs
+            .map(drop)
+            .map_err(|_| "power cuts on XFS need xfsprogs".into()))
 }
 
 /// A cluster with one partition on all its brokers, led at first by broker 1.
