@@ -5,7 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use kafka_protocol::ResponseError::{self, FencedMemberEpoch, GroupIdNotFound, UnknownMemberId};
+use kafka_protocol::ResponseError::{
+    self, FencedMemberEpoch, GroupIdNotFound, NetworkException, UnknownMemberId,
+};
 use kafka_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 
@@ -102,7 +104,12 @@ impl Member {
             .with_topic_partitions(Some(owned.collect()));
         let route = Route::Group(self.membership.group.to_string());
         let read = |reply: ConsumerGroupHeartbeatResponse| status(reply.error_code).map(|()| reply);
-        self.router.call(route, (&request, 1), read).await
+        let reply = self.router.call(route, (&request, 1), read).await;
+        // The protocol would take this join, if it arrived late, as word that the member owns nothing.
+        if epoch == 0 && matches!(reply, Err(NetworkException)) {
+            self.membership.id = text(&format!("{}+", self.membership.id));
+        }
+        reply
     }
 
     /// Returns the partitions that it has gained.
