@@ -92,5 +92,6 @@ pub fn move_the_coordinator_of_incremental_members(stage: &mut Stage) {
 fn under_the_consumer_protocol_no_partition_ever_has_two_owners() {
     let mut stage = Stage::new(&[]);
     move_the_coordinator_of_incremental_members(&mut stage);
-    assert!(stage.finish().groups["wide-incremental"].ownerships.len() > 12);
+    let ownerships = &stage.finish().groups["wide-incremental"].ownerships;
+    assert!(ownerships.iter().filter(|it| !it.time.is_empty()).count() > 12);
 }
