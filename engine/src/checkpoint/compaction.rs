@@ -15,6 +15,8 @@ pub(crate) struct CompactionProgress {
     pub(crate) cleaned: Offset,
     /// Every replica has cleaned this far.
     pub(crate) cleaned_by_all: Offset,
+    /// Every replica has cleaned past the markers of the transactions that begin below this.
+    pub(crate) ended_below: Offset,
     /// The lowest that the last round kept.
     pub(crate) first_tombstone: Option<Offset>,
     /// Oldest first. The last ends at `cleaned`.
@@ -85,7 +87,9 @@ impl CompactionProgress {
     /// For a log that was cut, and will give the offsets from `end` on to other records.
     pub(crate) fn truncate(&mut self, end: Offset) {
         self.rewind(end);
-        self.cleaned_by_all = self.cleaned_by_all.min(end);
+        if end < self.cleaned_by_all {
+            (self.cleaned_by_all, self.ended_below) = (end, Offset(0));
+        }
     }
 
     fn expired_rounds(&self, retention: Duration, now: Timestamp) -> usize {

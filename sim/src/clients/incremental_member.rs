@@ -29,8 +29,6 @@ struct Member {
     assigned: Vec<TopicPartitions>,
     /// Each partition that it reads, with the place of its ownership in the history.
     owned: BTreeMap<i32, usize>,
-    /// When it sent the latest heartbeat that the group's coordinator answered.
-    renewed_at: Time,
 }
 
 /// Ends once the cluster has healed and it has committed.
@@ -44,7 +42,6 @@ pub async fn run(mut router: Router) {
         membership,
         assigned: Vec::new(),
         owned: BTreeMap::new(),
-        renewed_at: 0,
     };
     loop {
         let outcome = member.work().await;
@@ -70,13 +67,9 @@ impl Member {
             if (phase, luck) == (Phase::Running, 0) {
                 continue;
             }
-            let mut connection = self.router.take(&route).await?;
-            // A deposed coordinator may still answer, but only its successor's sessions count.
-            if io.history().coordinator_of(&self.membership.group) == Some(connection.host) {
-                self.renewed_at = sent_at;
-            }
-            let gained = self.follow(reply, (phase, luck) == (Phase::Running, 1));
+            let gained = self.follow(reply, sent_at, (phase, luck) == (Phase::Running, 1));
             let owned: Vec<_> = self.owned.keys().copied().collect();
+            let mut connection = self.router.take(&route).await?;
             (self.membership.fetch_offsets(&mut connection, &gained)).await?;
             let partition = self.router.random.choice(owned);
             self.membership.commit(&mut connection, partition).await?;
@@ -123,6 +116,7 @@ impl Member {
     fn follow(
         &mut self,
         reply: ConsumerGroupHeartbeatResponse,
+        sent_at: Time,
         is_slow_to_revoke: bool,
     ) -> Vec<i32> {
         self.membership.generation = reply.member_epoch;
@@ -147,10 +141,7 @@ impl Member {
             }
             return Vec::new();
         }
-        let (now, until) = (
-            self.router.io.now(),
-            self.renewed_at + GROUP_SESSION_TIMEOUT,
-        );
+        let (now, until) = (self.router.io.now(), sent_at + GROUP_SESSION_TIMEOUT);
         let is_new = |index: &i32| !self.owned.contains_key(index);
         let gained: Vec<_> = assigned.into_iter().filter(is_new).collect();
         let (member, owned) = (self.membership.id.to_string(), &mut self.owned);

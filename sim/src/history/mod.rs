@@ -222,15 +222,6 @@ impl History {
         lost.count()
     }
 
-    /// The latest leader of the group's partition, which Java's hash of its name picks.
-    pub fn coordinator_of(&self, group: &str) -> Option<Host> {
-        let step = |hash: i32, byte: u8| hash.wrapping_mul(31).wrapping_add(byte.into());
-        let logs = || (self.partitions.iter()).filter(|(_, log)| log.topic == OFFSETS_TOPIC);
-        let index = (group.bytes().fold(0, step).abs()).checked_rem(logs().count() as i32)?;
-        let (_, log) = logs().find(|(id, _)| id.index == index)?;
-        Some(log.terms.last_key_value()?.1.leader)
-    }
-
     /// The groups that must keep their promises. Past the fault budget, none has to.
     pub fn durable_groups(&self) -> impl Iterator<Item = (&String, &GroupHistory)> {
         let mut logs = self.partitions.values();

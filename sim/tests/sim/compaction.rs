@@ -161,6 +161,48 @@ fn a_transaction_ends_everywhere_when_a_partial_copy_of_a_compacted_log_is_elect
 }
 
 #[test]
+fn a_compacted_log_shows_a_transactions_start_while_its_marker_could_be_lost() {
+    let mut setup = transactions::setup();
+    (setup.windows.push_bytes, setup.windows.stream_bytes) = (1, 1);
+    let mut stage = Stage::on(setup, &[]);
+    let mut fixture = stage.fixture(Newer, &COMPACTED);
+    let (id, [leader, second], third) = (stage.id, fixture.leaders, fixture.coordinator);
+    stage.steps(&mut fixture.session, &[Prepare(0), Send]);
+    put(&mut stage, 2, true);
+    let rolled = |stage: &Stage| {
+        stage
+            .files(leader, id)
+            .iter()
+            .filter(|it| it.ends_with(".log"))
+            .count()
+    };
+    while rolled(&stage) < 2 {
+        put(&mut stage, 0, false);
+    }
+    stage.run_for(SECOND);
+    stage.steps(&mut fixture.session, &[End(Abort)]);
+    // The tombstone's expiry brings a round after every replica has had its first.
+    stage.run_for(3 * SECOND);
+    assert!(stage.log(second, id).unwrap().cleaned_offset().0 > 0);
+
+    // A replica that is built from the compacted log sees what a cut before the marker leaves.
+    let marker = stage.end(leader) - 1;
+    stage.wipe(third);
+    stage.set_network_lag(third, 50 * MILLISECOND);
+    stage.bring_back(third);
+    stage.run_until(|world| {
+        world
+            .log(third, id)
+            .is_some_and(|log| log.end_offset().0 > 0)
+    });
+    let copy = stage.log(third, id).unwrap();
+    assert!(copy.end_offset().0 <= marker);
+    assert_eq!(copy.open_transactions().count(), 1);
+    stage.set_network_lag(third, Duration::ZERO);
+    stage.finish();
+}
+
+#[test]
 fn an_aborted_or_open_write_supersedes_no_committed_value() {
     let mut stage = transactions::stage();
     let mut session = stage.fixture(Newer, &COMPACTED).session;

@@ -1,6 +1,6 @@
 //! What a round keeps of each batch.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use super::key_map::KeyMap;
 use crate::batch::{Batch, BatchError, Record};
@@ -16,8 +16,9 @@ pub struct Filter {
     tombstones_below: Offset,
     /// Likewise for the markers of transactions that have no batch left.
     markers_below: Offset,
-    /// Every replica has the markers of the transactions that begin below this.
+    /// Every replica has cleaned past the markers of the transactions that begin below this.
     ended_below: Offset,
+    cleaned_by_all: Offset,
     pub seen: Seen,
     scratch: Vec<u8>,
     rebuilt: Vec<u8>,
@@ -26,8 +27,10 @@ pub struct Filter {
 /// What the batches so far have shown.
 #[derive(Clone, Debug, Default)]
 pub struct Seen {
-    /// The producers with a transactional batch since their last marker.
-    in_transaction: BTreeSet<ProducerId>,
+    /// The producers with a transactional batch since their last marker, and where the first is.
+    in_transaction: BTreeMap<ProducerId, Offset>,
+    /// The next round's `ended_below`, once this one has passed `cleaned_by_all`.
+    ended_below: Option<Offset>,
     /// The first that is kept.
     pub first_tombstone: Option<Offset>,
 }
@@ -46,6 +49,7 @@ impl Filter {
         tombstones_below: Offset,
         markers_below: Offset,
         ended_below: Offset,
+        cleaned_by_all: Offset,
     ) -> Self {
         Self {
             keys: KeyMap::default(),
@@ -53,6 +57,7 @@ impl Filter {
             tombstones_below,
             markers_below,
             ended_below,
+            cleaned_by_all,
             seen: Seen::default(),
             scratch: Vec::new(),
             rebuilt: Vec::new(),
@@ -82,9 +87,12 @@ impl Filter {
             batch.base_offset(),
             batch.producer().map(|producer| producer.id),
         );
+        if base >= self.cleaned_by_all {
+            self.seen.ended_below = Some(self.ended_below(base));
+        }
         let is_remembered = self.is_remembered(batch);
         if let Some(id) = id.filter(|_| batch.is_control()) {
-            let has_batches = self.seen.in_transaction.remove(&id);
+            let has_batches = self.seen.in_transaction.remove(&id).is_some();
             let stays = has_batches || is_remembered || base >= self.markers_below;
             return Ok(if stays {
                 Verdict::Keep
@@ -92,8 +100,8 @@ impl Filter {
                 Verdict::Remove
             });
         }
-        let begins =
-            id.is_some_and(|id| batch.is_transactional() && self.seen.in_transaction.insert(id));
+        let begins = (id.filter(|_| batch.is_transactional()))
+            .is_some_and(|id| *self.seen.in_transaction.entry(id).or_insert(base) == base);
         // An unclean election can lose the marker. The new leader must then see the transaction as
         // open, or it would never end on a replica that has all its batches.
         let keeps_header = is_remembered || (begins && base >= self.ended_below);
@@ -118,6 +126,14 @@ impl Filter {
                 _ => Verdict::Replace(&self.rebuilt),
             },
         )
+    }
+
+    /// For the next round, once the batches below `end` have been judged. A round meets a
+    /// transaction's first batch before it knows where the marker is.
+    pub fn ended_below(&self, end: Offset) -> Offset {
+        let open = self.seen.in_transaction.values().copied();
+        (self.seen.ended_below)
+            .unwrap_or_else(|| open.fold(end.min(self.cleaned_by_all), Offset::min))
     }
 
     /// A replica that is built from this log must learn from it each producer's last marker, and

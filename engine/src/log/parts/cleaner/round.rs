@@ -47,6 +47,7 @@ pub enum Step {
     Finished {
         cleaned: Offset,
         first_tombstone: Option<Offset>,
+        ended_below: Offset,
     },
     /// The records of the batch at this offset cannot be decoded.
     Undecodable(Offset, BatchError),
@@ -96,6 +97,7 @@ impl Round {
             return Ok(Step::Finished {
                 cleaned: self.dirty.end,
                 first_tombstone: self.filter.seen.first_tombstone,
+                ended_below: self.filter.ended_below(self.dirty.end),
             });
         };
 

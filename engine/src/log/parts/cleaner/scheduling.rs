@@ -137,7 +137,9 @@ impl Cleaner {
             Step::Finished {
                 cleaned,
                 first_tombstone,
+                ended_below,
             } => {
+                segments.compaction.ended_below = ended_below;
                 (self.state, self.first_needed) = (State::Idle, None);
                 let retention = compaction.tombstone_retention;
                 (segments.compaction).note_round(cleaned, first_tombstone, retention, now.wall);
@@ -252,6 +254,7 @@ fn begin_round(
         segments.producers.clone(),
         tombstones_below,
         markers_below,
+        progress.ended_below,
         everywhere,
     );
     let (config, epochs) = (context.config.clone(), segments.epochs.clone());
