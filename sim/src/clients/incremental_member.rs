@@ -67,13 +67,20 @@ impl Member {
             if (phase, luck) == (Phase::Running, 0) {
                 continue;
             }
-            let gained = self.follow(reply, sent_at, (phase, luck) == (Phase::Running, 1));
+            let gained = self.follow(reply, (phase, luck) == (Phase::Running, 1));
             let owned: Vec<_> = self.owned.keys().copied().collect();
             let mut connection = self.router.take(&route).await?;
-            (self.membership.fetch_offsets(&mut connection, &gained)).await?;
+            (self
+                .membership
+                .fetch_offsets(&mut connection, gained.as_deref().unwrap_or_default()))
+            .await?;
             let partition = self.router.random.choice(owned);
             self.membership.commit(&mut connection, partition).await?;
             self.router.keep(route.clone(), connection);
+            // Heartbeats are not written, so only the commit shows that the coordinator's word holds.
+            if gained.is_some() {
+                self.own_until(sent_at + GROUP_SESSION_TIMEOUT);
+            }
             let pause = self.router.random.u64(..PAUSE);
             match (phase, luck) {
                 (Phase::Healed, _) | (Phase::Running, 2) => {
@@ -112,13 +119,12 @@ impl Member {
         reply
     }
 
-    /// Returns the partitions that it has gained.
+    /// Returns the partitions that it has gained, or `None` if it has been asked to revoke.
     fn follow(
         &mut self,
         reply: ConsumerGroupHeartbeatResponse,
-        sent_at: Time,
         is_slow_to_revoke: bool,
-    ) -> Vec<i32> {
+    ) -> Option<Vec<i32>> {
         self.membership.generation = reply.member_epoch;
         for topic in reply.assignment.iter().flat_map(|it| &it.topic_partitions) {
             let partitions = TopicPartitions::default().with_topic_id(topic.topic_id);
@@ -139,9 +145,9 @@ impl Member {
             if !is_slow_to_revoke {
                 self.release(|index| !assigned.contains(&index));
             }
-            return Vec::new();
+            return None;
         }
-        let (now, until) = (self.router.io.now(), sent_at + GROUP_SESSION_TIMEOUT);
+        let now = self.router.io.now();
         let is_new = |index: &i32| !self.owned.contains_key(index);
         let gained: Vec<_> = assigned.into_iter().filter(is_new).collect();
         let (member, owned) = (self.membership.id.to_string(), &mut self.owned);
@@ -151,15 +157,20 @@ impl Member {
                 group.ownerships.push(Ownership {
                     member: member.clone(),
                     partition,
-                    time: now..until,
+                    time: now..now,
                 });
             }
-            (owned.values()).for_each(|&place| group.ownerships[place].time.end = until);
         });
         if !gained.is_empty() {
             self.membership.note_assignment(gained.clone());
         }
-        gained
+        Some(gained)
+    }
+
+    fn own_until(&self, end: Time) {
+        self.membership.record(|group| {
+            (self.owned.values()).for_each(|&place| group.ownerships[place].time.end = end);
+        });
     }
 
     fn release(&mut self, is_revoked: impl Fn(i32) -> bool) {
