@@ -19,6 +19,8 @@ from race_cases import CASES, Case
 from race_clients import Figures, Java, Order, acklog, generator, librdkafka
 
 ROUNDS, WARMUP, SECONDS, JVM_WARMUP = 3, 0.5, 2, 120
+# Of 100 samples, the 99th percentile would be just the slowest.
+LATENCY_SAMPLES = 1000
 START_TIMEOUT = 240
 DELETION_TIMEOUT = 10
 KAFKA_SETTINGS = [
@@ -87,8 +89,8 @@ class Target:
 
 
 class Race:
-    def __init__(self, stack: ExitStack, seconds: float) -> None:
-        self.seconds, self.numbers = seconds, count()
+    def __init__(self, stack: ExitStack, seconds: float, samples: int) -> None:
+        self.seconds, self.samples, self.numbers = seconds, samples, count()
         java = Java()
         stack.callback(java.process.wait)
         stack.callback(java.process.kill)
@@ -102,7 +104,7 @@ class Race:
         target.create(topic, case)
         try:
             for rate in rates:
-                seconds = self.seconds * case.length
+                seconds = max(self.seconds * case.length, self.samples / rate if rate else 0)
                 order = Order(case, target.bootstrap, topic, rate, WARMUP, seconds)
                 figures = self.clients[case.client](order)
                 figures["retention_ran"] = target.has_dropped_segments(topic)
@@ -130,6 +132,7 @@ class Race:
             "kafka": jar.stem.split("-", 1)[1],
             "kafka_settings": KAFKA_SETTINGS,
             "seconds": self.seconds,
+            "latency_samples": self.samples,
         }
 
 
@@ -139,7 +142,7 @@ def main() -> int:
     rows: list[Figures] = []
     failures: list[str] = []
     with ExitStack() as stack:
-        race = Race(stack, seconds)
+        race = Race(stack, seconds, 0 if is_smoke else LATENCY_SAMPLES)
         about = {**race.describe(), "jvm_warmup": jvm_warmup}
         race.warm_up(jvm_warmup)
         for number in range(rounds):

@@ -83,7 +83,8 @@ class RaceResults:
             f"transaction that follows another can meet Kafka's retry backoff; both favour acklog. "
             f"Each figure is the median and range of {len(self.data['compiling_shares'])} "
             f"interleaved rounds of {self.data['seconds']} s, so a rate is a burst into the page "
-            f"cache. {provenance(self.data)}"
+            f"cache. A round for latency goes on until it has {self.data['latency_samples']:,} "
+            f"samples. {provenance(self.data)}"
         )
 
     def lead(self) -> str:
