@@ -62,6 +62,8 @@ struct End {
     host: Host,
     holder: Option<Holder>,
     incoming: VecDeque<(Time, Packet)>,
+    /// A reset has taken some of its stream, so nothing that was sent later may arrive.
+    is_reset: bool,
 }
 
 impl Net {
@@ -99,6 +101,7 @@ impl Net {
             host,
             holder,
             incoming: VecDeque::new(),
+            is_reset: false,
         };
         self.links.push([end(from, Some(holder)), end(to, None)]);
         let link = self.links.len() - 1;
@@ -115,6 +118,9 @@ impl Net {
             if self.losses > 0 && self.random.u32(..1_000) < self.losses {
                 delay += RETRANSMIT;
             }
+        }
+        if self.end(to).is_reset && matches!(packet, Packet::Bytes(_) | Packet::Frame(_)) {
+            return;
         }
         let (due, incoming) = (events.time + delay, &mut self.end(to).incoming);
         match incoming.back() {
@@ -169,6 +175,7 @@ impl Net {
             if self.host(socket.far_end()) == b && a != b {
                 for socket in [socket, socket.far_end()] {
                     self.end(socket).incoming.clear();
+                    self.end(socket).is_reset = true;
                     self.send(socket.far_end(), Packet::Closed, events);
                 }
             }
@@ -225,5 +232,22 @@ impl Net {
 
     fn end(&mut self, socket: Socket) -> &mut End {
         &mut self.links[socket.link][socket.side]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_bytes_follow_those_that_a_reset_took() {
+        let (mut net, mut events) = (Net::new(2, 0), EventQueue::new());
+        let client = net.dial((0, Holder::Client(0)), (1, Port::Broker), &mut events);
+        let write = || Packet::Bytes(Bytes::from_static(b"x"));
+        net.send(client.far_end(), write(), &mut events);
+        net.reset(0, 1, &mut events);
+        net.send(client.far_end(), write(), &mut events);
+        let arrived = Vec::from_iter(std::iter::from_fn(|| net.receive(client, Time::MAX)));
+        assert!(matches!(arrived[..], [Packet::Closed]), "{arrived:?}");
     }
 }
