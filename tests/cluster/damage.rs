@@ -27,11 +27,6 @@ fn flip(path: &Path, position: usize, mask: u8) {
     );
 }
 
-/// A killed broker may not have renamed its last segment yet.
-fn segments(folder: &Path) -> Vec<PathBuf> {
-    [files(folder, "log"), files(folder, "next")].concat()
-}
-
 /// The file with the log's last batch, and where that starts.
 fn last_batch(folder: &Path) -> (PathBuf, usize) {
     let found = segments(folder).into_iter().rev().find_map(|path| {

@@ -126,7 +126,7 @@ fn records_that_were_truncated_do_not_return_after_a_cut() {
     rig.cluster.start(1).unwrap();
     rig.wait_for_isr(&[1, 2, 3]);
     rig.cluster.power_cut(&[1, 2, 3]).unwrap();
-    let on_disk = [files(&rig.folder(1), "log"), files(&rig.folder(1), "next")].concat();
+    let on_disk = segments(&rig.folder(1));
     for path in on_disk {
         let bytes = std::fs::read(&path).unwrap();
         let text = String::from_utf8_lossy(&bytes);

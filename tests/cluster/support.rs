@@ -165,6 +165,11 @@ pub fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
     paths
 }
 
+/// A killed broker may not have renamed its last segment yet.
+pub fn segments(folder: &Path) -> Vec<PathBuf> {
+    [files(folder, "log"), files(folder, "next")].concat()
+}
+
 /// A record that says which one it is all through.
 pub fn value(number: usize, size: usize) -> String {
     format!("<{number:06}>").repeat(size / 8)

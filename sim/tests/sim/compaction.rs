@@ -127,9 +127,7 @@ fn a_compacted_replica_keeps_its_log_when_an_election_loses_only_the_active_segm
 
 #[test]
 fn a_transaction_ends_everywhere_when_a_partial_copy_of_a_compacted_log_is_elected() {
-    let mut setup = transactions::setup();
-    (setup.windows.push_bytes, setup.windows.stream_bytes) = (1, 1);
-    let mut stage = Stage::on(setup, &[]);
+    let mut stage = transactions::stage_with_small_windows();
     let settings = [&COMPACTED[..], &[MIN_ISR_1, UNCLEAN]].concat();
     let mut fixture = stage.fixture(Newer, &settings);
     let (id, [leader, away], copy) = (stage.id, fixture.leaders, fixture.coordinator);
@@ -144,14 +142,7 @@ fn a_transaction_ends_everywhere_when_a_partial_copy_of_a_compacted_log_is_elect
     compact(&mut stage);
 
     // The copy gets as far as the gap where the aborted batch was, and not as far as its marker.
-    stage.wipe(copy);
-    stage.set_network_lag(copy, 50 * MILLISECOND);
-    stage.bring_back(copy);
-    stage.run_until(|world| {
-        world
-            .log(copy, id)
-            .is_some_and(|log| log.end_offset().0 > 0)
-    });
+    stage.copy_slowly(copy, Offset(1));
     stage.kill(leader);
     stage.run_until(|world| world.leader(id) == Some(copy));
     assert!(stage.end(copy) <= marker);
@@ -162,9 +153,7 @@ fn a_transaction_ends_everywhere_when_a_partial_copy_of_a_compacted_log_is_elect
 
 #[test]
 fn a_compacted_log_shows_a_transactions_start_while_its_marker_could_be_lost() {
-    let mut setup = transactions::setup();
-    (setup.windows.push_bytes, setup.windows.stream_bytes) = (1, 1);
-    let mut stage = Stage::on(setup, &[]);
+    let mut stage = transactions::stage_with_small_windows();
     let mut fixture = stage.fixture(Newer, &COMPACTED);
     let (id, [leader, second], third) = (stage.id, fixture.leaders, fixture.coordinator);
     stage.steps(&mut fixture.session, &[Prepare(0), Send]);
@@ -187,14 +176,7 @@ fn a_compacted_log_shows_a_transactions_start_while_its_marker_could_be_lost() {
 
     // A replica that is built from the compacted log sees what a cut before the marker leaves.
     let marker = stage.end(leader) - 1;
-    stage.wipe(third);
-    stage.set_network_lag(third, 50 * MILLISECOND);
-    stage.bring_back(third);
-    stage.run_until(|world| {
-        world
-            .log(third, id)
-            .is_some_and(|log| log.end_offset().0 > 0)
-    });
+    stage.copy_slowly(third, Offset(1));
     let copy = stage.log(third, id).unwrap();
     assert!(copy.end_offset().0 <= marker);
     assert_eq!(copy.open_transactions().count(), 1);

@@ -144,6 +144,19 @@ impl Stage {
         }
     }
 
+    /// Wipes a replica, and returns as soon as it has been copied again up to `end`.
+    pub fn copy_slowly(&mut self, host: Host, end: Offset) {
+        let id = self.id;
+        self.wipe(host);
+        self.set_network_lag(host, 50 * MILLISECOND);
+        self.bring_back(host);
+        self.run_until(|world| {
+            world
+                .log(host, id)
+                .is_some_and(|log| log.end_offset() >= end)
+        });
+    }
+
     pub fn leader(&self) -> Option<Host> {
         self.world.leader(self.id)
     }

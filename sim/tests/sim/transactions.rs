@@ -29,6 +29,13 @@ pub fn stage() -> Stage {
     Stage::on(setup(), &[])
 }
 
+/// Leaders push one batch at a time.
+pub fn stage_with_small_windows() -> Stage {
+    let mut setup = setup();
+    (setup.windows.push_bytes, setup.windows.stream_bytes) = (1, 1);
+    Stage::on(setup, &[])
+}
+
 impl Stage {
     /// Afterwards the stage's partition is the first of the two.
     pub fn fixture(&mut self, protocol: Protocol, settings: &[Setting]) -> TransactionFixture {
@@ -433,9 +440,7 @@ fn a_second_batch_does_not_overtake_a_first_that_was_refused() {
 
 #[test]
 fn a_follower_forgets_a_deleted_transaction_that_its_new_leader_never_saw() {
-    let mut setup = setup();
-    (setup.windows.push_bytes, setup.windows.stream_bytes) = (1, 1);
-    let mut stage = Stage::on(setup, &[]);
+    let mut stage = stage_with_small_windows();
     let mut fixture = stage.fixture(Newer, &[MIN_ISR_1, UNCLEAN]);
     let (id, [leader, away], copy) = (stage.id, fixture.leaders, fixture.coordinator);
     stage.steps(&mut fixture.session, &[Prepare(0), Send]);
@@ -444,14 +449,7 @@ fn a_follower_forgets_a_deleted_transaction_that_its_new_leader_never_saw() {
     stage.steps(&mut fixture.session, &[End(Commit), Init]);
     let start = stage.delete_records(id, 4).unwrap();
     stage.run_for(SECOND);
-    stage.wipe(copy);
-    stage.set_network_lag(copy, 50 * MILLISECOND);
-    stage.bring_back(copy);
-    stage.run_until(|world| {
-        world
-            .log(copy, id)
-            .is_some_and(|log| log.end_offset() >= start)
-    });
+    stage.copy_slowly(copy, start);
     stage.kill(leader);
     stage.run_until(|world| world.leader(id) == Some(copy));
     stage.bring_back(away);
